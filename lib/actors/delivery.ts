@@ -1,0 +1,87 @@
+import type { Arrival } from '../link/inbound.js';
+import type { Link } from '../link/link.js';
+import { KinoError, type KinoErrorCode } from '../message/kino-error.js';
+import { quoted } from '../message/route.js';
+import type { Handler } from './handler.js';
+import type { Inbox } from './inbox.js';
+import { Job } from './job.js';
+import type { Task } from './scheduler.js';
+
+/**
+ * An accepted message, with one job for each of its handlers. Each job and each hold has a claim on
+ * it. It is finished when no claim needs its credit, and forgotten when no claim is left.
+ */
+export class Delivery implements Task {
+  readonly #jobs: readonly Job[];
+  #claims: number;
+  #creditClaims: number;
+  #isFinished = false;
+  #isForgotten = false;
+
+  constructor(
+    readonly inbox: Inbox,
+    readonly link: Link,
+    readonly arrival: Arrival,
+    handlers: readonly Handler[],
+  ) {
+    this.#claims = this.#creditClaims = handlers.length;
+    this.#jobs = handlers.map((handler) => new Job(this, handler));
+  }
+
+  start(): void {
+    for (const job of this.#jobs) job.enter();
+  }
+
+  /** Only a flow's first step answers to its caller. Once it has begun, a flow runs to its end. */
+  cancel(code: KinoErrorCode, message: string): void {
+    const { call, hops } = this.arrival.envelope;
+    if (call && hops === 0) this.#jobs[0]!.cancel(new KinoError(code, message));
+  }
+
+  pulled(values: number, bytes: number): void {
+    this.#jobs[0]!.pulled(values, bytes);
+  }
+
+  abandon(error: KinoError): void {
+    const unconcluded = this.#jobs.filter((job) => !job.isConcluded);
+    // With every handler done, it is a hold that keeps the message.
+    for (const job of unconcluded.length > 0 ? unconcluded : this.#jobs.slice(0, 1))
+      job.abandon(error);
+    this.#finish();
+    this.#forget();
+  }
+
+  hold(): () => void {
+    if (this.#claims === 0) {
+      const route = quoted(this.arrival.envelope.route);
+      throw new Error(`Too late to hold ${route}: call ctx.hold() before the handler settles.`);
+    }
+    this.#claims++;
+    this.#creditClaims++;
+    let isHeld = true;
+    return () => {
+      if (!isHeld) return;
+      isHeld = false;
+      this.releaseCredit();
+      this.release();
+    };
+  }
+
+  releaseCredit(): void {
+    if (--this.#creditClaims === 0) this.#finish();
+  }
+
+  release(): void {
+    if (--this.#claims === 0) this.#forget();
+  }
+
+  #finish(): void {
+    if (!this.#isFinished) this.inbox.finished(this);
+    this.#isFinished = true;
+  }
+
+  #forget(): void {
+    if (!this.#isForgotten) this.inbox.forget(this);
+    this.#isForgotten = true;
+  }
+}

@@ -1,0 +1,95 @@
+import { concatMap, isObservable, of, Subject, takeUntil, type Observable } from 'rxjs';
+import type { Job } from './job.js';
+
+/** A producer that never has to wait still lets I/O in after this many values. */
+const VALUES_PER_TURN = 256;
+
+/**
+ * Feeds what a handler returned into its job: one value, an Observable, or an `AsyncIterable`.
+ *
+ * Under an interceptor even a plain handler comes as an Observable. Unsubscribing from that would
+ * stop nothing, and free the job's slot while the handler still ran. So it happens only once
+ * `whenStoppable` has emitted.
+ */
+export function follow(job: Job, result: unknown, whenStoppable?: Observable<unknown>): void {
+  if (isObservable(result)) subscribe(job, result, whenStoppable ?? of(true));
+  else if (isAsyncIterable(result)) void pull(job, result).then((isOk) => isOk && job.complete());
+  else {
+    job.next(result);
+    job.complete();
+  }
+}
+
+function isAsyncIterable(value: unknown): value is AsyncIterable<unknown> {
+  return typeof value === 'object' && value !== null && Symbol.asyncIterator in value;
+}
+
+function subscribe(
+  job: Job,
+  source: Observable<unknown>,
+  whenStoppable: Observable<unknown>,
+): void {
+  const { clock } = job.delivery.inbox.post;
+  const unwanted = new Subject<void>();
+  /** An interceptor passes a handler's `AsyncIterable` on as a value. */
+  let pulling: Promise<boolean> | undefined;
+  let hasEmitted = false;
+  let isFlushDue = false;
+  const flush = (): void => {
+    isFlushDue = false;
+    job.flush();
+  };
+  job.onUnwanted = () => unwanted.next();
+  source
+    .pipe(takeUntil(unwanted.pipe(concatMap(() => (hasEmitted ? of(true) : whenStoppable)))))
+    .subscribe({
+      next(value) {
+        hasEmitted = true;
+        if (isAsyncIterable(value)) {
+          const before = pulling ?? Promise.resolve(true);
+          pulling = before.then((isOk) => isOk && pull(job, value));
+          return;
+        }
+        job.next(value);
+        if (!isFlushDue) clock.soon(flush);
+        isFlushDue = true;
+      },
+      error: (details) => job.fail(details),
+      complete: () => (pulling ? void pulling.then(() => job.complete()) : job.complete()),
+    });
+  if (job.isUnwanted) unwanted.next();
+}
+
+/** Takes values only as fast as they can go on. Resolves to false if the producer threw. */
+async function pull(job: Job, source: AsyncIterable<unknown>): Promise<boolean> {
+  const { clock } = job.delivery.inbox.post;
+  // A producer that is waiting for its next value cannot be interrupted, so the job goes on alone.
+  let interrupt: (() => void) | undefined;
+  const outer = job.onUnwanted;
+  job.onUnwanted = () => {
+    interrupt?.();
+    outer?.();
+  };
+  try {
+    const iterator = source[Symbol.asyncIterator]();
+    for (let count = 1; !job.isUnwanted; count++) {
+      const step = await new Promise<IteratorResult<unknown> | undefined>((resolve, reject) => {
+        interrupt = () => resolve(undefined);
+        Promise.resolve(iterator.next()).then(resolve, reject);
+      });
+      if (!step) break;
+      if (step.done) return true;
+      job.next(step.value);
+      job.flush();
+      await job.room();
+      if (count % VALUES_PER_TURN === 0) await new Promise<void>((go) => clock.nextTurn(go));
+    }
+    // A Node stream's iterator would wait for data before it honoured `return`.
+    (source as { destroy?(): void }).destroy?.();
+    Promise.resolve(iterator.return?.()).catch((error) => job.handler.explain(error));
+    return true;
+  } catch (error) {
+    job.fail(job.handler.explain(error));
+    return false;
+  }
+}

@@ -1,0 +1,106 @@
+import { Audience } from '../message/envelope.js';
+import type { FullThreshold } from '../message/threshold.js';
+import { Trait, type Offer } from '../rendezvous/node-record.js';
+import type { Handler } from './handler.js';
+
+/** A route's handlers as one kind of sender sees them: this node sees the local ones too. */
+class View {
+  readonly offer: Offer;
+  /** By audience. For `One`, the handlers that take turns, each alone in a list. */
+  readonly #hearing: Record<Audience, readonly Handler[]>;
+  readonly #answering: readonly (readonly Handler[])[];
+  #turn = 0;
+
+  constructor(handlers: readonly Handler[], defaults: FullThreshold) {
+    // As on Nest's own transports, either kind stands in where the other is missing.
+    const allBut = (kind: Handler['kind']): readonly Handler[] => {
+      const others = handlers.filter((handler) => handler.kind !== kind);
+      return others.length > 0 ? others : handlers;
+    };
+    const listeners = allBut('message');
+    this.#answering = allBut('event').map((handler) => [handler]);
+    this.#hearing = {
+      [Audience.One]: [],
+      [Audience.Service]: listeners.filter(({ options }) => !options.everyReplica),
+      [Audience.Replica]: listeners.filter(({ options }) => options.everyReplica),
+      [Audience.All]: listeners,
+    };
+
+    const thresholds = handlers.map(({ options }) => ({ ...defaults, ...options.threshold }));
+    this.offer = {
+      traits:
+        (handlers.some(({ kind }) => kind !== 'event') ? Trait.Answers : 0) |
+        (this.#hearing[Audience.Service].length > 0 ? Trait.HearsForService : 0) |
+        (this.#hearing[Audience.Replica].length > 0 ? Trait.HearsForReplica : 0) |
+        (listeners.every(({ options }) => options.overflow === 'drop') ? Trait.Drops : 0) |
+        (handlers.every(({ options }) => options.idempotent) ? Trait.Idempotent : 0) |
+        (handlers.every(({ options }) => options.local) ? Trait.LocalOnly : 0),
+      // They share a channel, so the strictest has its way.
+      threshold: {
+        messages: Math.min(...thresholds.map(({ messages }) => messages)),
+        bytes: Math.min(...thresholds.map(({ bytes }) => bytes)),
+        resume: thresholds.some(({ resume }) => resume === 'drained') ? 'drained' : 'finished',
+      },
+    };
+  }
+
+  select(audience: Audience): readonly Handler[] {
+    if (audience !== Audience.One) return this.#hearing[audience];
+    this.#turn %= this.#answering.length;
+    return this.#answering[this.#turn++]!;
+  }
+}
+
+interface Entry {
+  readonly handlers: readonly Handler[];
+  readonly local: View;
+  readonly remote: View | undefined;
+  /** The most that was ever offered, since a sender may not have heard of a change yet. */
+  readonly allowance: FullThreshold;
+}
+
+/** The handlers of one node, by route. */
+export class HandlerTable {
+  /** What this node offers to itself, and what it offers to others. */
+  readonly localOffers = new Map<string, Offer>();
+  readonly publicOffers = new Map<string, Offer>();
+  readonly #entries = new Map<string, Entry>();
+  readonly #defaults: FullThreshold;
+
+  constructor(defaults: FullThreshold) {
+    this.#defaults = defaults;
+  }
+
+  add(handler: Handler): void {
+    // As in Nest, a second `@MessagePattern` of a pattern replaces the first.
+    const kept = (this.#entries.get(handler.route)?.handlers ?? []).filter(
+      ({ kind }) => kind !== 'message' || handler.kind !== 'message',
+    );
+    this.#set(handler.route, [...kept, handler]);
+  }
+
+  allowance(route: string): FullThreshold | undefined {
+    return this.#entries.get(route)?.allowance;
+  }
+
+  select(route: string, audience: Audience, isLocal: boolean): readonly Handler[] {
+    const entry = this.#entries.get(route);
+    return (isLocal ? entry?.local : entry?.remote)?.select(audience) ?? [];
+  }
+
+  #set(route: string, handlers: readonly Handler[]): void {
+    const local = new View(handlers, this.#defaults);
+    const announced = handlers.filter(({ options }) => !options.local);
+    const remote = announced.length > 0 ? new View(announced, this.#defaults) : undefined;
+    const offered = [local.offer.threshold, remote?.offer.threshold, this.allowance(route)];
+    const allowance: FullThreshold = {
+      messages: Math.max(...offered.map((threshold) => threshold?.messages ?? 0)),
+      bytes: Math.max(...offered.map((threshold) => threshold?.bytes ?? 0)),
+      resume: 'finished',
+    };
+    this.#entries.set(route, { handlers, local, remote, allowance });
+    this.localOffers.set(route, local.offer);
+    if (remote) this.publicOffers.set(route, remote.offer);
+    else this.publicOffers.delete(route);
+  }
+}

@@ -1,0 +1,59 @@
+import { checkThreshold, type Threshold } from '../message/threshold.js';
+import { flag, oneOf, wholeNumber } from '../runtime/checks.js';
+import type { Gate } from './gate.js';
+import type { Job } from './job.js';
+
+/** Options of `@MessageHandler`, and of the `extras` of `@MessagePattern` and `@EventPattern`. */
+export interface HandlerOptions {
+  /** Never announced, and never reachable from another node. Needs `KinoModule`. */
+  local?: boolean;
+  /** Gets emitted events on every replica, as a cache that invalidates must. */
+  everyReplica?: boolean;
+  /** This route's own limit on unfinished input, over the node's. */
+  threshold?: Threshold;
+  /**
+   * When an event finds this subscriber blocked: `'wait'` (the default) slows the producer, and
+   * `'drop'` makes that copy a dead letter.
+   */
+  overflow?: 'wait' | 'drop';
+  /** At most this many run at a time in this node, over all senders. */
+  concurrency?: number;
+  /**
+   * Declares a second run harmless: if its node is lost, the message is delivered again elsewhere,
+   * three attempts at most.
+   */
+  idempotent?: boolean;
+}
+
+export const HANDLER_OPTION_CHECKS = {
+  local: flag,
+  everyReplica: flag,
+  threshold: checkThreshold,
+  overflow: oneOf('wait', 'drop'),
+  concurrency: wholeNumber(1),
+  idempotent: flag,
+};
+
+/** A reply in the terms of Nest's packets, which a custom serializer takes. */
+export interface ReplyPacket {
+  readonly id: string;
+  readonly response?: unknown;
+  readonly err?: unknown;
+  readonly isDisposed?: boolean;
+}
+
+export interface Handler {
+  readonly route: string;
+  /** `@MessagePattern`, `@EventPattern`, or `@MessageHandler`, which is both. */
+  readonly kind: 'message' | 'event' | 'typed';
+  readonly options: HandlerOptions;
+  /** Limits how many of its jobs run at a time. */
+  readonly gate: Gate | undefined;
+  /** Starts the job, and sees to it that the job completes or fails. */
+  run(job: Job): void;
+  /** Called once for each job that was started, when it has completed or failed. */
+  settled?(job: Job): void;
+  /** What the caller is told of an error that no exception filter has seen. */
+  explain(error: unknown): unknown;
+  readonly serialize?: ((packet: ReplyPacket) => unknown) | undefined;
+}

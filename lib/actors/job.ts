@@ -1,0 +1,215 @@
+import { messageIdOf, type Envelope } from '../message/envelope.js';
+import { KinoError } from '../message/kino-error.js';
+import { quoted } from '../message/route.js';
+import type { Timer } from '../runtime/clock.js';
+import type { Delivery } from './delivery.js';
+import { FlowStep, outputsOf } from './flow-step.js';
+import type { Handler } from './handler.js';
+import { Responder } from './responder.js';
+import type { Task } from './scheduler.js';
+
+const NONE = Symbol('no value');
+
+/**
+ * One handler's run on one message. Whoever runs the handler passes each value that it yields to
+ * `next`, and ends with `complete` or `fail`.
+ *
+ * - `waiting`: for its turn. It does not start if its deadline passes or its caller goes first.
+ * - `running`: it has a slot at its handler's gate.
+ * - `settled`: the slot is free. Its outputs may still wait for their channels.
+ * - `concluded`: its outputs have left, and its caller has had all that it is owed.
+ */
+export class Job implements Task {
+  readonly envelope: Envelope;
+  /** Whatever the handler's adapter keeps with the job. */
+  context: unknown;
+  /** Set by whoever follows a stream of values: ends its producer. */
+  onUnwanted: (() => void) | undefined;
+
+  readonly #responder: Responder;
+  #state: 'waiting' | 'running' | 'settled' | 'concluded' = 'waiting';
+  #step: FlowStep | undefined;
+  /** The latest value. It waits to see if it is the last, which makes a reply one record. */
+  #held: unknown = NONE;
+  #abortReason: KinoError | undefined;
+  #controller: AbortController | undefined;
+  #deadlineTimer: Timer | undefined;
+  #onRoom: (() => void) | undefined;
+  #hasCredit = true;
+
+  constructor(
+    readonly delivery: Delivery,
+    readonly handler: Handler,
+  ) {
+    this.envelope = delivery.arrival.envelope;
+    this.#responder = new Responder(this);
+  }
+
+  get messageId(): string {
+    return messageIdOf(this.delivery.link.peer.id, this.envelope.serial);
+  }
+
+  get correlationId(): string {
+    return this.envelope.correlationId ?? this.messageId;
+  }
+
+  get isConcluded(): boolean {
+    return this.#state === 'concluded';
+  }
+
+  /** Whether values are of no more use. A flow wants its outputs even when its caller has gone. */
+  get isUnwanted(): boolean {
+    return this.#responder.isOver && this.envelope.call?.callback.expect.length === 0;
+  }
+
+  /** Made on first use, since most handlers never look. */
+  get signal(): AbortSignal {
+    if (!this.#controller) {
+      this.#controller = new AbortController();
+      if (this.#abortReason) this.#controller.abort(this.#abortReason);
+      else if (this.#state === 'running' && this.#hasCredit) this.#watchDeadline();
+    }
+    return this.#controller.signal;
+  }
+
+  /** A fresh copy of the payload. Throws a `KinoError`, which is for `reject`. */
+  decode(): unknown {
+    return this.delivery.inbox.post.codecs.decode(this.envelope.payload, this.envelope.route);
+  }
+
+  enter(): void {
+    if (this.handler.gate) this.handler.gate.enter(this);
+    else this.start();
+  }
+
+  start(): void {
+    const { clock, monitor } = this.delivery.inbox.post;
+    if (!this.#abortReason && clock.now() < this.envelope.deadline) {
+      this.#state = 'running';
+      return this.handler.run(this);
+    }
+    monitor.counters.expired++;
+    if (!this.#abortReason) this.#responder.fail(this.#expiry(), false);
+    this.#state = 'settled';
+    this.handler.gate?.leave();
+    this.advance();
+  }
+
+  next(value: unknown): void {
+    this.flush();
+    if (this.#state === 'running') this.#held = value;
+  }
+
+  /** Sends the latest value on as one that is not the last. */
+  flush(isLast = false): void {
+    const value = this.#held;
+    if (value === NONE) return;
+    this.#held = NONE;
+    const outputs = outputsOf(value, this);
+    if (outputs) (this.#step ??= new FlowStep(this, this.#responder)).send(outputs, isLast);
+    else this.#responder.yield(value, isLast);
+    if (!isLast && this.isUnwanted) this.onUnwanted?.();
+  }
+
+  /** Resolves when the last value has gone on, and its reader or its channel can take another. */
+  room(): Promise<void> | undefined {
+    return this.#hasRoom ? undefined : new Promise((resolve) => (this.#onRoom = resolve));
+  }
+
+  complete(): void {
+    this.flush(true);
+    this.#settle();
+  }
+
+  /** The handler failed. `details` is what its exception filter produced. */
+  fail(details: unknown): void {
+    if (this.#state !== 'running') return;
+    const { monitor, id } = this.delivery.inbox.post;
+    monitor.counters.handlerFailures++;
+    const said = (details as { message?: unknown } | undefined)?.message ?? details;
+    const why = typeof said === 'string' ? `: ${said}` : '.';
+    const message = `The handler of ${quoted(this.envelope.route)} on ${id} failed${why}`;
+    this.flush();
+    this.#responder.fail(new KinoError('HANDLER_FAILED', message, { details }), true);
+    this.#settle();
+  }
+
+  /** The handler cannot be run. */
+  reject(error: KinoError): void {
+    this.#responder.fail(error, false);
+    this.#settle();
+  }
+
+  /** The caller has gone. */
+  cancel(reason: KinoError): void {
+    const isLate = this.delivery.inbox.post.clock.now() >= this.envelope.deadline - 1;
+    this.#responder.stop();
+    this.#abort(isLate && this.#hasCredit ? this.#expiry() : reason);
+  }
+
+  /** The node cannot wait for it any longer. */
+  abandon(error: KinoError): void {
+    this.#responder.abandon(error, this.#state !== 'waiting');
+    this.#abort(error);
+  }
+
+  pulled(values: number, bytes: number): void {
+    this.#responder.pulled(values, bytes);
+    this.advance();
+  }
+
+  /** A stream returns its message's credit at its first value, which also meets the deadline. */
+  releaseCredit(): void {
+    if (!this.#hasCredit) return;
+    this.#hasCredit = false;
+    this.#deadlineTimer?.cancel();
+    this.delivery.releaseCredit();
+  }
+
+  /** Called whenever something that it waits for may have happened. */
+  advance(): void {
+    if (this.#onRoom && this.#hasRoom) {
+      this.#onRoom();
+      this.#onRoom = undefined;
+    }
+    if (this.#state !== 'settled' || this.#step?.isWaiting) return;
+    this.#responder.end(this.#step?.hasPassedCallOn ?? false);
+    if (this.#responder.hasBacklog) return;
+    this.#state = 'concluded';
+    this.releaseCredit();
+    this.delivery.release();
+  }
+
+  get #hasRoom(): boolean {
+    return this.#responder.hasRoom && !this.#step?.isWaiting;
+  }
+
+  #settle(): void {
+    if (this.#state !== 'running') return;
+    this.#state = 'settled';
+    this.handler.gate?.leave();
+    this.handler.settled?.(this);
+    this.advance();
+  }
+
+  #abort(reason: KinoError): void {
+    this.#abortReason ??= reason;
+    this.#deadlineTimer?.cancel();
+    this.#controller?.abort(reason);
+    if (this.isUnwanted) this.onUnwanted?.();
+    this.advance();
+  }
+
+  /** The caller cancels at its deadline too, but it may be blocked, or cut off from this node. */
+  #watchDeadline(): void {
+    const { clock } = this.delivery.inbox.post;
+    const { deadline } = this.envelope;
+    if (deadline === Infinity) return;
+    const expire = (): void => this.#controller!.abort(this.#expiry());
+    this.#deadlineTimer = clock.after(deadline - clock.now(), expire);
+  }
+
+  #expiry(): KinoError {
+    return new KinoError('TIMEOUT', `The deadline of ${quoted(this.envelope.route)} has passed.`);
+  }
+}

@@ -1,0 +1,140 @@
+import type { Link } from '../link/link.js';
+import { Audience, type Callback, type Reply } from '../message/envelope.js';
+import { KinoError } from '../message/kino-error.js';
+import { routeOfClass, type MessageClass } from '../message/message-class.js';
+import { quoted } from '../message/route.js';
+import type { Draft, Post } from '../router/post.js';
+import type { Timer } from '../runtime/clock.js';
+import { PendingCall, type CallObserver } from './call.js';
+
+/** What a caller waits for: every value of the handler's, its first, or one of these messages. */
+export type Wish = 'stream' | 'value' | readonly MessageClass[];
+
+const NO_CLASSES: readonly MessageClass[] = [];
+
+/** The requests that this node waits for. Each is settled exactly once. */
+export class Calls {
+  readonly #timeoutMs: number;
+  readonly #pending = new Map<number, PendingCall>();
+  /** By codec, then by wish. A link sends a callback only when it is not the one before. */
+  readonly #callbacks = new Map<string, Map<string, Callback>>();
+  #lastId = 0;
+  /** One timer serves every deadline: a timer for each call costs a tenth of its time. */
+  #timer: Timer | undefined;
+  #timerDue = Infinity;
+
+  constructor(
+    readonly post: Post,
+    timeoutMs: number,
+  ) {
+    this.#timeoutMs = timeoutMs;
+  }
+
+  get size(): number {
+    return this.#pending.size;
+  }
+
+  /** The observer may hear of a failure before this returns. */
+  start(draft: Draft, wish: Wish, observer: CallObserver): PendingCall {
+    const { post } = this;
+    const { route, options } = draft;
+    const { timeoutMs = this.#timeoutMs, signal } = options;
+    const expect = typeof wish === 'string' ? NO_CLASSES : wish;
+    const callback = this.#callbackFor(post.codecs.forRoute(route), wish);
+    const call = new PendingCall(this, ++this.#lastId, route, expect, observer);
+    post.monitor.counters.calls++;
+    if (signal) {
+      const cancel = (): void =>
+        call.giveUp('CANCELLED', `The call of ${quoted(route)} was cancelled.`, signal.reason);
+      if (signal.aborted) return (cancel(), call);
+      call.stopWatchingSignal = post.signals.watch(signal, cancel);
+    }
+    try {
+      const envelope = post.seal(draft, timeoutMs, { callback, id: call.id, forked: false });
+      const lane = post.router.routes.get(route).lane(Audience.One, options.to, options.node);
+      call.parcel = post.router.parcel(envelope, lane, call);
+      call.deadline = envelope.deadline;
+      call.timeoutMs = timeoutMs;
+    } catch (error) {
+      call.fail(error as KinoError);
+      return call;
+    }
+    this.#pending.set(call.id, call);
+    if (call.deadline < this.#timerDue) this.#wakeAt(call.deadline);
+    post.router.send(call.parcel);
+    return call;
+  }
+
+  replied(link: Link, reply: Reply): void {
+    const call = this.#pending.get(reply.callId);
+    if (call) return call.receive(link, reply);
+    const { monitor } = this.post;
+    monitor.counters.lateReplies++;
+    // A later step has failed, and the caller that would have heard of it has moved on.
+    if (reply.failure && reply.failure.hops > 0) {
+      const { code, message, ...facts } = reply.failure;
+      monitor.deadLetter(new KinoError(code, message, facts), facts.route);
+    }
+  }
+
+  /** The router knows nothing of a stream that has returned its credit. */
+  closed(link: Link, reason: string): void {
+    for (const call of this.#pending.values()) {
+      if (call.streamsOn !== link) continue;
+      call.giveUp(
+        'PEER_LOST',
+        `Lost ${link.peer.id} while it streamed ${quoted(call.route)}: ${reason}.`,
+      );
+    }
+  }
+
+  remove(call: PendingCall): void {
+    this.#pending.delete(call.id);
+    // A timer that nothing needs would keep the process alive.
+    if (this.#pending.size === 0) this.#wakeAt(Infinity);
+  }
+
+  failAll({ code, message }: KinoError): void {
+    for (const call of Array.from(this.#pending.values())) call.giveUp(code, message);
+  }
+
+  #callbackFor(codec: string, wish: Wish): Callback {
+    let callbacks = this.#callbacks.get(codec);
+    if (!callbacks) this.#callbacks.set(codec, (callbacks = new Map()));
+    const expect = typeof wish === 'string' ? [] : wish.map(routeOfClass);
+    const key = typeof wish === 'string' ? wish : expect.join();
+    let callback = callbacks.get(key);
+    if (!callback) {
+      const { id: node, maxMessageBytes: maxBytes } = this.post;
+      callback = { node, address: '', expect, streams: wish === 'stream', codec, maxBytes };
+      callbacks.set(key, callback);
+    }
+    return callback;
+  }
+
+  #wakeAt(due: number): void {
+    const { clock } = this.post;
+    this.#timer?.cancel();
+    this.#timerDue = due;
+    // Replies that came in time, while this event loop was blocked, are read first.
+    const expire = (): void => clock.nextTurn(this.#expire);
+    this.#timer = due === Infinity ? undefined : clock.after(due - clock.now(), expire);
+  }
+
+  readonly #expire = (): void => {
+    const now = this.post.clock.now();
+    let next = Infinity;
+    this.#wakeAt(Infinity);
+    for (const call of this.#pending.values()) {
+      if (call.deadline > now) next = Math.min(next, call.deadline);
+      else
+        call.giveUp(
+          'TIMEOUT',
+          `No response to ${quoted(call.route)} within timeoutMs (${call.timeoutMs}).`,
+        );
+    }
+    // Each pass reads every call, so passes grow rarer as the calls grow in number.
+    const due = Math.max(next, now + 1 + this.#pending.size / 1000);
+    if (due < this.#timerDue && this.#pending.size > 0) this.#wakeAt(due);
+  };
+}

@@ -1,0 +1,74 @@
+import { checkCallOptions, type CallOptions } from '../message/call-options.js';
+import type { Distribution, Envelope } from '../message/envelope.js';
+import type { KinoError } from '../message/kino-error.js';
+import type { MessageClass } from '../message/message-class.js';
+import type { Draft, Post } from '../router/post.js';
+import { refuse } from '../runtime/checks.js';
+import type { CallObserver } from './call.js';
+import type { Calls, Wish } from './calls.js';
+import type { StreamSink } from './stream-reader.js';
+
+/** One message class or several: kino's callback points. */
+export type Expectation = MessageClass | readonly MessageClass[];
+
+/** The union of the instances of the classes in `E`. */
+export type Expected<E> = E extends readonly (infer Each)[]
+  ? Expected<Each>
+  : E extends MessageClass<infer Message>
+    ? Message
+    : never;
+
+export interface RequestOptions<E extends Expectation = Expectation> extends CallOptions {
+  /** The messages that end the flow. The first one produced goes straight to the caller. */
+  expect?: E;
+}
+
+export function checkRequestOptions(given: RequestOptions | undefined): [Wish, CallOptions] {
+  if (given === undefined) return ['value', checkCallOptions(given)];
+  const { expect, ...options } = given;
+  const wish = expect === undefined ? 'value' : [expect].flat();
+  if (wish.length === 0) refuse('expect', 'a message class, or a list of them', expect);
+  return [wish, checkCallOptions(options)];
+}
+
+export function request(calls: Calls, draft: Draft, wish: Wish): Promise<unknown> {
+  return new Promise((value, failed) => calls.start(draft, wish, { value, failed }));
+}
+
+export function observerFor<T>(sink: StreamSink<T>): CallObserver {
+  return {
+    value(value, reply, call) {
+      if (!reply.isLast) return sink.next(value as T, () => call.took(reply));
+      if (value !== undefined) sink.next(value as T);
+      sink.complete();
+    },
+    failed: (error) => sink.error(error),
+  };
+}
+
+const ignore = (): void => {};
+
+/**
+ * Resolves when the message has been given to its channels. A failure is a dead letter too, so a
+ * caller may leave the promise alone: nothing is lost, and nothing is an unhandled rejection.
+ */
+export function sendOneWay(post: Post, draft: Draft, distribution: Distribution): Promise<void> {
+  const { options, route } = draft;
+  const sending = new Promise<void>((resolve, reject) => {
+    const sent = (error: KinoError | undefined): void => {
+      if (!error) return resolve();
+      sending.catch(ignore);
+      reject(error);
+    };
+    let envelope: Envelope;
+    try {
+      envelope = post.seal(draft, options.timeoutMs ?? Infinity);
+    } catch (error) {
+      post.monitor.deadLetter(error as KinoError, route, () => draft.value);
+      return post.clock.nextTurn(() => sent(error as KinoError));
+    }
+    const failed = (error: KinoError): void => post.deadLetter(error, envelope);
+    post.mail({ envelope, distribution, options, sender: { sent, failed } });
+  });
+  return sending;
+}

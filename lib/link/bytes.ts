@@ -1,0 +1,159 @@
+/** The peer broke the protocol. Its link is closed, with this as the reason. */
+export class ProtocolError extends Error {}
+
+const FIRST_CAPACITY = 1024;
+/** A buffer filled beyond this is given away rather than copied and kept. */
+const KEEP_BYTES = 32 * 1024;
+const MAX_VARINT_BYTES = 8;
+
+/** Builds one frame after another. Numbers are LEB128 varints; text and bytes follow their length. */
+export class Writer {
+  readonly #reserved: number;
+  #buffer = Buffer.allocUnsafeSlow(FIRST_CAPACITY);
+  #length: number;
+
+  /** `reserved` bytes at the start of each frame are left for the caller to fill in. */
+  constructor(reserved = 0) {
+    this.#length = this.#reserved = reserved;
+  }
+
+  get length(): number {
+    return this.#length;
+  }
+
+  number(value: number): this {
+    this.#makeRoom(MAX_VARINT_BYTES);
+    const buffer = this.#buffer;
+    let at = this.#length;
+    for (; value > 0x7fffffff; value = Math.floor(value / 128)) buffer[at++] = (value % 128) | 0x80;
+    for (; value > 0x7f; value >>>= 7) buffer[at++] = (value & 0x7f) | 0x80;
+    buffer[at++] = value;
+    this.#length = at;
+    return this;
+  }
+
+  text(value: string, size = Buffer.byteLength(value)): this {
+    this.#makeRoom(MAX_VARINT_BYTES + size);
+    this.number(size);
+    this.#length += this.#buffer.write(value, this.#length);
+    return this;
+  }
+
+  bytes(value: Uint8Array): this {
+    this.#makeRoom(MAX_VARINT_BYTES + value.length);
+    this.number(value.length);
+    this.#buffer.set(value, this.#length);
+    this.#length += value.length;
+    return this;
+  }
+
+  /** The frame so far, which is never written to again: ZeroMQ sends it without copying. */
+  take(): Buffer {
+    const length = this.#length;
+    this.#length = this.#reserved;
+    if (length <= KEEP_BYTES && this.#buffer.length <= 2 * KEEP_BYTES) {
+      const frame = Buffer.allocUnsafe(length);
+      this.#buffer.copy(frame, 0, 0, length);
+      return frame;
+    }
+    const frame = this.#buffer.subarray(0, length);
+    this.#buffer = Buffer.allocUnsafeSlow(FIRST_CAPACITY);
+    return frame;
+  }
+
+  #makeRoom(bytes: number): void {
+    const needed = this.#length + bytes;
+    if (needed <= this.#buffer.length) return;
+    const larger = Buffer.allocUnsafeSlow(Math.max(needed + 64, this.#buffer.length * 2));
+    this.#buffer.copy(larger, 0, 0, this.#length);
+    this.#buffer = larger;
+  }
+}
+
+/** Reads what a `Writer` wrote. It allocates only for bytes that are really there. */
+export class Reader {
+  readonly #frame: Buffer;
+  #at: number;
+
+  constructor(frame: Buffer, start = 0) {
+    this.#frame = frame;
+    this.#at = start;
+  }
+
+  get isAtEnd(): boolean {
+    return this.#at >= this.#frame.length;
+  }
+
+  number(): number {
+    let value = 0;
+    for (let scale = 1; scale <= 2 ** 49; scale *= 128) {
+      const byte = this.#frame[this.#at++];
+      if (byte === undefined) throw new ProtocolError('a frame ends inside a record');
+      value += (byte & 0x7f) * scale;
+      if (byte < 0x80 && value <= Number.MAX_SAFE_INTEGER) return value;
+    }
+    throw new ProtocolError('a number is too large');
+  }
+
+  /** Reads a length, which `textOf` or `bytesOf` then takes. */
+  size(maxBytes: number): number {
+    const size = this.number();
+    if (size > maxBytes) throw new ProtocolError(`${size} bytes came where ${maxBytes} may`);
+    if (size > this.#frame.length - this.#at)
+      throw new ProtocolError('a frame ends inside a record');
+    return size;
+  }
+
+  text(maxBytes: number): string {
+    return this.textOf(this.size(maxBytes));
+  }
+
+  textOf(size: number): string {
+    return this.#frame.toString('utf8', this.#at, (this.#at += size));
+  }
+
+  /** A view of the frame: it keeps the whole frame in memory. */
+  viewOf(size: number): Buffer {
+    return this.#frame.subarray(this.#at, (this.#at += size));
+  }
+
+  /** Bytes that can be kept without holding on to a much larger frame. */
+  bytesOf(size: number): Buffer {
+    const view = this.viewOf(size);
+    return size * 2 < this.#frame.length ? Buffer.from(view) : view;
+  }
+}
+
+type Shape<T> = { [Key in keyof T]: (value: unknown) => boolean };
+
+export const is = {
+  text: (value: unknown) => typeof value === 'string',
+  flag: (value: unknown) => typeof value === 'boolean',
+  count: (value: unknown) => Number.isSafeInteger(value) && (value as number) >= 0,
+  listOf: (test: (item: unknown) => boolean) => (value: unknown) =>
+    Array.isArray(value) && value.every(test),
+  shaped:
+    <T>(shape: Shape<T>) =>
+    (value: unknown): value is T =>
+      typeof value === 'object' &&
+      value !== null &&
+      Object.entries<Shape<T>[keyof T]>(shape).every(([key, test]) =>
+        test(Reflect.get(value, key)),
+      ),
+};
+
+/** Parses JSON from a peer, and checks it before anything relies on its shape. */
+export function parseChecked<T>(
+  text: string,
+  what: string,
+  test: (value: unknown) => value is T,
+): T {
+  let value: unknown;
+  try {
+    value = JSON.parse(text);
+  } catch {
+    throw new ProtocolError(`${what} is not JSON`);
+  }
+  if (test(value)) return value;
+  throw new ProtocolError(`${what} is malformed`);
+}

@@ -1,0 +1,278 @@
+import { OVERHEAD_BYTES, type Reply } from '../message/envelope.js';
+import type { FullThreshold } from '../message/threshold.js';
+import { isDialAddress } from '../network/address.js';
+import type { Connection, ConnectionListener } from '../network/network.js';
+import type { Runtime } from '../runtime/runtime.js';
+import { describeError } from '../runtime/log.js';
+import { is, ProtocolError, type Reader } from './bytes.js';
+import { greeting, readGreeting, Refusal } from './greeting.js';
+import { Inbound, type Arrival } from './inbound.js';
+import { Outbound } from './outbound.js';
+import { readReply, RecordType, writeReply } from './records.js';
+import { Wire } from './wire.js';
+
+export const TICK_MS = 100;
+/** A peer that leaves a frame unacknowledged for more ticks than this is busy. */
+const BUSY_TICKS = 3;
+/** Silent ticks before a ping: while the link is in use, and once it has rested. */
+const PING_TICKS = { inUse: 2, atRest: 20 };
+const REST_TICKS = 300;
+
+export interface PeerIdentity {
+  readonly id: string;
+  /** Empty for a node without a name. */
+  readonly service: string;
+  readonly address: string;
+}
+
+interface Hello extends PeerIdentity {
+  /** The id that the dialler means to reach. An address may have passed to another node. */
+  readonly to: string;
+  readonly windowBytes: number;
+  readonly now: number;
+}
+
+const isHello = is.shaped<Hello>({
+  id: is.text,
+  service: is.text,
+  address: (address) => address === '' || isDialAddress(address),
+  to: is.text,
+  windowBytes: is.count,
+  now: Number.isFinite,
+});
+
+/** What a node does with the traffic of its links. */
+export interface Traffic {
+  /** Undefined if the node has no handler for the route. */
+  readonly thresholdOf: (route: string) => FullThreshold | undefined;
+  arrived(link: Link, arrival: Arrival): void;
+  cancelled(link: Link, id: number): void;
+  pulled(link: Link, id: number, values: number, bytes: number): void;
+  replied(link: Link, reply: Reply): void;
+  opened(link: Link): void;
+  closed(link: Link, reason: string): void;
+}
+
+/** The node that a link belongs to. */
+export interface LinkOwner extends Traffic {
+  readonly runtime: Runtime;
+  readonly identity: PeerIdentity;
+  readonly maxPayloadBytes: number;
+  /** How many bytes of messages a peer may have on their way here, unread. */
+  readonly windowBytes: number;
+  /** The peer became busy or stopped being so, said goodbye, or changed its pressure. */
+  changed(link: Link): void;
+  /** A frame has been read to its end. */
+  progressed(link: Link): void;
+}
+
+export interface LinkEnd {
+  connect(link: Link): Connection;
+  /** The dialler speaks first. */
+  readonly isDialler: boolean;
+  /** Who must be at the other end. Without it, any other node may be. */
+  readonly peer?: PeerIdentity;
+}
+
+/**
+ * One conversation between two nodes, in both directions, over one connection.
+ *
+ * - `opening`: the greetings are not exchanged yet. Messages wait; replies may go.
+ * - `open`: until the connection closes, either side breaks the protocol, or the peer says Close.
+ * - `closed`: for good. Another conversation needs another link.
+ */
+export class Link implements ConnectionListener {
+  state: 'opening' | 'open' | 'closed' = 'opening';
+  peer: PeerIdentity;
+  /** The peer's connection is there, but its JavaScript is silent. */
+  isBusy = false;
+  /** The peer accepts no more messages, on any link. */
+  isPeerLeaving = false;
+  readonly outbound: Outbound;
+  readonly inbound: Inbound;
+  readonly wire: Wire;
+
+  readonly #owner: LinkOwner;
+  readonly #connection: Connection;
+  readonly #isDialler: boolean;
+  readonly #origin = { id: '', address: '', clockOffset: 0, maxPayloadBytes: 0 };
+  #silentTicks = 0;
+  #unackedTicks = 0;
+  #lastUse = { written: 0, ticksAgo: 0 };
+
+  constructor(owner: LinkOwner, { connect, isDialler, peer }: LinkEnd) {
+    this.#owner = owner;
+    this.#isDialler = isDialler;
+    this.peer = peer ?? { id: '', service: '', address: '' };
+    this.wire = new Wire(owner.runtime.clock, (frame) => {
+      if (this.state !== 'closed') this.#connection.send(frame);
+    });
+    this.outbound = new Outbound(this.wire);
+    this.inbound = new Inbound(this.wire, owner.thresholdOf);
+    this.#connection = connect(this);
+    if (isDialler) this.#greet();
+  }
+
+  /** Whether this is one of the two ends of the node's link to itself. */
+  get isLocal(): boolean {
+    return this.peer.id === this.#owner.identity.id;
+  }
+
+  reply(reply: Reply): void {
+    writeReply(this.wire.record(RecordType.Reply), reply);
+    this.wire.wroteReply(reply.payload.size + OVERHEAD_BYTES);
+  }
+
+  /** The caller of message `id` has stopped waiting. */
+  cancel(id: number): void {
+    this.wire.record(RecordType.Cancel).number(id);
+  }
+
+  /** The reader of the stream that answers message `id` has taken this much. */
+  pull(id: number, values: number, bytes: number): void {
+    this.wire.record(RecordType.Pull).number(id).number(values).number(bytes);
+  }
+
+  setPressure(isFull: boolean): void {
+    this.wire.record(RecordType.Pressure).number(isFull ? 1 : 0);
+  }
+
+  /** Asks the peer to close the connection, which shows that it has read everything. */
+  askToClose(): void {
+    this.wire.record(RecordType.Close);
+  }
+
+  close(reason: string): void {
+    if (this.state === 'closed') return;
+    this.#connection.close();
+    this.closed(reason);
+  }
+
+  /** Called every `TICK_MS`. Counting ticks, not time, keeps a stall here from blaming the peer. */
+  tick(): void {
+    this.wire.acknowledgeSoon();
+    if (this.state === 'opening' || this.wire.isAwaitingAck) {
+      if (++this.#unackedTicks > BUSY_TICKS) this.#setBusy(true);
+      return;
+    }
+    const { written } = this.outbound;
+    if (written === 0 || this.isPeerLeaving) return;
+    if (written > this.#lastUse.written) this.#lastUse = { written, ticksAgo: 0 };
+    const isInUse = ++this.#lastUse.ticksAgo < REST_TICKS;
+    if (++this.#silentTicks >= (isInUse ? PING_TICKS.inUse : PING_TICKS.atRest)) {
+      this.wire.record(RecordType.Ping);
+    }
+  }
+
+  frame(frame: Buffer): void {
+    if (this.state === 'closed') return;
+    this.#silentTicks = this.#unackedTicks = 0;
+    try {
+      if (this.state === 'opening') this.#readHello(frame);
+      else this.#readRecords(this.wire.receive(frame));
+    } catch (error) {
+      return this.#breakOff(error);
+    }
+    if (this.state !== 'open') return;
+    if (this.isLocal) this.wire.acknowledgeSoon();
+    this.outbound.writeBacklog();
+    this.#setBusy(false);
+    this.#owner.progressed(this);
+  }
+
+  closed(reason: string): void {
+    if (this.state === 'closed') return;
+    this.state = 'closed';
+    this.#owner.closed(this, reason);
+  }
+
+  #greet(): void {
+    const { identity, windowBytes, runtime } = this.#owner;
+    const hello: Hello = { ...identity, to: this.peer.id, windowBytes, now: runtime.clock.now() };
+    this.#connection.send(greeting('node', hello));
+  }
+
+  #readHello(frame: Buffer): void {
+    const { id, service, address, to, windowBytes, now } = readGreeting(frame, 'node', isHello);
+    const { identity, maxPayloadBytes } = this.#owner;
+    if (to !== identity.id) throw new Refusal(`${to} is no longer at that address`);
+    const isExpected = this.peer.id ? id === this.peer.id : id !== '' && id !== identity.id;
+    if (!isExpected) throw new ProtocolError('the greeting names the wrong node');
+    this.peer = { id, service, address };
+    Object.assign(this.#origin, { id, address, maxPayloadBytes });
+    if (!this.#isDialler) this.#greet();
+    this.wire.heardClock(now);
+    this.outbound.open(windowBytes);
+    this.state = 'open';
+    this.#owner.opened(this);
+  }
+
+  #readRecords(input: Reader): void {
+    const owner = this.#owner;
+    this.#origin.clockOffset = this.wire.clockOffset;
+    while (!input.isAtEnd && this.state === 'open') {
+      const type = input.number();
+      switch (type) {
+        case RecordType.Message: {
+          const arrival = this.inbound.read(input, this.#origin);
+          if (arrival) owner.arrived(this, arrival);
+          break;
+        }
+        case RecordType.Reply:
+          owner.replied(this, readReply(input, owner.maxPayloadBytes));
+          break;
+        case RecordType.Done:
+        case RecordType.Return:
+          this.outbound.settle(input.number(), type === RecordType.Done);
+          break;
+        case RecordType.Open:
+          this.inbound.openChannel(input);
+          break;
+        case RecordType.Cancel:
+          owner.cancelled(this, input.number());
+          break;
+        case RecordType.Pull:
+          owner.pulled(this, input.number(), input.number(), input.number());
+          break;
+        case RecordType.Ping:
+          this.wire.acknowledgeSoon();
+          break;
+        case RecordType.Pressure:
+          this.outbound.isSqueezed = input.number() !== 0;
+          this.outbound.recall();
+          owner.changed(this);
+          break;
+        case RecordType.Goodbye:
+          this.isPeerLeaving = true;
+          this.outbound.recall(input.number());
+          owner.changed(this);
+          break;
+        case RecordType.Close:
+          this.isPeerLeaving = true;
+          this.close('it shut down');
+          break;
+        default:
+          throw new ProtocolError(`a record has the unknown type ${type}`);
+      }
+    }
+  }
+
+  #setBusy(isBusy: boolean): void {
+    if (this.isBusy === isBusy) return;
+    this.isBusy = isBusy;
+    if (isBusy) this.outbound.recall();
+    this.#owner.changed(this);
+  }
+
+  #breakOff(error: unknown): void {
+    const reason = describeError(error);
+    if (this.state === 'opening' && !this.#isDialler) {
+      this.#connection.send(greeting('node', { refusal: reason }));
+    }
+    if (!(error instanceof Refusal)) {
+      const peer = this.peer.id || 'a caller';
+      this.#owner.runtime.log.warnSparingly('protocol', `Closed the link to ${peer}: ${reason}.`);
+    }
+    this.close(reason);
+  }
+}

@@ -1,0 +1,147 @@
+import type { Clock } from '../runtime/clock.js';
+import { Queue } from '../runtime/queue.js';
+import { ProtocolError, Reader, Writer } from './bytes.js';
+import type { RecordType } from './records.js';
+
+const FRAME_MARK = 1;
+/** The mark, the frames newly acknowledged (32 bits), and the sender's clock (a double). */
+const HEADER_BYTES = 13;
+
+/** A frame leaves when it has this much, so that the peer works on it while the next is filled. */
+const FRAME_PAYLOADS = 64;
+const FRAME_BYTES = 32 * 1024;
+/** An acknowledgement waits for a frame that is going anyway, unless it is for this much. */
+const ACK_BYTES = 16 * 1024;
+/** How fast two clocks may drift apart, as a fraction of elapsed time. */
+const DRIFT = 0.001;
+
+/** What a frame carried that its sender answers for until the peer has read it. */
+interface Cargo {
+  messages: number;
+  messageBytes: number;
+  replyBytes: number;
+}
+
+/** Packs records into frames, and knows how many of them the peer's JavaScript has read. */
+export class Wire {
+  /** Messages that the peer has read. */
+  messagesRead = 0;
+  unreadMessageBytes = 0;
+  unreadReplyBytes = 0;
+  /** Add this to a time on the peer's clock to get the time here, or a little later. */
+  clockOffset = Infinity;
+
+  readonly #clock: Clock;
+  readonly #send: (frame: Buffer) => void;
+  readonly #out = new Writer(HEADER_BYTES);
+  readonly #unread = new Queue<Cargo>();
+  #cargo: Cargo = { messages: 0, messageBytes: 0, replyBytes: 0 };
+  #messagesWritten = 0;
+  #payloads = 0;
+  #framesOwed = 0;
+  #bytesOwed = 0;
+  #heardAt = 0;
+  #isFlushDue = false;
+
+  constructor(clock: Clock, send: (frame: Buffer) => void) {
+    this.#clock = clock;
+    this.#send = send;
+  }
+
+  /** Whether the peer has yet to read a frame that was sent. */
+  get isAwaitingAck(): boolean {
+    return this.#unread.length > 0;
+  }
+
+  /** Whether a message or a reply has been written that the peer has not read. */
+  get owesDelivery(): boolean {
+    return this.#messagesWritten > this.messagesRead || this.unreadReplyBytes > 0;
+  }
+
+  /** Starts a record. It leaves with all else that this turn of the event loop writes. */
+  record(type: RecordType): Writer {
+    this.#flushSoon();
+    return this.#out.number(type);
+  }
+
+  wroteMessage(bytes: number): void {
+    this.#messagesWritten++;
+    this.#cargo.messages++;
+    this.#cargo.messageBytes += bytes;
+    this.unreadMessageBytes += bytes;
+    this.#wrotePayload();
+  }
+
+  wroteReply(bytes: number): void {
+    this.#cargo.replyBytes += bytes;
+    this.unreadReplyBytes += bytes;
+    this.#wrotePayload();
+  }
+
+  /** Takes in a frame's header, and returns a reader of its records. */
+  receive(frame: Buffer): Reader {
+    if (frame.length < HEADER_BYTES || frame[0] !== FRAME_MARK) {
+      throw new ProtocolError('a frame has no header');
+    }
+    for (let acked = frame.readUInt32LE(1); acked > 0; acked--) {
+      const cargo = this.#unread.shift();
+      if (!cargo) throw new ProtocolError('a frame was acknowledged that was never sent');
+      this.messagesRead += cargo.messages;
+      this.unreadMessageBytes -= cargo.messageBytes;
+      this.unreadReplyBytes -= cargo.replyBytes;
+    }
+    this.heardClock(frame.readDoubleLE(5));
+    if (frame.length > HEADER_BYTES) {
+      this.#framesOwed++;
+      this.#bytesOwed += frame.length;
+      if (this.#bytesOwed >= ACK_BYTES) this.#flushSoon();
+    }
+    return new Reader(frame, HEADER_BYTES);
+  }
+
+  /**
+   * The quickest frame so far shows the offset best. Deadlines go by it, so that time spent in a
+   * socket, or behind a blocked event loop, counts against them.
+   */
+  heardClock(peerNow: number): void {
+    if (!Number.isFinite(peerNow)) throw new ProtocolError('a frame has no time');
+    const now = this.#clock.now();
+    this.clockOffset = Math.min(this.clockOffset + (now - this.#heardAt) * DRIFT, now - peerNow);
+    this.#heardAt = now;
+  }
+
+  acknowledgeSoon(): void {
+    if (this.#framesOwed > 0) this.#flushSoon();
+  }
+
+  flush(): void {
+    const hasRecords = this.#out.length > HEADER_BYTES;
+    if (!hasRecords && this.#framesOwed === 0) return;
+    const frame = this.#out.take();
+    frame[0] = FRAME_MARK;
+    frame.writeUInt32LE(this.#framesOwed, 1);
+    frame.writeDoubleLE(this.#clock.now(), 5);
+    this.#framesOwed = this.#bytesOwed = this.#payloads = 0;
+    // A frame of acknowledgements alone is not acknowledged, or the exchange would never end.
+    if (hasRecords) {
+      this.#unread.push(this.#cargo);
+      this.#cargo = { messages: 0, messageBytes: 0, replyBytes: 0 };
+    }
+    this.#send(frame);
+  }
+
+  #wrotePayload(): void {
+    if (++this.#payloads >= FRAME_PAYLOADS || this.#out.length >= FRAME_BYTES) this.flush();
+  }
+
+  #flushSoon(): void {
+    if (this.#isFlushDue) return;
+    this.#isFlushDue = true;
+    this.#clock.soon(this.#flushWhenDue);
+  }
+
+  readonly #flushWhenDue = (): void => {
+    this.#isFlushDue = false;
+    this.flush();
+  };
+}

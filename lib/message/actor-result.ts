@@ -1,0 +1,48 @@
+import { checkCallOptions, NO_OPTIONS, type CallOptions } from './call-options.js';
+import type { Distribution } from './envelope.js';
+import { routeOfMessage } from './message-class.js';
+
+/** One message that a handler returned, and how it is to travel. */
+export interface ActorOutput {
+  readonly message: object;
+  readonly distribution: Distribution;
+  readonly options: CallOptions;
+}
+
+/** Messages that a handler sends on as the next steps of its flow. */
+export class ActorResult {
+  private constructor(readonly outputs: readonly ActorOutput[]) {}
+
+  /**
+   * Several messages. A bare one goes to the caller if the caller expects its class, and else to
+   * one handler. Wrap it in `emit`, `broadcast` or `to` for anything else.
+   */
+  static of(...messages: (object | ActorResult)[]): ActorResult {
+    return new ActorResult(
+      messages.flatMap((message) =>
+        message instanceof ActorResult ? message.outputs : output(message, 'unicast', NO_OPTIONS),
+      ),
+    );
+  }
+
+  /** To one replica of each service that listens. It leaves the caller's callback behind. */
+  static emit(message: object, options?: CallOptions): ActorResult {
+    return new ActorResult([output(message, 'emit', checkCallOptions(options))]);
+  }
+
+  /** To every handler on every node. It leaves the caller's callback behind. */
+  static broadcast(message: object, options?: CallOptions): ActorResult {
+    return new ActorResult([output(message, 'broadcast', checkCallOptions(options))]);
+  }
+
+  /** To one handler, chosen by `options`. */
+  static to(message: object, options: CallOptions): ActorResult {
+    return new ActorResult([output(message, 'unicast', checkCallOptions(options))]);
+  }
+}
+
+function output(message: object, distribution: Distribution, options: CallOptions): ActorOutput {
+  // Fails inside the handler, where the stack shows which value was no message.
+  routeOfMessage(message);
+  return { message, distribution, options };
+}

@@ -1,0 +1,79 @@
+import { label, options, refuse, satisfying } from '../runtime/checks.js';
+import { MAX_METADATA_LENGTH } from './limits.js';
+import { KinoError } from './kino-error.js';
+
+/** Options of one call, or of every call through a `client.with(...)` view. */
+export interface CallOptions {
+  /**
+   * Deadline for the first response; `Infinity` for none. Default: the node's `timeoutMs` for a
+   * request, and none for a one-way message.
+   */
+  timeoutMs?: number;
+  /** Cancels the call. A flow that has passed its first step runs on. */
+  signal?: AbortSignal;
+  /** Only this service. */
+  to?: string;
+  /** Only the node with this id, as `nodes()` and `ctx.sender` give it. */
+  node?: string;
+  /** String pairs that follow the flow, read with `ctx.getMetadata()`. */
+  metadata?: Metadata;
+}
+
+export type Metadata = Record<string, string>;
+
+function checkMetadata(value: unknown, name: string): Metadata {
+  if (Object.prototype.toString.call(value) !== '[object Object]') {
+    refuse(name, 'an object of strings', value);
+  }
+  for (const [key, text] of Object.entries(value as object)) {
+    // An absent header, copied as it is, leaves its key out.
+    if (typeof text !== 'string' && text !== undefined) {
+      throw new TypeError(`"${name}.${key}" must be a string, not of type ${typeof text}.`);
+    }
+  }
+  return value as Metadata;
+}
+
+export const CALL_OPTION_CHECKS = {
+  timeoutMs: satisfying<number>(
+    'a number of milliseconds above 0',
+    (value) => typeof value === 'number' && value > 0,
+  ),
+  signal: satisfying<AbortSignal>(
+    'an AbortSignal',
+    (value) => typeof (value as AbortSignal | null)?.throwIfAborted === 'function',
+  ),
+  to: label,
+  node: satisfying<string>('a node id', (value) => typeof value === 'string' && value !== ''),
+  metadata: checkMetadata,
+};
+
+const check = options(CALL_OPTION_CHECKS);
+
+export const NO_OPTIONS: CallOptions = Object.freeze({});
+
+export function checkCallOptions(given: CallOptions | undefined): CallOptions {
+  return given === undefined ? NO_OPTIONS : check(given, 'call options');
+}
+
+/** `more` over `base`; their metadata is joined. */
+export function mergeCallOptions<T extends CallOptions>(base: CallOptions, more: T): T {
+  if (base === NO_OPTIONS) return more;
+  const merged = { ...base, ...more };
+  if (base.metadata && more.metadata) merged.metadata = { ...base.metadata, ...more.metadata };
+  return merged;
+}
+
+/** Metadata travels as JSON text, which a flow passes on without reading it. */
+export function encodeMetadata(
+  added: Metadata | undefined,
+  inherited?: string,
+): string | undefined {
+  if (!added) return inherited;
+  const text = JSON.stringify(inherited ? { ...JSON.parse(inherited), ...added } : added);
+  if (text.length <= MAX_METADATA_LENGTH) return text;
+  throw new KinoError(
+    'TOO_LARGE',
+    `Metadata of ${text.length} characters is over the limit of ${MAX_METADATA_LENGTH}.`,
+  );
+}

@@ -1,0 +1,91 @@
+import type { KinoErrorCode } from './kino-error.js';
+import type { Payload } from './payload.js';
+
+/** Who gets a message: one handler, one replica of each service, or every handler everywhere. */
+export type Distribution = 'unicast' | 'emit' | 'broadcast';
+
+/** Which of a node's handlers one copy of a message is for. */
+export const Audience = {
+  /** One handler of the route. */
+  One: 0,
+  /** The handlers that hear an event once for their whole service. */
+  Service: 1,
+  /** The handlers declared with `everyReplica`. */
+  Replica: 2,
+  All: 3,
+} as const;
+export type Audience = (typeof Audience)[keyof typeof Audience];
+
+/** Where a flow's answer goes, and what counts as one. Calls of the same kind share one. */
+export interface Callback {
+  readonly node: string;
+  /** Where to dial `node`. Empty on that node itself. */
+  readonly address: string;
+  /** The typed routes that end the flow. With none, the first handler's value is the reply. */
+  readonly expect: readonly string[];
+  /** Whether the caller takes every value of a stream, or only the first. */
+  readonly streams: boolean;
+  readonly codec: string;
+  readonly maxBytes: number;
+}
+
+/** The caller's wait for one flow. */
+export interface Call {
+  readonly callback: Callback;
+  readonly id: number;
+  /** Whether another branch of the flow may answer, so that the end of this one is no failure. */
+  readonly forked: boolean;
+}
+
+export interface Envelope {
+  readonly route: string;
+  /** Counts its sender's messages. It orders them and, with the sender's id, names this one. */
+  readonly serial: number;
+  /** The steps of the flow before this one. */
+  readonly hops: number;
+  readonly payload: Payload;
+  /** On this node's clock; `Infinity` for none. */
+  readonly deadline: number;
+  /** As JSON. */
+  readonly metadata: string | undefined;
+  /** The id of the flow's first message. Absent on that message itself. */
+  readonly correlationId: string | undefined;
+  readonly call: Call | undefined;
+}
+
+/** What a message counts for against a threshold. Both ends of a link get the same number. */
+export function sizeOf({ payload, metadata }: Envelope): number {
+  return payload.size + (metadata?.length ?? 0);
+}
+
+/** What holding a message costs beside its payload, so that tiny ones are bounded too. */
+export const OVERHEAD_BYTES = 256;
+
+export function messageIdOf(sender: string, serial: number): string {
+  return `${sender}.${serial}`;
+}
+
+/** A `KinoError` on its way to the caller. */
+export interface Failure {
+  readonly code: KinoErrorCode;
+  readonly message: string;
+  readonly route: string;
+  readonly node: string;
+  readonly mayHaveRun: boolean;
+  /** The step that failed; 0 is the caller's own message. */
+  readonly hops: number;
+}
+
+export interface Reply {
+  readonly callId: number;
+  /** False for a value of a stream that goes on. */
+  readonly isLast: boolean;
+  /** The value, or a failure's details. */
+  readonly payload: Payload;
+  /** The value's typed route, if it is a typed message. */
+  readonly type?: string | undefined;
+  readonly failure?: Failure | undefined;
+}
+
+/** How far a stream's producer may run ahead of its reader. */
+export const STREAM_WINDOW = { values: 128, bytes: 1024 * 1024 } as const;

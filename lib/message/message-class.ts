@@ -1,0 +1,76 @@
+import { label, options, refuse } from '../runtime/checks.js';
+import { shapeOf } from './class-shape.js';
+import { KinoError } from './kino-error.js';
+import { typedRoute } from './route.js';
+
+/** A class decorated with `@KinoMessage`. */
+export type MessageClass<T extends object = object> = new (...args: never[]) => T;
+
+/** The data of a message: its properties without its methods. */
+export type MessageFields<T> = {
+  [Key in keyof T as T[Key] extends (...args: never[]) => unknown ? never : Key]: T[Key];
+};
+
+export interface KinoMessageOptions {
+  /** Versions of one identity are separate routes that run side by side. Default: 1. */
+  version?: string | number;
+}
+
+const routes = new WeakMap<object, string>();
+const classes = new Map<string, MessageClass>();
+
+const checkOptions = options({
+  version(value, name) {
+    const version = label(Number.isFinite(value) ? String(value) : value, name);
+    return version.includes('@') ? refuse(name, 'a version without "@"', value) : version;
+  },
+});
+
+/** Makes a class a typed message. Its identity and version, not its class name, are its route. */
+export function KinoMessage(identity: string, messageOptions: KinoMessageOptions = {}) {
+  const { version = '1' } = checkOptions(messageOptions, '@KinoMessage options');
+  const route = typedRoute(label(identity, '@KinoMessage identity'), version);
+  return (type: MessageClass): void => {
+    routes.set(type, route);
+    classes.set(route, type);
+  };
+}
+
+/** Builds a message, or any class nested in one, with its fields type-checked. */
+export function create<T extends object>(
+  type: MessageClass<T>,
+  fields: NoInfer<MessageFields<T>>,
+): T {
+  const shape = shapeOf(type);
+  const message = shape.construct();
+  for (const key of Object.keys(fields)) shape.assign(message, key, Reflect.get(fields, key));
+  return message as T;
+}
+
+export function routeOfClass(type: unknown): string {
+  const route = routes.get(type as object);
+  if (route !== undefined) return route;
+  const what = typeof type === 'function' ? type.name : String(type);
+  throw new KinoError(
+    'BAD_MESSAGE',
+    `${what} is not a message class. Decorate the class with @KinoMessage('some.identity'), and ` +
+      'build messages with create(Class, fields) or new Class().',
+  );
+}
+
+function classOf(value: unknown): unknown {
+  return typeof value === 'object' && value ? Object.getPrototypeOf(value)?.constructor : undefined;
+}
+
+export function isMessage(value: unknown): value is object {
+  return routes.has(classOf(value) as object);
+}
+
+export function routeOfMessage(message: unknown): string {
+  return routeOfClass(classOf(message) ?? typeof message);
+}
+
+/** The class that this process last declared for a typed route. */
+export function classOfRoute(route: string): MessageClass | undefined {
+  return classes.get(route);
+}

@@ -1,0 +1,44 @@
+import { KinoNode } from '../node/kino-node.js';
+import { settingsOf } from '../node/options.js';
+import type { Timer } from '../runtime/clock.js';
+import { nestRuntime, PACKET_OPTION_CHECKS, type KinoOptions } from './options.js';
+
+const BOOTSTRAP_REMINDER_MS = 10_000;
+
+/** The one node of an app that imports `KinoModule`, and how far that app has come. */
+export class AppNode {
+  readonly node: KinoNode;
+  isServerAttached = false;
+  #isListening = false;
+  #isBootstrapped = false;
+  #reminder: Timer | undefined;
+
+  constructor(readonly options: KinoOptions) {
+    this.node = new KinoNode(settingsOf(options, PACKET_OPTION_CHECKS), nestRuntime());
+  }
+
+  /** Routes are announced when this and `bootstrapped` have both been called, in either order. */
+  async serverListens(): Promise<void> {
+    this.isServerAttached = this.#isListening = true;
+    if (this.#isBootstrapped) return this.node.announce();
+    await this.node.start();
+    const { clock, log } = this.node.runtime;
+    this.#reminder ??= clock.after(BOOTSTRAP_REMINDER_MS, () => {
+      log.warn(
+        'No routes are announced yet, because the app has not bootstrapped. After ' +
+          'app.startAllMicroservices(), call app.init() or app.listen().',
+      );
+    });
+  }
+
+  async bootstrapped(): Promise<void> {
+    this.#isBootstrapped = true;
+    this.#reminder?.cancel();
+    if (this.#isListening) await this.node.announce();
+  }
+
+  close(): Promise<void> {
+    this.#reminder?.cancel();
+    return this.node.close();
+  }
+}

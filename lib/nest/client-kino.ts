@@ -1,0 +1,259 @@
+import { ClientProxy, type ReadPacket, type WritePacket } from '@nestjs/microservices';
+import { InvalidMessageException } from '@nestjs/microservices/errors/invalid-message.exception.js';
+import { from, Observable, throwError } from 'rxjs';
+import { ReplyPackets, type PacketListener } from './reply-packets.js';
+import { checkRequestOptions, request, sendOneWay } from '../hub/sending.js';
+import type { Expectation, Expected, RequestOptions } from '../hub/sending.js';
+import { StreamReader } from '../hub/stream-reader.js';
+import { checkCallOptions, mergeCallOptions, NO_OPTIONS } from '../message/call-options.js';
+import type { CallOptions, Metadata } from '../message/call-options.js';
+import type { Distribution } from '../message/envelope.js';
+import { KinoError } from '../message/kino-error.js';
+import { isMessage, routeOfClass, routeOfMessage } from '../message/message-class.js';
+import { patternOf } from '../message/route.js';
+import type { KinoStatus } from '../node/kino-node.js';
+import type { KinoStats, NodeInfo } from '../node/stats.js';
+import { waitForRoutes } from '../node/wait-for-routes.js';
+import type { KinoEvents } from '../observe/events.js';
+import type { Draft } from '../router/post.js';
+import { AppNode } from './app-node.js';
+import { ownSource, sharedSource, type ClientSource } from './client-source.js';
+import type { ClientKinoOptions } from './options.js';
+import type { KinoHandle } from './server-kino.js';
+
+/** A packet of Nest's, which for a typed message also knows its route and its call options. */
+interface Packet extends ReadPacket {
+  metadata?: Metadata;
+  typed?: { readonly route: string; readonly options: CallOptions };
+}
+
+let lastPacketId = 0;
+
+/** A Nest `ClientProxy` that reaches every service of a network. */
+export class ClientKino extends ClientProxy<KinoEvents, KinoStatus> {
+  // Not `#private`: a view made by `with` inherits from its client, and so keeps a subclass's ways.
+  private readonly source: ClientSource;
+  private readonly callOptions: CallOptions;
+
+  /** A client with a node of its own. With `KinoModule`, inject `ClientKino` instead. */
+  constructor(options?: ClientKinoOptions);
+  /** @internal */
+  constructor(app: AppNode);
+  constructor(given: ClientKinoOptions | AppNode = {}) {
+    super();
+    this.source =
+      given instanceof AppNode
+        ? sharedSource(given, this._status$)
+        : ownSource(given, this._status$);
+    const { to } = this.source.options;
+    this.callOptions = to === undefined ? NO_OPTIONS : checkCallOptions({ to });
+  }
+
+  /** The id of this client's node, which is new at each start. */
+  get nodeId(): string {
+    return this.source.node().id;
+  }
+
+  /** Joins the network. It resolves even while the rendezvous is down; calls need not wait for it. */
+  async connect(): Promise<void> {
+    const node = this.source.node();
+    await node.start();
+    if (node.isClosing) throw new KinoError('CLOSED', 'Connection closed', { node: node.id });
+  }
+
+  /** Fails the calls that wait, delivers what is owed, and disconnects. `KinoModule` closes its own. */
+  close(): Promise<void> {
+    return this.source.close();
+  }
+
+  /** A view of this client whose calls use `options`. */
+  with(options: CallOptions): this {
+    const callOptions = mergeCallOptions(this.callOptions, checkCallOptions(options));
+    return Object.create(this, { callOptions: { value: callOptions } });
+  }
+
+  /** To one handler. Each subscription sends again, and unsubscribing cancels. */
+  override send<Result = unknown, Input = unknown>(
+    pattern: unknown,
+    data: Input,
+  ): Observable<Result>;
+  override send<Result = unknown>(message: object, options?: CallOptions): Observable<Result>;
+  override send<Result>(pattern: unknown, data?: unknown): Observable<Result> {
+    return new Observable((observer) =>
+      this.publish(this.packetOf(pattern, data), this.createObserver(observer)),
+    );
+  }
+
+  /** As `send`, but the handler produces its values only as fast as they are taken. */
+  stream<Value = unknown>(pattern: unknown, data: unknown): AsyncIterableIterator<Value>;
+  stream<Value = unknown>(message: object, options?: CallOptions): AsyncIterableIterator<Value>;
+  stream<Value>(pattern: unknown, data?: unknown): AsyncIterableIterator<Value> {
+    return new StreamReader((sink) => {
+      let onTaken: (() => void) | undefined;
+      const deliver = this.createObserver<Value>({
+        ...sink,
+        next: (value) => sink.next(value, onTaken),
+      });
+      return this.call(this.packetOf(pattern, data), (packet, taken) => {
+        onTaken = taken;
+        deliver(packet);
+      });
+    });
+  }
+
+  /**
+   * To one replica of each service that listens. It is sent without a subscriber, and completes
+   * when it has been given to its channels: await that to go at the listeners' pace.
+   */
+  override emit<Result = void, Input = unknown>(pattern: unknown, data: Input): Observable<Result>;
+  override emit<Result = void>(message: object, options?: CallOptions): Observable<Result>;
+  override emit<Result>(pattern: unknown, data?: unknown): Observable<Result> {
+    return hot(() => this.dispatchEvent(this.packetOf(pattern, data)));
+  }
+
+  /** As `emit`, but to every handler on every node. */
+  broadcast(pattern: unknown, data: unknown): Observable<void>;
+  broadcast(message: object, options?: CallOptions): Observable<void>;
+  broadcast(pattern: unknown, data?: unknown): Observable<void> {
+    return hot(() => this.mail(this.packetOf(pattern, data), 'broadcast'));
+  }
+
+  /**
+   * Starts a flow, and resolves to the first message of an expected class that any step produces.
+   * Rejects with a `KinoError`.
+   */
+  request<const E extends Expectation>(
+    message: object,
+    options: RequestOptions<E> & { expect: E },
+  ): Promise<Expected<E>>;
+  /** Resolves to what the handler returns. Rejects with a `KinoError`. */
+  request<Result = unknown>(message: object, options?: CallOptions): Promise<Result>;
+  async request(message: object, given?: RequestOptions): Promise<unknown> {
+    const [wish, options] = checkRequestOptions(given);
+    const draft = this.draftOf(this.typedPacket(message, options), true);
+    return await request(this.source.node().calls, draft, wish);
+  }
+
+  /** To one handler. Resolves when the message has been given to its channel. */
+  sendOneWay(message: object, options?: CallOptions): Promise<void> {
+    try {
+      return this.mail(this.typedPacket(message, checkCallOptions(options)), 'unicast');
+    } catch (misuse) {
+      return Promise.reject(misuse);
+    }
+  }
+
+  /** Resolves when each pattern or message class has a handler. Rejects after `timeoutMs`. */
+  async waitForRoutes(routes: readonly unknown[], options?: CallOptions): Promise<void> {
+    const { post, settings } = this.source.node();
+    const names = [routes]
+      .flat()
+      .map((route) => (typeof route === 'function' ? routeOfClass(route) : this.routeOf(route)));
+    const merged = mergeCallOptions(this.callOptions, checkCallOptions(options));
+    await waitForRoutes(post, names, { timeoutMs: settings.timeoutMs, ...merged });
+  }
+
+  /** The network as this node knows it now, itself first. */
+  nodes(): NodeInfo[] {
+    return this.source.node().nodes();
+  }
+
+  /** The depth of every queue of this client's node, and its counters. */
+  stats(): KinoStats {
+    return this.source.node().stats();
+  }
+
+  /** Stops this node taking messages from others, and resolves when those accepted are finished. */
+  async drain(): Promise<void> {
+    await this.source.started?.drain();
+  }
+
+  /** Listens to this client's node. Returns a function that stops listening. */
+  override on<Name extends keyof KinoEvents, Listener extends KinoEvents[Name] = KinoEvents[Name]>(
+    event: Name,
+    listener: Listener,
+  ): () => void {
+    return this.source.listeners.add(event, listener);
+  }
+
+  unwrap<T = KinoHandle>(): T {
+    if (this.source.started) return this.source.started as T;
+    throw new Error('Not initialized. Please call the "connect" method first.');
+  }
+
+  protected publish(packet: ReadPacket, callback: (packet: WritePacket) => void): () => void {
+    return this.call(packet, (reply, onTaken) => {
+      callback(reply);
+      onTaken?.();
+    });
+  }
+
+  protected dispatchEvent<T>(packet: ReadPacket): Promise<T> {
+    return this.mail(packet, 'emit') as Promise<T>;
+  }
+
+  private call(packet: Packet, listener: PacketListener): () => void {
+    const deserializer = packet.typed ? undefined : this.source.options.deserializer;
+    const observer = new ReplyPackets(listener, deserializer);
+    const call = this.source.node().calls.start(this.draftOf(packet, true), 'stream', observer);
+    return () => call.cancel();
+  }
+
+  private mail(packet: Packet, distribution: Distribution): Promise<void> {
+    return sendOneWay(this.source.node().post, this.draftOf(packet, false), distribution);
+  }
+
+  private packetOf(pattern: unknown, data: unknown): Packet {
+    if (isMessage(pattern)) return this.typedPacket(pattern, checkCallOptions(data as CallOptions));
+    if (pattern === undefined || pattern === null || data === undefined || data === null) {
+      throw new InvalidMessageException();
+    }
+    return this.hooked(pattern, data);
+  }
+
+  private typedPacket(message: object, options: CallOptions): Packet {
+    const route = routeOfMessage(message);
+    const packet = this.hooked(patternOf(route), message);
+    packet.typed = { route, options };
+    return packet;
+  }
+
+  /** Older versions of Nest have no dispatch hook, and so no `createPacket`. */
+  private hooked(pattern: unknown, data: unknown): Packet {
+    return this.createPacket ? this.createPacket(pattern, data) : { pattern, data };
+  }
+
+  private draftOf(packet: Packet, isRequest: boolean): Draft {
+    const { typed, metadata, data } = packet;
+    let options = this.callOptions;
+    if (metadata) options = mergeCallOptions(checkCallOptions({ metadata }), options);
+    if (typed)
+      return { route: typed.route, value: data, options: mergeCallOptions(options, typed.options) };
+
+    const route = this.routeOf(packet.pattern);
+    const { serializer } = this.source.options;
+    if (!serializer) return { route, value: data, options };
+    const value = serializer.serialize(
+      isRequest ? { ...packet, id: String(++lastPacketId) } : packet,
+    );
+    return { route, value, options, isPacket: true };
+  }
+
+  private routeOf(pattern: unknown): string {
+    const route: unknown =
+      typeof pattern === 'string' ? pattern : this.normalizePattern(pattern as string);
+    if (typeof route === 'string') return route;
+    throw new TypeError(
+      'A pattern is a string, a number or a plain object. To send a typed message, pass an ' +
+        'instance of its class, such as create(Class, fields).',
+    );
+  }
+}
+
+function hot<T>(send: () => Promise<T>): Observable<T> {
+  try {
+    return from(send());
+  } catch (misuse) {
+    return throwError(() => misuse);
+  }
+}

@@ -1,0 +1,70 @@
+import { ConfigurableModuleBuilder, Global, Inject, Module } from '@nestjs/common';
+import type { ConfigurableModuleAsyncOptions, DynamicModule } from '@nestjs/common';
+import type { OnApplicationShutdown, OnModuleInit } from '@nestjs/common';
+import { MessageHub } from '../hub/message-hub.js';
+import { AppEdgeModule } from './app-edge-module.js';
+import { AppNode } from './app-node.js';
+import { ClientKino } from './client-kino.js';
+import type { KinoOptions } from './options.js';
+import { ServerKino } from './server-kino.js';
+
+const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } =
+  new ConfigurableModuleBuilder<KinoOptions>({
+    optionsInjectionToken: 'KINO_OPTIONS',
+  })
+    .setClassMethodName('forRoot')
+    .setFactoryMethodName('createKinoOptions')
+    .build();
+
+/** The token of the options given to `KinoModule`, for a test to override. */
+export const KINO_OPTIONS = MODULE_OPTIONS_TOKEN;
+
+export type KinoAsyncOptions = ConfigurableModuleAsyncOptions<KinoOptions, 'createKinoOptions'>;
+
+/** Gives an app one node, shared by the `ServerKino`, `ClientKino` and `MessageHub` it provides. */
+@Global()
+@Module({
+  imports: [AppEdgeModule],
+  providers: [
+    { provide: AppNode, inject: [KINO_OPTIONS], useFactory: (options) => new AppNode(options) },
+    { provide: ServerKino, inject: [AppNode], useFactory: (app: AppNode) => new ServerKino(app) },
+    { provide: ClientKino, inject: [AppNode], useFactory: (app: AppNode) => new ClientKino(app) },
+    {
+      provide: MessageHub,
+      inject: [AppNode],
+      useFactory: ({ node }: AppNode) => new MessageHub(node.calls, node.listeners),
+    },
+  ],
+  exports: [AppNode, ServerKino, ClientKino, MessageHub],
+})
+export class KinoModule
+  extends ConfigurableModuleClass
+  implements OnModuleInit, OnApplicationShutdown
+{
+  readonly #app: AppNode;
+
+  /** @internal */
+  constructor(@Inject(AppNode) app: AppNode) {
+    super();
+    this.#app = app;
+  }
+
+  /** With no `rendezvous` key the app is a network of one. */
+  static override forRoot(options: KinoOptions = {}): DynamicModule {
+    return super.forRoot(options);
+  }
+
+  static override forRootAsync(options: KinoAsyncOptions): DynamicModule {
+    return super.forRootAsync(options);
+  }
+
+  /** Nest starts global modules first, so other modules can send from their own hooks. */
+  onModuleInit(): Promise<void> {
+    return this.#app.node.start();
+  }
+
+  /** And it stops them last. */
+  onApplicationShutdown(): Promise<void> {
+    return this.#app.close();
+  }
+}

@@ -1,0 +1,30 @@
+import { Logger } from '@nestjs/common';
+import type { Deserializer, Serializer } from '@nestjs/microservices';
+import type { NodeOptions } from '../node/options.js';
+import { withMethods } from '../runtime/checks.js';
+import { systemRuntime, type Runtime } from '../runtime/runtime.js';
+
+/** Options of `KinoModule` and `ServerKino`. */
+export interface KinoOptions extends NodeOptions {
+  /** As on Nest's own transports: gets each outgoing packet of a pattern call. */
+  serializer?: Serializer;
+  /** As on Nest's own transports: gets each incoming packet of a pattern call. */
+  deserializer?: Deserializer;
+}
+
+export interface ClientKinoOptions extends KinoOptions {
+  /** Sends only to this service. */
+  to?: string;
+}
+
+export const PACKET_OPTION_CHECKS = {
+  serializer: withMethods<Serializer>('serialize'),
+  deserializer: withMethods<Deserializer>('deserialize'),
+};
+
+/** The transport id of `ServerKino`, for `@MessagePattern(pattern, KINO_TRANSPORT)`. */
+export const KINO_TRANSPORT: unique symbol = Symbol.for('nestjs-kino');
+
+export function nestRuntime(): Runtime {
+  return systemRuntime(new Logger('Kino'));
+}

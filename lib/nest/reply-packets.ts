@@ -1,0 +1,51 @@
+import type { Deserializer, WritePacket } from '@nestjs/microservices';
+import type { CallObserver, PendingCall } from '../hub/call.js';
+import type { Reply } from '../message/envelope.js';
+import type { KinoError } from '../message/kino-error.js';
+
+/** `onTaken` returns a stream's credit. It is absent for the last packet. */
+export type PacketListener = (packet: WritePacket, onTaken?: () => void) => void;
+
+/** Turns a call's replies into the packets that Nest's own transports would have delivered. */
+export class ReplyPackets implements CallObserver {
+  readonly #listener: PacketListener;
+  readonly #deserializer: Deserializer | undefined;
+  /** A deserializer may be asynchronous, and packets must keep their order all the same. */
+  #previous: Promise<void> | undefined;
+
+  constructor(listener: PacketListener, deserializer: Deserializer | undefined) {
+    this.#listener = listener;
+    this.#deserializer = deserializer;
+  }
+
+  value(value: unknown, reply: Reply, call: PendingCall): void {
+    const { isLast, payload } = reply;
+    const packet = payload.isPacket
+      ? (value as WritePacket)
+      : { response: value, isDisposed: isLast };
+    const onTaken = isLast ? undefined : () => call.took(reply);
+    if (this.#deserializer)
+      this.#deserialize(payload.isPacket ? packet : { id: call.id, ...packet }, isLast, onTaken);
+    else this.#listener(payload.isPacket ? { ...packet, isDisposed: isLast } : packet, onTaken);
+  }
+
+  /** A handler's failure reaches the caller as its filter left it, and any other as a `KinoError`. */
+  failed(error: KinoError): void {
+    const isHandlers = error.code === 'HANDLER_FAILED' && error.details !== undefined;
+    const packet = { err: isHandlers ? error.details : error, isDisposed: true };
+    if (isHandlers && this.#deserializer) this.#deserialize(packet, true, undefined);
+    else if (this.#previous) void this.#previous.then(() => this.#listener(packet));
+    else this.#listener(packet);
+  }
+
+  #deserialize(raw: unknown, isLast: boolean, onTaken: (() => void) | undefined): void {
+    this.#previous = Promise.resolve(this.#previous).then(async () => {
+      try {
+        const { err, response, isDisposed } = await this.#deserializer!.deserialize(raw);
+        this.#listener({ err, response, isDisposed: isDisposed || isLast }, onTaken);
+      } catch (err) {
+        this.#listener({ err, isDisposed: true });
+      }
+    });
+  }
+}

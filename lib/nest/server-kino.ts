@@ -1,0 +1,124 @@
+import { Server, type CustomTransportStrategy, type MessageHandler } from '@nestjs/microservices';
+import { Gate } from '../actors/gate.js';
+import { HANDLER_OPTION_CHECKS } from '../actors/handler.js';
+import { routeOfClass } from '../message/message-class.js';
+import { quoted } from '../message/route.js';
+import { KinoNode, type KinoStatus } from '../node/kino-node.js';
+import { settingsOf } from '../node/options.js';
+import type { KinoStats } from '../node/stats.js';
+import type { KinoEvents } from '../observe/events.js';
+import { options as checkOptions } from '../runtime/checks.js';
+import { AppNode } from './app-node.js';
+import { ControllerHandler, type HandlerHooks } from './controller-handler.js';
+import { KINO_TRANSPORT, nestRuntime, PACKET_OPTION_CHECKS, type KinoOptions } from './options.js';
+
+const checkHandlerOptions = checkOptions(HANDLER_OPTION_CHECKS);
+
+/** What `unwrap()` gives: the app's node. Its sockets stay private, as using them would break it. */
+export type KinoHandle = Pick<KinoNode, 'id' | 'nodes' | 'stats' | 'drain'>;
+
+/** The transport strategy: it runs an app's controllers on the messages that reach its node. */
+export class ServerKino extends Server<KinoEvents, KinoStatus> implements CustomTransportStrategy {
+  override transportId: symbol = KINO_TRANSPORT;
+  readonly #node: KinoNode;
+  /** Set when `KinoModule` owns the node, and so decides when it is announced and closed. */
+  readonly #app: AppNode | undefined;
+  readonly #hooks: HandlerHooks;
+
+  /** A server with a node of its own. With `KinoModule`, inject `ServerKino` instead. */
+  constructor(options?: KinoOptions);
+  /** @internal */
+  constructor(app: AppNode);
+  constructor(source: KinoOptions | AppNode = {}) {
+    super();
+    this.#app = source instanceof AppNode ? source : undefined;
+    const options = source instanceof AppNode ? source.options : source;
+    this.#node =
+      this.#app?.node ?? new KinoNode(settingsOf(options, PACKET_OPTION_CHECKS), nestRuntime());
+    this.#node.status.subscribe(this._status$);
+    this.#hooks = {
+      serializer: options.serializer,
+      deserializer: options.deserializer,
+      // Nest 11.0 has no processing hooks.
+      start: (context, run) =>
+        this.onProcessingStartHook
+          ? this.onProcessingStartHook(this.transportId, context, run)
+          : run(),
+      end: (context) => this.onProcessingEndHook?.(this.transportId, context),
+    };
+  }
+
+  /** The id of this app's node, which is new at each start. */
+  get nodeId(): string {
+    return this.#node.id;
+  }
+
+  /** Each handler is kept apart, not chained as Nest would, so that each has its own options. */
+  override addHandler(
+    pattern: unknown,
+    pipeline: MessageHandler,
+    isEventHandler = false,
+    extras: Record<string, unknown> = {},
+  ): void {
+    const name = this.normalizePattern(pattern as string);
+    const route = extras.messageClass ? routeOfClass(extras.messageClass) : name;
+    // Other keys of `extras` may be meant for another transport of the app.
+    const ours = Object.entries(extras).filter(
+      ([key]) => key in HANDLER_OPTION_CHECKS || key === 'partition',
+    );
+    const options = checkHandlerOptions(
+      Object.fromEntries(ours),
+      `options of the handler of ${name}`,
+    );
+    if (options.local && !this.#app) {
+      throw new Error(
+        `The handler of ${quoted(route)} is local, which needs KinoModule: only its client shares ` +
+          "the server's node. Import KinoModule.forRoot(...), and use the ServerKino that it provides.",
+      );
+    }
+    const kind = extras.messageClass ? 'typed' : isEventHandler ? 'event' : 'message';
+    const gate = options.concurrency
+      ? new Gate(options.concurrency, this.#node.inbox.scheduler)
+      : undefined;
+    this.#node.addHandler(
+      new ControllerHandler({ route, kind, options, gate, pipeline }, this.#hooks),
+    );
+    this.messageHandlers.set(name, Object.assign(pipeline, { isEventHandler, extras }));
+    if (this.#app) this.#app.isServerAttached = true;
+  }
+
+  listen(callback: (error?: unknown) => void): void {
+    const listening = this.#app?.serverListens() ?? this.#node.announce();
+    listening.then(() => callback(), callback);
+  }
+
+  /** Stops taking messages from other nodes, and resolves when those accepted are finished. */
+  drain(): Promise<void> {
+    return this.#node.drain();
+  }
+
+  /** With `KinoModule` this only drains: the app's own calls work until `onApplicationShutdown`. */
+  close(): Promise<void> {
+    return this.#app ? this.#node.drain() : this.#node.close();
+  }
+
+  /** Listens to this app's node. Returns a function that stops listening. */
+  on<Name extends keyof KinoEvents, Listener extends KinoEvents[Name] = KinoEvents[Name]>(
+    event: Name,
+    listener: Listener,
+  ): () => void {
+    return this.#node.listeners.add(event, listener);
+  }
+
+  /** The depth of every queue of this app's node, and its counters. */
+  stats(): KinoStats {
+    return this.#node.stats();
+  }
+
+  unwrap<T = KinoHandle>(): T {
+    if (this.#node.isStarted) return this.#node as T;
+    throw new Error(
+      'Not initialized. Please call the "listen"/"startAllMicroservices" method before accessing the server.',
+    );
+  }
+}

@@ -1,0 +1,50 @@
+import type { Log } from '../runtime/log.js';
+import type { Address } from './address.js';
+
+export interface ConnectionListener {
+  frame(frame: Buffer): void;
+  /** The last call, made once, after every frame that arrived. Not made after a local `close`. */
+  closed(reason: string): void;
+}
+
+/** An ordered stream of frames between two ends. It never reconnects. */
+export interface Connection {
+  /** Never blocks and never throws. The frame must stay unchanged, and not start with a zero. */
+  send(frame: Buffer): void;
+  /** Frames already sent are delivered if the other end is there. */
+  close(): void;
+}
+
+export type Accept = (connection: Connection) => ConnectionListener;
+
+export interface Listener {
+  /** With the port that was bound. */
+  readonly address: Address;
+  /** Also closes the connections that it accepted. */
+  close(): Promise<void>;
+}
+
+/** One node's, or one rendezvous server's, access to a network. */
+export interface Host {
+  listen(address: Address, accept: Accept): Promise<Listener>;
+  /** Frames sent before the connection stands wait for it. A failure arrives as `closed`. */
+  dial(address: Address, listener: ConnectionListener): Connection;
+  /** The IP addresses that `address` stands for at this moment: at least one. */
+  resolve(address: Address): Promise<Address[]>;
+  /** The IP address of the interface that reaches `remote`, itself an IP address. */
+  interfaceToward(remote: Address): Promise<string>;
+}
+
+export interface HostSettings {
+  /** The id of the node or server. */
+  readonly owner: string;
+  readonly secret: string | undefined;
+  /** When a connection whose other end stopped answering counts as closed. */
+  readonly timeoutMs: number;
+  readonly log: Log;
+}
+
+/** What links run on: ZeroMQ, or a stand-in for tests. */
+export interface Network {
+  attach(settings: HostSettings): Promise<Host>;
+}

@@ -1,0 +1,45 @@
+import { createPrivateKey, createPublicKey, scrypt } from 'node:crypto';
+
+export interface KeyPair {
+  /** Both in Z85, as libzmq takes them. */
+  readonly publicKey: string;
+  readonly secretKey: string;
+}
+
+/** Every holder of a secret derives the same two pairs: one to listen with, one to dial with. */
+export interface CurveKeys {
+  readonly server: KeyPair;
+  readonly client: KeyPair;
+}
+
+/** About 32 MiB and a tenth of a second, which is what each guess at a secret then costs. */
+const SCRYPT = { N: 2 ** 15, r: 8, p: 1, maxmem: 64 * 1024 * 1024 };
+/** Fixed, since nodes have nothing but the secret in common. */
+const SALT = 'nestjs-kino/curve/1';
+const PKCS8_X25519_PREFIX = Buffer.from('302e020100300506032b656e04220420', 'hex');
+const Z85 = '0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#';
+
+export function deriveKeys(secret: string): Promise<CurveKeys> {
+  return new Promise((resolve, reject) => {
+    scrypt(secret.normalize(), SALT, 64, SCRYPT, (error, seed) => {
+      if (error) reject(error);
+      else resolve({ server: keyPair(seed.subarray(0, 32)), client: keyPair(seed.subarray(32)) });
+    });
+  });
+}
+
+function keyPair(seed: Buffer): KeyPair {
+  const key = Buffer.concat([PKCS8_X25519_PREFIX, seed]);
+  const privateKey = createPrivateKey({ key, format: 'der', type: 'pkcs8' });
+  const spki = createPublicKey(privateKey).export({ format: 'der', type: 'spki' });
+  return { publicKey: z85(spki.subarray(-32)), secretKey: z85(seed) };
+}
+
+export function z85(bytes: Buffer): string {
+  let text = '';
+  for (let offset = 0; offset < bytes.length; offset += 4) {
+    const word = bytes.readUInt32BE(offset);
+    for (let place = 4; place >= 0; place--) text += Z85[Math.floor(word / 85 ** place) % 85];
+  }
+  return text;
+}

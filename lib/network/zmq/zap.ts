@@ -1,0 +1,71 @@
+import type { Reply } from 'zeromq';
+import { z85 } from './curve-keys.js';
+import type { Zmq } from './sockets.js';
+
+const ENDPOINT = 'inproc://zeromq.zap.01';
+
+/** For each listener's domain, the public key that may connect to it. */
+const admitted = new Map<string, string>();
+let handler: Reply | undefined;
+let domains = 0;
+/** Starts and stops of the handler, one at a time: a context has room for only one. */
+let changes = Promise.resolve();
+
+export interface Admission {
+  readonly domain: string;
+  end(): Promise<void>;
+}
+
+/**
+ * Admits only `clientKey` to the socket that takes the returned domain. Without a ZAP handler,
+ * CURVE lets in any client that knows the server's public key.
+ */
+export async function admitOnly(zmq: Zmq, clientKey: string): Promise<Admission> {
+  const domain = `kino-${domains++}`;
+  admitted.set(domain, clientKey);
+  await adjustHandler(zmq);
+  return {
+    domain,
+    end() {
+      admitted.delete(domain);
+      return adjustHandler(zmq);
+    },
+  };
+}
+
+/** The handler keeps the process alive, so it runs only while a listener needs it. */
+function adjustHandler({ library, context }: Zmq): Promise<void> {
+  return (changes = changes.then(async () => {
+    if (admitted.size > 0 && !handler) {
+      handler = new library.Reply({ context, linger: 0, sendTimeout: 0 });
+      await bindWhenFree(handler);
+      void answer(handler);
+    } else if (admitted.size === 0 && handler) {
+      handler.close();
+      handler = undefined;
+    }
+  }));
+}
+
+/** A closed socket gives up its endpoint a moment later, on another thread. */
+async function bindWhenFree(socket: Reply): Promise<void> {
+  for (let attempts = 100; ; attempts--) {
+    try {
+      return await socket.bind(ENDPOINT);
+    } catch (error) {
+      if (attempts === 0) throw error;
+      await new Promise((resolve) => setTimeout(resolve, 5));
+    }
+  }
+}
+
+async function answer(socket: Reply): Promise<void> {
+  try {
+    for await (const [version, id, domain, , , , key] of socket) {
+      const isMember = key?.length === 32 && admitted.get(String(domain)) === z85(key);
+      await socket.send([version!, id!, isMember ? '200' : '400', '', '', '']);
+    }
+  } catch (error) {
+    if (!socket.closed) throw error;
+  }
+}

@@ -1,0 +1,138 @@
+import { formatAddress } from '../network/address.js';
+import type { Host, Listener } from '../network/network.js';
+import { zmqNetwork } from '../network/zmq/zmq-network.js';
+import type { Monitor } from '../observe/monitor.js';
+import type { NodeRecord } from '../rendezvous/node-record.js';
+import { RendezvousClient } from '../rendezvous/rendezvous-client.js';
+import type { MessageRouter } from '../router/message-router.js';
+import type { Timer } from '../runtime/clock.js';
+import { describeError } from '../runtime/log.js';
+import type { Runtime } from '../runtime/runtime.js';
+import { waitFor } from '../runtime/wait.js';
+import type { Settings } from './options.js';
+import { NoWayYet, place } from './placement.js';
+
+/** How long start-up waits for a rendezvous that neither answers nor refuses. */
+const PATIENCE_MS = 2_000;
+const RETRY_MS = 500;
+
+export interface MembershipParts {
+  readonly settings: Settings;
+  readonly runtime: Runtime;
+  readonly monitor: Monitor;
+  readonly router: MessageRouter;
+  /** Its address is filled in here. */
+  readonly identity: { readonly id: string; address: string };
+  /** The record to announce now. */
+  record(): NodeRecord;
+  statusChanged(isConnected: boolean): void;
+}
+
+/** A node's place in a network: its listening socket, and its registration at the rendezvous. */
+export class Membership {
+  isConnected = false;
+  readonly #parts: MembershipParts;
+  #listener: Listener | undefined;
+  #client: RendezvousClient | undefined;
+  #joining: Promise<void> | undefined;
+  #retry: Timer | undefined;
+  #hasReportedLoss = false;
+  #isClosed = false;
+
+  constructor(parts: MembershipParts) {
+    this.#parts = parts;
+  }
+
+  /** Rejects if the options cannot work. A rendezvous that is down only makes it say so. */
+  async start(): Promise<void> {
+    const { settings, identity, runtime } = this.#parts;
+    const { network = zmqNetwork, secret, peerTimeoutMs: timeoutMs } = settings;
+    const attaching = network.attach({ owner: identity.id, secret, timeoutMs, log: runtime.log });
+    await (this.#joining = attaching.then((host) => this.#join(host)));
+    await this.settled();
+  }
+
+  /** Sends the node's record, if it has changed. */
+  announce(): void {
+    this.#client?.register(this.#parts.record());
+  }
+
+  /** Resolves when the other nodes have been told of the latest record, or cannot be. */
+  async settled(): Promise<void> {
+    const isSettled = (): boolean => this.#isClosed || (this.#client?.isSettled ?? true);
+    await waitFor(this.#parts.runtime.clock, PATIENCE_MS, isSettled);
+  }
+
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    this.isConnected = false;
+    await this.#joining?.catch(() => {});
+    this.#retry?.cancel();
+    this.#client?.close();
+    await this.#listener?.close();
+  }
+
+  async #join(host: Host): Promise<void> {
+    const { settings, runtime, router, identity } = this.#parts;
+    const addresses = settings.rendezvous!;
+    const where = addresses.map(formatAddress).join(', ');
+    let placement;
+    try {
+      placement = await place(host, settings);
+    } catch (error) {
+      if (!(error instanceof NoWayYet)) throw error;
+      if (!this.#retry) this.#lost(where, error.message);
+      this.#retry = runtime.clock.after(RETRY_MS, () => {
+        this.#joining = this.#join(host).catch((cause) => runtime.log.error(describeError(cause)));
+      });
+      return;
+    }
+    if (this.#isClosed) return;
+    const { listen, advertise } = placement;
+    this.#listener = await host.listen(listen, (connection) => router.peers.accept(connection));
+    if (this.#isClosed) return;
+    identity.address = formatAddress({
+      ...advertise,
+      port: advertise.port || this.#listener.address.port,
+    });
+    router.peers.host = host;
+    router.outage = `The rendezvous at ${where} has not answered.`;
+    this.#client = new RendezvousClient(
+      {
+        addresses,
+        host,
+        runtime,
+        listener: {
+          connected: (address) => this.#connected(address),
+          lost: (address, reason) => this.#lost(address, reason),
+          updated: (update) => {
+            router.directory.apply(update);
+            router.reconsider();
+          },
+        },
+      },
+      this.#parts.record(),
+    );
+  }
+
+  #connected(address: string): void {
+    const { runtime, monitor, identity, router } = this.#parts;
+    this.isConnected = true;
+    router.outage = undefined;
+    runtime.log.info(`Joined the rendezvous at ${address} as ${identity.id} (${identity.address})`);
+    monitor.emit('rendezvousConnected', { address });
+    this.#parts.statusChanged(true);
+  }
+
+  #lost(address: string, reason: string): void {
+    const { runtime, monitor, router } = this.#parts;
+    const isNews = this.isConnected || !this.#hasReportedLoss;
+    router.outage = `Cannot reach the rendezvous at ${address}: ${reason}.`;
+    runtime.log.warn(`${router.outage} Known routes keep working, and this node keeps trying.`);
+    this.isConnected = false;
+    this.#hasReportedLoss = true;
+    if (!isNews) return;
+    monitor.emit('rendezvousLost', { address, reason });
+    this.#parts.statusChanged(false);
+  }
+}

@@ -1,0 +1,117 @@
+import type { Codec } from '../message/payload.js';
+import { checkThreshold, DEFAULT_THRESHOLD, type Threshold } from '../message/threshold.js';
+import { addressList, advertisedAddress, bindAddress, type Address } from '../network/address.js';
+import type { Network } from '../network/network.js';
+import { SECURITY_CHECKS, type SecurityOptions } from '../network/security.js';
+import { label, milliseconds, oneOf, options, refuse } from '../runtime/checks.js';
+import { wholeNumber, withMethods, type Check } from '../runtime/checks.js';
+
+/** The options of one node: an app's place in the network. */
+export interface NodeOptions extends SecurityOptions {
+  /**
+   * One or more `host:port`, in an array or separated by commas. Without this key the app is a
+   * network of one, and opens no socket. With the key but no value, it refuses to start.
+   */
+  rendezvous?: string | readonly string[] | undefined;
+  /** Nodes with the same name are replicas. Required of a networked node that has handlers. */
+  service?: string;
+  /** `host:port` or a port. Default: a free port, on the interface that reaches the rendezvous. */
+  listen?: string | number;
+  /** The `host:port` or host that peers dial, where that is not what the node listens on. */
+  advertise?: string;
+  /** Default: JSON for patterns, MessagePack for typed messages. */
+  codec?: 'json' | 'msgpack' | Codec;
+  /** Deadline for a request's first response. Default: 30 000. */
+  timeoutMs?: number;
+  /** How long a message waits for a handler, or for the rendezvous, to appear. Default: 5 000. */
+  routeTimeoutMs?: number;
+  /** Unfinished input allowed per channel. Default: 1024 messages or 4 MiB. */
+  threshold?: Threshold;
+  /** A larger message fails that one call, before it is sent. Default: 16 MiB. */
+  maxMessageBytes?: number;
+  /** Past this much unfinished input, every channel shrinks to one message. Default: 256 MiB. */
+  maxInboxBytes?: number;
+  /** Everything that this node holds for others. Default: 128 MiB. */
+  maxOutboxBytes?: number;
+  /** The most steps that a flow may have. Default: 1 000. */
+  maxHops?: number;
+  /** The most streams that this node produces at a time. Default: 10 000. */
+  maxStreams?: number;
+  /** How long shutdown waits for accepted work. Default: 10 000. */
+  gracePeriodMs?: number;
+  /** When a peer whose process or host stopped answering counts as lost. Default: 10 000. */
+  peerTimeoutMs?: number;
+  /** What to run on in place of ZeroMQ, such as a `MemoryNetwork` in tests. */
+  network?: Network;
+}
+
+const MiB = 1024 * 1024;
+
+const DEFAULTS = {
+  timeoutMs: 30_000,
+  routeTimeoutMs: 5_000,
+  maxMessageBytes: 16 * MiB,
+  maxInboxBytes: 256 * MiB,
+  maxOutboxBytes: 128 * MiB,
+  maxHops: 1_000,
+  maxStreams: 10_000,
+  gracePeriodMs: 10_000,
+  peerTimeoutMs: 10_000,
+};
+
+const codec: Check<'json' | 'msgpack' | Codec> = (value, name) => {
+  if (typeof value !== 'object') return oneOf('json', 'msgpack')(value, name);
+  const custom = withMethods<Codec>('encode', 'decode')(value, name);
+  const isFree = label(custom.name, `${name}.name`) !== 'json' && custom.name !== 'msgpack';
+  return isFree ? custom : refuse(`${name}.name`, 'a name of its own', custom.name);
+};
+
+/** A port alone leaves the host, here empty, to be derived. */
+const listen: Check<Address> = (value, name) =>
+  /^\s*:?\d+\s*$/.test(String(value))
+    ? { host: '', port: wholeNumber(0, 65_535)(Number(String(value).replace(':', '')), name) }
+    : bindAddress(value, name);
+
+export const NODE_OPTION_CHECKS = {
+  rendezvous: addressList,
+  service: label,
+  listen,
+  advertise: advertisedAddress,
+  ...SECURITY_CHECKS,
+  codec,
+  timeoutMs: milliseconds(1),
+  routeTimeoutMs: milliseconds(0),
+  threshold: checkThreshold,
+  maxMessageBytes: wholeNumber(1, 256 * MiB),
+  maxInboxBytes: wholeNumber(1),
+  maxOutboxBytes: wholeNumber(1),
+  maxHops: wholeNumber(1, 100_000),
+  maxStreams: wholeNumber(1),
+  gracePeriodMs: milliseconds(0),
+  peerTimeoutMs: (value: unknown, name: string) =>
+    Math.min(milliseconds(100)(value, name), 2 ** 30),
+  network: withMethods<Network>('attach'),
+};
+
+export type Settings = ReturnType<typeof settingsOf>;
+
+/** Checks the options and fills in the defaults. `more` checks the keys of a layer above. */
+export function settingsOf(given: NodeOptions, more: Record<string, Check<unknown>> = {}) {
+  const isUnset = typeof given === 'object' && given && 'rendezvous' in given && !given.rendezvous;
+  if (isUnset) {
+    throw new TypeError(
+      '"rendezvous" is present but has no value. Is an environment variable unset? Give it an ' +
+        'address such as "127.0.0.1:7400", or leave the key out for a network of one.',
+    );
+  }
+  const checked = options({ ...NODE_OPTION_CHECKS, ...more } as typeof NODE_OPTION_CHECKS)(
+    given,
+    'options',
+  );
+  for (const key of ['listen', 'advertise'] as const) {
+    if (checked[key] && !checked.rendezvous) {
+      throw new TypeError(`"${key}" needs "rendezvous": a network of one opens no socket.`);
+    }
+  }
+  return { ...DEFAULTS, ...checked, threshold: { ...DEFAULT_THRESHOLD, ...checked.threshold } };
+}

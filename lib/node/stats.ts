@@ -1,0 +1,88 @@
+import type { Inbox } from '../actors/inbox.js';
+import type { Calls } from '../hub/calls.js';
+import { routeName } from '../message/route.js';
+import type { KinoCounters } from '../observe/events.js';
+
+/** One node of the network, as `nodes()` lists it. */
+export interface NodeInfo {
+  readonly id: string;
+  readonly service: string | undefined;
+  /** Empty in a network of one. */
+  readonly address: string;
+  /** Its patterns, and its typed routes as `identity@version`. */
+  readonly routes: string[];
+}
+
+/** The depth of every queue of a node at this moment, and its counters. */
+export interface KinoStats {
+  readonly node: string;
+  /** Requests that this node waits for, streams included. */
+  readonly pendingCalls: number;
+  /** Unfinished input, and the streams that this node produces. */
+  readonly inbox: { readonly messages: number; readonly bytes: number; readonly streams: number };
+  /** All that this node holds for others, and how many messages wait for a channel. */
+  readonly outbox: { readonly bytes: number; readonly waiting: number };
+  /** The destinations that have messages waiting. */
+  readonly waiting: readonly {
+    readonly route: string;
+    readonly service: string | undefined;
+    readonly node: string | undefined;
+    readonly messages: number;
+  }[];
+  /** This node's channels that have unfinished messages. */
+  readonly channels: readonly {
+    readonly route: string;
+    readonly node: string;
+    readonly messages: number;
+    readonly bytes: number;
+    readonly blocked: boolean;
+  }[];
+  readonly links: readonly {
+    readonly node: string;
+    readonly state: 'opening' | 'open' | 'busy';
+    readonly unfinished: number;
+    readonly unreadReplyBytes: number;
+  }[];
+  readonly counters: Readonly<KinoCounters>;
+}
+
+export function statsOf(inbox: Inbox, calls: Calls): KinoStats {
+  const { id, router, monitor } = calls.post;
+  const links = router.peers.links();
+  const waiting = router.waiting().map(({ route, service, node, waiting: messages }) => ({
+    route: routeName(route.name),
+    service,
+    node,
+    messages,
+  }));
+  return {
+    node: id,
+    pendingCalls: calls.size,
+    inbox: { messages: inbox.messages, bytes: inbox.bytes, streams: inbox.streams },
+    outbox: {
+      bytes: router.outbox.bytes,
+      waiting: waiting.reduce((sum, { messages }) => sum + messages, 0),
+    },
+    waiting,
+    channels: links.flatMap(({ outbound, peer }) =>
+      [...outbound.channels()]
+        .filter(({ load }) => load.messages > 0)
+        .map((channel) => ({
+          route: routeName(channel.route),
+          node: peer.id,
+          messages: channel.load.messages,
+          bytes: channel.load.bytes,
+          blocked: channel.isBlocked || router.blockages.has(channel),
+        })),
+    ),
+    links: links
+      .filter(({ isLocal }) => !isLocal)
+      .map(({ peer, state, isBusy, outbound, wire }) => ({
+        node: peer.id,
+        state: isBusy ? 'busy' : state === 'open' ? 'open' : 'opening',
+        unfinished: outbound.load,
+        unreadReplyBytes: wire.unreadReplyBytes,
+      })),
+    counters: { ...monitor.counters },
+  };
+}

@@ -1,0 +1,49 @@
+import type { CallOptions } from '../message/call-options.js';
+import { Audience } from '../message/envelope.js';
+import { KinoError, type KinoErrorCode } from '../message/kino-error.js';
+import { quoted, routeName } from '../message/route.js';
+import type { Post } from '../router/post.js';
+
+/** The routes among `routes` that no node is known to handle. */
+export function missingRoutes(post: Post, routes: readonly string[], { to, node }: CallOptions) {
+  return routes.filter((route) => {
+    const lane = post.router.routes.get(route).lane(Audience.One, to, node);
+    return !lane.local && lane.remote.length === 0;
+  });
+}
+
+export function waitForRoutes(
+  post: Post,
+  routes: readonly string[],
+  options: CallOptions & { timeoutMs: number },
+): Promise<void> {
+  const { router, clock, signals } = post;
+  const { timeoutMs, signal } = options;
+  return new Promise((resolve, reject) => {
+    const stop = (): void => {
+      timer.cancel();
+      unwatch?.();
+      router.onChange.delete(check);
+    };
+    const fail = (code: KinoErrorCode, why: string): void => {
+      stop();
+      const missing = missingRoutes(post, routes, options);
+      const message = `No handler for ${missing.map(quoted).join(', ')}: ${why} ${router.outage ?? ''}`;
+      reject(
+        new KinoError(code, message.trim(), { route: routeName(missing[0] ?? ''), node: post.id }),
+      );
+    };
+    const cancel = (): void => fail('CANCELLED', 'the wait was cancelled.');
+    const check = (): void => {
+      if (missingRoutes(post, routes, options).length === 0) resolve(stop());
+      else if (post.isClosed) fail('CLOSED', 'this node is closed.');
+      else if (signal?.aborted) cancel();
+    };
+    const timer = clock.after(timeoutMs, () =>
+      fail('NO_ROUTE', `none appeared within ${timeoutMs} ms.`),
+    );
+    const unwatch = signal && signals.watch(signal, cancel);
+    router.onChange.add(check);
+    check();
+  });
+}

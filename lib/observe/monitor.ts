@@ -1,0 +1,92 @@
+import type { KinoError } from '../message/kino-error.js';
+import { quoted, routeName } from '../message/route.js';
+import { oneOf } from '../runtime/checks.js';
+import { describeError, type Log } from '../runtime/log.js';
+import type { KinoCounters, KinoEvents } from './events.js';
+
+type EventName = keyof KinoEvents;
+type EventOf<Name extends EventName> = Parameters<KinoEvents[Name]>[0];
+
+const checkEvent = oneOf<EventName>(
+  'peerUp',
+  'peerBusy',
+  'peerLost',
+  'channelBlocked',
+  'channelResumed',
+  'deadLetter',
+  'rendezvousConnected',
+  'rendezvousLost',
+);
+
+/** The listeners of a server or client. They outlast any one node, as a client can reconnect. */
+export class Listeners {
+  readonly #byEvent = new Map<EventName, Set<(event: never) => unknown>>();
+
+  /** Returns a function that removes the listener. */
+  add<Name extends EventName>(name: Name, listener: KinoEvents[Name]): () => void {
+    const listeners = this.#byEvent.get(checkEvent(name, 'event')) ?? new Set();
+    this.#byEvent.set(name, listeners.add(listener));
+    return () => void listeners.delete(listener);
+  }
+
+  of<Name extends EventName>(name: Name): ((event: EventOf<Name>) => unknown)[] {
+    return [...(this.#byEvent.get(name) ?? [])] as ((event: EventOf<Name>) => unknown)[];
+  }
+}
+
+/** Where a node's parts report what happens. */
+export class Monitor {
+  readonly counters: KinoCounters = {
+    sent: 0,
+    received: 0,
+    finished: 0,
+    handlerFailures: 0,
+    expired: 0,
+    calls: 0,
+    failedCalls: 0,
+    lateReplies: 0,
+    redelivered: 0,
+    overloaded: 0,
+    deadLetters: 0,
+    blocks: 0,
+    peersLost: 0,
+  };
+  readonly #log: Log;
+  readonly #listeners: Listeners;
+
+  constructor(log: Log, listeners: Listeners) {
+    this.#log = log;
+    this.#listeners = listeners;
+  }
+
+  /** Listeners run in a microtask: one that throws or sends finds no table half changed. */
+  emit<Name extends EventName>(name: Name, event: EventOf<Name>): void {
+    for (const listener of this.#listeners.of(name)) {
+      Promise.resolve(event)
+        .then(listener)
+        .catch((error) => {
+          this.#log.warnSparingly(name, `A "${name}" listener threw: ${describeError(error)}`);
+        });
+    }
+  }
+
+  /** `read` decodes the message. It runs only if someone listens. */
+  deadLetter(error: KinoError, route: string, read?: () => unknown): void {
+    this.counters.deadLetters++;
+    // What a handler threw may quote the payload.
+    const reason =
+      error.code === 'HANDLER_FAILED' ? `A handler on ${error.node} failed.` : error.message;
+    this.#log.warnSparingly(
+      `${error.code} ${route}`,
+      `Dead letter on ${quoted(route)} (${error.code}): ${reason}`,
+    );
+    if (this.#listeners.of('deadLetter').length === 0) return;
+    let message: unknown;
+    try {
+      message = read?.();
+    } catch {
+      // A payload that cannot be decoded is a dead letter all the same.
+    }
+    this.emit('deadLetter', { error, route: routeName(route), message });
+  }
+}

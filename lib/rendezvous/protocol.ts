@@ -1,0 +1,62 @@
+import { ProtocolError, Reader, Writer } from '../link/bytes.js';
+import { NodeRecord } from './node-record.js';
+
+const Kind = { Register: 1, Update: 2 } as const;
+const Is = { Snapshot: 1, Complete: 2 } as const;
+const MAX_ID_BYTES = 1024;
+
+/** News of the directory: all of it, or what changed since the last update. */
+export interface Update {
+  readonly isSnapshot: boolean;
+  /** Whether every live node has had time to register. Until then, absence means nothing. */
+  readonly isComplete: boolean;
+  readonly records: readonly NodeRecord[];
+  readonly removed: readonly string[];
+}
+
+/** From a node: its whole record, which replaces the one before. */
+export function writeRegistration(record: NodeRecord): Buffer {
+  const out = new Writer().number(Kind.Register);
+  record.write(out);
+  return out.take();
+}
+
+export function readRegistration(frame: Buffer): NodeRecord {
+  // A copy, since the record is kept for long and a received frame pins more than its size.
+  const record = NodeRecord.read(open(Buffer.from(frame), Kind.Register));
+  record.parseOffers();
+  return record;
+}
+
+export function writeUpdate({ isSnapshot, isComplete, records, removed }: Update): Buffer {
+  const out = new Writer().number(Kind.Update);
+  out.number((isSnapshot ? Is.Snapshot : 0) | (isComplete ? Is.Complete : 0));
+  out.number(records.length);
+  for (const record of records) record.write(out);
+  out.number(removed.length);
+  for (const id of removed) out.text(id);
+  return out.take();
+}
+
+export function readUpdate(frame: Buffer): Update {
+  const input = open(frame, Kind.Update);
+  const flags = input.number();
+  return {
+    isSnapshot: (flags & Is.Snapshot) !== 0,
+    isComplete: (flags & Is.Complete) !== 0,
+    records: readList(input, () => NodeRecord.read(input)),
+    removed: readList(input, () => input.text(MAX_ID_BYTES)),
+  };
+}
+
+function open(frame: Buffer, kind: number): Reader {
+  const input = new Reader(frame);
+  if (input.number() !== kind) throw new ProtocolError('a frame is of an unexpected kind');
+  return input;
+}
+
+function readList<T>(input: Reader, read: () => T): T[] {
+  const items: T[] = [];
+  for (let count = input.number(); count > 0; count--) items.push(read());
+  return items;
+}

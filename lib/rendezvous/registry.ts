@@ -1,0 +1,116 @@
+import { ProtocolError } from '../link/bytes.js';
+import type { Connection } from '../network/network.js';
+import type { Clock, Timer } from '../runtime/clock.js';
+import type { NodeRecord } from './node-record.js';
+import { writeUpdate } from './protocol.js';
+
+/** How long a new, empty registry waits for the nodes that are out there. They retry sooner. */
+export const SETTLE_MS = 1_200;
+/** The first change goes out at once; later ones gather for this long, plus a little per node. */
+const BATCH_MS = 5;
+const BATCH_MS_PER_NODE = 0.1;
+
+interface Member {
+  readonly connection: Connection;
+  record: NodeRecord;
+  hasSnapshot: boolean;
+}
+
+/**
+ * The directory as a rendezvous holds it. It is soft state: a node is listed for as long as its
+ * connection stands, and only changes are sent, so an idle network is silent at any size.
+ */
+export class Registry {
+  readonly #clock: Clock;
+  readonly #members = new Map<string, Member>();
+  readonly #ids = new Map<Connection, string>();
+  readonly #changed = new Set<string>();
+  readonly #settling: Timer;
+  #isComplete = false;
+  #publishing: Timer | undefined;
+  #publishedAt = -Infinity;
+
+  constructor(clock: Clock) {
+    this.#clock = clock;
+    this.#settling = clock.after(SETTLE_MS, () => {
+      this.#isComplete = true;
+      this.#publishSoon();
+    });
+  }
+
+  get size(): number {
+    return this.#members.size;
+  }
+
+  register(connection: Connection, record: NodeRecord): void {
+    const { id } = record;
+    if ((this.#ids.get(connection) ?? id) !== id) throw new ProtocolError('a node changed its id');
+    const member = this.#members.get(id);
+    if (member?.connection === connection) member.record = record;
+    else {
+      // The node has noticed that its old connection is dead before this side has.
+      if (member) this.#drop(member.connection);
+      this.#members.set(id, { connection, record, hasSnapshot: false });
+      this.#ids.set(connection, id);
+    }
+    this.#changed.add(id);
+    this.#publishSoon();
+  }
+
+  remove(connection: Connection): void {
+    const id = this.#ids.get(connection);
+    if (id === undefined) return;
+    this.#ids.delete(connection);
+    this.#members.delete(id);
+    this.#changed.add(id);
+    this.#publishSoon();
+  }
+
+  /** Hangs up on every node. None is reported gone, so each keeps the routes that it knows. */
+  close(): void {
+    this.#settling.cancel();
+    this.#publishing?.cancel();
+    for (const connection of this.#ids.keys()) this.#drop(connection);
+    this.#members.clear();
+  }
+
+  #drop(connection: Connection): void {
+    this.#ids.delete(connection);
+    connection.close();
+  }
+
+  #publishSoon(): void {
+    const gapMs = BATCH_MS + BATCH_MS_PER_NODE * this.#members.size;
+    const waitMs = Math.max(0, this.#publishedAt + gapMs - this.#clock.now());
+    this.#publishing ??= this.#clock.after(waitMs, () => this.#publish());
+  }
+
+  #publish(): void {
+    this.#publishing = undefined;
+    const isComplete = this.#isComplete;
+    const changed = [...this.#changed];
+    this.#changed.clear();
+    const delta = writeUpdate({
+      isSnapshot: false,
+      isComplete,
+      records: changed.flatMap((id) => this.#members.get(id)?.record ?? []),
+      removed: changed.filter((id) => !this.#members.has(id)),
+    });
+    const members = [...this.#members.values()];
+    for (const { connection, hasSnapshot } of members) if (hasSnapshot) connection.send(delta);
+
+    // Newcomers hear last, so that by the time one knows it is listed, the others know it too.
+    let snapshot: Buffer | undefined;
+    for (const member of members.filter(({ hasSnapshot }) => !hasSnapshot)) {
+      snapshot ??= writeUpdate({
+        isSnapshot: true,
+        isComplete,
+        records: members.map(({ record }) => record),
+        removed: [],
+      });
+      member.hasSnapshot = true;
+      member.connection.send(snapshot);
+    }
+    this.#publishedAt = this.#clock.now();
+  }
+}

@@ -1,0 +1,312 @@
+import type { PeerIdentity, Traffic } from '../link/link.js';
+import { Audience, OVERHEAD_BYTES, type Envelope } from '../message/envelope.js';
+import { amend, type KinoError } from '../message/kino-error.js';
+import { tooLarge } from '../message/payload.js';
+import { routeName } from '../message/route.js';
+import type { Monitor } from '../observe/monitor.js';
+import { Trait, type NodeDescription } from '../rendezvous/node-record.js';
+import type { Runtime } from '../runtime/runtime.js';
+import { Blockages } from './blockages.js';
+import { Chooser, isReachable } from './chooser.js';
+import { Directory } from './directory.js';
+import type { Lane, Route, Target } from './lane.js';
+import { Outbox } from './outbox.js';
+import { Parcel, type Line, type ParcelKeeper, type Watcher } from './parcel.js';
+import { Peers } from './peers.js';
+import { RouteTable } from './route-table.js';
+import { ambiguous, departed, dropped, peerLost, unroutable } from './routing-errors.js';
+
+const MAX_ATTEMPTS = 3;
+
+export interface RouterParts {
+  readonly runtime: Runtime;
+  readonly monitor: Monitor;
+  /** This node, with the offers that it makes to itself. */
+  readonly self: NodeDescription;
+  readonly identity: PeerIdentity;
+  readonly traffic: Traffic;
+  readonly limits: {
+    readonly routeTimeoutMs: number;
+    readonly maxMessageBytes: number;
+    readonly maxInboxBytes: number;
+    readonly maxOutboxBytes: number;
+  };
+}
+
+/** Takes each copy of a message to a channel, and keeps it until its receiver has finished it. */
+export class MessageRouter implements ParcelKeeper {
+  readonly directory: Directory;
+  readonly routes: RouteTable;
+  readonly peers: Peers;
+  readonly outbox: Outbox;
+  readonly blockages: Blockages;
+  readonly chooser: Chooser;
+  /** Why the rendezvous cannot be reached, while it cannot. */
+  outage: string | undefined;
+  /** Called when the directory has changed, before waiting parcels move. */
+  readonly onChange = new Set<() => void>();
+
+  readonly #parts: RouterParts;
+  /** The routes that have parcels waiting, and those among them where one may now move. */
+  readonly #congested = new Set<Route>();
+  readonly #stirred = new Set<Route>();
+  #givenBytes = 0;
+  #isPumping = false;
+  #closure: KinoError | undefined;
+
+  constructor(parts: RouterParts) {
+    const { runtime, monitor, self, limits } = (this.#parts = parts);
+    this.outbox = new Outbox(limits.maxOutboxBytes, monitor.counters);
+    this.directory = new Directory(self, (id) => this.peers.isLinked(id));
+    this.peers = new Peers({
+      ...parts,
+      outbox: this.outbox,
+      watcher: {
+        isListed: (id) => id === self.id || this.directory.has(id),
+        changed: () => this.reconsider(),
+        progressed: () => this.#pump(),
+      },
+    });
+    this.routes = new RouteTable(this.directory, this.peers, self.id);
+    this.blockages = new Blockages(runtime.clock, monitor);
+    this.chooser = new Chooser(this.peers, this.blockages);
+  }
+
+  /** The lanes that have parcels waiting. */
+  waiting(): Lane[] {
+    return [...this.#congested].flatMap((route) => [...route.waiting]);
+  }
+
+  parcel(envelope: Envelope, lane: Lane, watcher: Watcher): Parcel {
+    return new Parcel(envelope, lane, watcher, this);
+  }
+
+  /** Its watcher may hear of the outcome before this returns. */
+  send(parcel: Parcel): void {
+    const { lane, size, copies } = parcel;
+    const ownBytes = (copies?.count ? 0 : size) + OVERHEAD_BYTES;
+    if (this.#closure) return this.#fail(parcel, this.#closure);
+    if (!this.outbox.hasRoom(lane.account, ownBytes)) {
+      return this.#fail(parcel, this.outbox.refusal(lane.route.name, lane.account), lane.drops);
+    }
+    if (copies) copies.count++;
+    this.outbox.add(lane.account, size + OVERHEAD_BYTES, ownBytes);
+    parcel.state = 'given';
+
+    if (lane.route.waiting.size === 0 && !this.#isPumping && this.#place(parcel)) return;
+    this.#enqueue(parcel);
+    this.#pump();
+  }
+
+  /** Its sender no longer wants it. One that has been written stays until it is finished. */
+  withdraw(parcel: Parcel): void {
+    parcel.isWithdrawn = true;
+    if (parcel.state === 'waiting') this.#release(parcel);
+    else if (parcel.state === 'given' && parcel.id === 0) {
+      parcel.link!.outbound.remove(parcel);
+      this.#leaveLink(parcel);
+      this.#release(parcel);
+      this.#pump();
+    }
+  }
+
+  /** The directory, a peer or this node's own handlers have changed. */
+  reconsider(): void {
+    this.directory.prune();
+    this.peers.prune();
+    const wasPumping = this.#isPumping;
+    // Parcels that the listeners add must take their place in the order, not go first.
+    this.#isPumping = true;
+    for (const listener of this.onChange) listener();
+    this.#isPumping = wasPumping;
+    for (const route of this.#congested) this.#stirred.add(route);
+    this.#pump();
+  }
+
+  /** Fails what is waiting, what its peers never read, and all that is sent from now on. */
+  async close(error: KinoError): Promise<void> {
+    this.#closure = error;
+    for (const link of this.peers.links()) link.outbound.recall();
+    this.reconsider();
+    await this.peers.close();
+    this.blockages.close();
+  }
+
+  finished(parcel: Parcel): void {
+    this.#leaveLink(parcel);
+    this.#release(parcel);
+  }
+
+  returned(parcel: Parcel, isRouteGone: boolean): void {
+    if (isRouteGone) this.routes.strike(parcel.target!);
+    this.#leaveLink(parcel);
+    parcel.id = 0;
+    if (parcel.isWithdrawn) this.#release(parcel);
+    else this.#enqueue(parcel);
+  }
+
+  lost(parcel: Parcel, reason: string, wasRead: boolean): void {
+    const target = parcel.target!;
+    this.#leaveLink(parcel);
+    // A receiver finishes what it has read, whether or not its sender stays to see it.
+    if (parcel.isWithdrawn || (this.#closure && wasRead)) return this.#release(parcel);
+    const error = this.#closure ?? peerLost(parcel.lane, target, reason);
+    const mayRetry = target.offer.traits & Trait.Idempotent && parcel.attempt < MAX_ATTEMPTS;
+    if (!mayRetry) return this.#fail(parcel, error);
+    this.#parts.monitor.counters.redelivered++;
+    parcel.loss = error;
+    parcel.attempt++;
+    parcel.id = 0;
+    this.#enqueue(parcel);
+  }
+
+  /** Moves what can move on the stirred routes, oldest first: that keeps the order across lanes. */
+  #pump(): void {
+    if (this.#isPumping || this.#stirred.size === 0) return;
+    this.#isPumping = true;
+    try {
+      while (this.#stirred.size > 0) {
+        const lines = new Set<Line>();
+        for (const route of this.#stirred) {
+          for (const lane of this.routes.refresh(route).waiting) {
+            for (const line of lane.lines.values()) lines.add(line);
+          }
+        }
+        this.#stirred.clear();
+        for (let line; (line = oldest(lines));) if (!this.#place(line.first!)) lines.delete(line);
+      }
+    } finally {
+      this.#isPumping = false;
+    }
+  }
+
+  /** Gives the parcel to a channel or fails it. Returns false if it has to wait. */
+  #place(parcel: Parcel): boolean {
+    const { lane } = parcel;
+    const refusal = this.#closure ?? (lane.rivals && ambiguous(lane));
+    if (refusal) this.#fail(parcel, refusal);
+    else {
+      const target = this.chooser.choose(parcel);
+      if (target) this.#give(parcel, target);
+      else if (lane.drops) this.#fail(parcel, dropped(lane), true);
+      else if (!lane.local && !lane.remote.some(isReachable)) return this.#starve(parcel);
+      else {
+        lane.starvedSince = undefined;
+        return false;
+      }
+    }
+    return true;
+  }
+
+  #give(parcel: Parcel, target: Target): void {
+    const { lane, envelope } = parcel;
+    const { maxMessageBytes, id } = target.node;
+    if (envelope.payload.size > maxMessageBytes) {
+      const error = tooLarge(envelope.route, envelope.payload.size, maxMessageBytes);
+      return this.#fail(parcel, amend(error, { node: id }));
+    }
+    if (parcel.state === 'waiting') this.#dequeue(parcel);
+    const isFirst = parcel.target === undefined;
+    const channel = this.chooser.channelOf(target, lane);
+    lane.starvedSince = undefined;
+    target.peer.isWanted = true;
+    parcel.state = 'given';
+    parcel.target = target;
+    parcel.link = target.peer.link;
+    this.#countGiven(parcel.size + OVERHEAD_BYTES);
+    this.#parts.monitor.counters.sent++;
+    channel.outbound.take(parcel, channel);
+    if (isFirst) parcel.watcher.given(parcel);
+  }
+
+  /** Nothing reachable takes the lane. The parcel waits for that to change, but only so long. */
+  #starve(parcel: Parcel): boolean {
+    const { lane } = parcel;
+    const { runtime, limits } = this.#parts;
+    const isCopy = lane.audience !== Audience.One;
+    if (isCopy && lane.node !== undefined && lane.remote.length === 0) {
+      this.#fail(parcel, parcel.loss ?? departed(lane), true);
+      return true;
+    }
+    const now = runtime.clock.now();
+    lane.starvedSince ??= now;
+    // A subscriber that is out of reach delays its producer once, not once for each event.
+    const ownStart = parcel.state === 'waiting' ? parcel.waitingSince : now;
+    const start = isCopy ? lane.starvedSince : Math.max(lane.starvedSince, ownStart);
+    const leftMs = start + limits.routeTimeoutMs - now;
+    if (leftMs <= 0) {
+      const outage = this.directory.hasNews ? undefined : this.outage;
+      this.#fail(parcel, parcel.loss ?? unroutable(lane, limits.routeTimeoutMs, outage), isCopy);
+      return true;
+    }
+    if (parcel.state === 'waiting') {
+      lane.expiry ??= runtime.clock.after(leftMs, () => {
+        lane.expiry = undefined;
+        this.#stirred.add(lane.route);
+        this.#pump();
+      });
+    }
+    return false;
+  }
+
+  #enqueue(parcel: Parcel): void {
+    const { lane } = parcel;
+    parcel.state = 'waiting';
+    parcel.waitingSince ||= this.#parts.runtime.clock.now();
+    lane.add(parcel);
+    this.#congested.add(lane.route);
+    // Behind an older parcel of its line it cannot move, so there is nothing to try.
+    if (!parcel.previous) this.#stirred.add(lane.route);
+  }
+
+  #dequeue(parcel: Parcel): void {
+    const { route } = parcel.lane;
+    parcel.lane.remove(parcel);
+    if (route.waiting.size === 0) this.#congested.delete(route);
+  }
+
+  #leaveLink({ lane, size }: Parcel): void {
+    this.#countGiven(-size - OVERHEAD_BYTES);
+    if (lane.route.waiting.size > 0) this.#stirred.add(lane.route);
+  }
+
+  /**
+   * What links hold stays in the outbox until it is finished. Past half of the outbox, channels
+   * that hold much get no more, so that a producer that awaits is slowed and never refused.
+   */
+  #countGiven(bytes: number): void {
+    const { maxBytes } = this.outbox;
+    this.#givenBytes += bytes;
+    const isTight = this.#givenBytes > maxBytes / 2 && this.outbox.bytes > maxBytes / 2;
+    this.chooser.maxChannelBytes = isTight ? maxBytes / 256 : Infinity;
+  }
+
+  #release(parcel: Parcel): void {
+    const { lane, size, copies, state } = parcel;
+    if (state === 'waiting') this.#dequeue(parcel);
+    parcel.state = 'over';
+    if (state === 'new') return;
+    const isShared = copies !== undefined && --copies.count > 0;
+    this.outbox.remove(lane.account, size + OVERHEAD_BYTES, (isShared ? 0 : size) + OVERHEAD_BYTES);
+  }
+
+  #fail(parcel: Parcel, error: KinoError, isExcused = false): void {
+    this.#release(parcel);
+    const facts = {
+      route: routeName(parcel.envelope.route),
+      node: error.node ?? this.#parts.self.id,
+      mayHaveRun: parcel.mayHaveRun,
+    };
+    parcel.watcher.failed(parcel, amend(error, facts), isExcused);
+  }
+}
+
+/** The line whose first parcel was sent first. Empty lines are dropped on the way. */
+function oldest(lines: Set<Line>): Line | undefined {
+  let found: Line | undefined;
+  for (const line of lines) {
+    if (!line.first) lines.delete(line);
+    else if (!found || line.first.envelope.serial < found.first!.envelope.serial) found = line;
+  }
+  return found;
+}

@@ -1,0 +1,55 @@
+import { KinoError } from '../message/kino-error.js';
+import { quoted } from '../message/route.js';
+import type { KinoCounters } from '../observe/events.js';
+
+/** What the outbox holds for one destination. */
+export class Account {
+  bytes = 0;
+}
+
+/** Counts all that a node holds for others, and decides who is refused when that is too much. */
+export class Outbox {
+  bytes = 0;
+  readonly maxBytes: number;
+  readonly #counters: KinoCounters;
+  readonly #holders = new Set<Account>();
+
+  constructor(maxBytes: number, counters: KinoCounters) {
+    this.maxBytes = maxBytes;
+    this.#counters = counters;
+  }
+
+  /**
+   * When the outbox is full, the destination that holds the most gets no more. The others share a
+   * reserve of half the limit, each taking at most half of what is left of it, so that a healthy
+   * destination finds room however many have stalled.
+   */
+  hasRoom(account: Account, bytes: number): boolean {
+    if (this.bytes + bytes <= this.maxBytes || this.bytes === 0) return true;
+    if (account.bytes + bytes > (1.5 * this.maxBytes - this.bytes) / 2) return false;
+    for (const other of this.#holders) if (other.bytes > account.bytes) return true;
+    return false;
+  }
+
+  /** Copies of one message share their payload, so `ownBytes` is less for all but one of them. */
+  add(account: Account, bytes: number, ownBytes = bytes): void {
+    const wasEmpty = account.bytes === 0;
+    account.bytes += bytes;
+    this.bytes += ownBytes;
+    if (account.bytes === 0) this.#holders.delete(account);
+    else if (wasEmpty) this.#holders.add(account);
+  }
+
+  remove(account: Account, bytes: number, ownBytes = bytes): void {
+    this.add(account, -bytes, -ownBytes);
+  }
+
+  refusal(route: string, account: Account): KinoError {
+    this.#counters.overloaded++;
+    return new KinoError(
+      'OVERLOADED',
+      `No room for more of ${quoted(route)}: this node holds ${this.bytes} bytes for others, ` +
+        `${account.bytes} of them for that destination, and maxOutboxBytes is ${this.maxBytes}.`,
+    );
+  }
+}

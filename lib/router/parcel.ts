@@ -1,0 +1,100 @@
+import type { Link } from '../link/link.js';
+import type { Channel, Consignment } from '../link/outbound.js';
+import { sizeOf, type Audience, type Envelope } from '../message/envelope.js';
+import type { KinoError } from '../message/kino-error.js';
+import type { Lane, Target } from './lane.js';
+
+/** Whoever sent a message, and wants to know what became of each copy. */
+export interface Watcher {
+  /** The copy has been given to a channel, for the first time. */
+  given(parcel: Parcel): void;
+  /** `isExcused` marks the loss of one subscriber's copy, which is no failure of the producer's. */
+  failed(parcel: Parcel, error: KinoError, isExcused: boolean): void;
+}
+
+/** What the router does when a link is done with a parcel. */
+export interface ParcelKeeper {
+  finished(parcel: Parcel): void;
+  returned(parcel: Parcel, isRouteGone: boolean): void;
+  lost(parcel: Parcel, reason: string, wasRead: boolean): void;
+}
+
+/** One copy of a message, from when it is sent until it is finished or has failed. */
+export class Parcel implements Consignment {
+  /** `waiting` in its lane, then `given` to a link, and back if the link returns or loses it. */
+  state: 'new' | 'waiting' | 'given' | 'over' = 'new';
+  readonly audience: Audience;
+  readonly size: number;
+  attempt = 1;
+  /** When it first had to wait. */
+  waitingSince = 0;
+  /** Its sender has lost interest: it is not to be sent again, nor its failure reported. */
+  isWithdrawn = false;
+  /** What became of the attempt before, which explains a failure better than the lack of a route. */
+  loss: KinoError | undefined;
+  /** How many copies of the message are held, where there may be several. */
+  copies: { count: number } | undefined;
+
+  target: Target | undefined;
+  link: Link | undefined;
+  channel: Channel | undefined;
+  id = 0;
+
+  previous: Parcel | undefined;
+  next: Parcel | undefined;
+
+  constructor(
+    readonly envelope: Envelope,
+    readonly lane: Lane,
+    readonly watcher: Watcher,
+    private readonly keeper: ParcelKeeper,
+  ) {
+    this.audience = lane.audience;
+    this.size = sizeOf(envelope);
+  }
+
+  /** Whether this message, or an earlier step of its flow, can have run. */
+  get mayHaveRun(): boolean {
+    return this.id > 0 || this.attempt > 1 || this.envelope.hops > 0;
+  }
+
+  finished(): void {
+    this.keeper.finished(this);
+  }
+
+  returned(isRouteGone: boolean): void {
+    this.keeper.returned(this, isRouteGone);
+  }
+
+  lost(reason: string, wasRead: boolean): void {
+    this.keeper.lost(this, reason, wasRead);
+  }
+}
+
+/** Parcels in the order sent. A linked list, since a cancelled one leaves from the middle. */
+export class Line {
+  first: Parcel | undefined;
+  #last: Parcel | undefined;
+
+  /** Quick at both ends: a parcel is either new, or back from a link and older than the rest. */
+  insert(parcel: Parcel): void {
+    const { serial } = parcel.envelope;
+    let next = this.#last && this.#last.envelope.serial > serial ? this.first : undefined;
+    while (next && next.envelope.serial <= serial) next = next.next;
+    parcel.next = next;
+    parcel.previous = next ? next.previous : this.#last;
+    if (parcel.previous) parcel.previous.next = parcel;
+    else this.first = parcel;
+    if (next) next.previous = parcel;
+    else this.#last = parcel;
+  }
+
+  remove(parcel: Parcel): void {
+    const { previous, next } = parcel;
+    if (previous) previous.next = next;
+    else this.first = next;
+    if (next) next.previous = previous;
+    else this.#last = previous;
+    parcel.previous = parcel.next = undefined;
+  }
+}

@@ -1,0 +1,131 @@
+import type { Link } from '../link/link.js';
+import { encodeMetadata, type CallOptions } from '../message/call-options.js';
+import type { Call, Callback, Envelope, Reply } from '../message/envelope.js';
+import { amend, KinoError } from '../message/kino-error.js';
+import { classOfRoute } from '../message/message-class.js';
+import type { Codecs } from '../message/payload.js';
+import { MAX_ROUTE_LENGTH, quoted, routeName } from '../message/route.js';
+import type { Monitor } from '../observe/monitor.js';
+import type { Clock } from '../runtime/clock.js';
+import { Signals } from '../runtime/signals.js';
+import { Mailing, type MailingOrder } from './mailing.js';
+import type { MessageRouter } from './message-router.js';
+import { Account } from './outbox.js';
+
+/** A message before it is encoded. */
+export interface Draft {
+  readonly route: string;
+  readonly value: unknown;
+  readonly options: CallOptions;
+  /** Whether `value` is a whole Nest packet, as a custom serializer left it. */
+  readonly isPacket?: boolean;
+}
+
+/** The step of a flow that a message follows. */
+export interface Lineage {
+  readonly hops: number;
+  readonly metadata: string | undefined;
+  readonly correlationId: string;
+}
+
+export interface PostParts {
+  readonly id: string;
+  readonly clock: Clock;
+  readonly router: MessageRouter;
+  readonly codecs: Codecs;
+  readonly monitor: Monitor;
+  readonly limits: {
+    readonly routeTimeoutMs: number;
+    readonly maxMessageBytes: number;
+    readonly maxHops: number;
+  };
+}
+
+/** The way out of a node for the hub and the actors alike: envelopes, one-way messages, replies. */
+export class Post {
+  readonly id: string;
+  readonly clock: Clock;
+  readonly router: MessageRouter;
+  readonly codecs: Codecs;
+  readonly monitor: Monitor;
+  readonly routeTimeoutMs: number;
+  readonly maxMessageBytes: number;
+  readonly signals = new Signals();
+  /** Events that wait for a complete directory. */
+  readonly searching = new Account();
+  isClosed = false;
+  readonly #maxHops: number;
+  #serial = 0;
+
+  constructor({ id, clock, router, codecs, monitor, limits }: PostParts) {
+    this.id = id;
+    this.clock = clock;
+    this.router = router;
+    this.codecs = codecs;
+    this.monitor = monitor;
+    this.routeTimeoutMs = limits.routeTimeoutMs;
+    this.maxMessageBytes = limits.maxMessageBytes;
+    this.#maxHops = limits.maxHops;
+  }
+
+  /** Encodes a message. Throws a `KinoError` if it cannot be sent. */
+  seal(draft: Draft, timeoutMs: number, call?: Call, after?: Lineage): Envelope {
+    const { route, value, options, isPacket } = draft;
+    try {
+      if (route.length > MAX_ROUTE_LENGTH) {
+        throw new KinoError('TOO_LARGE', `A pattern may have ${MAX_ROUTE_LENGTH} characters.`);
+      }
+      const hops = after ? after.hops + 1 : 0;
+      if (hops >= this.#maxHops) {
+        const message = `${quoted(route)} would make its flow longer than maxHops (${this.#maxHops}).`;
+        throw new KinoError('TOO_MANY_HOPS', message);
+      }
+      const codec = this.codecs.forRoute(route);
+      const maxBytes = this.maxMessageBytes;
+      const payload = this.codecs.encode(value, { route, codec, maxBytes, isPacket });
+      return {
+        route,
+        serial: ++this.#serial,
+        hops,
+        payload,
+        deadline: timeoutMs === Infinity ? Infinity : this.clock.now() + timeoutMs,
+        metadata: encodeMetadata(options.metadata, after?.metadata),
+        correlationId: after?.correlationId,
+        call,
+      };
+    } catch (error) {
+      const facts = { route: routeName(route), node: this.id, mayHaveRun: after !== undefined };
+      throw amend(error as KinoError, facts);
+    }
+  }
+
+  mail(order: MailingOrder): void {
+    new Mailing(this, order).start();
+  }
+
+  deadLetter(error: KinoError, { route, payload }: Envelope): void {
+    this.monitor.deadLetter(error, route, () =>
+      this.codecs.decode(payload, route, classOfRoute(route)),
+    );
+  }
+
+  /** The link to a flow's caller: the one that the message came on, if that leads there. */
+  linkToCaller({ node, address }: Callback, cameOn: Link): Link | undefined {
+    if (cameOn.peer.id === node && cameOn.state === 'open') return cameOn;
+    const { peers } = this.router;
+    const canDial = node === this.id || (address !== '' && peers.host !== undefined);
+    if (this.isClosed || !canDial) return undefined;
+    return peers.linkTo(peers.of({ id: node, service: '', address }));
+  }
+
+  /** Sends a reply, or returns the outbox's refusal. A reply without a payload always goes. */
+  reply(link: Link, reply: Reply, route: string): KinoError | undefined {
+    const { peers, outbox } = this.router;
+    const account = peers.accountOf(link);
+    if (!account) return undefined;
+    const { size } = reply.payload;
+    if (size > 0 && !outbox.hasRoom(account, size)) return outbox.refusal(route, account);
+    peers.reply(link, reply);
+    return undefined;
+  }
+}

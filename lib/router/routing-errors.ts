@@ -1,0 +1,44 @@
+import { KinoError } from '../message/kino-error.js';
+import { quoted } from '../message/route.js';
+import type { Lane, Target } from './lane.js';
+
+/** Why nothing could take a lane's message. `outage` says why the directory is missing, if it is. */
+export function unroutable(lane: Lane, waitedMs: number, outage: string | undefined): KinoError {
+  const route = quoted(lane.route.name);
+  const [target] = lane.remote;
+  if (target) {
+    const { node, peer } = target;
+    const message = `Cannot reach ${node.id} at ${node.address} for ${route}: ${peer.problem}.`;
+    return new KinoError('UNAVAILABLE', message, { node: node.id });
+  }
+  const where = lane.node ? ` on node ${lane.node}` : lane.service ? ` in "${lane.service}"` : '';
+  const message = `No handler for ${route}${where} appeared within routeTimeoutMs (${waitedMs}).`;
+  return outage === undefined
+    ? new KinoError('NO_ROUTE', message)
+    : new KinoError('UNAVAILABLE', `${message} ${outage}`);
+}
+
+export function ambiguous({ route, rivals = [] }: Lane): KinoError {
+  const names = rivals.map((service) => `"${service}"`).join(', ');
+  return new KinoError(
+    'AMBIGUOUS_ROUTE',
+    `Several services handle ${quoted(route.name)}: ${names}. Choose one with the "to" option.`,
+  );
+}
+
+export function departed({ route, node }: Lane): KinoError {
+  const message = `Node ${node} left before it took its copy of ${quoted(route.name)}.`;
+  return new KinoError('UNAVAILABLE', message, { node });
+}
+
+export function dropped({ route, service }: Lane): KinoError {
+  return new KinoError(
+    'OVERLOADED',
+    `"${service}" is blocked on ${quoted(route.name)}, and its handler has overflow: 'drop'.`,
+  );
+}
+
+export function peerLost({ route }: Lane, { node }: Target, reason: string): KinoError {
+  const message = `Lost ${node.id} before it finished ${quoted(route.name)}: ${reason}.`;
+  return new KinoError('PEER_LOST', message, { node: node.id });
+}

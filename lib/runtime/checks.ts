@@ -1,0 +1,71 @@
+import { inspect } from 'node:util';
+
+/** Returns the value to use, or throws a `TypeError` that calls it `name`. */
+export type Check<T> = (value: unknown, name: string) => T;
+
+type Checks = Record<string, Check<unknown>>;
+export type Checked<C extends Checks> = { [Key in keyof C]?: ReturnType<C[Key]> };
+
+export function refuse(name: string, expected: string, value: unknown): never {
+  const shown = inspect(value, { depth: 0, maxStringLength: 80, breakLength: Infinity });
+  throw new TypeError(`"${name}" must be ${expected}, not ${shown}.`);
+}
+
+export function satisfying<T>(expected: string, test: (value: unknown) => boolean): Check<T> {
+  return (value, name) => (test(value) ? (value as T) : refuse(name, expected, value));
+}
+
+export const flag = satisfying<boolean>('true or false', (value) => typeof value === 'boolean');
+
+export function wholeNumber(min: number, max = Number.MAX_SAFE_INTEGER): Check<number> {
+  const range = max === Number.MAX_SAFE_INTEGER ? `of at least ${min}` : `from ${min} to ${max}`;
+  return satisfying(
+    `a whole number ${range}`,
+    (value) => Number.isInteger(value) && (value as number) >= min && (value as number) <= max,
+  );
+}
+
+export function milliseconds(min: number): Check<number> {
+  return satisfying(
+    `a number of milliseconds, at least ${min}`,
+    (value) => Number.isFinite(value) && (value as number) >= min,
+  );
+}
+
+export function oneOf<const T extends string>(...choices: T[]): Check<T> {
+  return satisfying(choices.map((choice) => `'${choice}'`).join(' or '), (value) =>
+    choices.includes(value as T),
+  );
+}
+
+/** A name that people choose and read. Space around it is dropped. */
+export const label: Check<string> = (value, name) => {
+  const text = typeof value === 'string' ? value.trim() : '';
+  if (/^[^\p{Cc}\p{Cs}]{1,200}$/u.test(text)) return text;
+  return refuse(name, 'a name of 1 to 200 printable characters', value);
+};
+
+export function withMethods<T>(...methods: string[]): Check<T> {
+  return satisfying(`an object with ${methods.map((m) => `${m}()`).join(' and ')}`, (value) =>
+    methods.every((method) => typeof Reflect.get(Object(value), method) === 'function'),
+  );
+}
+
+/** An object of options: each key has a check, an undefined value is absent, any other key fails. */
+export function options<C extends Checks>(checks: C): Check<Checked<C>> {
+  return (value, name) => {
+    if (typeof value !== 'object' || value === null || Array.isArray(value)) {
+      throw new TypeError(`"${name}" must be an object.`);
+    }
+    const checked: Record<string, unknown> = {};
+    for (const [key, given] of Object.entries(value)) {
+      const check = Object.hasOwn(checks, key) ? checks[key] : undefined;
+      if (!check) {
+        const known = Object.keys(checks).join(', ');
+        throw new TypeError(`Unknown key ${JSON.stringify(key)} in ${name}. Known keys: ${known}.`);
+      }
+      if (given !== undefined) checked[key] = check(given, `${name}.${key}`);
+    }
+    return checked as Checked<C>;
+  };
+}

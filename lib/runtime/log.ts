@@ -1,0 +1,65 @@
+import type { Clock } from './clock.js';
+
+/** Where log lines go. Nest's `Logger` and `console` both fit. */
+export interface LogSink {
+  log(line: string): void;
+  warn(line: string): void;
+  error(line: string): void;
+}
+
+const QUIET_MS = 5_000;
+const MAX_TOPICS = 64;
+
+/** Escapes control characters, so that a name from the network cannot forge or recolour a line. */
+export function printable(text: string): string {
+  return text.replace(
+    /[\p{Cc}\p{Zl}\p{Zp}\u202a-\u202e\u2066-\u2069]/gu,
+    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  );
+}
+
+export function describeError(error: unknown): string {
+  const message = (error as Partial<Error> | undefined)?.message;
+  return typeof message === 'string' ? message : String(error);
+}
+
+export class Log {
+  readonly #sink: LogSink;
+  readonly #clock: Clock;
+  readonly #topics = new Map<string, { quietUntil: number; skipped: number }>();
+
+  constructor(sink: LogSink, clock: Clock) {
+    this.#sink = sink;
+    this.#clock = clock;
+  }
+
+  info(line: string): void {
+    this.#sink.log(printable(line));
+  }
+
+  warn(line: string): void {
+    this.#sink.warn(printable(line));
+  }
+
+  error(line: string): void {
+    this.#sink.error(printable(line));
+  }
+
+  /** Warns at most once in five seconds about `topic`, and says how many lines that skipped. */
+  warnSparingly(topic: string, line: string): void {
+    const now = this.#clock.now();
+    if (this.#topics.size >= MAX_TOPICS && !this.#topics.has(topic)) {
+      for (const [old, { quietUntil }] of this.#topics) {
+        if (quietUntil <= now) this.#topics.delete(old);
+      }
+      if (this.#topics.size >= MAX_TOPICS) topic = '';
+    }
+    const last = this.#topics.get(topic);
+    if (last && now < last.quietUntil) {
+      last.skipped++;
+      return;
+    }
+    this.#topics.set(topic, { quietUntil: now + QUIET_MS, skipped: 0 });
+    this.warn(last?.skipped ? `${line} (${last.skipped} more like it since the last line)` : line);
+  }
+}
