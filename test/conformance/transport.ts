@@ -1,0 +1,91 @@
+import type { AddressInfo, Server as NetServer } from 'node:net';
+import type { INestMicroservice, ModuleMetadata, Type } from '@nestjs/common';
+import { ClientsModule, ClientTCP, ServerTCP } from '@nestjs/microservices';
+import type { ClientProxy, Deserializer, Serializer, Server } from '@nestjs/microservices';
+import { ClientKino, MemoryNetwork, ServerKino } from 'nestjs-kino';
+import { afterAll, beforeAll } from 'vitest';
+import { closeLater } from '../support/closing.js';
+import { compile, startRendezvous } from '../support/cluster.js';
+
+export const TRANSPORTS = ['tcp', 'zeromq', 'memory'] as const;
+
+export interface SideOptions {
+  serializer?: Serializer;
+  deserializer?: Deserializer;
+  gracePeriodMs?: number;
+}
+
+interface ServiceSpec extends ModuleMetadata {
+  serverOptions?: SideOptions;
+  clientOptions?: SideOptions;
+  configure?: (app: INestMicroservice, server: Server<any, any>) => unknown;
+}
+
+/** All that differs between transports: how a server is made, and how a client finds it. */
+interface Driver {
+  Client: Type<ClientProxy<any, any>>;
+  createServer(options?: SideOptions): Server<any, any>;
+  addressOf(server: Server<any, any>): object;
+}
+
+const tcp: Driver = {
+  Client: ClientTCP,
+  createServer: ({ gracePeriodMs: gracePeriod, ...options } = {}) =>
+    new ServerTCP({
+      host: '127.0.0.1',
+      port: 0,
+      ...(gracePeriod && { gracefulShutdown: true, gracePeriod }),
+      ...options,
+    } as never),
+  addressOf: (server) => ({
+    host: '127.0.0.1',
+    port: (server.unwrap<NetServer>().address() as AddressInfo).port,
+  }),
+};
+
+function useKino(network: MemoryNetwork | undefined): Driver {
+  let rendezvous: Awaited<ReturnType<typeof startRendezvous>>;
+  beforeAll(async () => void (rendezvous = await startRendezvous({ network })));
+  afterAll(() => rendezvous.close());
+  return {
+    Client: ClientKino,
+    createServer: (options) =>
+      new ServerKino({
+        service: 'math',
+        rendezvous: rendezvous.address,
+        network,
+        gracePeriodMs: 100,
+        ...options,
+      }),
+    addressOf: () => ({ to: 'math', rendezvous: rendezvous.address, network }),
+  };
+}
+
+/** Services and clients in their drop-in forms, each lasting for one test. */
+export function useTransport(kind: (typeof TRANSPORTS)[number]) {
+  const driver =
+    kind === 'tcp' ? tcp : useKino(kind === 'memory' ? new MemoryNetwork() : undefined);
+
+  /** What `ClientsModule` needs in order to reach a server that listens. */
+  function registration(server: Server<any, any>, options = {}, customClass = driver.Client) {
+    return { customClass, options: { ...driver.addressOf(server), ...options } };
+  }
+
+  async function clientOf(...args: Parameters<typeof registration>) {
+    const imports = [ClientsModule.register([{ name: 'MATH', ...registration(...args) }])];
+    return closeLater(await compile({ imports })).get<ClientProxy<any, any>>('MATH');
+  }
+
+  async function start({ serverOptions, clientOptions, configure, ...metadata }: ServiceSpec) {
+    const server = driver.createServer(serverOptions);
+    const app = closeLater((await compile(metadata)).createNestMicroservice({ strategy: server }));
+    configure?.(app, server);
+    await app.listen();
+    return { app, server, client: await clientOf(server, clientOptions) };
+  }
+
+  const serve = async (...controllers: Type[]) => (await start({ controllers })).client;
+  return { ...driver, isKino: kind !== 'tcp', registration, clientOf, start, serve };
+}
+
+export type Transport = ReturnType<typeof useTransport>;

@@ -1,0 +1,27 @@
+import type { ClientProxy } from '@nestjs/microservices';
+import { firstValueFrom, type Observable } from 'rxjs';
+
+/** The first reply to a pattern call. */
+export function ask(client: ClientProxy<any, any>, pattern: unknown, data: unknown = {}) {
+  return firstValueFrom(client.send(pattern, data));
+}
+
+/** Resolves when an `emit` or a `broadcast` completes. */
+export function completionOf(sending: Observable<unknown>) {
+  return firstValueFrom(sending, { defaultValue: undefined });
+}
+
+/** Everything that a subscriber sees: the values, and the error if there is one. */
+export function outcomeOf(replies: Observable<unknown>) {
+  return new Promise<{ values: unknown[]; error?: unknown }>((resolve) => {
+    const values: unknown[] = [];
+    replies.subscribe({
+      next: (value) => values.push(value),
+      error: (error) => resolve({ values, error }),
+      complete: () => resolve({ values }),
+    });
+  });
+}
+
+/** What Nest's default filter makes of any error but an `RpcException`. */
+export const INTERNAL_ERROR = { status: 'error', message: 'Internal server error' };
