@@ -1,0 +1,123 @@
+import 'reflect-metadata';
+import fc from 'fast-check';
+import { KinoError } from 'nestjs-kino';
+import { describe, expect, it } from 'vitest';
+import { MAX_DEPTH } from '../../lib/message/limits.js';
+import { Codecs } from '../../lib/message/payload.js';
+import { mutated, SEEDED } from './arbitraries.js';
+
+const codecs = new Codecs(undefined);
+const encode = (value: unknown, codec: string) =>
+  codecs.encode(value, { route: 'r', codec, maxBytes: Infinity });
+const decode = (body: Buffer | string, codec: string) =>
+  codecs.decode({ codec, body, size: body.length, isPacket: false }, 'r');
+const roundTrip = (value: unknown, codec: string) => codecs.decode(encode(value, codec), 'r');
+
+const text = fc.string({ unit: 'grapheme' });
+const { value: richValue } = fc.letrec((tie) => ({
+  value: fc.oneof(
+    { maxDepth: 4 },
+    fc.oneof(
+      fc.constantFrom(undefined, null, true, false),
+      // MessagePack writes -0 as the integer 0.
+      fc.double().filter((number) => !Object.is(number, -0)),
+      fc.maxSafeInteger(),
+      fc.bigInt({ min: -(2n ** 200n), max: 2n ** 200n }),
+      text,
+      fc.date({ noInvalidDate: true }),
+      fc.uint8Array().map((bytes) => Buffer.from(bytes)),
+      fc.uint8Array(),
+      fc.float64Array(),
+      fc.bigInt64Array(),
+    ),
+    fc.array(tie('value')),
+    fc.array(tie('value')).map((items) => new Set(items)),
+    fc.array(fc.tuple(tie('value'), tie('value'))).map((entries) => new Map(entries)),
+    fc.dictionary(
+      fc.string().filter((key) => key !== '__proto__' && key !== 'constructor'),
+      tie('value'),
+      { noNullPrototype: true },
+    ),
+  ),
+}));
+
+function nested(depth: number, core: unknown) {
+  let value = core;
+  for (let level = 0; level < depth; level++) value = level % 2 ? [value] : { '"{[\\': value };
+  return value;
+}
+
+function decodesOrRefuses(body: Buffer | string, codec: string) {
+  try {
+    decode(body, codec);
+  } catch (error) {
+    expect(error).toBeInstanceOf(KinoError);
+    expect(error.code).toBe('BAD_MESSAGE');
+  }
+  expect(Object.keys(Object.prototype)).toEqual([]);
+}
+
+describe('the codecs', () => {
+  it('deliver any supported value unchanged in MessagePack', () => {
+    fc.assert(
+      fc.property(
+        richValue,
+        (value) => void expect(roundTrip(value, 'msgpack')).toStrictEqual(value),
+      ),
+      SEEDED,
+    );
+  });
+
+  it('deliver in JSON what JSON itself delivers', () => {
+    fc.assert(
+      fc.property(fc.jsonValue({ stringUnit: 'binary' }), (value) => {
+        expect(roundTrip(value, 'json')).toEqual(JSON.parse(JSON.stringify(value)));
+      }),
+      SEEDED,
+    );
+  });
+
+  it.each(['json', 'msgpack'])(
+    'draw the line at the same depth in %s, whatever the text',
+    (codec) => {
+      fc.assert(
+        fc.property(fc.string({ unit: fc.constantFrom('"', '\\', '[', '{', ']') }), (core) => {
+          expect(roundTrip(nested(MAX_DEPTH, core), codec)).toEqual(nested(MAX_DEPTH, core));
+          expect(() => encode(nested(MAX_DEPTH + 1, core), codec)).toThrow('deeper than 256');
+        }),
+        { ...SEEDED, numRuns: 50 },
+      );
+    },
+  );
+
+  it('decode or refuse any bytes', () => {
+    const damaged = mutated(richValue.map((value) => Buffer.from(encode([value], 'msgpack').body)));
+    fc.assert(
+      fc.property(
+        fc.oneof(
+          damaged,
+          fc.uint8Array().map((bytes) => Buffer.from(bytes)),
+        ),
+        (bytes) => {
+          decodesOrRefuses(bytes, 'msgpack');
+          decodesOrRefuses(bytes.toString(), 'json');
+        },
+      ),
+      SEEDED,
+    );
+  });
+
+  it.each([
+    ['arrays that each claim four billion items', Buffer.from('ddffffffff'.repeat(200), 'hex')],
+    ['a million levels', Buffer.alloc(1_000_000, 0x91)],
+    ['a record definition, which msgpackr would compile', Buffer.from('d4724091a16101', 'hex')],
+    [
+      'a reference, which would make a cycle',
+      Buffer.from('d66900000001' + '91d67000000001', 'hex'),
+    ],
+  ])('refuse MessagePack with %s', (_, bytes) => {
+    expect(() => decode(bytes, 'msgpack')).toThrow(
+      expect.objectContaining({ code: 'BAD_MESSAGE' }),
+    );
+  });
+});

@@ -1,0 +1,173 @@
+import assert from 'node:assert/strict';
+import { allOf, type Plan } from './plans.js';
+import type { Member, Run, World } from './world.js';
+
+function groups<T>(items: T[], keyOf: (item: T) => unknown) {
+  const byKey = new Map<unknown, T[]>();
+  for (const item of items) byKey.set(keyOf(item), [...(byKey.get(keyOf(item)) ?? []), item]);
+  return [...byKey.values()];
+}
+
+const attemptOf = ({ job }: Run) => job.delivery.arrival.attempt;
+
+export const INVARIANTS: Record<string, (world: World) => void> = {
+  'every request settles exactly once'({ requests }) {
+    for (const { member, outcomes, plan } of requests) {
+      const least = member.state === 'crashed' ? 0 : 1;
+      assert.ok(outcomes.length >= least && outcomes.length <= 1, `${plan.id}: ${outcomes.length}`);
+    }
+  },
+
+  'a request fails in calm weather only as planned'({ requests, isStormy }) {
+    for (const { plan, outcomes, isHasty } of isStormy ? [] : requests) {
+      const [outcome] = outcomes;
+      if (!('error' in outcome) || (isHasty && outcome.error.code === 'TIMEOUT')) continue;
+      assert.equal(outcome.error.code, 'HANDLER_FAILED', outcome.error.message);
+      assert.ok(allOf(plan).some(({ fails }) => fails));
+    }
+  },
+
+  'an answer belongs to its request, and a stream skips nothing'({ requests }) {
+    for (const { plan, outcomes, values } of requests) {
+      assert.deepEqual(values, [...values.keys()]);
+      const [outcome] = outcomes;
+      if (!outcome || 'error' in outcome) continue;
+      if (plan.streams) assert.equal(values.length, plan.streams);
+      else assert.equal((outcome.value as Plan).id, allOf(plan).find((p) => p.isAnswer)!.id);
+    }
+  },
+
+  'a request that cannot have run has not'({ requests, runs }) {
+    const ran = new Set(runs.map(({ plan }) => plan.id));
+    for (const { plan, outcomes } of requests) {
+      const [outcome] = outcomes;
+      if (outcome && 'error' in outcome && !outcome.error.mayHaveRun) assert.ok(!ran.has(plan.id));
+    }
+  },
+
+  'only what is idempotent runs twice, and three times at most'({ runs }) {
+    const recipientOf = ({ plan, member, options }: Run) => {
+      if (plan.distribution === 'unicast') return '';
+      return plan.distribution === 'emit' && !options.everyReplica
+        ? member.service.name
+        : member.node.id;
+    };
+    for (const copies of groups(runs, (run) => `${run.job.messageId} ${recipientOf(run)}`)) {
+      const attempts = copies.toSorted((a, b) => attemptOf(a) - attemptOf(b));
+      assert.equal(new Set(attempts.map(attemptOf)).size, attempts.length);
+      assert.ok(attemptOf(attempts.at(-1)!) <= 3);
+      assert.ok(attempts.slice(0, -1).every(({ options }) => options.idempotent));
+    }
+  },
+
+  'messages start in the order sent'({ runs, members, isStormy, isCramped }) {
+    // A message that one replica gives back joins another behind those that are there already.
+    const hasOneHome = (route: number) =>
+      members.filter(({ service }) => service.handlers.has(route)).length === 1;
+    const ordered = runs.filter(
+      (run) => attemptOf(run) === 1 && ((!isStormy && !isCramped) || hasOneHome(run.plan.route)),
+    );
+    const channelOf = ({ job, member, plan }: Run) =>
+      [job.delivery.link.peer.id, member.node.id, plan.route, job.envelope.hops].join();
+    for (const channel of groups(ordered, channelOf)) {
+      const serials = channel.map(({ job }) => job.envelope.serial);
+      assert.deepEqual(
+        serials,
+        serials.toSorted((a, b) => a - b),
+      );
+    }
+  },
+
+  'thresholds and concurrency hold'({ runs }) {
+    for (const { job, beside, options, plan } of runs) {
+      assert.ok(beside.length < (options.concurrency ?? Infinity));
+      // Only a deeper message passes a blocked channel, so each depth keeps to the threshold.
+      // Streams and jobs abandoned at shutdown have given their credit back.
+      const peers = beside.filter(
+        (other) =>
+          other.job.delivery.link === job.delivery.link &&
+          other.job.envelope.hops === job.envelope.hops &&
+          !other.plan.streams &&
+          !(other.member.state === 'closed' && other.job.signal.aborted),
+      );
+      assert.ok(peers.length < options.threshold!.messages!, `message ${plan.id}`);
+      const bytes = peers.reduce((sum, other) => sum + other.job.delivery.arrival.size, 0);
+      assert.ok(
+        peers.length === 0 || bytes + job.delivery.arrival.size <= options.threshold!.bytes!,
+      );
+    }
+  },
+
+  'a one-way message is handled or reported, unless a crashed node held it'(world) {
+    const handlers = new Map(
+      groups(world.runs, ({ plan }) => plan.id).map((runs) => [runs[0].plan.id, runs]),
+    );
+    const reported = new Set(world.deadLetters.map(({ message }) => (message as Plan)?.id));
+    const someoneCrashed = world.members.some(({ state }) => state === 'crashed');
+    const outputs = world.runs
+      .filter(({ hasReturned }) => hasReturned)
+      .flatMap(({ plan, member, job }) =>
+        plan.next
+          .filter(
+            (next) => !next.isAnswer && (!job.envelope.call || next.distribution !== 'unicast'),
+          )
+          .map((next) => ({ plan: next, member })),
+      );
+    // A sender that has shut down leaves what its peers have read in their hands.
+    const isExcused = ({ state }: Member) =>
+      state === 'crashed' || (state === 'closed' && someoneCrashed);
+    for (const { plan, member } of [...world.oneWays, ...outputs]) {
+      if (reported.has(plan.id) || isExcused(member)) continue;
+      const runs = handlers.get(plan.id) ?? [];
+      assert.ok(
+        runs.some(({ hasReturned }) => hasReturned) ||
+          runs.some((run) => run.member.state === 'crashed'),
+        `${plan.id} vanished`,
+      );
+      if (world.isStormy || plan.distribution === 'unicast') continue;
+      for (const { node, service } of world.members) {
+        const options = service.handlers.get(plan.route);
+        const isOwn = plan.distribution === 'broadcast' || options?.everyReplica;
+        const heard = runs.some((run) =>
+          isOwn ? run.member.node === node : run.member.service === service,
+        );
+        assert.equal(heard, options !== undefined, `${plan.id} at ${node.id}`);
+      }
+    }
+  },
+
+  'every table is empty at rest'({ members, living }) {
+    for (const { node, state } of members) {
+      if (state === 'crashed') continue;
+      const { pendingCalls, inbox, outbox, waiting, channels } = node.stats();
+      assert.deepEqual(
+        { pendingCalls, inbox, outbox, waiting, channels, isIdle: node.inbox.isIdle },
+        {
+          pendingCalls: 0,
+          inbox: { messages: 0, bytes: 0, streams: 0 },
+          outbox: { bytes: 0, waiting: 0 },
+          waiting: [],
+          channels: [],
+          isIdle: true,
+        },
+      );
+    }
+    const ids = living.map(({ node }) => node.id).toSorted();
+    for (const { node } of living)
+      assert.deepEqual(
+        node
+          .nodes()
+          .map(({ id }) => id)
+          .toSorted(),
+        ids,
+      );
+  },
+
+  'no node finds fault with the protocol of another'({ members }) {
+    const complaints = members.flatMap(({ machine }) => machine.logs);
+    assert.deepEqual(
+      complaints.filter((line) => line.startsWith('Closed the link')),
+      [],
+    );
+  },
+};

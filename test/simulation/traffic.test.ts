@@ -1,0 +1,59 @@
+import 'reflect-metadata';
+import { describe, expect, it } from 'vitest';
+import { forSeeds, seedRuns } from './dice.js';
+import { INVARIANTS } from './invariants.js';
+import { burst, FAULTS } from './storm.js';
+import { World } from './world.js';
+
+const TRAFFIC_MS = 2_000;
+
+async function simulate(seed: number) {
+  const world = new World(seed);
+  const { time, dice } = world;
+  await time.settle(world.startRendezvous());
+  const replicas = world.services.flatMap((service) => dice.times(1, 2, () => service));
+  await time.settle(Promise.all(replicas.map((service) => world.startNode(service))));
+  await time.run(100);
+
+  const sometime = (task: () => void) => time.after(dice.between(0, TRAFFIC_MS), task);
+  dice.times(4, 12, () => sometime(() => burst(world)));
+  const faults = Object.values(FAULTS);
+  if (world.isStormy) dice.times(1, 5, () => sometime(() => dice.pick(faults)(world)));
+  await time.run(TRAFFIC_MS + (world.isStormy ? 7_000 : 0));
+
+  // Whatever still moves after this long is a deadlock, and the tables will show it.
+  const isQuiet = () =>
+    world.members.every(({ node, state }) => {
+      const { pendingCalls, outbox } = node.stats();
+      return state === 'crashed' || (pendingCalls === 0 && outbox.bytes === 0 && node.inbox.isIdle);
+    });
+  for (let seconds = 0; seconds < 90 && !isQuiet(); seconds++) await time.run(1_000);
+  await time.run(500);
+  return world;
+}
+
+describe('a simulated network with crashes, partitions, delays, slow handlers, rings and fan-out', () => {
+  it.each(seedRuns(300))('keeps its promises for seeds $from to $to', (run) =>
+    forSeeds(run, async (seed) => {
+      const world = await simulate(seed);
+      for (const [name, check] of Object.entries(INVARIANTS)) {
+        expect(() => check(world), name).not.toThrow();
+      }
+
+      const { time, living, rendezvous } = world;
+      await time.settle(Promise.all(living.map(({ node }) => node.close())));
+      await time.settle(rendezvous.server.close());
+      await time.run(1_000);
+      const hasCrashed = world.members.some(({ state }) => state === 'crashed');
+      if (!hasCrashed) expect(time.pendingTimers, 'timers left after close').toBe(0);
+    }),
+  );
+
+  it('takes the same course each time that a seed runs', async () => {
+    const course = async () =>
+      (await simulate(7)).runs.map(({ job, member }) => `${job.messageId} ${member.node.id}`);
+    const first = await course();
+    expect(first.length).toBeGreaterThan(20);
+    expect(await course()).toEqual(first);
+  });
+});
