@@ -12,6 +12,8 @@ export default defineConfig({
   },
   test: {
     include: ['test/**/*.test.ts'],
+    // It needs the npm registry, so it has a command of its own: `npm run test:package`.
+    exclude: ['test/package/**'],
     // zeromq aborts the process when a worker thread that uses it is terminated.
     pool: 'forks',
     testTimeout: 30_000,

@@ -1,11 +1,48 @@
-// Builds the package twice: ESM for Node, and CommonJS for jest, which cannot require ESM.
-import { execFileSync } from 'node:child_process';
-import { chmodSync, writeFileSync } from 'node:fs';
-import { createRequire } from 'node:module';
+// Makes dist/ match lib/, installing dependencies first if they are missing. The package is built
+// twice: ESM for Node, and CommonJS for jest, which cannot require ESM.
+import { createHash } from 'node:crypto';
+import * as fs from 'node:fs';
+import { join } from 'node:path';
+import { installIfMissing, root, tsc } from './tools.mjs';
 
-const tsc = createRequire(import.meta.url).resolve('typescript/bin/tsc');
-for (const project of ['lib/tsconfig.json', 'lib/tsconfig.cjs.json']) {
-  execFileSync(process.execPath, [tsc, '-p', project], { stdio: 'inherit' });
+const SOURCES = ['lib', 'scripts', 'tsconfig.json', 'package.json', 'package-lock.json'];
+const stamp = join(root, 'build/dist.sha256');
+
+await installIfMissing();
+const sources = hashOf(SOURCES);
+const isCurrent =
+  fs.existsSync(stamp) && fs.readFileSync(stamp, 'utf8') === sources + hashOf(['dist']);
+// A current dist/ is left alone: other processes, such as running tests, may be loading it.
+if (!isCurrent) await build();
+
+/** Compiles into an empty folder that then replaces dist/, so no stale file survives. */
+async function build() {
+  fs.mkdirSync(join(root, 'build'), { recursive: true });
+  const fresh = join(root, `build/dist-${process.pid}`);
+  process.on('exit', () => fs.rmSync(fresh, { recursive: true, force: true }));
+  await Promise.all([
+    tsc('-p', 'lib/tsconfig.json', '--outDir', join(fresh, 'esm')),
+    // The sources are the same, so one type check is enough.
+    tsc('-p', 'lib/tsconfig.cjs.json', '--outDir', join(fresh, 'cjs'), '--noCheck'),
+  ]);
+  fs.writeFileSync(join(fresh, 'cjs/package.json'), '{ "type": "commonjs" }\n');
+  fs.chmodSync(join(fresh, 'esm/cli/main.js'), 0o755);
+  fs.rmSync(join(root, 'dist'), { recursive: true, force: true });
+  fs.renameSync(fresh, join(root, 'dist'));
+  fs.writeFileSync(stamp, sources + hashOf(['dist']));
 }
-writeFileSync('dist/cjs/package.json', '{ "type": "commonjs" }\n');
-chmodSync('dist/esm/cli/main.js', 0o755);
+
+function hashOf(paths) {
+  const hash = createHash('sha256');
+  for (const file of paths.flatMap(filesIn)) {
+    hash.update(`${file}\0`).update(fs.readFileSync(join(root, file)));
+  }
+  return hash.digest('hex');
+}
+
+function filesIn(path) {
+  const stats = fs.statSync(join(root, path), { throwIfNoEntry: false });
+  if (!stats?.isDirectory()) return stats ? [path] : [];
+  const names = fs.readdirSync(join(root, path)).toSorted();
+  return names.flatMap((name) => filesIn(join(path, name)));
+}
