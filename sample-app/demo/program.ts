@@ -1,0 +1,66 @@
+import { spawn, type ChildProcess } from 'node:child_process';
+import { createInterface } from 'node:readline';
+import { fileURLToPath } from 'node:url';
+
+/** Longer than `gracePeriodMs`, the most that a service spends on finishing its work. */
+const STOP_TIMEOUT_MS = 15_000;
+
+export interface ProgramOptions {
+  name: string;
+  script: URL;
+  args?: string[];
+  env?: Record<string, string>;
+  /** The line that it prints once it is up. */
+  readyLine: RegExp;
+}
+
+/** A child process, whose output is shown under its name from the moment that it is up. */
+export class Program {
+  /** Resolves to what `readyLine` captured. */
+  readonly ready: Promise<string>;
+  /** Rejects unless the program ended cleanly, or by the signal that asked it to. */
+  readonly ended: Promise<void>;
+  readonly #child: ChildProcess;
+
+  constructor({ name, script, args = [], env, readyLine }: ProgramOptions) {
+    const child = spawn(process.execPath, [fileURLToPath(script), ...args], {
+      env: { ...process.env, NO_COLOR: '1', FORCE_COLOR: undefined, ...env },
+      stdio: ['ignore', 'pipe', 'pipe'],
+    });
+    this.#child = child;
+    process.once('exit', () => child.kill());
+
+    const show = (line: string) => console.log(`${name.padEnd(10)} | ${withoutPreamble(line)}`);
+    createInterface(child.stderr).on('line', show);
+    this.ready = new Promise((resolve) => {
+      let isReady = false;
+      createInterface(child.stdout).on('line', (line) => {
+        const match = readyLine.exec(line);
+        if (match) resolve(match[1] ?? '');
+        isReady ||= match !== null;
+        if (isReady) show(line);
+      });
+    });
+
+    this.ended = new Promise((resolve, reject) => {
+      child.once('error', reject).once('close', (code, signal) => {
+        // Nest raises the signal again once its shutdown hooks have run.
+        if (code === 0 || signal === 'SIGTERM' || signal === 'SIGINT') resolve();
+        else reject(new Error(`${name} ended with ${signal ?? `exit code ${code}`}`));
+      });
+    });
+    // Whoever stops the program hears of a failure, however early it came.
+    this.ended.catch(() => {});
+  }
+
+  stop(): Promise<void> {
+    this.#child.kill('SIGTERM');
+    setTimeout(() => this.#child.kill('SIGKILL'), STOP_TIMEOUT_MS).unref();
+    return this.ended;
+  }
+}
+
+/** Drops the process id, the time and the usual level from a line of Nest's logger. */
+function withoutPreamble(line: string): string {
+  return line.replace(/^\[Nest\] .*? (?:LOG |(?=WARN |ERROR ))/, '');
+}

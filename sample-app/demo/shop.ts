@@ -1,0 +1,71 @@
+import { once } from 'node:events';
+import { createServer } from 'node:net';
+import { Program, type ProgramOptions } from './program.js';
+
+/** What `npx kino` runs. */
+const KINO_CLI = new URL('cli/main.js', import.meta.resolve('nestjs-kino'));
+
+/** The whole shop, as six processes on this machine. */
+export class Shop {
+  readonly #programs: Program[] = [];
+  #isClosed = false;
+
+  /** Resolves to the gateway's URL. It takes any free port if `preferredPort` is 0 or in use. */
+  async open(preferredPort: number): Promise<string> {
+    const rendezvous = await this.#start({
+      name: 'rendezvous',
+      script: KINO_CLI,
+      args: ['rendezvous', '--listen', '127.0.0.1:0'],
+      readyLine: /listening on (\S+)/,
+    });
+    const env = { KINO_RENDEZVOUS: rendezvous };
+    const port = (await isFree(preferredPort)) ? preferredPort : 0;
+    // The order does not matter: a message waits for its handler to appear.
+    const [url] = await Promise.all([
+      this.#start({
+        name: 'gateway',
+        script: mainOf('gateway'),
+        env: { ...env, PORT: String(port) },
+        readyLine: /Listening on (\S+)/,
+      }),
+      ...['orders', 'payments', 'payments', 'shipping'].map((name) =>
+        this.#start({ name, script: mainOf(name), env, readyLine: /successfully started/ }),
+      ),
+    ]);
+    return url;
+  }
+
+  /** Stops the rendezvous last, so that no service sees it go. Rejects if any process failed. */
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    const [rendezvous, ...services] = this.#programs;
+    await Promise.allSettled(services.map((service) => service.stop()));
+    await rendezvous?.stop();
+    await Promise.all(services.map(({ ended }) => ended));
+  }
+
+  #start(options: ProgramOptions): Promise<string> {
+    if (this.#isClosed) throw new Error('The shop closed while it was opening');
+    const program = new Program(options);
+    this.#programs.push(program);
+    const endedEarly = program.ended.then(() => {
+      throw new Error(`${options.name} ended before it was ready`);
+    });
+    return Promise.race([program.ready, endedEarly]);
+  }
+}
+
+function mainOf(service: string): URL {
+  return new URL(`../${service}/main.js`, import.meta.url);
+}
+
+async function isFree(port: number): Promise<boolean> {
+  const probe = createServer().listen(port, '127.0.0.1');
+  try {
+    await once(probe, 'listening');
+    await once(probe.close(), 'close');
+    return true;
+  } catch {
+    return false;
+  }
+}

@@ -1,0 +1,4 @@
+import { startService } from '../start-service.js';
+import { PaymentsModule } from './payments.module.js';
+
+await startService(PaymentsModule);
