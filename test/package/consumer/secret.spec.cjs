@@ -1,0 +1,1 @@
+require('./scenarios.cjs')({ secret: 'a secret that every node shares' });

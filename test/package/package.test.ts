@@ -1,0 +1,80 @@
+import { mkdtemp, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { afterAll, beforeAll, describe, expect, it } from 'vitest';
+import { install, snapshot, type Project } from './project.js';
+
+const STALE_FILE = 'dist/esm/stale.js';
+
+/** As Nest's own starters for each version have it. npm adds the other peer dependencies. */
+const SETUPS = {
+  'Nest 12, ESM': { type: 'module', nest: '12', tools: { typescript: '6.0' } },
+  'Nest 11, CommonJS': { type: 'commonjs', nest: '11', tools: { typescript: '5.9', jest: '30' } },
+};
+
+let folder: string;
+let packed: string[];
+let sources: Record<string, string>;
+
+beforeAll(async () => {
+  folder = await mkdtemp(join(tmpdir(), 'nestjs-kino-'));
+  const { gitUrl, pack } = await snapshot(join(folder, 'repository'));
+  const { tarball, files } = await pack(STALE_FILE);
+  packed = files;
+  sources = { 'a tarball': tarball, 'a git URL': gitUrl };
+});
+
+afterAll(() => rm(folder, { recursive: true, force: true }));
+
+it('packs both builds with their typings, and nothing stale or private', () => {
+  for (const format of ['esm', 'cjs']) {
+    expect(packed).toContain(`dist/${format}/index.js`);
+    expect(packed).toContain(`dist/${format}/index.d.ts`);
+  }
+  expect(packed).toContain('LICENSE');
+  expect(packed).not.toContain(STALE_FILE);
+  const allowed = /^(dist\/(esm|cjs)\/|(package\.json|LICENSE|README\.md|CHANGELOG\.md)$)/;
+  expect(packed.filter((file) => !allowed.test(file))).toEqual([]);
+});
+
+for (const source of ['a tarball', 'a git URL']) {
+  for (const [name, { type, nest, tools }] of Object.entries(SETUPS)) {
+    describe(`${name}, from ${source}`, () => {
+      let project: Project;
+
+      beforeAll(async () => {
+        project = await install(await mkdtemp(join(folder, 'consumer-')), {
+          type,
+          dependencies: {
+            'nestjs-kino': sources[source],
+            '@nestjs/common': nest,
+            '@nestjs/core': nest,
+            '@nestjs/microservices': nest,
+            '@types/node': '20',
+            ...tools,
+          },
+        });
+        await project.run('npx --no -- tsc --noCheck');
+      });
+
+      it('type-checks a consumer, and the shipped typings with it', async () => {
+        expect(await project.run('npx --no -- tsc --noEmit')).toMatchObject({ stdout: '' });
+      });
+
+      it('makes calls through `npx kino rendezvous`, and exits by itself', async () => {
+        const line = await project.serve('npx --no kino rendezvous --listen 127.0.0.1:0');
+        expect(line).toMatch(/^Rendezvous listening on 127\.0\.0\.1:\d+$/);
+        const { stdout } = await project.run(`node out/main.js ${line.split(' ').at(-1)}`);
+        expect(stdout).toContain('The sum is 15, and a parcel from shop reached Oslo.');
+      });
+
+      if ('jest' in tools) {
+        it('works under jest, in two test files of one process', async () => {
+          const { stderr } = await project.run('npx --no -- jest --runInBand --no-colors');
+          expect(stderr).toMatch(/Test Suites: 2 passed, 2 total\nTests: +6 passed, 6 total/);
+          expect(stderr).not.toContain('did not exit');
+        });
+      }
+    });
+  }
+}
