@@ -1,0 +1,151 @@
+import { networkInterfaces } from 'node:os';
+import { ClientKino, MemoryNetwork, type KinoOptions } from 'nestjs-kino';
+import { describe, expect, it } from 'vitest';
+import { closeLater } from '../support/closing.js';
+import { startApp, startRendezvous, useCluster } from '../support/cluster.js';
+import { answering } from '../support/handlers.js';
+import { logs } from '../support/logs.js';
+import { freePort, occupyPort } from '../support/ports.js';
+import { ask } from '../support/replies.js';
+import { failureOf, until } from '../support/waiting.js';
+
+const controllers = [answering('ping', () => 'pong')];
+const hasIPv6 = Object.values(networkInterfaces()).some((all) =>
+  all?.some(({ address }) => address === '::1'),
+);
+
+describe('on loopback', () => {
+  const cluster = useCluster('zeromq');
+
+  it.each([
+    ['tcp://', (port: string) => `tcp://127.0.0.1:${port}`],
+    ['a name', (port: string) => `localhost:${port}`],
+    [
+      'an array whose first is down',
+      (port: string, down: number) => [`127.0.0.1:${down}`, `127.0.0.1:${port}`],
+    ],
+    [
+      'commas and spaces',
+      (port: string, down: number) => ` 127.0.0.1:${down}, tcp://127.0.0.1:${port} `,
+    ],
+  ])('the rendezvous may be given with %s', async (_, spell) => {
+    const rendezvous = spell(cluster.options.rendezvous.split(':')[1]!, await freePort());
+    await cluster.app('pinged', { controllers, options: { rendezvous } });
+    expect(await ask(await cluster.client(), 'ping')).toBe('pong');
+  });
+
+  it.runIf(hasIPv6)('everything works over IPv6', async () => {
+    const { address: rendezvous } = closeLater(await startRendezvous({ listen: '[::1]:0' }));
+    const app = closeLater(await startApp({ controllers, options: { service: 'a', rendezvous } }));
+    expect(await ask(closeLater(new ClientKino({ rendezvous })), 'ping')).toBe('pong');
+    expect(app.client.nodes()[0]?.address).toMatch(/^\[::1\]:\d+$/);
+  });
+
+  it.each([
+    ['host and port', (port: number) => `127.0.0.1:${port}`],
+    ['a port', (port: number) => port],
+  ])('a node listens on the %s given, and frees it on closing', async (_, spell) => {
+    const port = await freePort();
+    const app = await cluster.app('pinged', { controllers, options: { listen: spell(port) } });
+    const client = await cluster.client();
+    expect(client.nodes()[1]?.address).toBe(`127.0.0.1:${port}`);
+    expect(await ask(client, 'ping')).toBe('pong');
+    await app.close();
+    await (await occupyPort(port)).release();
+  });
+
+  it('peers dial what a node advertises', async () => {
+    await cluster.app('pinged', { controllers, options: { advertise: 'localhost' } });
+    const client = await cluster.client();
+    expect(client.nodes()[1]?.address).toMatch(/^localhost:\d+$/);
+    expect(await ask(client, 'ping')).toBe('pong');
+  });
+
+  it('a port in use stops a node and a rendezvous, which start once it is free', async () => {
+    const { address: listen, release } = await occupyPort();
+    const startNode = () => cluster.app('pinged', { controllers, options: { listen } });
+    for (const start of [
+      startNode,
+      () => startRendezvous({ listen }),
+      () => cluster.client({ listen }),
+    ]) {
+      expect(await failureOf(start())).toMatchObject({
+        code: 'EADDRINUSE',
+        message: expect.stringContaining(listen),
+      });
+    }
+    await release();
+    await startNode();
+    expect(await ask(await cluster.client(), 'ping')).toBe('pong');
+  });
+
+  it('a node that takes another node for its rendezvous is told so', async () => {
+    const { client } = await cluster.app('pinged', { controllers });
+    await closeLater(new ClientKino({ rendezvous: client.nodes()[0]!.address })).connect();
+    await until(() => logs.some((line) => /Cannot reach.*node, not to a rendezvous/.test(line)));
+    expect(await ask(await cluster.client(), 'ping')).toBe('pong');
+  });
+
+  it.each(['0.0.0.0:0', '*:0', '[::]:0'])(
+    'listening on %s without a secret is refused',
+    async (listen) => {
+      const remedy = /Refusing to listen.*"secret".*"insecure: true"/;
+      await expect(cluster.app('pinged', { controllers, options: { listen } })).rejects.toThrow(
+        remedy,
+      );
+      await expect(startRendezvous({ listen })).rejects.toThrow(remedy);
+    },
+  );
+});
+
+describe('with a rendezvous on another host', () => {
+  const OWN_IP = '192.0.2.2';
+
+  /** Hosts that exist in memory only: no socket is opened. */
+  async function start(options: KinoOptions) {
+    const memory = new MemoryNetwork();
+    const network: KinoOptions['network'] = {
+      attach: async (settings) => ({
+        ...(await memory.attach(settings)),
+        resolve: async (address) => [address],
+        interfaceToward: async () => OWN_IP,
+      }),
+    };
+    const { address: rendezvous } = closeLater(
+      await startRendezvous({
+        listen: '192.0.2.1:7400',
+        network,
+        insecure: true,
+        secret: options.secret,
+      }),
+    );
+    const app = await startApp({
+      controllers,
+      options: { service: 'a', rendezvous, network, ...options },
+    });
+    return closeLater(app).client.nodes()[0]!.address;
+  }
+
+  it('a node refuses to start without a secret', async () => {
+    await expect(start({})).rejects.toThrow(/Refusing to listen on 192\.0\.2\.2.*"secret"/);
+  });
+
+  it.each([
+    [{ secret: 'shared' }, /^192\.0\.2\.2:\d+$/],
+    [{ insecure: true }, /^192\.0\.2\.2:\d+$/],
+    [{ insecure: true, listen: 5000 }, /^192\.0\.2\.2:5000$/],
+    [{ insecure: true, listen: '0.0.0.0:5000' }, /^192\.0\.2\.2:5000$/],
+    [{ insecure: true, listen: '*:5000', advertise: 'a.test' }, /^a\.test:5000$/],
+    [{ insecure: true, listen: '*:5000', advertise: 'a.test:6000' }, /^a\.test:6000$/],
+  ])('a node with %j advertises %s', async (options, address) => {
+    expect(await start(options)).toMatch(address);
+  });
+
+  it.each([
+    [{ advertise: '127.0.0.1:5000' }, /"advertise".*loopback/],
+    [{ advertise: 'localhost' }, /"advertise".*loopback/],
+    [{ listen: '127.0.0.1:5000' }, /"listen".*loopback/],
+  ])('a node with %j is refused', async (options, message) => {
+    await expect(start({ insecure: true, ...options })).rejects.toThrow(message);
+  });
+});
