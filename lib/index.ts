@@ -25,4 +25,6 @@ export type {
   KinoEvents,
   PeerEvent,
 } from './observe/events.js';
-export { RendezvousServer, type RendezvousOptions } from './rendezvous/rendezvous-server.js';
+export type { Election } from './rendezvous/election.js';
+export type { RendezvousOptions } from './rendezvous/rendezvous-options.js';
+export { RendezvousServer } from './rendezvous/rendezvous-server.js';

@@ -1,3 +1,4 @@
+import type { Metadata } from '../message/call-options.js';
 import { checkThreshold, type Threshold } from '../message/threshold.js';
 import { flag, oneOf, wholeNumber } from '../runtime/checks.js';
 import type { Gate } from './gate.js';
@@ -34,9 +35,17 @@ export const HANDLER_OPTION_CHECKS = {
   idempotent: flag,
 };
 
+/** A message in the terms of Nest's packets. A custom deserializer may supply any of it. */
+export interface ReceivedPacket {
+  readonly id?: unknown;
+  readonly data?: unknown;
+  /** An untouched copy of `data`, where pipes may change that. */
+  readonly original?: unknown;
+  readonly metadata?: Metadata;
+}
+
 /** A reply in the terms of Nest's packets, which a custom serializer takes. */
 export interface ReplyPacket {
-  readonly id: string;
   readonly response?: unknown;
   readonly err?: unknown;
   readonly isDisposed?: boolean;
@@ -55,5 +64,5 @@ export interface Handler {
   settled?(job: Job): void;
   /** What the caller is told of an error that no exception filter has seen. */
   explain(error: unknown): unknown;
-  readonly serialize?: ((packet: ReplyPacket) => unknown) | undefined;
+  readonly serialize?: ((packet: ReplyPacket, job: Job) => unknown) | undefined;
 }

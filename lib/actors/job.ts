@@ -4,7 +4,7 @@ import { quoted } from '../message/route.js';
 import type { Timer } from '../runtime/clock.js';
 import type { Delivery } from './delivery.js';
 import { FlowStep, outputsOf } from './flow-step.js';
-import type { Handler } from './handler.js';
+import type { Handler, ReceivedPacket } from './handler.js';
 import { Responder } from './responder.js';
 import type { Task } from './scheduler.js';
 
@@ -21,8 +21,10 @@ const NONE = Symbol('no value');
  */
 export class Job implements Task {
   readonly envelope: Envelope;
-  /** Whatever the handler's adapter keeps with the job. */
+  /** What the handler's adapter keeps with the job. */
   context: unknown;
+  /** The request as the handler's adapter decoded it, before any pipe. */
+  received: ReceivedPacket | undefined;
   /** Set by whoever follows a stream of values: ends its producer. */
   onUnwanted: (() => void) | undefined;
 
@@ -124,14 +126,18 @@ export class Job implements Task {
   /** The handler failed. `details` is what its exception filter produced. */
   fail(details: unknown): void {
     if (this.#state !== 'running') return;
+    this.flush();
+    this.#responder.fail(this.failureOf(details), true);
+    this.#settle();
+  }
+
+  failureOf(details: unknown): KinoError {
     const { monitor, id } = this.delivery.inbox.post;
     monitor.counters.handlerFailures++;
     const said = (details as { message?: unknown } | undefined)?.message ?? details;
-    const why = typeof said === 'string' ? `: ${said}` : '.';
+    const why = typeof said === 'string' ? `: ${said}` : '; see "details".';
     const message = `The handler of ${quoted(this.envelope.route)} on ${id} failed${why}`;
-    this.flush();
-    this.#responder.fail(new KinoError('HANDLER_FAILED', message, { details }), true);
-    this.#settle();
+    return new KinoError('HANDLER_FAILED', message, { details });
   }
 
   /** The handler cannot be run. */
@@ -203,9 +209,14 @@ export class Job implements Task {
   /** The caller cancels at its deadline too, but it may be blocked, or cut off from this node. */
   #watchDeadline(): void {
     const { clock } = this.delivery.inbox.post;
-    const { deadline } = this.envelope;
+    const { deadline, call, hops } = this.envelope;
     if (deadline === Infinity) return;
-    const expire = (): void => this.#controller!.abort(this.#expiry());
+    const expire = (): void => {
+      const error = this.#expiry();
+      // Said first, or the handler's reaction to the signal could reach the caller in its place.
+      if (call && hops === 0) this.#responder.abandon(error, true);
+      this.#abort(error);
+    };
     this.#deadlineTimer = clock.after(deadline - clock.now(), expire);
   }
 

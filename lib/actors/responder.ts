@@ -5,6 +5,7 @@ import { isMessage, routeOfMessage } from '../message/message-class.js';
 import { NOTHING, type Payload } from '../message/payload.js';
 import { isTypedRoute, quoted, routeName } from '../message/route.js';
 import type { Post } from '../router/post.js';
+import type { ReplyPacket } from './handler.js';
 import type { Job } from './job.js';
 import { Outflow } from './outflow.js';
 
@@ -49,7 +50,8 @@ export class Responder {
         : this.#encode(value, type ?? envelope.route, false);
       this.#send({ callId, isLast, payload, type });
     } catch (error) {
-      this.abandon(error as KinoError, true);
+      if (error instanceof KinoError) this.abandon(error, true);
+      else this.abandon(this.#job.failureOf(handler.explain(error)), true);
     }
   }
 
@@ -115,10 +117,16 @@ export class Responder {
       this.#send({ callId, isLast: true, payload, failure });
     } catch (refusal) {
       // The details are what cannot be sent, and the caller is told that instead.
-      const { code: why, message: because } = refusal as KinoError;
-      const instead = { ...failure, code: why, message: `${message} ${because}` };
+      const instead =
+        refusal instanceof KinoError
+          ? { ...failure, code: refusal.code, message: `${message} ${refusal.message}` }
+          : failure;
+      const payload =
+        instead === failure
+          ? this.#encode(this.#job.handler.explain(refusal), route, false)
+          : NOTHING;
       this.#closeOutflow();
-      this.#send({ callId, isLast: true, payload: NOTHING, failure: instead });
+      this.#send({ callId, isLast: true, payload, failure: instead });
     }
   }
 
@@ -143,9 +151,9 @@ export class Responder {
     this.#outflow = undefined;
   }
 
-  #serialize(packet: { response?: unknown; err?: unknown; isDisposed?: boolean }): Payload {
-    const { handler, envelope, correlationId } = this.#job;
-    return this.#encode(handler.serialize!({ ...packet, id: correlationId }), envelope.route, true);
+  #serialize(packet: ReplyPacket): Payload {
+    const { handler, envelope } = this.#job;
+    return this.#encode(handler.serialize!(packet, this.#job), envelope.route, true);
   }
 
   #encode(value: unknown, route: string, isPacket: boolean): Payload {

@@ -1,5 +1,6 @@
 import { readFile } from 'node:fs/promises';
 import { Option, type Command } from 'commander';
+import type { SecurityOptions } from '../network/security.js';
 
 export interface SecretFlags {
   secretFile?: string;
@@ -17,6 +18,9 @@ export function addSecretOptions(command: Command): Command {
     .option('--insecure', 'allow listening beyond loopback without a secret');
 }
 
-export async function readSecret({ secretFile }: SecretFlags): Promise<string | undefined> {
-  return secretFile === undefined ? process.env.KINO_SECRET : readFile(secretFile, 'utf8');
+/** `KINO_PREVIOUS_SECRET` is for while a network changes its secret. */
+export async function readSecret({ secretFile }: SecretFlags): Promise<SecurityOptions['secret']> {
+  const { KINO_SECRET, KINO_PREVIOUS_SECRET } = process.env;
+  const current = secretFile === undefined ? KINO_SECRET : await readFile(secretFile, 'utf8');
+  return current !== undefined && KINO_PREVIOUS_SECRET ? [current, KINO_PREVIOUS_SECRET] : current;
 }

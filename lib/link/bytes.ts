@@ -124,7 +124,7 @@ export class Reader {
   }
 }
 
-type Shape<T> = { [Key in keyof T]: (value: unknown) => boolean };
+type Shape<T> = { [Key in keyof T]-?: (value: unknown) => boolean };
 
 export const is = {
   text: (value: unknown) => typeof value === 'string',

@@ -16,6 +16,8 @@ class FlatSet extends Set<unknown> {
   }
 }
 
+const TypedArray = Object.getPrototypeOf(Uint8Array);
+
 /** The `@Type` of the field that a value sits in, and the object that has that field. */
 interface Slot {
   readonly type: TypeMetadata;
@@ -41,6 +43,7 @@ function copy(value: unknown, depth: number, slot: Slot | undefined): unknown {
   const isLiteral = prototype === Object.prototype || prototype === null;
   if (!isLiteral && !Array.isArray(value)) {
     if (types.isDate(value)) return new Date(value.getTime());
+    if (types.isTypedArray(value)) return value instanceof TypedArray ? value : adopt(value);
     if (ArrayBuffer.isView(value) || types.isArrayBuffer(value)) return value;
   }
   if (depth >= MAX_DEPTH) throw tooDeep();
@@ -103,6 +106,17 @@ function copyField(owner: Fields, field: Field, flat: Fields, depth: number): vo
   const { property, type, onDeparture } = field;
   const value = onDeparture ? onDeparture(owner[property], owner) : owner[property];
   flat[field.key] = copy(value, depth + 1, type && { type, owner });
+}
+
+/**
+ * msgpackr knows a typed array by the base class of `Uint8Array`. Under jest that one comes from
+ * another realm than the rest, which would leave as plain objects.
+ */
+function adopt(array: NodeJS.TypedArray): unknown {
+  const constructor = Reflect.get(globalThis, array[Symbol.toStringTag]);
+  const view = new constructor(array.buffer as ArrayBuffer, array.byteOffset, array.length);
+  const prototype = Object.create(TypedArray.prototype, { constructor: { value: constructor } });
+  return Object.setPrototypeOf(view, prototype);
 }
 
 /** Built-ins that keep their content out of their properties, and would arrive as `{}`. */

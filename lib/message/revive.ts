@@ -5,21 +5,12 @@ import { MAX_DEPTH, tooDeep } from './limits.js';
 
 /** Builds an instance of `type` from decoded data, applying `@Type` and `@Transform`. */
 export function revive<T extends object>(type: new (...args: never[]) => T, data: unknown): T {
-  if (!isRecord(data)) throw new TypeError(`a ${type.name} must be an object`);
+  if (!isRecord(data)) throw notAnObject(type);
   return build(type, data, 0) as T;
 }
 
-/**
- * The instance for a handler, given what Nest's pipes made of the decoded `original`.
- *
- * A pipe that runs class-transformer empties `Map`s, `Set`s and typed arrays, so those are put
- * back. If it then turns its instance into plain data again, as `whitelist` without `transform`
- * does, each `@Transform` starts over from the original value, and so takes effect once.
- */
-export function reviveAfterPipes(type: Class, piped: unknown, original: unknown): object {
-  const isBuilt = piped instanceof type;
-  if (piped !== original) restore(piped, original, type, isBuilt);
-  return isBuilt ? piped : revive(type, piped);
+export function notAnObject(type: Class): Error {
+  return new TypeError(`a ${type.name} must be an object`);
 }
 
 export function isRecord(value: unknown): value is Fields {
@@ -62,41 +53,4 @@ function convert(value: unknown, type: TypeMetadata, owner: Fields, depth: numbe
   const { discriminator, keepDiscriminatorProperty } = type.options ?? {};
   if (discriminator && !keepDiscriminatorProperty) delete instance[discriminator.property];
   return instance;
-}
-
-function restore(piped: unknown, original: unknown, type: Class | undefined, isBuilt: boolean) {
-  if (typeof piped !== 'object' || piped === null || piped === original) return;
-  if (!isRecord(original) && !Array.isArray(original)) return;
-  const target = piped as Fields;
-  const shape = type && !Array.isArray(original) ? shapeOf(type) : undefined;
-  for (const [key, before] of Object.entries(original)) {
-    const field = shape?.ofKey(key);
-    const name = isBuilt && field ? field.property : key;
-    if (!Object.hasOwn(target, name)) continue;
-    if (field?.onArrival) {
-      if (!isBuilt) target[name] = before;
-    } else if (isDamagedByPipes(before)) {
-      // With a `@Type`, class-transformer builds a `Map` itself, and the pipe has checked that one.
-      if (!isBuilt || !field?.type) target[name] = before;
-      else if (types.isSet(before)) target[name] = new Set(target[name] as unknown[]);
-    } else if (Array.isArray(before) && field?.type) {
-      for (const [index, item] of before.entries()) {
-        const itemType = item && declaredClass(field.type, item, original);
-        restore((target[name] as unknown[] | undefined)?.[index], item, itemType, isBuilt);
-      }
-    } else {
-      const nested =
-        before && field?.type ? declaredClass(field.type, before, original) : undefined;
-      restore(target[name], before, nested, isBuilt);
-    }
-  }
-}
-
-function isDamagedByPipes(value: unknown): boolean {
-  return (
-    types.isMap(value) ||
-    types.isSet(value) ||
-    types.isArrayBuffer(value) ||
-    ArrayBuffer.isView(value)
-  );
 }

@@ -1,20 +1,28 @@
 import { KinoNode } from '../node/kino-node.js';
 import { settingsOf } from '../node/options.js';
 import type { Timer } from '../runtime/clock.js';
-import { nestRuntime, PACKET_OPTION_CHECKS, type KinoOptions } from './options.js';
+import {
+  nestRuntime,
+  PACKET_OPTION_CHECKS,
+  packetOptionsOf,
+  type KinoOptions,
+  type PacketOptions,
+} from './options.js';
 
 const BOOTSTRAP_REMINDER_MS = 10_000;
 
 /** The one node of an app that imports `KinoModule`, and how far that app has come. */
 export class AppNode {
   readonly node: KinoNode;
+  readonly options: PacketOptions;
   isServerAttached = false;
   #isListening = false;
   #isBootstrapped = false;
   #reminder: Timer | undefined;
 
-  constructor(readonly options: KinoOptions) {
+  constructor(options: KinoOptions) {
     this.node = new KinoNode(settingsOf(options, PACKET_OPTION_CHECKS), nestRuntime());
+    this.options = packetOptionsOf(options);
   }
 
   /** Routes are announced when this and `bootstrapped` have both been called, in either order. */

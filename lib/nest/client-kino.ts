@@ -23,14 +23,13 @@ import type { KinoHandle } from './server-kino.js';
 
 /** A packet of Nest's, which for a typed message also knows its route and its call options. */
 interface Packet extends ReadPacket {
+  id?: string;
   metadata?: Metadata;
   typed?: { readonly route: string; readonly options: CallOptions };
 }
 
-let lastPacketId = 0;
-
 /** A Nest `ClientProxy` that reaches every service of a network. */
-export class ClientKino extends ClientProxy<KinoEvents, KinoStatus> {
+export class ClientKino extends ClientProxy<KinoEvents> {
   // Not `#private`: a view made by `with` inherits from its client, and so keeps a subclass's ways.
   private readonly source: ClientSource;
   private readonly callOptions: CallOptions;
@@ -47,6 +46,11 @@ export class ClientKino extends ClientProxy<KinoEvents, KinoStatus> {
         : ownSource(given, this._status$);
     const { to } = this.source.options;
     this.callOptions = to === undefined ? NO_OPTIONS : checkCallOptions({ to });
+  }
+
+  /** Narrowed here: as a type argument of `ClientProxy` it would not fit `customClass`. */
+  override get status(): Observable<KinoStatus> {
+    return super.status as Observable<KinoStatus>;
   }
 
   /** The id of this client's node, which is new at each start. */
@@ -130,7 +134,7 @@ export class ClientKino extends ClientProxy<KinoEvents, KinoStatus> {
   request<Result = unknown>(message: object, options?: CallOptions): Promise<Result>;
   async request(message: object, given?: RequestOptions): Promise<unknown> {
     const [wish, options] = checkRequestOptions(given);
-    const draft = this.draftOf(this.typedPacket(message, options), true);
+    const draft = this.draftOf(this.typedPacket(message, options));
     return await request(this.source.node().calls, draft, wish);
   }
 
@@ -193,14 +197,15 @@ export class ClientKino extends ClientProxy<KinoEvents, KinoStatus> {
   }
 
   private call(packet: Packet, listener: PacketListener): () => void {
-    const deserializer = packet.typed ? undefined : this.source.options.deserializer;
-    const observer = new ReplyPackets(listener, deserializer);
-    const call = this.source.node().calls.start(this.draftOf(packet, true), 'stream', observer);
+    const { serializer, deserializer } = this.source.options;
+    if (!packet.typed && (serializer || deserializer)) this.assignPacketId(packet);
+    const observer = new ReplyPackets(listener, packet.typed ? undefined : deserializer, packet.id);
+    const call = this.source.node().calls.start(this.draftOf(packet), 'stream', observer);
     return () => call.cancel();
   }
 
   private mail(packet: Packet, distribution: Distribution): Promise<void> {
-    return sendOneWay(this.source.node().post, this.draftOf(packet, false), distribution);
+    return sendOneWay(this.source.node().post, this.draftOf(packet), distribution);
   }
 
   private packetOf(pattern: unknown, data: unknown): Packet {
@@ -223,7 +228,7 @@ export class ClientKino extends ClientProxy<KinoEvents, KinoStatus> {
     return this.createPacket ? this.createPacket(pattern, data) : { pattern, data };
   }
 
-  private draftOf(packet: Packet, isRequest: boolean): Draft {
+  private draftOf(packet: Packet): Draft {
     const { typed, metadata, data } = packet;
     let options = this.callOptions;
     if (metadata) options = mergeCallOptions(checkCallOptions({ metadata }), options);
@@ -233,10 +238,7 @@ export class ClientKino extends ClientProxy<KinoEvents, KinoStatus> {
     const route = this.routeOf(packet.pattern);
     const { serializer } = this.source.options;
     if (!serializer) return { route, value: data, options };
-    const value = serializer.serialize(
-      isRequest ? { ...packet, id: String(++lastPacketId) } : packet,
-    );
-    return { route, value, options, isPacket: true };
+    return { route, value: serializer.serialize(packet), options, isPacket: true };
   }
 
   private routeOf(pattern: unknown): string {

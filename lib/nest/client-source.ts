@@ -4,11 +4,17 @@ import { settingsOf } from '../node/options.js';
 import { Listeners } from '../observe/monitor.js';
 import { label } from '../runtime/checks.js';
 import type { AppNode } from './app-node.js';
-import { nestRuntime, PACKET_OPTION_CHECKS, type ClientKinoOptions } from './options.js';
+import {
+  nestRuntime,
+  PACKET_OPTION_CHECKS,
+  packetOptionsOf,
+  type ClientKinoOptions,
+  type PacketOptions,
+} from './options.js';
 
 /** Where a client, and each view of it, gets its node. */
 export interface ClientSource {
-  readonly options: ClientKinoOptions;
+  readonly options: PacketOptions;
   readonly listeners: Listeners;
   /** The node, if it has been started. */
   readonly started: KinoNode | undefined;
@@ -46,7 +52,7 @@ export function ownSource(options: ClientKinoOptions, status: Observer<KinoStatu
   const listeners = new Listeners();
   let current: KinoNode | undefined;
   return {
-    options,
+    options: packetOptionsOf(options),
     listeners,
     get started() {
       return current?.isClosing ? undefined : current;

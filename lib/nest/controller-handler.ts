@@ -5,9 +5,13 @@ import * as rpcContextCreator from '@nestjs/microservices/context/rpc-context-cr
 import { isObservable, NEVER, type Observable } from 'rxjs';
 import { follow } from '../actors/follow.js';
 import type { Gate } from '../actors/gate.js';
-import type { Handler, HandlerOptions, ReplyPacket } from '../actors/handler.js';
+import type { Handler, HandlerOptions, ReceivedPacket } from '../actors/handler.js';
 import type { Job } from '../actors/job.js';
-import type { KinoError } from '../message/kino-error.js';
+import { prepareForPipes } from '../message/around-pipes.js';
+import { KinoError } from '../message/kino-error.js';
+import type { MessageClass } from '../message/message-class.js';
+import { badMessage } from '../message/payload.js';
+import { patternOf } from '../message/route.js';
 import { KinoContext } from './kino-context.js';
 
 /** What a `ServerKino` lends to its handlers. */
@@ -23,6 +27,7 @@ export interface ControllerBinding {
   readonly kind: Handler['kind'];
   readonly options: HandlerOptions;
   readonly gate: Gate | undefined;
+  readonly messageClass: MessageClass | undefined;
   /** The method, inside Nest's guards, pipes, interceptors and filters. */
   readonly pipeline: MessageHandler;
 }
@@ -49,13 +54,16 @@ export class ControllerHandler implements Handler {
   readonly kind: Handler['kind'];
   readonly options: HandlerOptions;
   readonly gate: Gate | undefined;
-  readonly serialize: ((packet: ReplyPacket) => unknown) | undefined;
+  readonly serialize: Handler['serialize'];
   readonly explain = explainError;
   readonly #pipeline: MessageHandler;
   readonly #hooks: HandlerHooks;
+  readonly #messageClass: MessageClass | undefined;
   readonly #deserializer: Deserializer | undefined;
 
-  constructor({ route, kind, options, gate, pipeline }: ControllerBinding, hooks: HandlerHooks) {
+  constructor(binding: ControllerBinding, hooks: HandlerHooks) {
+    const { route, kind, options, gate, messageClass, pipeline } = binding;
+    this.#messageClass = messageClass;
     this.route = route;
     this.kind = kind;
     this.options = options;
@@ -63,26 +71,29 @@ export class ControllerHandler implements Handler {
     this.#pipeline = pipeline;
     this.#hooks = hooks;
     const { serializer, deserializer } = kind === 'typed' ? ({} as Partial<HandlerHooks>) : hooks;
-    this.serialize = serializer && ((packet) => serializer.serialize(packet));
+    this.serialize =
+      serializer &&
+      ((packet, job) => serializer.serialize({ ...packet, id: job.received?.id ?? job.messageId }));
     this.#deserializer = deserializer;
   }
 
   run(job: Job): void {
     let data: unknown;
+    let original: unknown;
     try {
       data = job.decode();
+      if (this.#messageClass && prepareForPipes(this.#messageClass, data)) original = job.decode();
     } catch (error) {
-      return job.reject(error as KinoError);
+      return job.reject(
+        error instanceof KinoError ? error : badMessage('decode', this.route, error),
+      );
     }
-    const context = (job.context = new KinoContext(job));
-    KinoContext.receive(context, data);
-    const fail = (error: unknown): void => job.fail(explainError(error));
-    try {
-      const started = this.#hooks.start(context, () => this.#invoke(job, data, context));
-      if (started !== this.#invocation && started instanceof Promise) started.catch(fail);
-    } catch (error) {
-      fail(error);
-    }
+    if (!this.#deserializer)
+      return this.#start(job, job.envelope.payload.isPacket ? Object(data) : { data, original });
+    this.#deserialize(job, data).then(
+      (packet) => this.#start(job, Object(packet)),
+      (error) => job.fail(explainError(error)),
+    );
   }
 
   settled(job: Job): void {
@@ -93,34 +104,34 @@ export class ControllerHandler implements Handler {
     }
   }
 
-  /** The latest promise of `#invoke`, which never rejects and so needs no handler of its own. */
-  #invocation: Promise<void> | undefined;
-
-  #invoke(job: Job, data: unknown, context: KinoContext): Promise<void> {
-    const isPacket = this.#deserializer !== undefined || job.envelope.payload.isPacket;
-    const result = isPacket
-      ? this.#unpack(job, data, context).then((payload) => this.#pipeline(payload, context))
-      : this.#pipeline(data, context);
-    // The pipeline rejects only when an exception filter has itself thrown.
-    return (this.#invocation = Promise.resolve(result).then(
-      (value) => follow(job, value, isObservable(value) ? whenStoppable(job, context) : undefined),
-      (error) => job.fail(explainError(error)),
-    ));
+  async #deserialize(job: Job, data: unknown): Promise<unknown> {
+    const { payload, call, route, metadata } = job.envelope;
+    if (payload.isPacket) return this.#deserializer!.deserialize(data);
+    return this.#deserializer!.deserialize({
+      pattern: patternOf(route),
+      data,
+      ...(call && { id: job.messageId }),
+      ...(metadata && { metadata: JSON.parse(metadata) }),
+    });
   }
 
-  async #unpack(job: Job, data: unknown, context: KinoContext): Promise<unknown> {
-    const { payload, call } = job.envelope;
-    const metadata = context.getMetadata();
-    const received = payload.isPacket
-      ? data
-      : {
-          pattern: context.getPattern(),
-          data,
-          ...(call && { id: job.messageId }),
-          ...(metadata && { metadata }),
-        };
-    const packet = this.#deserializer ? await this.#deserializer.deserialize(received) : received;
-    return packet?.data;
+  #start(job: Job, packet: ReceivedPacket): void {
+    job.received = packet;
+    const context = (job.context = new KinoContext(job));
+    // The pipeline rejects only when an exception filter has itself thrown.
+    const fail = (error: unknown): void => job.fail(explainError(error));
+    const take = (result: unknown): void =>
+      follow(job, result, isObservable(result) ? whenStoppable(job, context) : undefined);
+    let running: Promise<void> | undefined;
+    try {
+      const started = this.#hooks.start(
+        context,
+        () => (running = Promise.resolve(this.#pipeline(packet.data, context)).then(take, fail)),
+      );
+      if (started !== running && started instanceof Promise) started.catch(fail);
+    } catch (error) {
+      fail(error);
+    }
   }
 }
 

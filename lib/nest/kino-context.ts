@@ -13,7 +13,6 @@ export interface Sender {
 export class KinoContext extends BaseRpcContext<[pattern: string]> {
   readonly #job: Job;
   #metadata: Metadata | undefined;
-  #received: unknown;
 
   /** @internal */
   constructor(job: Job) {
@@ -23,12 +22,8 @@ export class KinoContext extends BaseRpcContext<[pattern: string]> {
 
   /** @internal The payload as it was decoded, before any pipe. */
   static received(context: KinoContext): unknown {
-    return context.#received;
-  }
-
-  /** @internal */
-  static receive(context: KinoContext, payload: unknown): void {
-    context.#received = payload;
+    const { received } = context.#job;
+    return received?.original ?? received?.data;
   }
 
   /** The pattern, as Nest normalises it; or a typed message's identity. */
@@ -38,7 +33,11 @@ export class KinoContext extends BaseRpcContext<[pattern: string]> {
 
   /** The string pairs that follow the flow, or `undefined` if it has none. */
   getMetadata(): Metadata | undefined {
-    const { metadata } = this.#job.envelope;
+    const {
+      envelope: { metadata },
+      received,
+    } = this.#job;
+    if (received?.metadata) return received.metadata;
     return (this.#metadata ??= metadata === undefined ? undefined : JSON.parse(metadata));
   }
 

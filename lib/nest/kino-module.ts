@@ -1,7 +1,9 @@
 import { ConfigurableModuleBuilder, Global, Inject, Module } from '@nestjs/common';
 import type { ConfigurableModuleAsyncOptions, DynamicModule } from '@nestjs/common';
 import type { OnApplicationShutdown, OnModuleInit } from '@nestjs/common';
+import { ModulesContainer } from '@nestjs/core';
 import { MessageHub } from '../hub/message-hub.js';
+import { RendezvousServer } from '../rendezvous/rendezvous-server.js';
 import { AppEdgeModule } from './app-edge-module.js';
 import { AppNode } from './app-node.js';
 import { ClientKino } from './client-kino.js';
@@ -42,10 +44,12 @@ export class KinoModule
   implements OnModuleInit, OnApplicationShutdown
 {
   readonly #app: AppNode;
+  readonly #modules: ModulesContainer;
 
   /** @internal */
-  constructor(@Inject(AppNode) app: AppNode) {
+  constructor(@Inject(AppNode) app: AppNode, @Inject(ModulesContainer) modules: ModulesContainer) {
     super();
+    this.#modules = modules;
     this.#app = app;
   }
 
@@ -59,8 +63,12 @@ export class KinoModule
   }
 
   /** Nest starts global modules first, so other modules can send from their own hooks. */
-  onModuleInit(): Promise<void> {
-    return this.#app.node.start();
+  async onModuleInit(): Promise<void> {
+    // The app may hold the very rendezvous that it joins.
+    for (const { providers } of this.#modules.values()) {
+      await (providers.get(RendezvousServer)?.instance as RendezvousServer | undefined)?.start();
+    }
+    await this.#app.node.start();
   }
 
   /** And it stops them last. */

@@ -2,8 +2,9 @@ import { Ctx, MessagePattern, Payload } from '@nestjs/microservices';
 import { PARAM_ARGS_METADATA, PATTERN_METADATA } from '@nestjs/microservices/constants.js';
 import { RpcParamtype } from '@nestjs/microservices/enums/rpc-paramtype.enum.js';
 import { HANDLER_OPTION_CHECKS, type HandlerOptions } from '../actors/handler.js';
+import { reviveAfterPipes } from '../message/around-pipes.js';
 import { isMessage, routeOfClass, type MessageClass } from '../message/message-class.js';
-import { reviveAfterPipes } from '../message/revive.js';
+
 import { routeName } from '../message/route.js';
 import { options as checkOptions } from '../runtime/checks.js';
 import { KinoContext } from './kino-context.js';
@@ -50,6 +51,11 @@ export function MessageHandler<T extends object>(
       !(type.prototype instanceof declared)
     ) {
       throw new TypeError(`${name} handles ${type.name}, but its parameter is a ${declared.name}.`);
+    }
+
+    // A `ValidationPipe` goes by the parameter's type, and would pass an interface unchecked.
+    if (!declared || declared === Object) {
+      Reflect.defineMetadata('design:paramtypes', [type, ...types.slice(1)], target, key);
     }
 
     const parameters: Parameters =

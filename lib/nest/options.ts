@@ -22,6 +22,17 @@ export const PACKET_OPTION_CHECKS = {
   deserializer: withMethods<Deserializer>('deserialize'),
 };
 
+export type PacketOptions = Pick<ClientKinoOptions, 'serializer' | 'deserializer' | 'to'>;
+
+/** What Nest's side keeps of the options. The secret is left behind. */
+export function packetOptionsOf({
+  serializer,
+  deserializer,
+  to,
+}: ClientKinoOptions): PacketOptions {
+  return { serializer, deserializer, to };
+}
+
 /** The transport id of `ServerKino`, for `@MessagePattern(pattern, KINO_TRANSPORT)`. */
 export const KINO_TRANSPORT: unique symbol = Symbol.for('nestjs-kino');
 

@@ -4,7 +4,8 @@ import type {
   DynamicModule,
   OnApplicationShutdown,
 } from '@nestjs/common';
-import { RendezvousServer, type RendezvousOptions } from '../rendezvous/rendezvous-server.js';
+import type { RendezvousOptions } from '../rendezvous/rendezvous-options.js';
+import { RendezvousServer } from '../rendezvous/rendezvous-server.js';
 import { nestRuntime } from './options.js';
 
 const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } =

@@ -10,10 +10,16 @@ export type PacketListener = (packet: WritePacket, onTaken?: () => void) => void
 export class ReplyPackets implements CallObserver {
   readonly #listener: PacketListener;
   readonly #deserializer: Deserializer | undefined;
+  readonly #id: string | undefined;
   /** A deserializer may be asynchronous, and packets must keep their order all the same. */
   #previous: Promise<void> | undefined;
 
-  constructor(listener: PacketListener, deserializer: Deserializer | undefined) {
+  constructor(
+    listener: PacketListener,
+    deserializer: Deserializer | undefined,
+    id: string | undefined,
+  ) {
+    this.#id = id;
     this.#listener = listener;
     this.#deserializer = deserializer;
   }
@@ -25,7 +31,7 @@ export class ReplyPackets implements CallObserver {
       : { response: value, isDisposed: isLast };
     const onTaken = isLast ? undefined : () => call.took(reply);
     if (this.#deserializer)
-      this.#deserialize(payload.isPacket ? packet : { id: call.id, ...packet }, isLast, onTaken);
+      this.#deserialize(payload.isPacket ? packet : { id: this.#id, ...packet }, isLast, onTaken);
     else this.#listener(payload.isPacket ? { ...packet, isDisposed: isLast } : packet, onTaken);
   }
 
@@ -33,7 +39,8 @@ export class ReplyPackets implements CallObserver {
   failed(error: KinoError): void {
     const isHandlers = error.code === 'HANDLER_FAILED' && error.details !== undefined;
     const packet = { err: isHandlers ? error.details : error, isDisposed: true };
-    if (isHandlers && this.#deserializer) this.#deserialize(packet, true, undefined);
+    if (isHandlers && this.#deserializer)
+      this.#deserialize({ id: this.#id, ...packet }, true, undefined);
     else if (this.#previous) void this.#previous.then(() => this.#listener(packet));
     else this.#listener(packet);
   }

@@ -1,7 +1,7 @@
 import { Server, type CustomTransportStrategy, type MessageHandler } from '@nestjs/microservices';
 import { Gate } from '../actors/gate.js';
 import { HANDLER_OPTION_CHECKS } from '../actors/handler.js';
-import { routeOfClass } from '../message/message-class.js';
+import { routeOfClass, type MessageClass } from '../message/message-class.js';
 import { quoted } from '../message/route.js';
 import { KinoNode, type KinoStatus } from '../node/kino-node.js';
 import { settingsOf } from '../node/options.js';
@@ -34,7 +34,9 @@ export class ServerKino extends Server<KinoEvents, KinoStatus> implements Custom
     this.#app = source instanceof AppNode ? source : undefined;
     const options = source instanceof AppNode ? source.options : source;
     this.#node =
-      this.#app?.node ?? new KinoNode(settingsOf(options, PACKET_OPTION_CHECKS), nestRuntime());
+      source instanceof AppNode
+        ? source.node
+        : new KinoNode(settingsOf(source, PACKET_OPTION_CHECKS), nestRuntime());
     this.#node.status.subscribe(this._status$);
     this.#hooks = {
       serializer: options.serializer,
@@ -61,7 +63,8 @@ export class ServerKino extends Server<KinoEvents, KinoStatus> implements Custom
     extras: Record<string, unknown> = {},
   ): void {
     const name = this.normalizePattern(pattern as string);
-    const route = extras.messageClass ? routeOfClass(extras.messageClass) : name;
+    const messageClass = extras.messageClass as MessageClass | undefined;
+    const route = messageClass ? routeOfClass(messageClass) : name;
     // Other keys of `extras` may be meant for another transport of the app.
     const ours = Object.entries(extras).filter(
       ([key]) => key in HANDLER_OPTION_CHECKS || key === 'partition',
@@ -76,12 +79,12 @@ export class ServerKino extends Server<KinoEvents, KinoStatus> implements Custom
           "the server's node. Import KinoModule.forRoot(...), and use the ServerKino that it provides.",
       );
     }
-    const kind = extras.messageClass ? 'typed' : isEventHandler ? 'event' : 'message';
+    const kind = messageClass ? 'typed' : isEventHandler ? 'event' : 'message';
     const gate = options.concurrency
       ? new Gate(options.concurrency, this.#node.inbox.scheduler)
       : undefined;
     this.#node.addHandler(
-      new ControllerHandler({ route, kind, options, gate, pipeline }, this.#hooks),
+      new ControllerHandler({ route, kind, options, gate, messageClass, pipeline }, this.#hooks),
     );
     this.messageHandlers.set(name, Object.assign(pipeline, { isEventHandler, extras }));
     if (this.#app) this.#app.isServerAttached = true;

@@ -41,13 +41,13 @@ export class MemoryNetwork implements Network {
 
   /** Stops all frames between two ids. Their connections time out unless `heal` comes first. */
   cut(a: string, b: string): void {
-    this.#cuts.add(pair(a, b));
-    for (const end of this.#ends) if (end.pair === pair(a, b)) end.pause();
+    this.#cuts.add(pairOf(a, b));
+    for (const end of this.#ends) if (end.pair === pairOf(a, b)) end.pause();
   }
 
   heal(a: string, b: string): void {
-    this.#cuts.delete(pair(a, b));
-    for (const end of this.#ends) if (end.pair === pair(a, b)) end.resume();
+    this.#cuts.delete(pairOf(a, b));
+    for (const end of this.#ends) if (end.pair === pairOf(a, b)) end.resume();
   }
 
   /** As `kill -9`: the connections of `id` close at their other ends, and it is heard no more. */
@@ -80,7 +80,7 @@ export class MemoryNetwork implements Network {
     near.listener = listener;
     if (this.#crashed.has(settings.owner)) near.close();
     else if (!target) near.arrive('nothing accepts connections there');
-    else if (target.settings.secret !== settings.secret) {
+    else if (!shareSecret(target.settings, settings)) {
       near.arrive('the two sides have different secrets');
     } else {
       const far = this.#createEnd(target.settings, settings.owner);
@@ -91,7 +91,7 @@ export class MemoryNetwork implements Network {
   }
 
   #createEnd(settings: HostSettings, otherOwner: string): End {
-    const end: End = new End(settings, pair(settings.owner, otherOwner), {
+    const end: End = new End(settings, pairOf(settings.owner, otherOwner), {
       clock: this.#clock,
       latencyMs: this.#latencyMs,
       forget: () => this.#ends.delete(end),
@@ -102,7 +102,11 @@ export class MemoryNetwork implements Network {
   }
 }
 
-function pair(a: string, b: string): string {
+function shareSecret({ secrets: ours }: HostSettings, { secrets: theirs }: HostSettings): boolean {
+  return ours.length + theirs.length === 0 || ours.some((secret) => theirs.includes(secret));
+}
+
+function pairOf(a: string, b: string): string {
   return a < b ? `${a} ${b}` : `${b} ${a}`;
 }
 

@@ -38,7 +38,8 @@ export interface Host {
 export interface HostSettings {
   /** The id of the node or server. */
   readonly owner: string;
-  readonly secret: string | undefined;
+  /** None; one; or the current and the previous. A connection needs one that both ends hold. */
+  readonly secrets: readonly string[];
   /** When a connection whose other end stopped answering counts as closed. */
   readonly timeoutMs: number;
   readonly log: Log;

@@ -1,25 +1,36 @@
-import { flag, type Check } from '../runtime/checks.js';
+import { flag, type Check, type Checked } from '../runtime/checks.js';
 import { formatAddress, isLoopback, type Address } from './address.js';
 import type { Host } from './network.js';
 
 export interface SecurityOptions {
-  /** Encrypts and authenticates every connection (CURVE). Any holder is a full member. */
-  secret?: string;
+  /**
+   * Encrypts and authenticates every connection (CURVE). Any holder is a full member. While a
+   * network changes its secret, give `[current, previous]`.
+   */
+  secret?: string | readonly [current: string, previous?: string];
   /** Allows listening beyond loopback without a `secret`. Default: `false`. */
   insecure?: boolean;
 }
 
 /** Space around a secret is dropped, since a file or a shell so often adds a line break. */
-const secret: Check<string> = (value, name) => {
+const secret: Check<() => string[]> = (value, name) => {
   // Unlike other checks, this one never shows the value.
-  if (typeof value !== 'string') throw new TypeError(`"${name}" must be a string.`);
-  if (value.trim() === '') throw new TypeError(`"${name}" is empty. Set it, or leave it out.`);
-  return value.trim();
+  const [current, previous, ...more]: unknown[] = [value].flat();
+  const secrets = previous === undefined ? [current] : [current, previous];
+  if (more.length > 0 || !secrets.every((text) => typeof text === 'string')) {
+    throw new TypeError(`"${name}" must be a string, or [current, previous].`);
+  }
+  const trimmed = new Set(secrets.map((text) => text.trim()));
+  if (trimmed.has('')) throw new TypeError(`"${name}" is empty. Set it, or leave it out.`);
+  // In a closure, so that logging an object that holds the settings cannot show them.
+  return () => [...trimmed];
 };
 
 export const SECURITY_CHECKS = { secret, insecure: flag };
 
-export function requireProtection(security: SecurityOptions, what: string): void {
+type Security = Checked<typeof SECURITY_CHECKS>;
+
+export function requireProtection(security: Security, what: string): void {
   if (security.secret !== undefined || security.insecure) return;
   throw new Error(
     `Refusing to listen ${what} without a "secret": whoever reaches that port could call every ` +
@@ -28,7 +39,7 @@ export function requireProtection(security: SecurityOptions, what: string): void
 }
 
 /** Resolves an address to bind, and refuses one beyond loopback that nothing protects. */
-export async function safeToBind(host: Host, address: Address, security: SecurityOptions) {
+export async function safeToBind(host: Host, address: Address, security: Security) {
   const [ip] = await host.resolve(address).catch((cause: Error) => {
     throw new Error(`Cannot listen on ${formatAddress(address)}: ${cause.message}.`, { cause });
   });

@@ -3,6 +3,7 @@ import type { Host, Listener } from '../network/network.js';
 import { zmqNetwork } from '../network/zmq/zmq-network.js';
 import type { Monitor } from '../observe/monitor.js';
 import type { NodeRecord } from '../rendezvous/node-record.js';
+import type { Update } from '../rendezvous/protocol.js';
 import { RendezvousClient } from '../rendezvous/rendezvous-client.js';
 import type { MessageRouter } from '../router/message-router.js';
 import type { Timer } from '../runtime/clock.js';
@@ -15,6 +16,8 @@ import { NoWayYet, place } from './placement.js';
 /** How long start-up waits for a rendezvous that neither answers nor refuses. */
 const PATIENCE_MS = 2_000;
 const RETRY_MS = 500;
+/** How much longer than a new rendezvous a node waits for the nodes that it knew to register. */
+const DOUBT_MS = 3_000;
 
 export interface MembershipParts {
   readonly settings: Settings;
@@ -36,6 +39,7 @@ export class Membership {
   #client: RendezvousClient | undefined;
   #joining: Promise<void> | undefined;
   #retry: Timer | undefined;
+  #doubt: Timer | undefined;
   #hasReportedLoss = false;
   #isClosed = false;
 
@@ -47,7 +51,12 @@ export class Membership {
   async start(): Promise<void> {
     const { settings, identity, runtime } = this.#parts;
     const { network = zmqNetwork, secret, peerTimeoutMs: timeoutMs } = settings;
-    const attaching = network.attach({ owner: identity.id, secret, timeoutMs, log: runtime.log });
+    const attaching = network.attach({
+      owner: identity.id,
+      secrets: secret?.() ?? [],
+      timeoutMs,
+      log: runtime.log,
+    });
     await (this.#joining = attaching.then((host) => this.#join(host)));
     await this.settled();
   }
@@ -68,6 +77,7 @@ export class Membership {
     this.isConnected = false;
     await this.#joining?.catch(() => {});
     this.#retry?.cancel();
+    this.#stopDoubting();
     this.#client?.close();
     await this.#listener?.close();
   }
@@ -105,14 +115,28 @@ export class Membership {
         listener: {
           connected: (address) => this.#connected(address),
           lost: (address, reason) => this.#lost(address, reason),
-          updated: (update) => {
-            router.directory.apply(update);
-            router.reconsider();
-          },
+          updated: (update) => this.#updated(update),
         },
       },
       this.#parts.record(),
     );
+  }
+
+  #updated(update: Update): void {
+    const { router, runtime, settings } = this.#parts;
+    if (update.isSnapshot) this.#stopDoubting();
+    router.directory.apply(update);
+    router.reconsider();
+    if (!update.isComplete) return;
+    this.#doubt ??= runtime.clock.after(Math.min(DOUBT_MS, settings.peerTimeoutMs), () => {
+      router.directory.strikeUnheard();
+      router.reconsider();
+    });
+  }
+
+  #stopDoubting(): void {
+    this.#doubt?.cancel();
+    this.#doubt = undefined;
   }
 
   #connected(address: string): void {
@@ -128,9 +152,11 @@ export class Membership {
     const { runtime, monitor, router } = this.#parts;
     const isNews = this.isConnected || !this.#hasReportedLoss;
     router.outage = `Cannot reach the rendezvous at ${address}: ${reason}.`;
-    runtime.log.warn(`${router.outage} Known routes keep working, and this node keeps trying.`);
+    if (!router.chooser.isLeaving)
+      runtime.log.warn(`${router.outage} Known routes keep working, and this node keeps trying.`);
     this.isConnected = false;
     this.#hasReportedLoss = true;
+    this.#stopDoubting();
     if (!isNews) return;
     monitor.emit('rendezvousLost', { address, reason });
     this.#parts.statusChanged(false);

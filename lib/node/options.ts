@@ -88,8 +88,7 @@ export const NODE_OPTION_CHECKS = {
   maxHops: wholeNumber(1, 100_000),
   maxStreams: wholeNumber(1),
   gracePeriodMs: milliseconds(0),
-  peerTimeoutMs: (value: unknown, name: string) =>
-    Math.min(milliseconds(100)(value, name), 2 ** 30),
+  peerTimeoutMs: milliseconds(100, 2 ** 30),
   network: withMethods<Network>('attach'),
 };
 

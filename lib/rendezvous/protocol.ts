@@ -1,9 +1,52 @@
-import { ProtocolError, Reader, Writer } from '../link/bytes.js';
+import { is, ProtocolError, Reader, Writer } from '../link/bytes.js';
+import { readGreeting } from '../link/greeting.js';
+import { isDialAddress } from '../network/address.js';
 import { NodeRecord } from './node-record.js';
 
-const Kind = { Register: 1, Update: 2 } as const;
+const Kind = { Register: 1, Update: 2, Ping: 3 } as const;
 const Is = { Snapshot: 1, Complete: 2 } as const;
 const MAX_ID_BYTES = 1024;
+
+/** How often the leader of a cluster shows its nodes that it is there. */
+export const PING_MS = 500;
+export const PING = Buffer.of(Kind.Ping);
+
+export function isPing(frame: Buffer): boolean {
+  return frame[0] === Kind.Ping;
+}
+
+/** A caller's greeting. Another member of the cluster lists the members; a node does not. */
+interface Knock {
+  readonly members?: readonly string[];
+}
+
+/** A server's greeting. */
+export interface Welcome {
+  /** If not, the server hangs up on a node. */
+  readonly isLeader: boolean;
+  /** Whether the leader pings. */
+  readonly isClustered: boolean;
+  /** Where else to try, the leader first if it is known. */
+  readonly members: readonly string[];
+}
+
+const isMembers = is.listOf(isDialAddress);
+const isKnock = is.shaped<Knock>({
+  members: (members) => members === undefined || isMembers(members),
+});
+const isWelcome = is.shaped<Welcome>({
+  isLeader: is.flag,
+  isClustered: is.flag,
+  members: isMembers,
+});
+
+export function readKnock(frame: Buffer): Knock {
+  return readGreeting(frame, 'rendezvous', isKnock);
+}
+
+export function readWelcome(frame: Buffer): Welcome {
+  return readGreeting(frame, 'rendezvous', isWelcome);
+}
 
 /** News of the directory: all of it, or what changed since the last update. */
 export interface Update {

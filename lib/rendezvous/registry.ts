@@ -2,7 +2,7 @@ import { ProtocolError } from '../link/bytes.js';
 import type { Connection } from '../network/network.js';
 import type { Clock, Timer } from '../runtime/clock.js';
 import type { NodeRecord } from './node-record.js';
-import { writeUpdate } from './protocol.js';
+import { PING, PING_MS, writeUpdate } from './protocol.js';
 
 /** How long a new, empty registry waits for the nodes that are out there. They retry sooner. */
 export const SETTLE_MS = 1_200;
@@ -18,7 +18,7 @@ interface Member {
 
 /**
  * The directory as a rendezvous holds it. It is soft state: a node is listed for as long as its
- * connection stands, and only changes are sent, so an idle network is silent at any size.
+ * connection stands, and only changes are sent, so an idle node hears no more in a large network.
  */
 export class Registry {
   readonly #clock: Clock;
@@ -28,18 +28,16 @@ export class Registry {
   readonly #settling: Timer;
   #isComplete = false;
   #publishing: Timer | undefined;
+  #pinging: Timer | undefined;
   #publishedAt = -Infinity;
 
-  constructor(clock: Clock) {
+  constructor(clock: Clock, pings: boolean) {
     this.#clock = clock;
+    if (pings) this.#ping();
     this.#settling = clock.after(SETTLE_MS, () => {
       this.#isComplete = true;
       this.#publishSoon();
     });
-  }
-
-  get size(): number {
-    return this.#members.size;
   }
 
   register(connection: Connection, record: NodeRecord): void {
@@ -70,6 +68,7 @@ export class Registry {
   close(): void {
     this.#settling.cancel();
     this.#publishing?.cancel();
+    this.#pinging?.cancel();
     for (const connection of this.#ids.keys()) this.#drop(connection);
     this.#members.clear();
   }
@@ -77,6 +76,11 @@ export class Registry {
   #drop(connection: Connection): void {
     this.#ids.delete(connection);
     connection.close();
+  }
+
+  #ping(): void {
+    for (const connection of this.#ids.keys()) connection.send(PING);
+    this.#pinging = this.#clock.after(PING_MS, () => this.#ping());
   }
 
   #publishSoon(): void {

@@ -1,20 +1,20 @@
-import { is } from '../link/bytes.js';
-import { greeting, readGreeting } from '../link/greeting.js';
-import { formatAddress, type Address } from '../network/address.js';
-import type { Connection, Host } from '../network/network.js';
+import { dialAddress, type Address } from '../network/address.js';
+import type { Connection, ConnectionListener, Host } from '../network/network.js';
 import type { Timer } from '../runtime/clock.js';
 import { describeError } from '../runtime/log.js';
 import type { Runtime } from '../runtime/runtime.js';
-import { backoffMs } from '../runtime/wait.js';
+import { LeaderSearch } from './leader-search.js';
 import type { NodeRecord } from './node-record.js';
-import { readUpdate, writeRegistration, type Update } from './protocol.js';
+import { isPing, PING_MS, readUpdate, writeRegistration, type Update } from './protocol.js';
 
-/** Well under the time that a new registry waits for its nodes. */
-const RETRY = { firstMs: 50, maxMs: 400 };
+/** A leader that misses this many pings is about to lose its lease, or has lost it. */
+const MISSED_PINGS = 3;
+/** A server that ends each connection at once is not dialled in a tight loop. */
+const PAUSE_MS = 25;
 
 export interface RendezvousListener {
   connected(address: string): void;
-  /** Once for each outage, and again whenever the reason changes. */
+  /** Once for each outage, and again for each new reason. */
   lost(address: string, reason: string): void;
   updated(update: Update): void;
 }
@@ -26,28 +26,27 @@ export interface RendezvousClientParts {
   readonly listener: RendezvousListener;
 }
 
-/** Keeps one node registered at a rendezvous, and hears what changes there. It never gives up. */
+/** Keeps one node registered at the leading rendezvous, and hears what changes. It never gives up. */
 export class RendezvousClient {
   readonly #parts: RendezvousClientParts;
+  readonly #reasonsGiven = new Set<string>();
   #record: NodeRecord;
   #listed: NodeRecord | undefined;
+  #members: readonly Address[] = [];
+  #search: LeaderSearch | undefined;
   #connection: Connection | undefined;
-  /** The addresses that this round has yet to try. */
-  #untried: Address[] = [];
-  #failedRounds = 0;
-  readonly #reasonsGiven = new Set<string>();
-  #retry: Timer | undefined;
-  #isClosed = false;
+  #timer: Timer | undefined;
 
   constructor(parts: RendezvousClientParts, record: NodeRecord) {
     this.#parts = parts;
     this.#record = record;
-    void this.#startRound();
+    this.#findLeader();
   }
 
   /** Whether the rendezvous has listed the latest record, or cannot be reached to do so. */
   get isSettled(): boolean {
-    return this.#listed ? this.#listed.equals(this.#record) : this.#failedRounds > 0;
+    if (!this.#connection) return this.#reasonsGiven.size > 0;
+    return this.#listed?.equals(this.#record) ?? false;
   }
 
   register(record: NodeRecord): void {
@@ -57,71 +56,71 @@ export class RendezvousClient {
   }
 
   close(): void {
-    this.#isClosed = true;
-    this.#retry?.cancel();
+    this.#timer?.cancel();
+    this.#search?.stop();
     this.#connection?.close();
-    this.#connection = undefined;
+    this.#connection = this.#listed = undefined;
   }
 
-  /** Names are resolved anew each round, and every record of a name is tried. */
-  async #startRound(): Promise<void> {
-    const { addresses, host } = this.#parts;
-    const resolved = await Promise.all(
-      addresses.map((address) =>
-        host.resolve(address).catch((error) => {
-          this.#report(address, describeError(error));
-          return [];
-        }),
-      ),
-    );
-    this.#untried = resolved.flat();
-    this.#tryNext();
+  #findLeader(): void {
+    const { addresses, host, runtime } = this.#parts;
+    this.#search = new LeaderSearch({
+      host,
+      runtime,
+      addresses: () => [...addresses, ...this.#members],
+      welcomed: ({ members }) => {
+        if (members.length > 0)
+          this.#members = members.map((member) => dialAddress(member, 'member'));
+      },
+      found: (connection, address, { isClustered }) =>
+        this.#follow(connection, address, isClustered),
+      failed: (reasons) => {
+        for (const [address, reason] of reasons) this.#report(address, reason);
+      },
+    });
   }
 
-  #tryNext(): void {
-    if (this.#isClosed) return;
-    const address = this.#untried.shift();
-    if (address) return this.#dial(address);
-    const { clock, random } = this.#parts.runtime;
-    const waitMs = backoffMs(this.#failedRounds++, RETRY, random);
-    this.#retry = clock.after(waitMs, () => void this.#startRound());
-  }
-
-  #dial(address: Address): void {
-    let isGreeted = false;
+  #follow(connection: Connection, address: string, isClustered: boolean): ConnectionListener {
+    const { clock } = this.#parts.runtime;
     const closed = (reason: string): void => {
-      this.#connection = this.#listed = undefined;
+      this.close();
       this.#report(address, reason);
-      this.#tryNext();
+      this.#timer = clock.after(PAUSE_MS, () => this.#findLeader());
     };
-    const frame = (bytes: Buffer): void => {
-      try {
-        if (isGreeted) this.#apply(readUpdate(bytes), address);
-        else readGreeting(bytes, 'rendezvous', is.shaped({}));
-        isGreeted = true;
-      } catch (error) {
-        connection.close();
-        closed(describeError(error));
-      }
+    // Counting ticks, not time, keeps a stall here from blaming the leader.
+    let missed = 0;
+    const tick = (): void => {
+      if (missed++ === MISSED_PINGS) closed('the leader has gone silent');
+      else this.#timer = clock.after(PING_MS, tick);
     };
-    const connection = (this.#connection = this.#parts.host.dial(address, { frame, closed }));
-    connection.send(greeting('rendezvous', {}));
+    if (isClustered) tick();
+    this.#connection = connection;
     connection.send(writeRegistration(this.#record));
+    return {
+      closed,
+      frame: (frame) => {
+        missed = 0;
+        try {
+          if (!isPing(frame)) this.#apply(readUpdate(frame), address);
+        } catch (error) {
+          closed(describeError(error));
+        }
+      },
+    };
   }
 
-  #apply(update: Update, address: Address): void {
+  #apply(update: Update, address: string): void {
     this.#listed = update.records.find(({ id }) => id === this.#record.id) ?? this.#listed;
     if (update.isSnapshot) {
-      this.#failedRounds = 0;
       this.#reasonsGiven.clear();
-      this.#parts.listener.connected(formatAddress(address));
+      this.#parts.listener.connected(address);
     }
     this.#parts.listener.updated(update);
   }
 
-  #report(address: Address, reason: string): void {
-    if (this.#isClosed || this.#reasonsGiven.has(reason)) return;
+  #report(address: string, reason: string): void {
+    if (this.#reasonsGiven.has(reason)) return;
     this.#reasonsGiven.add(reason);
-    this.#parts.listener.lost(formatAddress(address), reason);
+    this.#parts.listener.lost(address, reason);
   }
 }

@@ -1,44 +1,38 @@
-import { is } from '../link/bytes.js';
-import { greeting, readGreeting } from '../link/greeting.js';
-import { bindAddress, formatAddress, type Address } from '../network/address.js';
-import type { Connection, ConnectionListener, Listener, Network } from '../network/network.js';
-import { safeToBind, SECURITY_CHECKS, type SecurityOptions } from '../network/security.js';
+import { ProtocolError } from '../link/bytes.js';
+import { greeting } from '../link/greeting.js';
+import { formatAddress, isWildcard } from '../network/address.js';
+import type { Connection, ConnectionListener, Listener } from '../network/network.js';
+import { safeToBind } from '../network/security.js';
 import { zmqNetwork } from '../network/zmq/zmq-network.js';
-import { milliseconds, options, withMethods } from '../runtime/checks.js';
 import { describeError } from '../runtime/log.js';
 import { freshId, type Runtime } from '../runtime/runtime.js';
-import { readRegistration } from './protocol.js';
+import { unopposed, type Campaign } from './election.js';
+import { readKnock, readRegistration, type Welcome } from './protocol.js';
 import { Registry } from './registry.js';
+import { rendezvousSettingsOf } from './rendezvous-options.js';
+import type { RendezvousOptions, RendezvousSettings } from './rendezvous-options.js';
 
-export interface RendezvousOptions extends SecurityOptions {
-  /** `host:port` to bind; port 0 takes a free one. Default: `127.0.0.1:7400`. */
-  listen?: string;
-  /** When a node whose process or host stopped answering is struck off. Default: 10 000. */
-  peerTimeoutMs?: number;
-  /** What to run on in place of ZeroMQ, such as a `MemoryNetwork` in tests. */
-  network?: Network;
-}
+type FrameReader = (frame: Buffer) => void;
 
-export const DEFAULT_RENDEZVOUS: Address = { host: '127.0.0.1', port: 7400 };
-
-const checkOptions = options({
-  ...SECURITY_CHECKS,
-  listen: bindAddress,
-  peerTimeoutMs: milliseconds(100),
-  network: withMethods<Network>('attach'),
-});
-
-/** Where nodes meet. It tells each what the others handle, and carries none of their messages. */
+/**
+ * Where nodes meet. It tells each what the others handle, and carries none of their messages. In a
+ * cluster the leader does that, and the other members send nodes to it.
+ */
 export class RendezvousServer {
   readonly id: string;
-  readonly #options: ReturnType<typeof checkOptions>;
+  readonly #settings: RendezvousSettings;
   readonly #runtime: Runtime;
   #starting: Promise<void> | undefined;
+  #closing: Promise<void> | undefined;
   #listener: Listener | undefined;
+  #campaign: Campaign | undefined;
+  #advertised = '';
+  /** There while this server leads. Each term starts with an empty one. */
   #registry: Registry | undefined;
 
-  constructor(given: RendezvousOptions, runtime: Runtime) {
-    this.#options = checkOptions(given, 'rendezvous options');
+  /** @internal */
+  constructor(options: RendezvousOptions, runtime: Runtime) {
+    this.#settings = rendezvousSettingsOf(options);
     this.#runtime = runtime;
     this.id = freshId('rendezvous', runtime);
   }
@@ -49,52 +43,115 @@ export class RendezvousServer {
     return formatAddress(this.#listener.address);
   }
 
+  /** Whether it holds the directory now. A server on its own always does. */
+  get isLeader(): boolean {
+    return !this.#closing && this.#campaign?.leader === this.#advertised;
+  }
+
+  /** @internal */
   start(): Promise<void> {
     return (this.#starting ??= this.#start());
   }
 
-  async close(): Promise<void> {
-    await this.#starting?.catch(() => {});
-    this.#registry?.close();
-    this.#registry = undefined;
-    await this.#listener?.close();
+  /** @internal */
+  close(): Promise<void> {
+    return (this.#closing ??= this.#close());
+  }
+
+  get #isClustered(): boolean {
+    return this.#settings.election !== unopposed;
   }
 
   async #start(): Promise<void> {
-    const { clock, log } = this.#runtime;
-    const { network = zmqNetwork, listen = DEFAULT_RENDEZVOUS, secret } = this.#options;
-    const timeoutMs = this.#options.peerTimeoutMs ?? 10_000;
-    const host = await network.attach({ owner: this.id, secret, timeoutMs, log });
-    const address = await safeToBind(host, listen, this.#options);
-    this.#listener = await host.listen(address, (connection) => this.#accept(connection));
-    this.#registry = new Registry(clock);
-    log.info(`Rendezvous listening on ${this.address}`);
+    const runtime = this.#runtime;
+    const { network = zmqNetwork, listen, advertise = listen, secret, election } = this.#settings;
+    if (this.#isClustered && isWildcard(advertise.host)) {
+      throw new Error(
+        `A member that listens on ${advertise.host} needs "advertise": its address for others.`,
+      );
+    }
+    const timeoutMs = this.#settings.peerTimeoutMs;
+    const host = await network.attach({
+      owner: this.id,
+      secrets: secret?.() ?? [],
+      timeoutMs,
+      log: runtime.log,
+    });
+    const ip = await safeToBind(host, listen, this.#settings);
+    const listener = await host.listen(ip, (connection) => this.#accept(connection));
+    const address = formatAddress({ ...advertise, port: advertise.port || listener.address.port });
+    this.#advertised = address;
+    try {
+      this.#campaign = election.start({ address, host, runtime, changed: () => this.#review() });
+    } catch (error) {
+      await listener.close();
+      throw error;
+    }
+    this.#listener = listener;
+    runtime.log.info(`Rendezvous listening on ${this.address}`);
+    this.#review();
+  }
+
+  async #close(): Promise<void> {
+    await this.#starting?.catch(() => {});
+    this.#review();
+    await this.#campaign?.close();
+    await this.#listener?.close();
+  }
+
+  #review(): void {
+    const { isLeader } = this;
+    if (isLeader === (this.#registry !== undefined)) return;
+    this.#registry?.close();
+    this.#registry = isLeader ? new Registry(this.#runtime.clock, this.#isClustered) : undefined;
+    if (this.#isClustered)
+      this.#runtime.log.info(
+        `${this.#advertised} ${isLeader ? 'leads' : 'no longer leads'} the cluster`,
+      );
   }
 
   #accept(connection: Connection): ConnectionListener {
-    let isGreeted = false;
-    const read = (frame: Buffer): void => {
-      if (!this.#registry) connection.close();
-      else if (isGreeted) this.#registry.register(connection, readRegistration(frame));
-      else {
-        readGreeting(frame, 'rendezvous', is.shaped({}));
-        isGreeted = true;
-        connection.send(greeting('rendezvous', {}));
-      }
-    };
+    let read: FrameReader | undefined;
     return {
       frame: (frame) => {
         try {
-          read(frame);
+          if (read) read(frame);
+          else read = this.#welcome(frame, connection);
         } catch (error) {
           const reason = describeError(error);
           this.#runtime.log.warnSparingly('protocol', `Closed a connection: ${reason}.`);
-          if (!isGreeted) connection.send(greeting('rendezvous', { refusal: reason }));
+          if (!read) connection.send(greeting('rendezvous', { refusal: reason }));
           this.#registry?.remove(connection);
           connection.close();
         }
       },
       closed: () => this.#registry?.remove(connection),
+    };
+  }
+
+  /** Answers a greeting, and returns what reads the frames after it. */
+  #welcome(frame: Buffer, connection: Connection): FrameReader {
+    const { members } = readKnock(frame);
+    const campaign = this.#campaign;
+    const fromMember = members && campaign?.accept?.(members);
+    if (members && !fromMember) throw new ProtocolError('that server has no "cluster" option');
+    // A lease may have run out while this event loop was blocked.
+    this.#review();
+    const registry = this.#registry;
+    const welcome: Welcome = {
+      isLeader: registry !== undefined,
+      isClustered: this.#isClustered,
+      members: [campaign?.leader ?? [], campaign?.members ?? []]
+        .flat()
+        .filter(() => this.#isClustered),
+    };
+    connection.send(greeting('rendezvous', welcome));
+    if (fromMember) return fromMember;
+    if (!registry) connection.close();
+    return (registration) => {
+      if (registry && registry === this.#registry)
+        registry.register(connection, readRegistration(registration));
+      else connection.close();
     };
   }
 }

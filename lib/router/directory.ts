@@ -11,18 +11,18 @@ export class Directory {
   isComplete = false;
 
   readonly #self: NodeDescription;
-  readonly #isLinked: (id: string) => boolean;
+  readonly #linkState: (id: string) => 'up' | 'down' | undefined;
   readonly #records = new Map<string, NodeRecord>();
   readonly #byRoute = new Map<string, Set<NodeRecord>>();
   /** Records go into `#byRoute` at the next look-up, so a node that sends nothing builds no index. */
   readonly #unindexed = new Set<NodeRecord>();
-  /** Nodes that the present rendezvous does not list. */
-  #unlisted = new Set<string>();
-  #isRendezvousComplete = false;
+  /** Nodes that the rendezvous has struck off, and nodes that a new one has yet to hear from. */
+  readonly #struck = new Set<string>();
+  #unheard = new Set<string>();
 
-  constructor(self: NodeDescription, isLinked: (id: string) => boolean) {
+  constructor(self: NodeDescription, linkState: (id: string) => 'up' | 'down' | undefined) {
     this.#self = self;
-    this.#isLinked = isLinked;
+    this.#linkState = linkState;
   }
 
   has(id: string): boolean {
@@ -48,37 +48,37 @@ export class Directory {
   }
 
   apply({ isSnapshot, isComplete, records, removed }: Update): void {
-    if (isSnapshot) this.#unlisted = new Set(this.#records.keys());
+    if (isSnapshot) this.#unheard = new Set(this.#records.keys());
     for (const record of records) {
       if (record.id === this.#self.id) continue;
       this.#remove(record.id);
       this.#records.set(record.id, record);
       this.#unindexed.add(record);
     }
-    for (const id of removed) {
-      this.#unlisted.add(id);
-      if (!this.#isLinked(id)) this.#remove(id);
-    }
+    for (const id of removed) if (this.#records.has(id)) this.#struck.add(id);
     this.hasNews = true;
     this.isComplete ||= isComplete;
-    this.#isRendezvousComplete = isComplete;
     this.prune();
   }
 
-  /**
-   * Forgets the nodes that the rendezvous does not list, unless it has only just started. A link
-   * that works outranks its word, so call this again when one closes.
-   */
+  /** The nodes that a new rendezvous has not heard from have had time enough. */
+  strikeUnheard(): void {
+    for (const id of this.#unheard) this.#struck.add(id);
+    this.prune();
+  }
+
+  /** A link that works outranks the word of the rendezvous, so call this again when one closes. */
   prune(): void {
     this.epoch++;
-    if (!this.#isRendezvousComplete) return;
-    for (const id of this.#unlisted) if (!this.#isLinked(id)) this.#remove(id);
+    for (const id of this.#struck) if (this.#linkState(id) !== 'up') this.#remove(id);
+    for (const id of this.#unheard) if (this.#linkState(id) === 'down') this.#remove(id);
   }
 
   #remove(id: string): void {
     const record = this.#records.get(id);
     this.#records.delete(id);
-    this.#unlisted.delete(id);
+    this.#struck.delete(id);
+    this.#unheard.delete(id);
     if (!record || this.#unindexed.delete(record)) return;
     for (const route of record.offers.keys()) {
       const records = this.#byRoute.get(route)!;

@@ -57,7 +57,7 @@ export class MessageRouter implements ParcelKeeper {
   constructor(parts: RouterParts) {
     const { runtime, monitor, self, limits } = (this.#parts = parts);
     this.outbox = new Outbox(limits.maxOutboxBytes, monitor.counters);
-    this.directory = new Directory(self, (id) => this.peers.isLinked(id));
+    this.directory = new Directory(self, (id) => this.peers.linkState(id));
     this.peers = new Peers({
       ...parts,
       outbox: this.outbox,

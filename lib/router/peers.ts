@@ -91,8 +91,11 @@ export class Peers {
     return peer;
   }
 
-  isLinked(id: string): boolean {
-    return this.#peers.get(id)?.link?.state === 'open';
+  /** What this node has seen of a peer for itself, if anything. */
+  linkState(id: string): 'up' | 'down' | undefined {
+    const peer = this.#peers.get(id);
+    if (peer?.link?.state === 'open') return 'up';
+    return peer?.problem !== undefined || peer?.hasLeft ? 'down' : undefined;
   }
 
   /** The peer's link, dialled if it has none. Throws if its address is malformed. */

@@ -25,10 +25,11 @@ export function wholeNumber(min: number, max = Number.MAX_SAFE_INTEGER): Check<n
   );
 }
 
-export function milliseconds(min: number): Check<number> {
+export function milliseconds(min: number, max = Number.MAX_VALUE): Check<number> {
+  const range = max === Number.MAX_VALUE ? `at least ${min}` : `from ${min} to ${max}`;
   return satisfying(
-    `a number of milliseconds, at least ${min}`,
-    (value) => Number.isFinite(value) && (value as number) >= min,
+    `a number of milliseconds, ${range}`,
+    (value) => typeof value === 'number' && value >= min && value <= max,
   );
 }
 

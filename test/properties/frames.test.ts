@@ -123,7 +123,7 @@ async function startTarget() {
   await time.settle(Promise.all([node.announce(), client.start()]));
   const host = await network.attach({
     owner: 'rogue',
-    secret: undefined,
+    secrets: [],
     timeoutMs: 1,
     log: runtime.log,
   });

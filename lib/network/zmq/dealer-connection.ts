@@ -3,7 +3,7 @@ import type { Dealer, Event } from 'zeromq';
 import { describeError } from '../../runtime/log.js';
 import { formatAddress, type Address } from '../address.js';
 import type { Connection, ConnectionListener } from '../network.js';
-import type { CurveKeys } from './curve-keys.js';
+
 import {
   fromParts,
   handshakeProblem,
@@ -12,14 +12,8 @@ import {
   socketOptions,
   toParts,
   watch,
-  type Zmq,
+  type SocketSettings,
 } from './sockets.js';
-
-export interface SocketSettings {
-  readonly zmq: Zmq;
-  readonly keys: CurveKeys | undefined;
-  readonly timeoutMs: number;
-}
 
 /**
  * libzmq must not reconnect, or one connection's queue would reach the next process on that port.
@@ -27,12 +21,15 @@ export interface SocketSettings {
  */
 const NEVER_MS = 2 ** 30;
 
-/** An outgoing connection: one DEALER, used for one attempt. */
+/** A send fails only when libzmq has dropped the connection, and its event says why. */
+const ignore = (): void => {};
+
+/** An outgoing connection: a DEALER, used for one attempt with each secret. */
 export class DealerConnection implements Connection {
   readonly #settings: SocketSettings;
   readonly #listener: ConnectionListener;
   #socket: Dealer | undefined;
-  /** Frames sent while the name is being resolved. */
+  /** Frames sent before a handshake has succeeded, which the next attempt would need again. */
   #early: Buffer[] = [];
   #framesRead = 0;
   #state: 'dialling' | 'open' | 'ending' | 'closed' = 'dialling';
@@ -40,13 +37,13 @@ export class DealerConnection implements Connection {
   constructor(settings: SocketSettings, target: Promise<Address>, listener: ConnectionListener) {
     this.#settings = settings;
     this.#listener = listener;
-    target.then((ip) => this.#connect(ip)).catch((error) => this.#end(describeError(error)));
+    target.then((ip) => this.#connect(ip, 0)).catch((error) => this.#end(describeError(error)));
   }
 
   send(frame: Buffer): void {
     if (this.#state === 'closed') return;
-    if (this.#socket) this.#socket.send(toParts(frame)).catch(this.#fail);
-    else this.#early.push(frame);
+    if (this.#state === 'dialling') this.#early.push(frame);
+    this.#socket?.send(toParts(frame)).catch(ignore);
   }
 
   close(): void {
@@ -56,9 +53,10 @@ export class DealerConnection implements Connection {
     this.#socket?.close();
   }
 
-  async #connect(ip: Address): Promise<void> {
+  async #connect(ip: Address, secretIndex: number): Promise<void> {
     if (this.#state === 'closed') return;
-    const { zmq, keys, timeoutMs } = this.#settings;
+    const { zmq, keyring, timeoutMs } = this.#settings;
+    const keys = keyring[secretIndex];
     const socket = (this.#socket = new zmq.library.Dealer({
       ...socketOptions(zmq, timeoutMs),
       ipv6: isIPv6(ip.host),
@@ -70,9 +68,18 @@ export class DealerConnection implements Connection {
         curveSecretKey: keys.client.secretKey,
       }),
     }));
-    const watching = watch(socket, (event) => this.#observe(event));
+
+    const watching = watch(socket, (event) => {
+      if (this.#socket !== socket || this.#state === 'ending' || this.#state === 'closed') return;
+      const problem = handshakeProblem(event, keys !== undefined);
+      if (!problem) return this.#observe(event);
+      if (!keyring[secretIndex + 1]) return this.#end(problem);
+      socket.linger = 0;
+      socket.close();
+      this.#connect(ip, secretIndex + 1).catch((error) => this.#end(describeError(error)));
+    });
     socket.connect(`tcp://${formatAddress(ip)}`);
-    for (const frame of this.#early.splice(0)) this.send(frame);
+    for (const frame of this.#early) socket.send(toParts(frame)).catch(ignore);
     await Promise.all([watching, receiveAll(socket, (parts) => this.#receive(fromParts(parts)))]);
   }
 
@@ -83,11 +90,10 @@ export class DealerConnection implements Connection {
   }
 
   #observe(event: Event): void {
-    if (this.#state === 'ending' || this.#state === 'closed') return;
-    const problem = handshakeProblem(event, this.#settings.keys !== undefined);
-    if (problem) this.#end(problem);
-    else if (event.type === 'handshake') this.#state = 'open';
-    else if (event.type === 'connect:retry') this.#end('nothing accepts connections there');
+    if (event.type === 'handshake') {
+      this.#state = 'open';
+      this.#early = [];
+    } else if (event.type === 'connect:retry') this.#end('nothing accepts connections there');
     else if (event.type === 'disconnect') this.#endAfterReading();
   }
 
@@ -103,9 +109,6 @@ export class DealerConnection implements Connection {
       }),
     );
   }
-
-  /** A send fails only when libzmq has dropped the connection, and its event says why. */
-  readonly #fail = (): void => {};
 
   #end(reason: string): void {
     if (this.#state === 'closed') return;

@@ -1,9 +1,9 @@
 import { isIPv6 } from 'node:net';
 import type { Router } from 'zeromq';
-import { describeError, type Log } from '../../runtime/log.js';
+import type { Log } from '../../runtime/log.js';
 import { formatAddress, type Address } from '../address.js';
 import type { Accept, ConnectionListener, Listener } from '../network.js';
-import type { SocketSettings } from './dealer-connection.js';
+import type { CurveKeys } from './curve-keys.js';
 import {
   fromParts,
   handshakeProblem,
@@ -13,15 +13,24 @@ import {
   socketOptions,
   toParts,
   watch,
+  type Zmq,
 } from './sockets.js';
 import { admitOnly } from './zap.js';
 
 /** A draft option: the message that a ROUTER delivers from a peer whose connection has ended. */
 const ZMQ_DISCONNECT_MSG = 111;
 
+interface RouterSettings {
+  readonly zmq: Zmq;
+  readonly keys: CurveKeys | undefined;
+  readonly timeoutMs: number;
+  /** Where refused connections are reported. */
+  readonly log: Log | undefined;
+}
+
 /** Binds a ROUTER to an IP address, and presents each peer of it as a connection. */
 export async function listenOnRouter(
-  { zmq, keys, timeoutMs, log }: SocketSettings & { log: Log },
+  { zmq, keys, timeoutMs, log }: RouterSettings,
   address: Address,
   accept: Accept,
 ): Promise<Listener> {
@@ -45,7 +54,7 @@ export async function listenOnRouter(
     // A port probe also ends as a failed handshake, of the kind that says nothing.
     if (event.type === 'handshake:error:other') return;
     const problem = handshakeProblem(event, keys !== undefined);
-    if (problem) log.warnSparingly('handshake', `Refused a connection: ${problem}.`);
+    if (problem) log?.warnSparingly('handshake', `Refused a connection: ${problem}.`);
   });
   const close = async (): Promise<void> => {
     socket.close();
@@ -56,11 +65,9 @@ export async function listenOnRouter(
 
   try {
     await socket.bind(`tcp://${formatAddress(address)}`);
-  } catch (cause) {
+  } catch (error) {
     await close();
-    const { code } = cause as { code?: string };
-    const message = `Cannot listen on ${formatAddress(address)}: ${describeError(cause)} (${code}).`;
-    throw Object.assign(new Error(message, { cause }), { code });
+    throw error;
   }
   const peers = new RouterPeers(socket, accept);
   void receiveAll(socket, (parts) => peers.receive(parts));

@@ -1,10 +1,20 @@
 import { performance } from 'node:perf_hooks';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type * as zeromq from 'zeromq';
+import type { Log } from '../../runtime/log.js';
+import type { CurveKeys } from './curve-keys.js';
 
 export interface Zmq {
   readonly library: typeof zeromq;
   readonly context: zeromq.Context;
+}
+
+export interface SocketSettings {
+  readonly zmq: Zmq;
+  /** The keys of each secret, the current one first. */
+  readonly keyring: readonly CurveKeys[];
+  readonly timeoutMs: number;
+  readonly log: Log;
 }
 
 /** The one-byte message that ends a connection. No frame starts with a zero. */

@@ -3,26 +3,28 @@ import { lookup } from 'node:dns/promises';
 import { once } from 'node:events';
 import { isIPv6 } from 'node:net';
 import { detached } from '../../runtime/clock.js';
-import type { Address } from '../address.js';
-import type { Network } from '../network.js';
+import { describeError } from '../../runtime/log.js';
+import { formatAddress, type Address } from '../address.js';
+import type { Accept, Listener, Network } from '../network.js';
 import { deriveKeys } from './curve-keys.js';
 import { DealerConnection } from './dealer-connection.js';
 import { listenOnRouter } from './router-listener.js';
-import { loadZmq } from './sockets.js';
+import { loadZmq, type SocketSettings } from './sockets.js';
+import { listenAsSplitter } from './splitter.js';
 
 /** TCP through ZeroMQ: one ROUTER to listen, and a DEALER for each connection dialled. */
 export const zmqNetwork: Network = {
-  async attach({ secret, timeoutMs, log }) {
+  async attach({ secrets, timeoutMs, log }) {
     const zmq = await loadZmq();
-    if (secret !== undefined && !zmq.library.capability.curve) {
+    if (secrets.length > 0 && !zmq.library.capability.curve) {
       throw new Error('The option "secret" needs CURVE, which this build of zeromq lacks.');
     }
-    const keys = secret === undefined ? undefined : await deriveKeys(secret);
-    const settings = { zmq, keys, timeoutMs, log };
+    const keyring = await Promise.all(secrets.map(deriveKeys));
+    const settings = { zmq, keyring, timeoutMs, log };
     const first = async (address: Address): Promise<Address> => (await resolve(address))[0]!;
     return {
       listen: (address, accept) =>
-        detached(async () => listenOnRouter(settings, await first(address), accept)),
+        detached(async () => listen(settings, await first(address), accept)),
       dial: (address, listener) =>
         detached(() => new DealerConnection(settings, first(address), listener)),
       resolve,
@@ -30,6 +32,41 @@ export const zmqNetwork: Network = {
     };
   },
 };
+
+async function listen(
+  settings: SocketSettings,
+  address: Address,
+  accept: Accept,
+): Promise<Listener> {
+  const { keyring, log } = settings;
+  const routers: Listener[] = [];
+  const closeRouters = async (): Promise<void> =>
+    void (await Promise.all(routers.map((router) => router.close())));
+  try {
+    if (keyring.length < 2)
+      return await listenOnRouter({ ...settings, keys: keyring[0], log }, address, accept);
+    // Every connection fails at one of the two, so their refusals are not worth a line.
+    for (const keys of keyring) {
+      routers.push(
+        await listenOnRouter(
+          { ...settings, keys, log: undefined },
+          { host: '127.0.0.1', port: 0 },
+          accept,
+        ),
+      );
+    }
+    const splitter = await listenAsSplitter(
+      address,
+      routers.map((router) => router.address.port),
+    );
+    return { address: splitter.address, close: () => closeRouters().then(splitter.close) };
+  } catch (cause) {
+    await closeRouters();
+    const { code } = cause as { code?: string };
+    const message = `Cannot listen on ${formatAddress(address)}: ${describeError(cause)} (${code}).`;
+    throw Object.assign(new Error(message, { cause }), { code });
+  }
+}
 
 /** libzmq would resolve names on the thread that carries all traffic, and try one record only. */
 async function resolve({ host, port }: Address): Promise<Address[]> {

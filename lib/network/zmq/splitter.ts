@@ -1,0 +1,66 @@
+import { once } from 'node:events';
+import type { AddressInfo, Socket } from 'node:net';
+import { Worker } from 'node:worker_threads';
+import type { Address } from '../address.js';
+import type { Listener } from '../network.js';
+
+/**
+ * Puts several CURVE listeners behind one port, for while a network changes its secret. A socket
+ * can have only one key, and a client must know it beforehand.
+ *
+ * Each connection is copied to every listener, until the one that can decrypt it answers. The
+ * splitter sees only ciphertext. It has a thread of its own, so that heartbeats still pass while
+ * the event loop is blocked.
+ */
+export async function listenAsSplitter(address: Address, ports: number[]): Promise<Listener> {
+  const worker = new Worker(`(${split})()`, {
+    eval: true,
+    workerData: { address, ports },
+    execArgv: [],
+  });
+  const [port] = await once(worker, 'message');
+  return {
+    address: { host: address.host, port },
+    close: async () => void (await worker.terminate()),
+  };
+}
+
+/** Runs in the thread, from its source text, so it can use nothing from around it. */
+function split(): void {
+  const net = process.getBuiltinModule('node:net');
+  const { parentPort, workerData } = process.getBuiltinModule('node:worker_threads');
+  const { address, ports } = workerData as { address: Address; ports: number[] };
+  /** ZMTP's greeting, which is the same from every listener. */
+  const GREETING_BYTES = 64;
+
+  const server = net.createServer({ noDelay: true }, (client) => {
+    const sockets = ports.map((port) => net.connect({ host: '127.0.0.1', port, noDelay: true }));
+    const rivals = new Set<Socket>(sockets);
+    let greeted = 0;
+    client
+      .on('error', () => {})
+      .on('close', () => sockets.forEach((socket) => socket.destroySoon()));
+    for (const socket of sockets) {
+      let heard = 0;
+      const listen = (bytes: Buffer): void => {
+        heard += bytes.length;
+        if (heard > greeted)
+          client.write(bytes.subarray(Math.max(0, bytes.length - (heard - greeted))));
+        greeted = Math.max(greeted, heard);
+        if (heard <= GREETING_BYTES) return;
+        for (const rival of sockets) if (rival !== socket) rival.destroy();
+        socket.off('data', listen).pipe(client);
+      };
+      socket.on('data', listen).on('error', () => {});
+      socket.on('close', () => {
+        client.unpipe(socket);
+        if (rivals.delete(socket) && rivals.size === 0) client.destroySoon();
+        else client.resume();
+      });
+      client.pipe(socket);
+    }
+  });
+  server.listen({ ...address, backlog: 4096 }, () => {
+    parentPort!.postMessage((server.address() as AddressInfo).port);
+  });
+}

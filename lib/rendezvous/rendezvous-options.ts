@@ -1,0 +1,53 @@
+import { addressList, advertisedAddress, bindAddress, formatAddress } from '../network/address.js';
+import type { Address } from '../network/address.js';
+import type { Network } from '../network/network.js';
+import { SECURITY_CHECKS, type SecurityOptions } from '../network/security.js';
+import { milliseconds, options, withMethods } from '../runtime/checks.js';
+import { unopposed, type Election } from './election.js';
+import { leaseElection } from './lease-election.js';
+
+export interface RendezvousOptions extends SecurityOptions {
+  /** `host:port` to bind; port 0 takes a free one. Default: `127.0.0.1:7400`. */
+  listen?: string;
+  /** In a cluster, the `host:port` or host at which others reach this member. Default: `listen`. */
+  advertise?: string;
+  /** Every member's address, this one's too. The members elect a leader by majority. */
+  cluster?: string | readonly string[] | undefined;
+  /** Another way to elect the leader, such as `etcdElection(...)`, in place of `cluster`. */
+  election?: Election;
+  /** When a node whose process or host stopped answering is struck off. Default: 10 000. */
+  peerTimeoutMs?: number;
+  /** What to run on in place of ZeroMQ, such as a `MemoryNetwork` in tests. */
+  network?: Network;
+}
+
+export const DEFAULT_RENDEZVOUS: Address = { host: '127.0.0.1', port: 7400 };
+
+const checkOptions = options({
+  listen: bindAddress,
+  advertise: advertisedAddress,
+  cluster: addressList,
+  election: withMethods<Election>('start'),
+  ...SECURITY_CHECKS,
+  peerTimeoutMs: milliseconds(100, 2 ** 30),
+  network: withMethods<Network>('attach'),
+});
+
+export type RendezvousSettings = ReturnType<typeof rendezvousSettingsOf>;
+
+export function rendezvousSettingsOf(given: RendezvousOptions) {
+  const { cluster, election, ...rest } = checkOptions(given, 'rendezvous options');
+  if ('cluster' in given && !cluster) {
+    throw new TypeError(
+      '"cluster" is present but has no value, and each member would lead on its own. Is an ' +
+        'environment variable unset? List every member, or leave the key out for one server.',
+    );
+  }
+  if (cluster && election) throw new TypeError('Give "cluster" or "election", not both.');
+  return {
+    listen: DEFAULT_RENDEZVOUS,
+    peerTimeoutMs: 10_000,
+    ...rest,
+    election: election ?? (cluster ? leaseElection(cluster.map(formatAddress)) : unopposed),
+  };
+}
