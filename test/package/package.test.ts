@@ -12,16 +12,43 @@ const SETUPS = {
   'Nest 11, CommonJS': { type: 'commonjs', nest: '11', tools: { typescript: '5.9', jest: '30' } },
 };
 
+const CASES = (['a tarball', 'a git URL'] as const).flatMap((source) =>
+  Object.entries(SETUPS).map(([name, setup]) => ({
+    title: `${name}, from ${source}`,
+    source,
+    ...setup,
+  })),
+);
+
 let folder: string;
 let packed: string[];
-let sources: Record<string, string>;
+const consumers = new Map<string, { project: Project; typeErrors: string }>();
 
+// Installing and compiling take nearly all the time, so the cases do both side by side.
 beforeAll(async () => {
   folder = await mkdtemp(join(tmpdir(), 'nestjs-kino-'));
   const { gitUrl, pack } = await snapshot(join(folder, 'repository'));
   const { tarball, files } = await pack(STALE_FILE);
   packed = files;
-  sources = { 'a tarball': tarball, 'a git URL': gitUrl };
+  const installs = CASES.map(async ({ title, source, type, nest, tools }) => {
+    const project = await install(await mkdtemp(join(folder, 'consumer-')), {
+      type,
+      dependencies: {
+        'nestjs-kino': source === 'a tarball' ? tarball : gitUrl,
+        '@nestjs/common': nest,
+        '@nestjs/core': nest,
+        '@nestjs/microservices': nest,
+        '@types/node': '20',
+        ...tools,
+      },
+    });
+    // The compiler emits in spite of errors, so the other tests can still run.
+    const typeErrors = await project.run('npx --no -- tsc').then(() => '', String);
+    consumers.set(title, { project, typeErrors });
+  });
+  // If one fails, the others must end before their folders are removed.
+  await Promise.allSettled(installs);
+  await Promise.all(installs);
 });
 
 afterAll(() => rm(folder, { recursive: true, force: true }));
@@ -37,44 +64,27 @@ it('packs both builds with their typings, and nothing stale or private', () => {
   expect(packed.filter((file) => !allowed.test(file))).toEqual([]);
 });
 
-for (const source of ['a tarball', 'a git URL']) {
-  for (const [name, { type, nest, tools }] of Object.entries(SETUPS)) {
-    describe(`${name}, from ${source}`, () => {
-      let project: Project;
-
-      beforeAll(async () => {
-        project = await install(await mkdtemp(join(folder, 'consumer-')), {
-          type,
-          dependencies: {
-            'nestjs-kino': sources[source],
-            '@nestjs/common': nest,
-            '@nestjs/core': nest,
-            '@nestjs/microservices': nest,
-            '@types/node': '20',
-            ...tools,
-          },
-        });
-        await project.run('npx --no -- tsc --noCheck');
-      });
-
-      it('type-checks a consumer, and the shipped typings with it', async () => {
-        expect(await project.run('npx --no -- tsc --noEmit')).toMatchObject({ stdout: '' });
-      });
-
-      it('makes calls through `npx kino rendezvous`, and exits by itself', async () => {
-        const line = await project.serve('npx --no kino rendezvous --listen 127.0.0.1:0');
-        expect(line).toMatch(/^Rendezvous listening on 127\.0\.0\.1:\d+$/);
-        const { stdout } = await project.run(`node out/main.js ${line.split(' ').at(-1)}`);
-        expect(stdout).toContain('The sum is 15, and a parcel from shop reached Oslo.');
-      });
-
-      if ('jest' in tools) {
-        it('works under jest, in two test files of one process', async () => {
-          const { stderr } = await project.run('npx --no -- jest --runInBand --no-colors');
-          expect(stderr).toMatch(/Test Suites: 2 passed, 2 total\nTests: +6 passed, 6 total/);
-          expect(stderr).not.toContain('did not exit');
-        });
-      }
+for (const { title, tools } of CASES) {
+  describe(title, () => {
+    it('type-checks a consumer, and the shipped typings with it', () => {
+      expect(consumers.get(title)!.typeErrors).toBe('');
     });
-  }
+
+    it('makes calls through `npx kino rendezvous`, and exits by itself', async () => {
+      const { project } = consumers.get(title)!;
+      const line = await project.serve('npx --no kino rendezvous --listen 127.0.0.1:0');
+      expect(line).toMatch(/^Rendezvous listening on 127\.0\.0\.1:\d+$/);
+      const { stdout } = await project.run(`node out/main.js ${line.split(' ').at(-1)}`);
+      expect(stdout).toContain('The sum is 15, and a parcel from shop reached Oslo.');
+    });
+
+    if ('jest' in tools) {
+      it('works under jest, in two test files of one process', async () => {
+        const { project } = consumers.get(title)!;
+        const { stderr } = await project.run('npx --no -- jest --runInBand --no-colors');
+        expect(stderr).toMatch(/Test Suites: 2 passed, 2 total\nTests: +6 passed, 6 total/);
+        expect(stderr).not.toContain('did not exit');
+      });
+    }
+  });
 }
