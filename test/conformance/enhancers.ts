@@ -103,7 +103,7 @@ class FailingController {
 
   @MessagePattern('pipe')
   @UsePipes({ transform: () => fail() })
-  pipe(@Payload() _: unknown) {}
+  pipe(@Payload() _data: unknown) {}
 
   @MessagePattern('interceptor')
   @UseInterceptors({ intercept: () => fail() })

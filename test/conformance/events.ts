@@ -57,7 +57,7 @@ export function events({ serve }: Transport) {
     client.emit('notification', true);
     await until(() => heard.length === 2);
     finish.open();
-    expect(heard.sort()).toEqual(['quick', 'slow']);
+    expect(heard.toSorted()).toEqual(['quick', 'slow']);
     await until(() => logs.includes('error: broken listener'));
   });
 

@@ -7,7 +7,7 @@ import { ask, outcomeOf } from '../support/replies.js';
 import { until } from '../support/waiting.js';
 import type { Transport } from './transport.js';
 
-export function hooks({ serve, start }: Transport) {
+export function hooks({ serve, start, isKino }: Transport) {
   it('runs the handler inside the processing start hook', async () => {
     const span = new AsyncLocalStorage();
     const { client, server } = await start({
@@ -40,7 +40,7 @@ export function hooks({ serve, start }: Transport) {
     expect(ended.map((context) => started.indexOf(context))).toEqual([0, 1, 2, 3]);
   });
 
-  it('runs the hooks once for an event that has two handlers', async () => {
+  it(`runs the hooks once per ${isKino ? 'handler' : 'message'} for an event that has two handlers`, async () => {
     const steps: string[] = [];
     const { client, server } = await start({
       controllers: [
@@ -51,8 +51,12 @@ export function hooks({ serve, start }: Transport) {
     server.setOnProcessingStartHook((_, __, done) => steps.push('start') && done());
     server.setOnProcessingEndHook(() => steps.push('end'));
     client.emit('event', {});
-    await until(() => steps.includes('end'));
-    expect(steps).toEqual(['start', 'handler', 'handler', 'end']);
+    // A deliberate difference: here each handler has a context, and so a span, of its own.
+    const expected = isKino
+      ? ['start', 'handler', 'start', 'handler', 'end', 'end']
+      : ['start', 'handler', 'handler', 'end'];
+    await until(() => steps.length >= expected.length);
+    expect(steps).toEqual(expected);
   });
 
   it('holds the end hook back until a stream has ended', async () => {

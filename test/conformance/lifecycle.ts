@@ -1,4 +1,4 @@
-import { ClientProxyFactory } from '@nestjs/microservices';
+import { ClientProxyFactory, type ClientProxy } from '@nestjs/microservices';
 import { of } from 'rxjs';
 import { expect, it } from 'vitest';
 import { closeLater } from '../support/closing.js';
@@ -25,7 +25,7 @@ export function lifecycle({ start, createServer, clientOf, registration, isKino 
   it("reports the server's status", async () => {
     const statuses: unknown[] = [];
     const { app } = await start({
-      configure: (app) => app.status.subscribe((s) => statuses.push(s)),
+      configure: ({ status }) => status.subscribe((value) => statuses.push(value)),
     });
     expect(statuses).toEqual(['connected']);
     await app.close();
@@ -53,7 +53,9 @@ export function lifecycle({ start, createServer, clientOf, registration, isKino 
       configure: (app) =>
         app.on(isKino ? 'rendezvousConnected' : 'listening', () => heard.push('server')),
     });
-    client.on(isKino ? 'rendezvousConnected' : 'connect', () => heard.push('client'));
+    (client as ClientProxy<any>).on(isKino ? 'rendezvousConnected' : 'connect', () =>
+      heard.push('client'),
+    );
     await client.connect();
     await until(() => heard.length > 1);
     expect(heard).toEqual(['server', 'client']);

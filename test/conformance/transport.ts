@@ -9,6 +9,8 @@ import { compile, startRendezvous } from '../support/cluster.js';
 
 export const TRANSPORTS = ['tcp', 'zeromq', 'memory'] as const;
 
+type AnyServer = Omit<Server, 'on'>;
+
 export interface SideOptions {
   serializer?: Serializer;
   deserializer?: Deserializer;
@@ -18,14 +20,14 @@ export interface SideOptions {
 interface ServiceSpec extends ModuleMetadata {
   serverOptions?: SideOptions;
   clientOptions?: SideOptions;
-  configure?: (app: INestMicroservice, server: Server<any, any>) => unknown;
+  configure?: (app: INestMicroservice) => unknown;
 }
 
 /** All that differs between transports: how a server is made, and how a client finds it. */
 interface Driver {
-  Client: Type<ClientProxy<any, any>>;
-  createServer(options?: SideOptions): Server<any, any>;
-  addressOf(server: Server<any, any>): object;
+  Client: Type;
+  createServer(options?: SideOptions): AnyServer;
+  addressOf(server: AnyServer): object;
 }
 
 const tcp: Driver = {
@@ -67,19 +69,19 @@ export function useTransport(kind: (typeof TRANSPORTS)[number]) {
     kind === 'tcp' ? tcp : useKino(kind === 'memory' ? new MemoryNetwork() : undefined);
 
   /** What `ClientsModule` needs in order to reach a server that listens. */
-  function registration(server: Server<any, any>, options = {}, customClass = driver.Client) {
+  function registration(server: AnyServer, options = {}, customClass = driver.Client) {
     return { customClass, options: { ...driver.addressOf(server), ...options } };
   }
 
   async function clientOf(...args: Parameters<typeof registration>) {
     const imports = [ClientsModule.register([{ name: 'MATH', ...registration(...args) }])];
-    return closeLater(await compile({ imports })).get<ClientProxy<any, any>>('MATH');
+    return closeLater(await compile({ imports })).get<ClientProxy>('MATH');
   }
 
   async function start({ serverOptions, clientOptions, configure, ...metadata }: ServiceSpec) {
     const server = driver.createServer(serverOptions);
     const app = closeLater((await compile(metadata)).createNestMicroservice({ strategy: server }));
-    configure?.(app, server);
+    configure?.(app);
     await app.listen();
     return { app, server, client: await clientOf(server, clientOptions) };
   }

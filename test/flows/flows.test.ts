@@ -18,7 +18,7 @@ const USUAL: Record<'place' | 'charge' | 'ship', Step> = {
 };
 
 describe.each(NETWORKS)('a flow over %s', (network) => {
-  const cluster = useCluster(network);
+  const cluster = useCluster(network, { newestFirst: true });
 
   /** Three services and a caller. `steps` replace the usual ones. */
   async function startShop(steps: Partial<typeof USUAL> = {}, options = {}) {

@@ -62,14 +62,14 @@ describe('@MessageHandler', () => {
       @UseGuards(RolesGuard)
       @MessageHandler(PlaceOrder)
       @SetMetadata('role', 'buyer')
-      place(_: PlaceOrder) {
+      place(_message: PlaceOrder) {
         return 'placed';
       }
 
       @SetMetadata('role', 'buyer')
       @MessageHandler(ChargeCard)
       @UseGuards(RolesGuard)
-      charge(_: ChargeCard) {
+      charge(_message: ChargeCard) {
         return 'placed';
       }
     }
@@ -91,17 +91,17 @@ describe('@MessageHandler', () => {
     class Orders {
       @MessageHandler(PlaceOrder)
       @UseInterceptors(replacing)
-      place(_: PlaceOrder) {}
+      place(_message: PlaceOrder) {}
 
       @MessageHandler(ChargeCard)
       @UseFilters({ catch: () => of(new Declined()) })
-      charge(_: ChargeCard) {
+      charge(_message: ChargeCard) {
         throw new Error('no funds');
       }
 
       @MessageHandler(ShipOrder)
       @UseFilters({ catch: (error: Error) => throwError(() => ({ reason: error.message })) })
-      ship(_: ShipOrder) {
+      ship(_message: ShipOrder) {
         throw new Error('no van');
       }
     }
@@ -175,7 +175,7 @@ describe('@MessageHandler', () => {
     expect(() => {
       class Orders {
         @MessageHandler(PlaceOrder)
-        place(_: ChargeCard) {}
+        place(_message: ChargeCard) {}
       }
       return Orders;
     }).toThrow(/Orders\.place.*PlaceOrder.*ChargeCard/);
@@ -186,7 +186,7 @@ describe('@MessageHandler', () => {
       class Orders {
         @MessageHandler(PlaceOrder)
         @MessageHandler(ChargeCard)
-        place(_: object) {}
+        place(_message: object) {}
       }
       return Orders;
     }).toThrow('Orders.place has two handler decorators');

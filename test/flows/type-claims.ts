@@ -1,7 +1,10 @@
 // Compiled by types.test.ts and never run. An `@ts-expect-error` above a line that compiles fails.
-import { Ctx } from '@nestjs/microservices';
+import type { INestApplication, Type } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import { ClientsModule, Ctx, type ClientProxy } from '@nestjs/microservices';
 import { ActorResult, create, KinoMessage, KinoModule, MessageHandler } from 'nestjs-kino';
-import type { ClientKino, ClientKinoOptions, KinoContext, KinoError } from 'nestjs-kino';
+import { ClientKino, ServerKino } from 'nestjs-kino';
+import type { ClientKinoOptions, KinoContext, KinoError } from 'nestjs-kino';
 import type { KinoOptions, MessageHub, RendezvousOptions } from 'nestjs-kino';
 
 type Same<A, B> =
@@ -30,10 +33,10 @@ class Declined {
 
 export class Handlers {
   @MessageHandler(Order)
-  exact(_: Order) {}
+  exact(_message: Order) {}
 
   @MessageHandler(Order, { local: true })
-  async withContext(_: Order, @Ctx() __: KinoContext) {
+  async withContext(_message: Order, @Ctx() _context: KinoContext) {
     return ActorResult.of(new Receipt(), ActorResult.emit(new Declined('no')));
   }
 
@@ -42,19 +45,19 @@ export class Handlers {
 
   // @ts-expect-error The parameter is another message.
   @MessageHandler(Order)
-  other(_: Receipt) {}
+  other(_message: Receipt) {}
 
   // @ts-expect-error The parameter is no message.
   @MessageHandler(Order)
-  text(_: string) {}
+  text(_message: string) {}
 
   // @ts-expect-error The parameter needs more than the message has.
   @MessageHandler(Order)
-  narrower(_: Order & Receipt) {}
+  narrower(_message: Order & Receipt) {}
 
   // @ts-expect-error No such option.
   @MessageHandler(Order, { locale: true })
-  misspelt(_: Order) {}
+  misspelt(_message: Order) {}
 }
 
 export function creating() {
@@ -106,4 +109,20 @@ export function configuring(client: ClientKino, error: KinoError) {
   client.on('deadletter', () => {});
   // @ts-expect-error The set of codes is closed.
   return error.code === 'NO_SUCH_CODE' && [rendezvous, caller];
+}
+
+export async function settingUp(AppModule: Type, app: INestApplication, rendezvous: string) {
+  await NestFactory.createMicroservice(AppModule, {
+    inject: [ServerKino],
+    useFactory: (strategy: ServerKino) => ({ strategy }),
+  });
+  app.connectMicroservice({ strategy: app.get(ServerKino) }, { inheritAppConfig: true });
+  await NestFactory.createMicroservice(AppModule, {
+    strategy: new ServerKino({ service: 'math', rendezvous }),
+  });
+  ClientsModule.register([
+    { name: 'MATH', customClass: ClientKino, options: { to: 'math', rendezvous } },
+  ]);
+  const client: ClientProxy = new ClientKino();
+  return client;
 }

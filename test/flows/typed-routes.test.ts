@@ -9,7 +9,7 @@ import { failureOf, until } from '../support/waiting.js';
 import { ChargeCard, OrderPlaced, PlaceOrder, Receipt, ReceiptV2 } from './shop.js';
 
 describe.each(NETWORKS)('typed routes over %s', (network) => {
-  const cluster = useCluster(network);
+  const cluster = useCluster(network, { newestFirst: true });
 
   it('runs versions side by side', async () => {
     await cluster.app('old', { controllers: [handling(Receipt, () => 1)] });
@@ -168,6 +168,6 @@ describe.each(NETWORKS)('typed routes over %s', (network) => {
     await send(sender);
     await until(() => heard.length >= expected.length);
     for (const { id } of listeners) await ask(sender.client.with({ node: id }), 'ping');
-    expect(heard.sort()).toEqual(expected);
+    expect(heard.toSorted()).toEqual(expected);
   });
 });

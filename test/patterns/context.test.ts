@@ -5,7 +5,7 @@ import { answering, hearing } from '../support/handlers.js';
 import { ask } from '../support/replies.js';
 import { failureOf, until } from '../support/waiting.js';
 
-const cluster = useCluster('zeromq');
+const cluster = useCluster('zeromq', { newestFirst: true });
 
 async function startInspector() {
   const contexts: KinoContext[] = [];

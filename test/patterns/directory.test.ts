@@ -9,7 +9,7 @@ import { failureOf, until } from '../support/waiting.js';
 class Square {}
 
 describe.each(NETWORKS)('the directory over %s', (network) => {
-  const cluster = useCluster(network);
+  const cluster = useCluster(network, { newestFirst: true });
   const controllers = [
     answering({ cmd: 'sum' }, () => 1),
     hearing('news', () => {}),

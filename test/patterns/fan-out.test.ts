@@ -5,8 +5,11 @@ import { answering, hearing } from '../support/handlers.js';
 import { ask, completionOf } from '../support/replies.js';
 import { until } from '../support/waiting.js';
 
+const publish = (client: ClientKino, method: string, pattern: string, data: unknown) =>
+  completionOf(method === 'emit' ? client.emit(pattern, data) : client.broadcast(pattern, data));
+
 describe.each(NETWORKS)('emit and broadcast over %s', (network) => {
-  const cluster = useCluster(network);
+  const cluster = useCluster(network, { newestFirst: true });
 
   /** Listeners that note who heard `news`. Each is named by its service and a suffix. */
   function newsroom() {
@@ -27,7 +30,7 @@ describe.each(NETWORKS)('emit and broadcast over %s', (network) => {
         for (const { id, routes } of client.nodes()) {
           if (routes.includes('ping')) await ask(client.with({ node: id }), 'ping');
         }
-        return heard.splice(0).sort();
+        return heard.splice(0).toSorted();
       },
     };
   }
@@ -113,9 +116,9 @@ describe.each(NETWORKS)('emit and broadcast over %s', (network) => {
       const { start, listener, heardFrom } = newsroom();
       const owner = await start('mail', listener('local', { local: true }), listener('public'));
       const client = await cluster.client();
-      await completionOf(client[method]('news', 1));
+      await publish(client, method, 'news', 1);
       expect(await heardFrom(client)).toEqual(['public']);
-      await completionOf(owner.client[method]('news', 1));
+      await publish(owner.client, method, 'news', 1);
       expect(await heardFrom(owner.client)).toEqual(['local', 'public']);
     },
   );
@@ -126,7 +129,7 @@ describe.each(NETWORKS)('emit and broadcast over %s', (network) => {
       const client = await cluster.client();
       const letters: DeadLetter[] = [];
       client.on('deadLetter', (letter) => letters.push(letter));
-      await completionOf(client[method]('unheard', { id: 1 }));
+      await publish(client, method, 'unheard', { id: 1 });
       await until(() => letters.length > 0);
       expect(letters).toMatchObject([
         { route: 'unheard', message: { id: 1 }, error: { code: 'NO_ROUTE' } },

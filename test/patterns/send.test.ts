@@ -18,7 +18,7 @@ async function askInTurn(times: number, call: () => Promise<unknown>) {
 }
 
 describe.each(NETWORKS)('send over %s', (network) => {
-  const cluster = useCluster(network);
+  const cluster = useCluster(network, { newestFirst: true });
 
   it('prefers a handler in its own process', async () => {
     await cluster.app('math', named('remote'));
@@ -33,7 +33,7 @@ describe.each(NETWORKS)('send over %s', (network) => {
     for (const { id } of replicas) await ask(client.with({ node: id }), 'who');
 
     const names = await askInTurn(9, () => ask(client, 'who'));
-    expect(names.slice(0, 3).sort()).toEqual(['a', 'b', 'c']);
+    expect(names.slice(0, 3).toSorted()).toEqual(['a', 'b', 'c']);
     expect(names.slice(3)).toEqual(names.slice(0, 6));
   });
 

@@ -60,7 +60,7 @@ const FORMS = [
   },
 ] as const;
 
-const cluster = useCluster('zeromq');
+const cluster = useCluster('zeromq', { newestFirst: true });
 
 describe.each(FORMS)('$form', ({ codec, echo, bad }) => {
   const route = echo === asPattern ? 'echo' : 'payloads.parcel@1';

@@ -142,9 +142,9 @@ const PIPES = {
   'whitelist and transform': { whitelist: true, transform: true },
 };
 
-const cluster = useCluster('memory');
+const cluster = useCluster('memory', { newestFirst: true });
 
-describe.each(Object.entries(PIPES))('with %s, a handler gets', (_, options) => {
+describe.each(Object.entries(PIPES))('with %s, a handler gets', (_pipe, options) => {
   const exceptionFactory = (errors: { property: string }[]) =>
     new RpcException({ invalid: errors.map(({ property }) => property) });
 

@@ -24,7 +24,7 @@ class Booking {
   @Type(() => Guest) guest!: Guest;
 }
 
-const cluster = useCluster('zeromq');
+const cluster = useCluster('zeromq', { newestFirst: true });
 
 describe('one network with several codecs', () => {
   it.each(['json', 'msgpack', v8] as const)(
@@ -36,8 +36,8 @@ describe('one network with several codecs', () => {
         handling(Parcel, () => parcelOf(EPOCH)),
       ];
       await cluster.app('clock', { controllers, options: { codec } });
-      const seenWith = async (codec: 'json' | 'msgpack' | undefined) => {
-        const client = await cluster.client({ codec });
+      const seenWith = async (callers: 'json' | 'msgpack' | undefined) => {
+        const client = await cluster.client({ codec: callers });
         const { content } = await client.request(new Parcel(), { expect: Parcel });
         return [await ask(client, 'now'), (await failureOf(ask(client, 'fail'))).at, content];
       };

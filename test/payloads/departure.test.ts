@@ -103,7 +103,7 @@ describe('@Transform', () => {
     expect(encoded[0]).toEqual({ departure: 'it left', arrival: 'it', owner: { name: 'ada' } });
   });
 
-  it.each([{ expect: Stamped }, {}])(
+  it.each([{ expect: Stamped }, {}] as object[])(
     'runs once on a reply to a request with %o',
     async (options) => {
       const { hub } = await startTapped(handling(Parcel, () => new Stamped()));

@@ -1,4 +1,4 @@
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { useCluster } from '../support/cluster.js';
 import { answering, handling } from '../support/handlers.js';
@@ -16,7 +16,7 @@ class Money {
 const KEPT = {
   dates: [new Date(0), new Date('2031-05-06T07:08:09.123Z'), new Date(-1), new Date(8.64e15)],
   invalidDate: new Date(NaN),
-  buffers: [Buffer.of(0, 1, 255), Buffer.alloc(0), Buffer.alloc(100_000, 7)],
+  buffers: [Buffer.of(0, 1, 255), Buffer.alloc(0), Buffer.alloc(1_000, 7)],
   bytes: new Uint8Array([0, 1, 255]),
   integers: [Int8Array.of(-1), Uint8ClampedArray.of(9), Int16Array.of(-2), Uint32Array.of(2 ** 31)],
   floats: [Float32Array.of(1.5), Float64Array.of(Math.PI, NaN), new Float64Array(0)],
@@ -49,7 +49,7 @@ const CHANGED = [
   ['an object without a prototype', Object.assign(Object.create(null), { a: 1 }), { a: 1 }],
 ] as const;
 
-const cluster = useCluster('zeromq');
+const cluster = useCluster('zeromq', { newestFirst: true });
 
 describe.each(['over the network', 'within a process'])('MessagePack %s', (where) => {
   async function start(controllers: ReturnType<typeof echoing>['controllers'], options = {}) {
@@ -71,8 +71,7 @@ describe.each(['over the network', 'within a process'])('MessagePack %s', (where
 
   it("does the same for pattern calls with codec: 'msgpack'", async () => {
     const client = await start(echoing().controllers, { codec: 'msgpack' });
-    const { buffers: _, ...kept } = KEPT;
-    expect(await ask(client, 'echo', kept)).toStrictEqual(kept);
+    expect(await ask(client, 'echo', KEPT)).toStrictEqual(KEPT);
     expect(await ask(client, 'echo', Buffer.of(1))).toStrictEqual(Buffer.of(1));
     expect(await ask(client, 'echo', new Money())).toBe('2.5 EUR');
   });

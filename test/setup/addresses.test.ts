@@ -15,7 +15,7 @@ const hasIPv6 = Object.values(networkInterfaces()).some((all) =>
 );
 
 describe('on loopback', () => {
-  const cluster = useCluster('zeromq');
+  const cluster = useCluster('zeromq', { newestFirst: true });
 
   it.each([
     ['tcp://', (port: string) => `tcp://127.0.0.1:${port}`],

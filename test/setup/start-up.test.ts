@@ -25,7 +25,7 @@ const attach = (app: INestApplication, deferInitialization = false) =>
   );
 
 describe('an app on KinoModule', () => {
-  const cluster = useCluster('zeromq');
+  const cluster = useCluster('zeromq', { newestFirst: true });
   const kino = () => KinoModule.forRoot({ ...cluster.options, service: 'pinged' });
 
   async function createHybrid({ imports = [], ...metadata }: ModuleMetadata) {
@@ -252,7 +252,7 @@ describe('an app whose rendezvous is down', () => {
     closeLater(await startRendezvous({ listen: rendezvous }));
     await emitting;
     await until(() => heard.length === 2);
-    expect(heard.sort()).toEqual(['audit', 'mail']);
+    expect(heard.toSorted()).toEqual(['audit', 'mail']);
     expect(deadLetters).toEqual([]);
   });
 

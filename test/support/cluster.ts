@@ -54,14 +54,18 @@ export type App = Awaited<ReturnType<typeof startApp>>;
 /**
  * One rendezvous for the tests of a `describe`, and apps and clients that last for one test. Each
  * has heard of all the others by the time that it is returned.
+ *
+ * Callers usually start last. With `newestFirst` they close first, so that no server has to wait for
+ * them to confirm its replies.
  */
-export function useCluster(kind: (typeof NETWORKS)[number]) {
+export function useCluster(kind: (typeof NETWORKS)[number], { newestFirst = false } = {}) {
   const network = kind === 'memory' ? new MemoryNetwork() : undefined;
   let rendezvous: Awaited<ReturnType<typeof startRendezvous>>;
   const members: { client: ClientKino; close(): Promise<void>; isUp: boolean }[] = [];
 
   beforeAll(async () => void (rendezvous = await startRendezvous({ network })));
   afterEach(async () => {
+    if (newestFirst) members.reverse();
     for (const member of members.splice(0)) await member.close();
   });
   afterAll(() => rendezvous.close());

@@ -2,7 +2,7 @@ import type { ClientProxy } from '@nestjs/microservices';
 import { firstValueFrom, type Observable } from 'rxjs';
 
 /** The first reply to a pattern call. */
-export function ask(client: ClientProxy<any, any>, pattern: unknown, data: unknown = {}) {
+export function ask(client: Pick<ClientProxy, 'send'>, pattern: unknown, data: unknown = {}) {
   return firstValueFrom(client.send(pattern, data));
 }
 
