@@ -137,7 +137,7 @@ describe('on the wire', () => {
 
 describe('a secret stays out of', () => {
   it.each([
-    { secret: [SECRET] },
+    { secret: [SECRET, 7] },
     { secret: Buffer.from(SECRET) },
     { secrte: SECRET },
     { secret: SECRET, timeoutMs: 0 },
