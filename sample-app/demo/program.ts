@@ -33,12 +33,14 @@ export class Program {
     const show = (line: string) => console.log(`${name.padEnd(10)} | ${withoutPreamble(line)}`);
     createInterface(child.stderr).on('line', show);
     this.ready = new Promise((resolve) => {
-      let isReady = false;
+      let isShown = false;
+      // Ctrl-C reaches every process at once, so each would warn that the others have gone.
+      process.once('SIGINT', () => (isShown = false));
       createInterface(child.stdout).on('line', (line) => {
         const match = readyLine.exec(line);
         if (match) resolve(match[1] ?? '');
-        isReady ||= match !== null;
-        if (isReady) show(line);
+        isShown ||= match !== null;
+        if (isShown) show(line);
       });
     });
 
