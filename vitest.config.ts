@@ -1,13 +1,16 @@
 import { fileURLToPath } from 'node:url';
 import { defineConfig } from 'vitest/config';
 
+const lib = fileURLToPath(new URL('lib/', import.meta.url));
+
 export default defineConfig({
   resolve: {
     alias: [
       {
         find: /^nestjs-kino$/,
-        replacement: fileURLToPath(new URL('lib/index.ts', import.meta.url)),
+        replacement: `${lib}index.ts`,
       },
+      { find: /^nestjs-kino\/(\w+)$/, replacement: `${lib}$1/index.ts` },
     ],
   },
   test: {

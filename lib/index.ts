@@ -1,6 +1,6 @@
 export type { HandlerOptions } from './actors/handler.js';
-export { MessageHub } from './hub/message-hub.js';
-export type { Expectation, Expected, RequestOptions } from './hub/sending.js';
+export type { ScheduleHandle, ScheduleOptions } from './hub/schedules.js';
+export type { Expectation, Expected, OneWayOptions, RequestOptions } from './hub/sending.js';
 export { ActorResult } from './message/actor-result.js';
 export type { CallOptions, Metadata } from './message/call-options.js';
 export { KinoError, type KinoErrorCode } from './message/kino-error.js';
@@ -8,13 +8,24 @@ export { create, KinoMessage } from './message/message-class.js';
 export type { KinoMessageOptions, MessageClass, MessageFields } from './message/message-class.js';
 export type { Codec } from './message/payload.js';
 export type { Threshold } from './message/threshold.js';
+export { Actor, type ActorOptions } from './nest/actor.js';
+export { ActorHostInstancePolicy, ActorHostManager } from './nest/actor-host-manager.js';
+export type { ActorHandle, ActorHost } from './nest/actor-host-manager.js';
+export { KinoBridge, KinoBridgeModule } from './nest/bridge-module.js';
+export type {
+  BridgeSideOptions,
+  KinoBridgeAsyncOptions,
+  KinoBridgeOptions,
+} from './nest/bridge-module.js';
 export { ClientKino } from './nest/client-kino.js';
 export { KinoContext, type Sender } from './nest/kino-context.js';
 export { KINO_OPTIONS, KinoModule, type KinoAsyncOptions } from './nest/kino-module.js';
 export { MessageHandler } from './nest/message-handler.js';
+export { MessageHub, type ObserveOptions } from './nest/message-hub.js';
 export { KINO_TRANSPORT, type ClientKinoOptions, type KinoOptions } from './nest/options.js';
 export { RendezvousModule, type RendezvousAsyncOptions } from './nest/rendezvous-module.js';
 export { ServerKino, type KinoHandle } from './nest/server-kino.js';
+export type { KinoWorkersOptions } from './nest/workers-module.js';
 export { MemoryNetwork } from './network/memory-network.js';
 export type { KinoStatus } from './node/kino-node.js';
 export type { KinoStats, NodeInfo } from './node/stats.js';

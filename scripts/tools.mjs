@@ -33,6 +33,10 @@ export function nest(...args) {
   return runInstalled('@nestjs/cli/bin/nest.js', args);
 }
 
+export function vitest(...args) {
+  return runInstalled('vitest/vitest.mjs', args);
+}
+
 /** Tools write to stderr, because stdout belongs to the command that needed them: `npm pack`, say. */
 const options = { cwd: root, stdio: ['ignore', 2, 2] };
 

@@ -13,6 +13,8 @@ import type { Task } from './scheduler.js';
  */
 export class Delivery implements Task {
   readonly #jobs: readonly Job[];
+  #unsettled: number;
+  #holdsKey = false;
   #claims: number;
   #creditClaims: number;
   #isFinished = false;
@@ -24,12 +26,28 @@ export class Delivery implements Task {
     readonly arrival: Arrival,
     handlers: readonly Handler[],
   ) {
-    this.#claims = this.#creditClaims = handlers.length;
+    this.#unsettled = this.#claims = this.#creditClaims = handlers.length;
     this.#jobs = handlers.map((handler) => new Job(this, handler));
   }
 
   start(): void {
-    for (const job of this.#jobs) job.enter();
+    const { key } = this.arrival.envelope;
+    const startJobs = (): void => {
+      for (const job of this.#jobs) job.start();
+    };
+    // Beyond a relay the key is kept by whoever runs the handler.
+    this.#holdsKey = key !== undefined && this.#jobs.some(({ handler }) => !handler.isRelay);
+    if (this.#holdsKey) this.inbox.keys.enter(key!, { start: startJobs });
+    else startJobs();
+  }
+
+  jobSettled(): void {
+    if (--this.#unsettled === 0 && this.#holdsKey)
+      this.inbox.keys.leave(this.arrival.envelope.key!);
+  }
+
+  isFor(handlers: ReadonlySet<Handler>): boolean {
+    return this.#jobs.some(({ handler }) => handlers.has(handler));
   }
 
   /** Only a flow's first step answers to its caller. Once it has begun, a flow runs to its end. */

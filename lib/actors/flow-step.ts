@@ -1,39 +1,35 @@
 import { ActorResult, type ActorOutput } from '../message/actor-result.js';
+import { ANSWERED, fork } from '../message/branch.js';
 import type { Call, Envelope } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { isMessage, routeOfMessage } from '../message/message-class.js';
-import { patternOf, quoted, routeName } from '../message/route.js';
+import { inPartition, patternOf, quoted } from '../message/route.js';
 import type { MailingSender } from '../router/mailing.js';
 import type { Post } from '../router/post.js';
 import type { Job } from './job.js';
-import type { Responder } from './responder.js';
 
 /** The messages in what a handler yielded, if it is not a reply or a value to ignore. */
 export function outputsOf(value: unknown, job: Job): readonly ActorOutput[] | undefined {
   if (value instanceof ActorResult) return value.outputs;
-  const { call } = job.envelope;
-  if (job.handler.kind !== 'typed' || call?.callback.expect.length === 0) return undefined;
-  const messages = [value].flat();
-  const isOutput = (item: unknown): item is object =>
-    isMessage(item) || item instanceof ActorResult;
-  return messages.length > 0 && messages.every(isOutput)
-    ? ActorResult.of(...messages).outputs
-    : undefined;
+  if (job.handler.kind !== 'typed' || job.responder.wantsValues) return undefined;
+  if (isMessage(value)) return ActorResult.of(value).outputs;
+  const isList =
+    Array.isArray(value) && value.every((item) => isMessage(item) || item instanceof ActorResult);
+  return isList ? ActorResult.of(...value).outputs : undefined;
 }
 
 /** Sends a job's outputs on: to the caller if it expects them, and else to their handlers. */
 export class FlowStep {
-  /** Whether a later step has the caller's callback, and so the duty to answer. */
-  hasPassedCallOn = false;
+  /** The part of the flow that this step has not passed on to a later one, if any is left. */
+  branch: string | undefined;
   readonly #job: Job;
-  readonly #responder: Responder;
   readonly #post: Post;
   #waiting = 0;
 
-  constructor(job: Job, responder: Responder) {
+  constructor(job: Job) {
     this.#job = job;
-    this.#responder = responder;
     this.#post = job.delivery.inbox.post;
+    this.branch = job.envelope.call?.branch;
   }
 
   /** Whether an output has yet to be given to its channel. That keeps the input unfinished. */
@@ -42,50 +38,51 @@ export class FlowStep {
   }
 
   send(outputs: readonly ActorOutput[], isLast: boolean): void {
-    const { call, hops } = this.#job.envelope;
-    const expect = call?.callback.expect ?? [];
-    const unicasts = outputs.filter(({ distribution }) => distribution === 'unicast');
-    const answers = unicasts.filter(({ message }) => expect.includes(routeOfMessage(message)));
-    const mismatch = answers.length === 0 ? unicasts.find(isOtherVersionOf(expect)) : undefined;
+    const { responder, envelope } = this.#job;
+    const expect = envelope.call?.callback.expect ?? [];
+    const isAnswer = (output: ActorOutput): boolean =>
+      isUnicast(output) && expect.includes(routeOfMessage(output.message));
+    const answer = outputs.find(isAnswer);
+    const mismatch = answer ? undefined : outputs.find((output) => isOtherVersion(output, expect));
     const onward = outputs.filter(
-      (output) => !answers.includes(output) && (output !== mismatch || this.#hasHandler(output)),
+      (output) => !isAnswer(output) && (output !== mismatch || this.#hasHandler(output)),
     );
-
-    // Once the caller has its answer, the rest of the flow goes on as one-way messages.
-    let nextCall: Call | undefined;
-    if (call && expect.length > 0 && answers.length === 0 && !mismatch) {
-      const isFork = !isLast || this.hasPassedCallOn || unicasts.length > 1;
-      nextCall = isFork ? { ...call, forked: true } : call;
-    }
+    if (answer || mismatch) this.branch = ANSWERED;
 
     let envelopes: Envelope[];
     try {
+      const calls = this.#shareCall(onward.filter(isUnicast).length, isLast);
       // All or none, so that one message that cannot be encoded does not leave a step half taken.
-      envelopes = onward.map((output) => this.#seal(output, nextCall));
-    } catch (error) {
-      if (call) this.#responder.report(error as KinoError, hops + 1, undefined);
-      else this.#post.deadLetter(error as KinoError, this.#job.envelope);
-      return;
-    }
-    for (const [index, envelope] of envelopes.entries()) {
-      const { distribution, options } = onward[index]!;
-      this.hasPassedCallOn ||= envelope.call !== undefined;
-      this.#waiting++;
-      const sender = this.#senderFor(
-        distribution === 'unicast' && call !== undefined && answers.length === 0,
+      envelopes = onward.map((output) =>
+        this.#seal(output, isUnicast(output) ? calls.pop() : undefined),
       );
-      this.#post.mail({ envelope, distribution, options, sender });
+    } catch (error) {
+      return responder.report(error as KinoError, envelope.hops + 1, undefined);
     }
-    if (answers[0]) this.#responder.answer(answers[0].message, true);
-    else if (mismatch) this.#responder.fail(wrongVersion(mismatch, expect), true);
+    if (answer) responder.answer(answer.message, true);
+    else if (mismatch) responder.fail(wrongVersion(mismatch, expect), true);
+    this.#waiting += envelopes.length;
+    for (const [index, { distribution, options }] of onward.entries()) {
+      const sender = this.#senderFor(distribution === 'unicast');
+      this.#post.mail({ envelope: envelopes[index]!, distribution, options, sender });
+    }
   }
 
-  #seal({ message, distribution, options }: ActorOutput, call: Call | undefined): Envelope {
+  /** The caller's call for each of `count` messages. More values to come keep a share for them. */
+  #shareCall(count: number, isLast: boolean): Call[] {
+    const { call } = this.#job.envelope;
+    if (call?.callback.wants !== 'message' || count === 0) return [];
+    const branches = fork(this.branch!, isLast ? count : count + 1);
+    this.branch = isLast ? undefined : branches.pop();
+    return branches.map((branch) => (branch === call.branch ? call : { ...call, branch }));
+  }
+
+  #seal({ message, options }: ActorOutput, call: Call | undefined): Envelope {
     const { envelope, correlationId } = this.#job;
     return this.#post.seal(
       { route: routeOfMessage(message), value: message, options },
-      options.timeoutMs ?? Infinity,
-      distribution === 'unicast' ? call : undefined,
+      this.#post.deadlineIn(options.timeoutMs),
+      call,
       { hops: envelope.hops, metadata: envelope.metadata, correlationId },
     );
   }
@@ -97,26 +94,31 @@ export class FlowStep {
         this.#job.advance();
       },
       failed: (error, envelope) => {
-        if (concernsCaller) this.#responder.report(error, envelope.hops, envelope);
+        if (concernsCaller) this.#job.responder.report(error, envelope.hops, envelope);
         else this.#post.deadLetter(error, envelope);
       },
     };
   }
 
-  #hasHandler({ message }: ActorOutput): boolean {
-    return this.#post.router.routes.get(routeOfMessage(message)).targets.length > 0;
+  #hasHandler({ message, options }: ActorOutput): boolean {
+    const route = inPartition(routeOfMessage(message), options.partition);
+    return this.#post.router.routes.get(route).targets.length > 0;
   }
 }
 
-function isOtherVersionOf(expect: readonly string[]): (output: ActorOutput) => boolean {
-  const identities = expect.map(patternOf);
-  return ({ message }) => identities.includes(patternOf(routeOfMessage(message)));
+function isUnicast({ distribution }: ActorOutput): boolean {
+  return distribution === 'unicast';
+}
+
+function isOtherVersion(output: ActorOutput, expect: readonly string[]): boolean {
+  if (!isUnicast(output) || expect.length === 0) return false;
+  const identity = patternOf(routeOfMessage(output.message));
+  return expect.some((route) => patternOf(route) === identity);
 }
 
 function wrongVersion({ message }: ActorOutput, expect: readonly string[]): KinoError {
-  const produced = routeName(routeOfMessage(message));
   return new KinoError(
     'FLOW_ENDED',
-    `The flow produced "${produced}", but its caller expects another version: ${expect.map(quoted).join(' or ')}.`,
+    `The flow produced ${quoted(routeOfMessage(message))}, but its caller expects another version: ${expect.map(quoted).join(' or ')}.`,
   );
 }

@@ -66,6 +66,7 @@ async function pull(job: Job, source: AsyncIterable<unknown>): Promise<boolean> 
   // A producer that is waiting for its next value cannot be interrupted, so the job goes on alone.
   let interrupt: (() => void) | undefined;
   const outer = job.onUnwanted;
+  job.isPausable = true;
   job.onUnwanted = () => {
     interrupt?.();
     outer?.();

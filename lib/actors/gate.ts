@@ -15,6 +15,10 @@ export class Gate implements Task {
     this.#scheduler = scheduler;
   }
 
+  get isIdle(): boolean {
+    return this.#running === 0 && this.#waiting.length === 0;
+  }
+
   /** The task must call `leave` when it is done. */
   enter(task: Task): void {
     this.#waiting.push(task);
@@ -32,5 +36,28 @@ export class Gate implements Task {
     if (this.#running >= this.#limit || this.#waiting.length === 0) return;
     this.#running++;
     this.#waiting.shift()!.start();
+  }
+}
+
+/** A gate of one for each key that is in use. */
+export class KeyGates {
+  readonly #gates = new Map<string, Gate>();
+
+  constructor(private readonly scheduler: Scheduler) {}
+
+  get size(): number {
+    return this.#gates.size;
+  }
+
+  enter(key: string, task: Task): void {
+    let gate = this.#gates.get(key);
+    if (!gate) this.#gates.set(key, (gate = new Gate(1, this.scheduler)));
+    gate.enter(task);
+  }
+
+  leave(key: string): void {
+    const gate = this.#gates.get(key)!;
+    gate.leave();
+    if (gate.isIdle) this.#gates.delete(key);
   }
 }

@@ -1,6 +1,7 @@
 import { Audience } from '../message/envelope.js';
+import { quoted } from '../message/route.js';
 import type { FullThreshold } from '../message/threshold.js';
-import { Trait, type Offer } from '../rendezvous/node-record.js';
+import { Trait, type Offer } from '../rendezvous/offer.js';
 import type { Handler } from './handler.js';
 
 /** A route's handlers as one kind of sender sees them: this node sees the local ones too. */
@@ -29,12 +30,13 @@ class View {
     const thresholds = handlers.map(({ options }) => ({ ...defaults, ...options.threshold }));
     this.offer = {
       traits:
-        (handlers.some(({ kind }) => kind !== 'event') ? Trait.Answers : 0) |
+        (handlers.some(({ kind }) => kind !== 'event' && kind !== 'observer') ? Trait.Answers : 0) |
         (this.#hearing[Audience.Service].length > 0 ? Trait.HearsForService : 0) |
         (this.#hearing[Audience.Replica].length > 0 ? Trait.HearsForReplica : 0) |
         (listeners.every(({ options }) => options.overflow === 'drop') ? Trait.Drops : 0) |
         (handlers.every(({ options }) => options.idempotent) ? Trait.Idempotent : 0) |
-        (handlers.every(({ options }) => options.local) ? Trait.LocalOnly : 0),
+        (handlers.every(({ options }) => options.local) ? Trait.LocalOnly : 0) |
+        (handlers.every(({ kind }) => kind === 'observer') ? Trait.Observes : 0),
       // They share a channel, so the strictest has its way.
       threshold: {
         messages: Math.min(...thresholds.map(({ messages }) => messages)),
@@ -64,40 +66,75 @@ export class HandlerTable {
   /** What this node offers to itself, and what it offers to others. */
   readonly localOffers = new Map<string, Offer>();
   readonly publicOffers = new Map<string, Offer>();
+  /** Counts the changes. */
+  revision = 0;
+  /** Finds the handler of a channel that is no route of this node's, as a bridge's are. */
+  fallback: ((channel: string) => Handler | undefined) | undefined;
   readonly #entries = new Map<string, Entry>();
-  readonly #defaults: FullThreshold;
+  /** Routes that are no longer offered, but still take what this node has already sent itself. */
+  readonly #retiring = new Map<string, Entry>();
 
-  constructor(defaults: FullThreshold) {
-    this.#defaults = defaults;
-  }
+  /** With `isPrivate`, every link is to this same process, and so may reach the local handlers. */
+  constructor(
+    private readonly defaults: FullThreshold,
+    private readonly isPrivate: boolean,
+  ) {}
 
   add(handler: Handler): void {
     // As in Nest, a second `@MessagePattern` of a pattern replaces the first.
     const kept = (this.#entries.get(handler.route)?.handlers ?? []).filter(
       ({ kind }) => kind !== 'message' || handler.kind !== 'message',
     );
+    if (this.isPrivate && kept.some(({ options }) => !options.local !== !handler.options.local)) {
+      throw new Error(
+        `In a worker, the handlers of ${quoted(handler.route)} must be all local or none.`,
+      );
+    }
     this.#set(handler.route, [...kept, handler]);
   }
 
-  allowance(route: string): FullThreshold | undefined {
-    return this.#entries.get(route)?.allowance;
+  /** Returns a function to call once no message that was sent before now can still arrive. */
+  remove(handler: Handler): () => void {
+    const { route } = handler;
+    const entry = this.#entries.get(route);
+    if (!entry) return () => {};
+    const kept = entry.handlers.filter((other) => other !== handler);
+    if (kept.length > 0) this.#set(route, kept);
+    else {
+      this.revision++;
+      for (const table of [this.#entries, this.localOffers, this.publicOffers]) table.delete(route);
+      this.#retiring.set(route, entry);
+    }
+    return () => void (this.#retiring.get(route) === entry && this.#retiring.delete(route));
   }
 
-  select(route: string, audience: Audience, isLocal: boolean): readonly Handler[] {
-    const entry = this.#entries.get(route);
-    return (isLocal ? entry?.local : entry?.remote)?.select(audience) ?? [];
+  allowance(channel: string): FullThreshold | undefined {
+    return this.#entryOf(channel)?.allowance ?? (this.fallback?.(channel) && this.defaults);
+  }
+
+  select(channel: string, audience: Audience, isLocal: boolean): readonly Handler[] {
+    const entry = this.#entryOf(channel);
+    if (entry)
+      return (isLocal || this.isPrivate ? entry.local : entry.remote)?.select(audience) ?? [];
+    const relay = this.fallback?.(channel);
+    return relay ? [relay] : [];
+  }
+
+  #entryOf(route: string): Entry | undefined {
+    return this.#entries.get(route) ?? this.#retiring.get(route);
   }
 
   #set(route: string, handlers: readonly Handler[]): void {
-    const local = new View(handlers, this.#defaults);
+    const local = new View(handlers, this.defaults);
     const announced = handlers.filter(({ options }) => !options.local);
-    const remote = announced.length > 0 ? new View(announced, this.#defaults) : undefined;
+    const remote = announced.length > 0 ? new View(announced, this.defaults) : undefined;
     const offered = [local.offer.threshold, remote?.offer.threshold, this.allowance(route)];
     const allowance: FullThreshold = {
       messages: Math.max(...offered.map((threshold) => threshold?.messages ?? 0)),
       bytes: Math.max(...offered.map((threshold) => threshold?.bytes ?? 0)),
       resume: 'finished',
     };
+    this.revision++;
     this.#entries.set(route, { handlers, local, remote, allowance });
     this.localOffers.set(route, local.offer);
     if (remote) this.publicOffers.set(route, remote.offer);

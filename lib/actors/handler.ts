@@ -1,6 +1,6 @@
 import type { Metadata } from '../message/call-options.js';
 import { checkThreshold, type Threshold } from '../message/threshold.js';
-import { flag, oneOf, wholeNumber } from '../runtime/checks.js';
+import { flag, label, oneOf, wholeNumber } from '../runtime/checks.js';
 import type { Gate } from './gate.js';
 import type { Job } from './job.js';
 
@@ -8,6 +8,8 @@ import type { Job } from './job.js';
 export interface HandlerOptions {
   /** Never announced, and never reachable from another node. Needs `KinoModule`. */
   local?: boolean;
+  /** The partition that this handler serves. It gets only messages sent to that partition. */
+  partition?: string;
   /** Gets emitted events on every replica, as a cache that invalidates must. */
   everyReplica?: boolean;
   /** This route's own limit on unfinished input, over the node's. */
@@ -28,6 +30,7 @@ export interface HandlerOptions {
 
 export const HANDLER_OPTION_CHECKS = {
   local: flag,
+  partition: label,
   everyReplica: flag,
   threshold: checkThreshold,
   overflow: oneOf('wait', 'drop'),
@@ -53,11 +56,16 @@ export interface ReplyPacket {
 
 export interface Handler {
   readonly route: string;
-  /** `@MessagePattern`, `@EventPattern`, or `@MessageHandler`, which is both. */
-  readonly kind: 'message' | 'event' | 'typed';
+  /**
+   * `message` is a `@MessagePattern`, `event` an `@EventPattern`, and `typed` a `@MessageHandler`,
+   * which is both. An `observer` feeds a subscription.
+   */
+  readonly kind: 'message' | 'event' | 'typed' | 'observer';
+  /** Whether it has the work done elsewhere: beyond a bridge, or in a thread. */
+  readonly isRelay?: boolean;
   readonly options: HandlerOptions;
-  /** Limits how many of its jobs run at a time. */
-  readonly gate: Gate | undefined;
+  /** Each limits how many jobs run at a time. A job passes them in this order. */
+  readonly gates: readonly Gate[];
   /** Starts the job, and sees to it that the job completes or fails. */
   run(job: Job): void;
   /** Called once for each job that was started, when it has completed or failed. */

@@ -5,7 +5,9 @@ import { OVERHEAD_BYTES } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import type { Post } from '../router/post.js';
 import { Delivery } from './delivery.js';
+import { KeyGates } from './gate.js';
 import type { HandlerTable } from './handler-table.js';
+import type { Handler } from './handler.js';
 import { Agenda, Scheduler } from './scheduler.js';
 
 /** A full inbox takes more again at this fraction of its limit, so that it does not flap. */
@@ -25,6 +27,7 @@ export interface InboxLimits {
 /** All that a node has accepted and not done with. */
 export class Inbox {
   readonly scheduler: Scheduler;
+  readonly keys: KeyGates;
   /** Unfinished messages, and their bytes with overhead. */
   messages = 0;
   bytes = 0;
@@ -40,14 +43,22 @@ export class Inbox {
     readonly limits: InboxLimits,
   ) {
     this.scheduler = new Scheduler(post.clock);
+    this.keys = new KeyGates(this.scheduler);
   }
 
   get isIdle(): boolean {
     return this.#deliveries === 0;
   }
 
-  opened(link: Link): void {
-    if (this.#isFull) link.setPressure(true);
+  hasWorkFor(handlers: ReadonlySet<Handler>): boolean {
+    for (const { deliveries } of this.#sources.values()) {
+      for (const delivery of deliveries.values()) if (delivery.isFor(handlers)) return true;
+    }
+    return false;
+  }
+
+  get isFull(): boolean {
+    return this.#isFull;
   }
 
   arrived(link: Link, arrival: Arrival): void {
@@ -117,7 +128,7 @@ export class Inbox {
     this.#isFull = isFull;
     for (const link of this.post.router.peers.links()) {
       if (link.state !== 'open') continue;
-      link.setPressure(isFull);
+      link.reportPressure();
       // Now, not after the frames that are waiting to be read: more is being sent meanwhile.
       link.wire.flush();
     }

@@ -1,4 +1,4 @@
-import { messageIdOf, type Envelope } from '../message/envelope.js';
+import { messageIdOf, type Envelope, type Origin } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { quoted } from '../message/route.js';
 import type { Timer } from '../runtime/clock.js';
@@ -21,14 +21,18 @@ const NONE = Symbol('no value');
  */
 export class Job implements Task {
   readonly envelope: Envelope;
+  readonly responder: Responder;
   /** What the handler's adapter keeps with the job. */
   context: unknown;
   /** The request as the handler's adapter decoded it, before any pipe. */
   received: ReceivedPacket | undefined;
   /** Set by whoever follows a stream of values: ends its producer. */
   onUnwanted: (() => void) | undefined;
+  /** Set by a relay, which has no use for a signal. */
+  onAbort: (() => void) | undefined;
+  /** Whether its producer waits for `room` before each value. */
+  isPausable = false;
 
-  readonly #responder: Responder;
   #state: 'waiting' | 'running' | 'settled' | 'concluded' = 'waiting';
   #step: FlowStep | undefined;
   /** The latest value. It waits to see if it is the last, which makes a reply one record. */
@@ -38,17 +42,24 @@ export class Job implements Task {
   #deadlineTimer: Timer | undefined;
   #onRoom: (() => void) | undefined;
   #hasCredit = true;
+  #gatesEntered = 0;
+  #hasEnded = false;
 
   constructor(
     readonly delivery: Delivery,
     readonly handler: Handler,
   ) {
     this.envelope = delivery.arrival.envelope;
-    this.#responder = new Responder(this);
+    this.responder = new Responder(this);
+  }
+
+  get origin(): Origin {
+    const { id, service } = this.delivery.link.peer;
+    return this.envelope.origin ?? { id, service, serial: this.envelope.serial };
   }
 
   get messageId(): string {
-    return messageIdOf(this.delivery.link.peer.id, this.envelope.serial);
+    return messageIdOf(this.origin);
   }
 
   get correlationId(): string {
@@ -61,7 +72,7 @@ export class Job implements Task {
 
   /** Whether values are of no more use. A flow wants its outputs even when its caller has gone. */
   get isUnwanted(): boolean {
-    return this.#responder.isOver && this.envelope.call?.callback.expect.length === 0;
+    return this.responder.isOver && this.responder.wantsValues;
   }
 
   /** Made on first use, since most handlers never look. */
@@ -79,21 +90,18 @@ export class Job implements Task {
     return this.delivery.inbox.post.codecs.decode(this.envelope.payload, this.envelope.route);
   }
 
-  enter(): void {
-    if (this.handler.gate) this.handler.gate.enter(this);
-    else this.start();
-  }
-
+  /** Called to begin with, and again by each gate as it lets the job in. */
   start(): void {
+    const gate = this.handler.gates[this.#gatesEntered++];
+    if (gate) return gate.enter(this);
     const { clock, monitor } = this.delivery.inbox.post;
     if (!this.#abortReason && clock.now() < this.envelope.deadline) {
       this.#state = 'running';
       return this.handler.run(this);
     }
     monitor.counters.expired++;
-    if (!this.#abortReason) this.#responder.fail(this.#expiry(), false);
-    this.#state = 'settled';
-    this.handler.gate?.leave();
+    if (!this.#abortReason) this.responder.fail(this.#expiry(), false);
+    this.#giveUpSlots();
     this.advance();
   }
 
@@ -108,8 +116,8 @@ export class Job implements Task {
     if (value === NONE) return;
     this.#held = NONE;
     const outputs = outputsOf(value, this);
-    if (outputs) (this.#step ??= new FlowStep(this, this.#responder)).send(outputs, isLast);
-    else this.#responder.yield(value, isLast);
+    if (outputs) (this.#step ??= new FlowStep(this)).send(outputs, isLast);
+    else this.responder.yield(value, isLast);
     if (!isLast && this.isUnwanted) this.onUnwanted?.();
   }
 
@@ -127,7 +135,7 @@ export class Job implements Task {
   fail(details: unknown): void {
     if (this.#state !== 'running') return;
     this.flush();
-    this.#responder.fail(this.failureOf(details), true);
+    this.responder.fail(this.failureOf(details), true);
     this.#settle();
   }
 
@@ -142,25 +150,25 @@ export class Job implements Task {
 
   /** The handler cannot be run. */
   reject(error: KinoError): void {
-    this.#responder.fail(error, false);
+    this.responder.fail(error, false);
     this.#settle();
   }
 
   /** The caller has gone. */
   cancel(reason: KinoError): void {
     const isLate = this.delivery.inbox.post.clock.now() >= this.envelope.deadline - 1;
-    this.#responder.stop();
+    this.responder.stop();
     this.#abort(isLate && this.#hasCredit ? this.#expiry() : reason);
   }
 
   /** The node cannot wait for it any longer. */
   abandon(error: KinoError): void {
-    this.#responder.abandon(error, this.#state !== 'waiting');
+    this.responder.abandon(error, this.#state !== 'waiting');
     this.#abort(error);
   }
 
   pulled(values: number, bytes: number): void {
-    this.#responder.pulled(values, bytes);
+    this.responder.pulled(values, bytes);
     this.advance();
   }
 
@@ -179,29 +187,37 @@ export class Job implements Task {
       this.#onRoom = undefined;
     }
     if (this.#state !== 'settled' || this.#step?.isWaiting) return;
-    this.#responder.end(this.#step?.hasPassedCallOn ?? false);
-    if (this.#responder.hasBacklog) return;
+    if (!this.#hasEnded)
+      this.responder.end(this.#step ? this.#step.branch : this.envelope.call?.branch);
+    this.#hasEnded = true;
+    if (this.responder.hasBacklog) return;
     this.#state = 'concluded';
     this.releaseCredit();
     this.delivery.release();
   }
 
   get #hasRoom(): boolean {
-    return this.#responder.hasRoom && !this.#step?.isWaiting;
+    return this.responder.hasRoom && !this.#step?.isWaiting;
   }
 
   #settle(): void {
     if (this.#state !== 'running') return;
-    this.#state = 'settled';
-    this.handler.gate?.leave();
+    this.#giveUpSlots();
     this.handler.settled?.(this);
     this.advance();
+  }
+
+  #giveUpSlots(): void {
+    this.#state = 'settled';
+    for (const gate of this.handler.gates) gate.leave();
+    this.delivery.jobSettled();
   }
 
   #abort(reason: KinoError): void {
     this.#abortReason ??= reason;
     this.#deadlineTimer?.cancel();
     this.#controller?.abort(reason);
+    this.onAbort?.();
     if (this.isUnwanted) this.onUnwanted?.();
     this.advance();
   }
@@ -214,7 +230,7 @@ export class Job implements Task {
     const expire = (): void => {
       const error = this.#expiry();
       // Said first, or the handler's reaction to the signal could reach the caller in its place.
-      if (call && hops === 0) this.#responder.abandon(error, true);
+      if (call && hops === 0) this.responder.abandon(error, true);
       this.#abort(error);
     };
     this.#deadlineTimer = clock.after(deadline - clock.now(), expire);

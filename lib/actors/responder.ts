@@ -1,4 +1,5 @@
 import type { Link } from '../link/link.js';
+import { ANSWERED, UNTRACKED, WHOLE } from '../message/branch.js';
 import type { Call, Envelope, Reply } from '../message/envelope.js';
 import { amend, KinoError } from '../message/kino-error.js';
 import { isMessage, routeOfMessage } from '../message/message-class.js';
@@ -9,19 +10,23 @@ import type { ReplyPacket } from './handler.js';
 import type { Job } from './job.js';
 import { Outflow } from './outflow.js';
 
-/** Tells a job's caller how it went. Where there is no caller, a failure becomes a dead letter. */
+/** Tells a job's caller how it went. Where no caller waits, a failure becomes a dead letter. */
 export class Responder {
-  /** Whether the caller has had its last reply, or has gone. */
-  isOver = false;
+  /** Whether the caller has had its last reply, has gone, or never was. */
+  isOver: boolean;
+  /** Whether the handler's bare values are the reply. */
+  readonly wantsValues: boolean;
   readonly #job: Job;
   readonly #post: Post;
   readonly #call: Call | undefined;
   #outflow: Outflow | undefined;
 
   constructor(job: Job) {
+    const call = (this.#call = job.envelope.call);
     this.#job = job;
     this.#post = job.delivery.inbox.post;
-    this.#call = job.envelope.call;
+    this.isOver = call === undefined || call.branch === ANSWERED;
+    this.wantsValues = call?.callback.wants === 'stream' || call?.callback.wants === 'value';
   }
 
   get hasRoom(): boolean {
@@ -32,50 +37,63 @@ export class Responder {
     return this.#outflow?.hasBacklog ?? false;
   }
 
-  /** A bare value of the handler's. It is a reply only for a caller that expects no message. */
+  /** A bare value of the handler's. */
   yield(value: unknown, isLast: boolean): void {
-    const callback = this.#call?.callback;
-    if (callback?.expect.length === 0) this.answer(value, isLast || !callback.streams);
+    if (this.wantsValues) this.answer(value, isLast || this.#call!.callback.wants === 'value');
   }
 
   answer(value: unknown, isLast: boolean): void {
     if (this.isOver) return;
     const { handler, envelope } = this.#job;
-    const callId = this.#call!.id;
-    const isTyped = isTypedRoute(envelope.route) || this.#call!.callback.expect.length > 0;
+    const isTyped = isTypedRoute(envelope.route) || !this.wantsValues;
     const type = isTyped && isMessage(value) ? routeOfMessage(value) : undefined;
     try {
       const payload = handler.serialize
         ? this.#serialize({ response: value, ...(isLast && { isDisposed: true }) })
         : this.#encode(value, type ?? envelope.route, false);
-      this.#send({ callId, isLast, payload, type });
+      this.#send({ callId: this.#call!.id, isLast, payload, type });
     } catch (error) {
-      if (error instanceof KinoError) this.abandon(error, true);
-      else this.abandon(this.#job.failureOf(handler.explain(error)), true);
+      this.abandon(
+        error instanceof KinoError ? error : this.#job.failureOf(handler.explain(error)),
+        true,
+      );
     }
   }
 
-  /** The handler has settled and its outputs have left. Says what has not been said yet. */
-  end(hasPassedCallOn: boolean): void {
-    const call = this.#call;
-    if (!call || this.isOver) return;
-    const { expect } = call.callback;
-    if (expect.length === 0) this.answer(undefined, true);
-    else if (!hasPassedCallOn && !call.forked) {
-      const ended = `The flow ended at ${quoted(this.#job.envelope.route)} on ${this.#post.id}`;
-      const message = `${ended} without producing ${expect.map(quoted).join(' or ')}.`;
-      this.fail(new KinoError('FLOW_ENDED', message), true);
+  /** A reply from beyond a bridge, as it came. */
+  relay(reply: Reply): void {
+    try {
+      if (!this.isOver) this.#send({ ...reply, callId: this.#call!.id });
+    } catch (refusal) {
+      this.abandon(refusal as KinoError, true);
     }
+  }
+
+  /** The handler has settled and its outputs have left. `branch` is what it did not pass on. */
+  end(branch: string | undefined): void {
+    if (this.isOver) return;
+    const { id: callId, callback } = this.#call!;
+    if (this.wantsValues) return this.answer(undefined, true);
+    if (callback.wants === 'receipt' || branch === undefined || branch === UNTRACKED) return;
+    if (branch === WHOLE) {
+      const ended = `The flow ended at ${quoted(this.#job.envelope.route)} on ${this.#post.id}`;
+      const message = `${ended} without producing ${callback.expect.map(quoted).join(' or ')}.`;
+      return this.fail(new KinoError('FLOW_ENDED', message), true);
+    }
+    const link = this.#link();
+    if (link) this.#post.reply(link, { callId, isLast: true, payload: NOTHING, ended: branch }, '');
   }
 
   /** This step failed. The caller hears of it after the values that are on their way. */
   fail(error: KinoError, hasRun: boolean): void {
     const { envelope, delivery } = this.#job;
-    const { route, hops, call } = envelope;
+    const { route, hops } = envelope;
     const mayHaveRun = hasRun || hops > 0 || delivery.arrival.attempt > 1;
-    const placed = amend(error, { route: routeName(route), node: this.#post.id, mayHaveRun });
-    if (!call) this.#post.deadLetter(placed, envelope);
-    else if (!this.isOver || hops > 0) this.report(placed, hops, envelope);
+    this.report(
+      amend(error, { route: routeName(route), node: this.#post.id, mayHaveRun }),
+      hops,
+      envelope,
+    );
   }
 
   /** As `fail`, but at once: values that have not left are dropped, so the caller sees a prefix. */
@@ -85,13 +103,17 @@ export class Responder {
     this.fail(error, hasRun);
   }
 
-  /** A step of the flow failed: this one, or one that it tried to send. */
+  /** Step `hops` of the flow failed: this one, or one that it tried to send. */
   report(error: KinoError, hops: number, lost: Envelope | undefined): void {
-    const link = this.#link();
-    if (link && !this.isOver) this.#sendFailure(error, hops);
-    else if (lost && hops > 0) this.#post.deadLetter(error, lost);
-    else if (hops > 0) this.#post.monitor.deadLetter(error, error.route!);
-    this.isOver = true;
+    const call = this.#call;
+    // A receipt is for the first step alone. After that its flow is one-way.
+    const concernsCaller = call !== undefined && (hops === 0 || call.callback.wants !== 'receipt');
+    const isAwaited =
+      concernsCaller && !this.isOver && (hops === 0 || this.#post.clock.now() < call.expiry);
+    if (isAwaited && this.#link()) this.#sendFailure(error, hops);
+    else if (call && hops === 0) return;
+    else if (lost) this.#post.deadLetter(error, lost);
+    else this.#post.monitor.deadLetter(error, error.route!);
   }
 
   pulled(values: number, bytes: number): void {
@@ -106,34 +128,36 @@ export class Responder {
 
   #sendFailure(error: KinoError, hops: number): void {
     const { code, message, route = '', node = '', mayHaveRun, details } = error;
+    const { handler, envelope } = this.#job;
     const failure = { code, message, route, node, mayHaveRun, hops };
-    const callId = this.#call!.id;
+    const last = { callId: this.#call!.id, isLast: true };
     try {
-      if (code === 'HANDLER_FAILED' && this.#job.handler.serialize) {
-        const payload = this.#serialize({ err: details, isDisposed: true });
-        return this.#send({ callId, isLast: true, payload });
-      }
-      const payload = this.#encode(details, this.#job.envelope.route, false);
-      this.#send({ callId, isLast: true, payload, failure });
+      if (code === 'HANDLER_FAILED' && handler.serialize) {
+        this.#send({ ...last, payload: this.#serialize({ err: details, isDisposed: true }) });
+      } else
+        this.#send({ ...last, payload: this.#encode(details, envelope.route, false), failure });
     } catch (refusal) {
-      // The details are what cannot be sent, and the caller is told that instead.
-      const instead =
-        refusal instanceof KinoError
-          ? { ...failure, code: refusal.code, message: `${message} ${refusal.message}` }
-          : failure;
-      const payload =
-        instead === failure
-          ? this.#encode(this.#job.handler.explain(refusal), route, false)
-          : NOTHING;
       this.#closeOutflow();
-      this.#send({ callId, isLast: true, payload, failure: instead });
+      // The details are what cannot be sent, and the caller is told that instead.
+      const isOurs = refusal instanceof KinoError;
+      const because = isOurs ? refusal.message : 'The serializer threw.';
+      const instead = {
+        ...failure,
+        code: isOurs ? refusal.code : code,
+        message: `${message} ${because}`,
+      };
+      const payload = isOurs
+        ? NOTHING
+        : this.#encode(handler.explain(refusal), envelope.route, false);
+      this.#post.router.peers.reply(this.#link()!, { ...last, payload, failure: instead });
+      this.isOver = true;
     }
   }
 
   #send(reply: Reply): void {
     const link = this.#link();
     const { route } = this.#job.envelope;
-    if (link && !reply.isLast) this.#outflow ??= new Outflow(this.#job.delivery.inbox, link, route);
+    if (link && !reply.isLast) this.#outflow ??= new Outflow(this.#job, link);
     const refusal = this.#outflow
       ? this.#outflow.push(reply)
       : link && this.#post.reply(link, reply, route);

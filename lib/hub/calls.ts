@@ -1,14 +1,16 @@
 import type { Link } from '../link/link.js';
-import { Audience, type Callback, type Reply } from '../message/envelope.js';
+import { WHOLE } from '../message/branch.js';
+import type { Callback, Envelope, Reply } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { routeOfClass, type MessageClass } from '../message/message-class.js';
-import { quoted } from '../message/route.js';
+import { inPartition, quoted } from '../message/route.js';
+import type { Lane } from '../router/lane.js';
 import type { Draft, Post } from '../router/post.js';
 import type { Timer } from '../runtime/clock.js';
 import { PendingCall, type CallObserver } from './call.js';
 
-/** What a caller waits for: every value of the handler's, its first, or one of these messages. */
-export type Wish = 'stream' | 'value' | readonly MessageClass[];
+/** What a caller waits for: the handler's values, its first, its end, or one of these messages. */
+export type Wish = 'stream' | 'value' | 'receipt' | readonly MessageClass[];
 
 const NO_CLASSES: readonly MessageClass[] = [];
 
@@ -37,11 +39,12 @@ export class Calls {
   /** The observer may hear of a failure before this returns. */
   start(draft: Draft, wish: Wish, observer: CallObserver): PendingCall {
     const { post } = this;
-    const { route, options } = draft;
-    const { timeoutMs = this.#timeoutMs, signal } = options;
+    const { options } = draft;
+    const route = inPartition(draft.route, options.partition);
+    const { timeoutMs = wish === 'receipt' ? Infinity : this.#timeoutMs, signal } = options;
     const expect = typeof wish === 'string' ? NO_CLASSES : wish;
     const callback = this.#callbackFor(post.codecs.forRoute(route), wish);
-    const call = new PendingCall(this, ++this.#lastId, route, expect, observer);
+    const call = new PendingCall(this, this.nextId(), route, expect, observer);
     post.monitor.counters.calls++;
     if (signal) {
       const cancel = (): void =>
@@ -49,27 +52,40 @@ export class Calls {
       if (signal.aborted) return (cancel(), call);
       call.stopWatchingSignal = post.signals.watch(signal, cancel);
     }
+    let envelope: Envelope;
     try {
-      const envelope = post.seal(draft, timeoutMs, { callback, id: call.id, forked: false });
-      const lane = post.router.routes.get(route).lane(Audience.One, options.to, options.node);
-      call.parcel = post.router.parcel(envelope, lane, call);
-      call.deadline = envelope.deadline;
-      call.timeoutMs = timeoutMs;
+      const expiry = post.deadlineIn(timeoutMs);
+      envelope = post.seal(draft, expiry, { callback, id: call.id, branch: WHOLE, expiry });
     } catch (error) {
       call.fail(error as KinoError);
       return call;
     }
-    this.#pending.set(call.id, call);
-    if (call.deadline < this.#timerDue) this.#wakeAt(call.deadline);
-    post.router.send(call.parcel);
-    return call;
+    call.timeoutMs = timeoutMs;
+    call.parcel = post.router.parcel(
+      envelope,
+      post.router.routes.get(route).unicast(options.to, options.node),
+      call,
+    );
+    return this.#send(call);
+  }
+
+  /** Waits on behalf of a caller beyond a relay. The envelope's call has an id from `nextId`. */
+  forward(envelope: Envelope, lane: Lane, attempt: number, observer: CallObserver): PendingCall {
+    const call = new PendingCall(this, envelope.call!.id, envelope.route, NO_CLASSES, observer);
+    call.parcel = this.post.router.parcel(envelope, lane, call);
+    call.parcel.attempt = attempt;
+    return this.#send(call);
+  }
+
+  nextId(): number {
+    return ++this.#lastId;
   }
 
   replied(link: Link, reply: Reply): void {
     const call = this.#pending.get(reply.callId);
     if (call) return call.receive(link, reply);
     const { monitor } = this.post;
-    monitor.counters.lateReplies++;
+    if (reply.ended === undefined) monitor.counters.lateReplies++;
     // A later step has failed, and the caller that would have heard of it has moved on.
     if (reply.failure && reply.failure.hops > 0) {
       const { code, message, ...facts } = reply.failure;
@@ -98,6 +114,15 @@ export class Calls {
     for (const call of Array.from(this.#pending.values())) call.giveUp(code, message);
   }
 
+  #send(call: PendingCall): PendingCall {
+    const parcel = call.parcel!;
+    call.deadline = parcel.envelope.call!.expiry;
+    this.#pending.set(call.id, call);
+    if (call.deadline < this.#timerDue) this.#wakeAt(call.deadline);
+    this.post.router.send(parcel);
+    return call;
+  }
+
   #callbackFor(codec: string, wish: Wish): Callback {
     let callbacks = this.#callbacks.get(codec);
     if (!callbacks) this.#callbacks.set(codec, (callbacks = new Map()));
@@ -106,7 +131,14 @@ export class Calls {
     let callback = callbacks.get(key);
     if (!callback) {
       const { id: node, maxMessageBytes: maxBytes } = this.post;
-      callback = { node, address: '', expect, streams: wish === 'stream', codec, maxBytes };
+      callback = {
+        node,
+        address: '',
+        expect,
+        wants: typeof wish === 'string' ? wish : 'message',
+        codec,
+        maxBytes,
+      };
       callbacks.set(key, callback);
     }
     return callback;
@@ -127,11 +159,7 @@ export class Calls {
     this.#wakeAt(Infinity);
     for (const call of this.#pending.values()) {
       if (call.deadline > now) next = Math.min(next, call.deadline);
-      else
-        call.giveUp(
-          'TIMEOUT',
-          `No response to ${quoted(call.route)} within timeoutMs (${call.timeoutMs}).`,
-        );
+      else call.expire();
     }
     // Each pass reads every call, so passes grow rarer as the calls grow in number.
     const due = Math.max(next, now + 1 + this.#pending.size / 1000);

@@ -3,8 +3,8 @@ import type { Distribution, Envelope } from '../message/envelope.js';
 import type { KinoError } from '../message/kino-error.js';
 import type { MessageClass } from '../message/message-class.js';
 import type { Draft, Post } from '../router/post.js';
-import { refuse } from '../runtime/checks.js';
-import type { CallObserver } from './call.js';
+import { flag, refuse } from '../runtime/checks.js';
+import type { CallObserver, PendingCall } from './call.js';
 import type { Calls, Wish } from './calls.js';
 import type { StreamSink } from './stream-reader.js';
 
@@ -21,6 +21,17 @@ export type Expected<E> = E extends readonly (infer Each)[]
 export interface RequestOptions<E extends Expectation = Expectation> extends CallOptions {
   /** The messages that end the flow. The first one produced goes straight to the caller. */
   expect?: E;
+}
+
+export interface OneWayOptions extends CallOptions {
+  /** Resolves only when a handler has finished the message, and rejects if none does. */
+  receipt?: boolean;
+}
+
+export function checkOneWayOptions(given: OneWayOptions | undefined): [boolean, CallOptions] {
+  if (given === undefined) return [false, checkCallOptions(given)];
+  const { receipt = false, ...options } = given;
+  return [flag(receipt, 'receipt'), checkCallOptions(options)];
 }
 
 export function checkRequestOptions(given: RequestOptions | undefined): [Wish, CallOptions] {
@@ -46,6 +57,15 @@ export function observerFor<T>(sink: StreamSink<T>): CallObserver {
   };
 }
 
+/** Turns misuse into a rejection. An `async` function would also undo `sendOneWay`'s own `catch`. */
+export function rejecting(send: () => Promise<void>): Promise<void> {
+  try {
+    return send();
+  } catch (misuse) {
+    return Promise.reject(misuse);
+  }
+}
+
 const ignore = (): void => {};
 
 /**
@@ -62,7 +82,7 @@ export function sendOneWay(post: Post, draft: Draft, distribution: Distribution)
     };
     let envelope: Envelope;
     try {
-      envelope = post.seal(draft, options.timeoutMs ?? Infinity);
+      envelope = post.seal(draft, post.deadlineIn(options.timeoutMs));
     } catch (error) {
       post.monitor.deadLetter(error as KinoError, route, () => draft.value);
       return post.clock.nextTurn(() => sent(error as KinoError));
@@ -70,5 +90,22 @@ export function sendOneWay(post: Post, draft: Draft, distribution: Distribution)
     const failed = (error: KinoError): void => post.deadLetter(error, envelope);
     post.mail({ envelope, distribution, options, sender: { sent, failed } });
   });
+  return sending;
+}
+
+/** As `sendOneWay` to one handler, but resolves when that has finished the message. */
+export function sendWithReceipt(calls: Calls, draft: Draft): Promise<void> {
+  const { post } = calls;
+  const sending = new Promise<void>((resolve, reject) => {
+    let envelope: Envelope | undefined;
+    const failed = (error: KinoError): void => {
+      if (envelope) post.deadLetter(error, envelope);
+      else post.monitor.deadLetter(error, draft.route, () => draft.value);
+      reject(error);
+    };
+    const finished = (call: PendingCall): void => resolve(call.cancel());
+    envelope = calls.start(draft, 'receipt', { value: ignore, failed, finished }).parcel?.envelope;
+  });
+  sending.catch(ignore);
   return sending;
 }

@@ -3,7 +3,7 @@ import { quoted } from '../message/route.js';
 import type { FullThreshold } from '../message/threshold.js';
 import { ProtocolError, type Reader } from './bytes.js';
 import { Load } from './load.js';
-import { MAX_ROUTE_BYTES, readMessage, RecordType, type Copy, type Origin } from './records.js';
+import { MAX_ROUTE_BYTES, readMessage, RecordType, type Copy, type Source } from './records.js';
 import type { Wire } from './wire.js';
 
 /** What the names of one link's channels may add up to, each counted as at least 128 bytes. */
@@ -47,10 +47,10 @@ export class Inbound {
   }
 
   /** Reads a Message record. Returns nothing if the sender is to take the message elsewhere. */
-  read(input: Reader, origin: Origin): Arrival | undefined {
+  read(input: Reader, source: Source): Arrival | undefined {
     const channel = this.#channels[input.number()];
     if (!channel) throw new ProtocolError('a message came on a channel that is not open');
-    const { envelope, audience, attempt, overtakes } = readMessage(input, channel, origin);
+    const { envelope, audience, attempt, overtakes } = readMessage(input, channel, source);
     const id = ++this.#count;
     if (!this.#isAccepting) return undefined;
 

@@ -29,6 +29,8 @@ interface Hello extends PeerIdentity {
   /** The id that the dialler means to reach. An address may have passed to another node. */
   readonly to: string;
   readonly windowBytes: number;
+  /** Whether its inbox is full, which the first message must know already. */
+  readonly isFull: boolean;
   readonly now: number;
 }
 
@@ -38,6 +40,7 @@ const isHello = is.shaped<Hello>({
   address: (address) => address === '' || isDialAddress(address),
   to: is.text,
   windowBytes: is.count,
+  isFull: is.flag,
   now: Number.isFinite,
 });
 
@@ -45,6 +48,7 @@ const isHello = is.shaped<Hello>({
 export interface Traffic {
   /** Undefined if the node has no handler for the route. */
   readonly thresholdOf: (route: string) => FullThreshold | undefined;
+  isFull(): boolean;
   arrived(link: Link, arrival: Arrival): void;
   cancelled(link: Link, id: number): void;
   pulled(link: Link, id: number, values: number, bytes: number): void;
@@ -95,7 +99,8 @@ export class Link implements ConnectionListener {
   readonly #owner: LinkOwner;
   readonly #connection: Connection;
   readonly #isDialler: boolean;
-  readonly #origin = { id: '', address: '', clockOffset: 0, maxPayloadBytes: 0 };
+  readonly #source = { id: '', address: '', clockOffset: 0, maxPayloadBytes: 0 };
+  #saidFull = false;
   #silentTicks = 0;
   #unackedTicks = 0;
   #lastUse = { written: 0, ticksAgo: 0 };
@@ -133,8 +138,11 @@ export class Link implements ConnectionListener {
     this.wire.record(RecordType.Pull).number(id).number(values).number(bytes);
   }
 
-  setPressure(isFull: boolean): void {
-    this.wire.record(RecordType.Pressure).number(isFull ? 1 : 0);
+  /** Tells the peer whether this node's inbox is full, if that is news. */
+  reportPressure(): void {
+    const isFull = this.#owner.isFull();
+    if (isFull !== this.#saidFull) this.wire.record(RecordType.Pressure).number(isFull ? 1 : 0);
+    this.#saidFull = isFull;
   }
 
   /** Asks the peer to close the connection, which shows that it has read everything. */
@@ -188,33 +196,46 @@ export class Link implements ConnectionListener {
 
   #greet(): void {
     const { identity, windowBytes, runtime } = this.#owner;
-    const hello: Hello = { ...identity, to: this.peer.id, windowBytes, now: runtime.clock.now() };
+    const isFull = (this.#saidFull = this.#owner.isFull());
+    const hello: Hello = {
+      ...identity,
+      to: this.peer.id,
+      windowBytes,
+      isFull,
+      now: runtime.clock.now(),
+    };
     this.#connection.send(greeting('node', hello));
   }
 
   #readHello(frame: Buffer): void {
-    const { id, service, address, to, windowBytes, now } = readGreeting(frame, 'node', isHello);
+    const { id, service, address, to, windowBytes, isFull, now } = readGreeting(
+      frame,
+      'node',
+      isHello,
+    );
     const { identity, maxPayloadBytes } = this.#owner;
     if (to !== identity.id) throw new Refusal(`${to} is no longer at that address`);
     const isExpected = this.peer.id ? id === this.peer.id : id !== '' && id !== identity.id;
     if (!isExpected) throw new ProtocolError('the greeting names the wrong node');
     this.peer = { id, service, address };
-    Object.assign(this.#origin, { id, address, maxPayloadBytes });
+    Object.assign(this.#source, { id, address, maxPayloadBytes });
     if (!this.#isDialler) this.#greet();
     this.wire.heardClock(now);
     this.outbound.open(windowBytes);
     this.state = 'open';
+    if (isFull) this.#squeeze(true);
+    this.reportPressure();
     this.#owner.opened(this);
   }
 
   #readRecords(input: Reader): void {
     const owner = this.#owner;
-    this.#origin.clockOffset = this.wire.clockOffset;
+    this.#source.clockOffset = this.wire.clockOffset;
     while (!input.isAtEnd && this.state === 'open') {
       const type = input.number();
       switch (type) {
         case RecordType.Message: {
-          const arrival = this.inbound.read(input, this.#origin);
+          const arrival = this.inbound.read(input, this.#source);
           if (arrival) owner.arrived(this, arrival);
           break;
         }
@@ -238,8 +259,7 @@ export class Link implements ConnectionListener {
           this.wire.acknowledgeSoon();
           break;
         case RecordType.Pressure:
-          this.outbound.isSqueezed = input.number() !== 0;
-          this.outbound.recall();
+          this.#squeeze(input.number() !== 0);
           owner.changed(this);
           break;
         case RecordType.Goodbye:
@@ -249,12 +269,18 @@ export class Link implements ConnectionListener {
           break;
         case RecordType.Close:
           this.isPeerLeaving = true;
+          this.wire.flush();
           this.close('it shut down');
           break;
         default:
           throw new ProtocolError(`a record has the unknown type ${type}`);
       }
     }
+  }
+
+  #squeeze(isSqueezed: boolean): void {
+    this.outbound.isSqueezed = isSqueezed;
+    this.outbound.recall();
   }
 
   #setBusy(isBusy: boolean): void {

@@ -71,6 +71,11 @@ export class Outbound {
     return this.#written;
   }
 
+  /** How many it will have written once its backlog has gone. */
+  get given(): number {
+    return this.#written + this.#backlog.size;
+  }
+
   get hasBacklog(): boolean {
     return this.#backlog.size > 0;
   }
@@ -152,7 +157,7 @@ export class Outbound {
     this.recall();
     const items = [...this.#unfinished.values()];
     this.#unfinished.clear();
-    for (const item of items.toReversed()) {
+    for (const item of items) {
       this.#release(item);
       item.lost(reason, item.id <= this.#wire.messagesRead);
     }
@@ -171,7 +176,7 @@ export class Outbound {
     item.id = ++this.#written;
     this.#unfinished.set(item.id, item);
     const out = this.#wire.record(RecordType.Message).number(channel.id);
-    writeMessage(out, item, channel, this.#mayOvertake(channel));
+    writeMessage(out, item, channel, item.envelope.key === undefined && this.#mayOvertake(channel));
     this.#wire.wroteMessage(item.size);
   }
 

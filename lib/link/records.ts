@@ -1,4 +1,5 @@
-import type { Audience, Callback, Envelope, Failure, Reply } from '../message/envelope.js';
+import { MAX_BRANCH_LENGTH, WHOLE } from '../message/branch.js';
+import type { Audience, Call, Callback, Envelope, Failure, Reply } from '../message/envelope.js';
 import { ERROR_CODES, type KinoErrorCode } from '../message/kino-error.js';
 import { MAX_METADATA_LENGTH } from '../message/limits.js';
 import { NOTHING, type Payload } from '../message/payload.js';
@@ -22,8 +23,8 @@ export const RecordType = {
 } as const;
 export type RecordType = (typeof RecordType)[keyof typeof RecordType];
 
-/** UTF-8 needs at most three bytes for each UTF-16 unit. */
-export const MAX_ROUTE_BYTES = 3 * MAX_ROUTE_LENGTH;
+/** A channel to a bridge names its route in JSON, where a character may take six bytes. */
+export const MAX_ROUTE_BYTES = 6 * MAX_ROUTE_LENGTH + 4096;
 const MAX_NAME_BYTES = 1024;
 const MAX_JSON_BYTES = 256 * 1024;
 
@@ -35,9 +36,13 @@ const Has = {
   Metadata: 1 << 5,
   Correlation: 1 << 6,
   Callback: 1 << 7,
-  Forked: 1 << 8,
+  Branch: 1 << 8,
   Attempt: 1 << 9,
   Overtakes: 1 << 10,
+  Expiry: 1 << 11,
+  Key: 1 << 12,
+  Subject: 1 << 13,
+  Origin: 1 << 14,
 } as const;
 
 /** One copy of a message, as it crosses a link. */
@@ -47,42 +52,64 @@ export interface Copy {
   readonly attempt: number;
 }
 
-/** A channel remembers its last callback, so that a run of calls sends theirs once. */
-export interface CallbackMemory {
+/** What both ends know of a channel. It keeps its last callback, so a run of calls sends theirs once. */
+export interface ChannelMemory {
+  readonly route: string;
   lastCallback: Callback | undefined;
 }
 
 export function writeMessage(
   out: Writer,
   { envelope, audience, attempt }: Copy,
-  channel: CallbackMemory,
+  channel: ChannelMemory,
   overtakes: boolean,
 ): void {
-  const { call, deadline, hops, metadata, correlationId } = envelope;
+  const { route, call, deadline, hops, metadata, correlationId, key, origin } = envelope;
   const flags =
     audience |
     (deadline === Infinity ? 0 : Has.Deadline) |
-    (call ? Has.Call : 0) |
+    (call ? callFlags(call, deadline, channel) : 0) |
     (hops > 0 ? Has.Hops : 0) |
     (metadata === undefined ? 0 : Has.Metadata) |
     (correlationId === undefined ? 0 : Has.Correlation) |
-    (call && call.callback !== channel.lastCallback ? Has.Callback : 0) |
-    (call?.forked ? Has.Forked : 0) |
     (attempt > 1 ? Has.Attempt : 0) |
-    (overtakes ? Has.Overtakes : 0);
+    (overtakes ? Has.Overtakes : 0) |
+    (key === undefined ? 0 : Has.Key) |
+    (route === channel.route ? 0 : Has.Subject) |
+    (origin ? Has.Origin : 0);
   out.number(flags).number(envelope.serial);
-  if (flags & Has.Deadline) out.number(Math.min(Math.ceil(deadline), Number.MAX_SAFE_INTEGER));
-  if (flags & Has.Callback) out.text(JSON.stringify((channel.lastCallback = call!.callback)));
-  if (call) out.number(call.id);
+  if (flags & Has.Deadline) out.number(wholeTime(deadline));
+  if (call) {
+    if (flags & Has.Callback) out.text(JSON.stringify((channel.lastCallback = call.callback)));
+    out.number(call.id);
+    if (flags & Has.Branch) out.text(call.branch);
+    if (flags & Has.Expiry) out.number(wholeTime(call.expiry));
+  }
   if (hops > 0) out.number(hops);
   if (metadata !== undefined) out.text(metadata);
   if (correlationId !== undefined) out.text(correlationId);
   if (attempt > 1) out.number(attempt);
+  if (key !== undefined) out.text(key);
+  if (flags & Has.Subject) out.text(route);
+  if (origin) out.text(origin.id).text(origin.service).number(origin.serial);
   writePayload(out, envelope.payload);
 }
 
+function callFlags(call: Call, deadline: number, channel: ChannelMemory): number {
+  return (
+    Has.Call |
+    (call.callback === channel.lastCallback ? 0 : Has.Callback) |
+    (call.branch === WHOLE ? 0 : Has.Branch) |
+    (call.expiry === deadline ? 0 : Has.Expiry)
+  );
+}
+
+function wholeTime(time: number): number {
+  return Math.max(0, Math.min(Math.ceil(time), Number.MAX_SAFE_INTEGER));
+}
+
 /** What a reader must know about the link that a message came on. */
-export interface Origin {
+export interface Source {
   readonly id: string;
   readonly address: string;
   /** Add this to a time on the peer's clock to get the time here. */
@@ -92,25 +119,51 @@ export interface Origin {
 
 export function readMessage(
   input: Reader,
-  channel: CallbackMemory & { readonly route: string },
-  origin: Origin,
+  channel: ChannelMemory,
+  source: Source,
 ): Copy & { readonly overtakes: boolean } {
   const flags = input.number();
   const serial = input.number();
-  const deadline = flags & Has.Deadline ? input.number() + origin.clockOffset : Infinity;
-  if (flags & Has.Callback) channel.lastCallback = readCallback(input, origin);
-  const callback = channel.lastCallback;
-  if (flags & Has.Call && !callback) throw new ProtocolError('a call has no callback');
-  const forked = (flags & Has.Forked) !== 0;
-  const call = flags & Has.Call ? { callback: callback!, id: input.number(), forked } : undefined;
+  const deadline = flags & Has.Deadline ? input.number() + source.clockOffset : Infinity;
+  let call: Call | undefined;
+  if (flags & Has.Call) {
+    if (flags & Has.Callback) channel.lastCallback = readCallback(input, source);
+    if (!channel.lastCallback) throw new ProtocolError('a call has no callback');
+    call = {
+      callback: channel.lastCallback,
+      id: input.number(),
+      branch: flags & Has.Branch ? input.text(MAX_BRANCH_LENGTH) : WHOLE,
+      expiry: flags & Has.Expiry ? input.number() + source.clockOffset : deadline,
+    };
+  }
   const hops = flags & Has.Hops ? input.number() : 0;
   const metadata = flags & Has.Metadata ? readMetadata(input) : undefined;
   const correlationId = flags & Has.Correlation ? input.text(MAX_NAME_BYTES) : undefined;
   const attempt = flags & Has.Attempt ? input.number() : 1;
-  const payload = readPayload(input, origin.maxPayloadBytes);
-  const { route } = channel;
+  const key = flags & Has.Key ? input.text(MAX_NAME_BYTES) : undefined;
+  const route = flags & Has.Subject ? input.text(MAX_ROUTE_BYTES) : channel.route;
+  const origin =
+    flags & Has.Origin
+      ? {
+          id: input.text(MAX_NAME_BYTES),
+          service: input.text(MAX_NAME_BYTES),
+          serial: input.number(),
+        }
+      : undefined;
+  const payload = readPayload(input, source.maxPayloadBytes);
   return {
-    envelope: { route, serial, hops, payload, deadline, metadata, correlationId, call },
+    envelope: {
+      route,
+      serial,
+      hops,
+      payload,
+      deadline,
+      metadata,
+      correlationId,
+      call,
+      key,
+      origin,
+    },
     audience: (flags & 3) as Audience,
     attempt,
     overtakes: (flags & Has.Overtakes) !== 0,
@@ -121,23 +174,23 @@ const isCallback = is.shaped<Callback>({
   node: is.text,
   address: (address) => address === '' || isDialAddress(address),
   expect: is.listOf(is.text),
-  streams: is.flag,
+  wants: (wants) => ['value', 'stream', 'message', 'receipt'].includes(wants as string),
   codec: is.text,
   maxBytes: is.count,
 });
 
-function readCallback(input: Reader, origin: Origin): Callback {
+function readCallback(input: Reader, source: Source): Callback {
   const text = input.text(MAX_JSON_BYTES);
-  const { node, address, expect, streams, codec, maxBytes } = parseChecked(
+  const { node, address, expect, wants, codec, maxBytes } = parseChecked(
     text,
     'a callback',
     isCallback,
   );
   return {
     node,
-    address: node === origin.id ? origin.address : address,
+    address: node === source.id ? source.address : address,
     expect,
-    streams,
+    wants,
     codec,
     maxBytes,
   };
@@ -154,11 +207,18 @@ function readMetadata(input: Reader): string {
   return text;
 }
 
-const Says = { Last: 1, Type: 2, Failure: 4 } as const;
+const Says = { Last: 1, Type: 2, Failure: 4, Ended: 8 } as const;
 
-export function writeReply(out: Writer, { callId, isLast, type, failure, payload }: Reply): void {
-  out.number((isLast ? Says.Last : 0) | (type ? Says.Type : 0) | (failure ? Says.Failure : 0));
+export function writeReply(out: Writer, reply: Reply): void {
+  const { callId, isLast, type, failure, ended, payload } = reply;
+  out.number(
+    (isLast ? Says.Last : 0) |
+      (type ? Says.Type : 0) |
+      (failure ? Says.Failure : 0) |
+      (ended ? Says.Ended : 0),
+  );
   out.number(callId);
+  if (ended) out.text(ended);
   if (type) out.text(type);
   if (failure) out.text(JSON.stringify({ ...failure, message: failure.message.slice(0, 4096) }));
   writePayload(out, payload);
@@ -176,13 +236,14 @@ const isFailure = is.shaped<Failure>({
 export function readReply(input: Reader, maxPayloadBytes: number): Reply {
   const flags = input.number();
   const callId = input.number();
+  const ended = flags & Says.Ended ? input.text(MAX_BRANCH_LENGTH) : undefined;
   const type = flags & Says.Type ? input.text(MAX_ROUTE_BYTES) : undefined;
   const failure =
     flags & Says.Failure
       ? parseChecked(input.text(MAX_JSON_BYTES), 'a failure', isFailure)
       : undefined;
   const payload = readPayload(input, maxPayloadBytes);
-  return { callId, isLast: (flags & Says.Last) !== 0, payload, type, failure };
+  return { callId, isLast: (flags & Says.Last) !== 0, payload, type, failure, ended };
 }
 
 const CODECS = [NOTHING.codec, 'json', 'msgpack'];

@@ -15,6 +15,13 @@ export interface CallOptions {
   to?: string;
   /** Only the node with this id, as `nodes()` and `ctx.sender` give it. */
   node?: string;
+  /**
+   * The same key goes to the same replica while the set of replicas stands, and runs there one
+   * message at a time.
+   */
+  key?: string | number;
+  /** Only handlers declared with this partition. */
+  partition?: string;
   /** String pairs that follow the flow, read with `ctx.getMetadata()`. */
   metadata?: Metadata;
 }
@@ -45,6 +52,11 @@ export const CALL_OPTION_CHECKS = {
   ),
   to: label,
   node: satisfying<string>('a node id', (value) => typeof value === 'string' && value !== ''),
+  key: satisfying<string | number>(
+    'a number, or a string of at most 256 characters',
+    (value) => Number.isFinite(value) || (typeof value === 'string' && value.length <= 256),
+  ),
+  partition: label,
   metadata: checkMetadata,
 };
 

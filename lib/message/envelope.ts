@@ -21,10 +21,10 @@ export interface Callback {
   readonly node: string;
   /** Where to dial `node`. Empty on that node itself. */
   readonly address: string;
-  /** The typed routes that end the flow. With none, the first handler's value is the reply. */
+  /** The handler's first value, all of its values, an expected message, or word that it finished. */
+  readonly wants: 'value' | 'stream' | 'message' | 'receipt';
+  /** The typed routes that end the flow, for a caller that wants a message. */
   readonly expect: readonly string[];
-  /** Whether the caller takes every value of a stream, or only the first. */
-  readonly streams: boolean;
   readonly codec: string;
   readonly maxBytes: number;
 }
@@ -33,8 +33,17 @@ export interface Callback {
 export interface Call {
   readonly callback: Callback;
   readonly id: number;
-  /** Whether another branch of the flow may answer, so that the end of this one is no failure. */
-  readonly forked: boolean;
+  /** The part of the flow that this message stands for. */
+  readonly branch: string;
+  /** When the caller stops waiting, on this node's clock. Unlike a deadline, it stops no step. */
+  readonly expiry: number;
+}
+
+/** Who sent a message first, where a relay has passed it on. */
+export interface Origin {
+  readonly id: string;
+  readonly service: string;
+  readonly serial: number;
 }
 
 export interface Envelope {
@@ -51,6 +60,9 @@ export interface Envelope {
   /** The id of the flow's first message. Absent on that message itself. */
   readonly correlationId: string | undefined;
   readonly call: Call | undefined;
+  /** Messages with one key go to one replica, and run there one at a time. */
+  readonly key: string | undefined;
+  readonly origin: Origin | undefined;
 }
 
 /** What a message counts for against a threshold. Both ends of a link get the same number. */
@@ -61,8 +73,8 @@ export function sizeOf({ payload, metadata }: Envelope): number {
 /** What holding a message costs beside its payload, so that tiny ones are bounded too. */
 export const OVERHEAD_BYTES = 256;
 
-export function messageIdOf(sender: string, serial: number): string {
-  return `${sender}.${serial}`;
+export function messageIdOf({ id, serial }: Origin): string {
+  return `${id}.${serial}`;
 }
 
 /** A `KinoError` on its way to the caller. */
@@ -85,6 +97,8 @@ export interface Reply {
   /** The value's typed route, if it is a typed message. */
   readonly type?: string | undefined;
   readonly failure?: Failure | undefined;
+  /** In place of a value: a branch of the flow that has ended without an answer. */
+  readonly ended?: string | undefined;
 }
 
 /** How far a stream's producer may run ahead of its reader. */

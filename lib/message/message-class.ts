@@ -1,7 +1,7 @@
 import { label, options, refuse } from '../runtime/checks.js';
 import { shapeOf } from './class-shape.js';
 import { KinoError } from './kino-error.js';
-import { typedRoute } from './route.js';
+import { typedRoute, withoutPartition } from './route.js';
 
 /** A class decorated with `@KinoMessage`. */
 export type MessageClass<T extends object = object> = new (...args: never[]) => T;
@@ -72,5 +72,5 @@ export function routeOfMessage(message: unknown): string {
 
 /** The class that this process last declared for a typed route. */
 export function classOfRoute(route: string): MessageClass | undefined {
-  return classes.get(route);
+  return classes.get(withoutPartition(route));
 }

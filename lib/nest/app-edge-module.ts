@@ -1,6 +1,7 @@
 import { Inject, Module, type OnApplicationBootstrap, type OnModuleDestroy } from '@nestjs/common';
-import { MetadataScanner, ModulesContainer } from '@nestjs/core';
-import { PATTERN_METADATA, TRANSPORT_METADATA } from '@nestjs/microservices/constants.js';
+import { ModulesContainer } from '@nestjs/core';
+import { TRANSPORT_METADATA } from '@nestjs/microservices/constants.js';
+import { handlerNamesOf } from './actor.js';
 import { AppNode } from './app-node.js';
 import { KINO_TRANSPORT } from './options.js';
 import { ServerKino } from './server-kino.js';
@@ -24,7 +25,7 @@ export class AppEdgeModule implements OnApplicationBootstrap, OnModuleDestroy {
         .length > 1
     ) {
       throw new Error(
-        'KinoModule is imported twice. It is global: import it once, in the root module.',
+        'KinoModule is imported twice. It is global: import it once, in the root module. A module for forWorkers gets it without an import.',
       );
     }
     all.find(({ metatype }) => metatype === AppEdgeModule)!.distance = -1;
@@ -41,7 +42,7 @@ export class AppEdgeModule implements OnApplicationBootstrap, OnModuleDestroy {
 
   #checkAttachment(): void {
     const servers: unknown[] = [];
-    // Nest 11.0 keeps no such registry.
+    // Early releases of Nest 11 keep no such registry.
     this.#modules
       .getRpcTargetRegistry?.()
       .subscribe((server) => servers.push(server))
@@ -59,22 +60,17 @@ export class AppEdgeModule implements OnApplicationBootstrap, OnModuleDestroy {
         'main.ts, before app.init() or app.listen(), add: app.connectMicroservice({ strategy: ' +
         'app.get(ServerKino) }, { inheritAppConfig: true }); await app.startAllMicroservices(); ' +
         'Or, without HTTP: NestFactory.createMicroservice(AppModule, { inject: [ServerKino], ' +
-        'useFactory: (strategy) => ({ strategy }) })',
+        'useFactory: (strategy: ServerKino) => ({ strategy }) })',
     );
   }
 }
 
 function handlersOf(modules: ModulesContainer): { name: string; transport: unknown }[] {
-  const scanner = new MetadataScanner();
   const controllers = [...modules.values()].flatMap((module) => [...module.controllers.values()]);
   return controllers.flatMap(({ metatype }) =>
-    scanner
-      .getAllMethodNames(metatype?.prototype)
-      .map((key) => ({ key, method: metatype!.prototype[key] }))
-      .filter(({ method }) => Reflect.hasMetadata(PATTERN_METADATA, method))
-      .map(({ key, method }) => ({
-        name: `${metatype!.name}.${key}`,
-        transport: Reflect.getMetadata(TRANSPORT_METADATA, method),
-      })),
+    handlerNamesOf(metatype?.prototype).map((key) => ({
+      name: `${metatype!.name}.${key}`,
+      transport: Reflect.getMetadata(TRANSPORT_METADATA, metatype!.prototype[key]),
+    })),
   );
 }

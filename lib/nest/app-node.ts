@@ -1,4 +1,4 @@
-import { KinoNode } from '../node/kino-node.js';
+import { KinoNode, type NodeExtras } from '../node/kino-node.js';
 import { settingsOf } from '../node/options.js';
 import type { Timer } from '../runtime/clock.js';
 import {
@@ -20,8 +20,8 @@ export class AppNode {
   #isBootstrapped = false;
   #reminder: Timer | undefined;
 
-  constructor(options: KinoOptions) {
-    this.node = new KinoNode(settingsOf(options, PACKET_OPTION_CHECKS), nestRuntime());
+  constructor(options: KinoOptions, extras?: NodeExtras) {
+    this.node = new KinoNode(settingsOf(options, PACKET_OPTION_CHECKS), nestRuntime(), extras);
     this.options = packetOptionsOf(options);
   }
 
@@ -42,7 +42,8 @@ export class AppNode {
   async bootstrapped(): Promise<void> {
     this.#isBootstrapped = true;
     this.#reminder?.cancel();
-    if (this.#isListening) await this.node.announce();
+    // An app without a server may still have actors, threads and subscriptions.
+    if (this.#isListening || !this.isServerAttached) await this.node.announce();
   }
 
   close(): Promise<void> {

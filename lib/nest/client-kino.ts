@@ -1,15 +1,17 @@
 import { ClientProxy, type ReadPacket, type WritePacket } from '@nestjs/microservices';
 import { InvalidMessageException } from '@nestjs/microservices/errors/invalid-message.exception.js';
 import { from, Observable, throwError } from 'rxjs';
+import { routeOf } from './patterns.js';
 import { ReplyPackets, type PacketListener } from './reply-packets.js';
-import { checkRequestOptions, request, sendOneWay } from '../hub/sending.js';
-import type { Expectation, Expected, RequestOptions } from '../hub/sending.js';
+import { checkOneWayOptions, checkRequestOptions, rejecting } from '../hub/sending.js';
+import { request, sendOneWay, sendWithReceipt } from '../hub/sending.js';
+import type { Expectation, Expected, OneWayOptions, RequestOptions } from '../hub/sending.js';
 import { StreamReader } from '../hub/stream-reader.js';
 import { checkCallOptions, mergeCallOptions, NO_OPTIONS } from '../message/call-options.js';
 import type { CallOptions, Metadata } from '../message/call-options.js';
 import type { Distribution } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
-import { isMessage, routeOfClass, routeOfMessage } from '../message/message-class.js';
+import { isMessage, routeOfMessage } from '../message/message-class.js';
 import { patternOf } from '../message/route.js';
 import type { KinoStatus } from '../node/kino-node.js';
 import type { KinoStats, NodeInfo } from '../node/stats.js';
@@ -138,21 +140,21 @@ export class ClientKino extends ClientProxy<KinoEvents> {
     return await request(this.source.node().calls, draft, wish);
   }
 
-  /** To one handler. Resolves when the message has been given to its channel. */
-  sendOneWay(message: object, options?: CallOptions): Promise<void> {
-    try {
-      return this.mail(this.typedPacket(message, checkCallOptions(options)), 'unicast');
-    } catch (misuse) {
-      return Promise.reject(misuse);
-    }
+  /** To one handler. Resolves when the message has been given to its channel, or with its receipt. */
+  sendOneWay(message: object, given?: OneWayOptions): Promise<void> {
+    return rejecting(() => {
+      const [wantsReceipt, options] = checkOneWayOptions(given);
+      const packet = this.typedPacket(message, options);
+      return wantsReceipt
+        ? sendWithReceipt(this.source.node().calls, this.draftOf(packet))
+        : this.mail(packet, 'unicast');
+    });
   }
 
   /** Resolves when each pattern or message class has a handler. Rejects after `timeoutMs`. */
   async waitForRoutes(routes: readonly unknown[], options?: CallOptions): Promise<void> {
     const { post, settings } = this.source.node();
-    const names = [routes]
-      .flat()
-      .map((route) => (typeof route === 'function' ? routeOfClass(route) : this.routeOf(route)));
+    const names = [routes].flat().map(routeOf);
     const merged = mergeCallOptions(this.callOptions, checkCallOptions(options));
     await waitForRoutes(post, names, { timeoutMs: settings.timeoutMs, ...merged });
   }
@@ -223,7 +225,7 @@ export class ClientKino extends ClientProxy<KinoEvents> {
     return packet;
   }
 
-  /** Older versions of Nest have no dispatch hook, and so no `createPacket`. */
+  /** Before Nest 12.3 there is no dispatch hook, and so no `createPacket`. */
   private hooked(pattern: unknown, data: unknown): Packet {
     return this.createPacket ? this.createPacket(pattern, data) : { pattern, data };
   }

@@ -59,7 +59,7 @@ export function ownSource(options: ClientKinoOptions, status: Observer<KinoStatu
     },
     node() {
       if (current && !current.isClosing) return current;
-      const node = (current = new KinoNode(settings, nestRuntime(), listeners));
+      const node = (current = new KinoNode(settings, nestRuntime(), { listeners }));
       node.status.subscribe((value) => node === current && status.next(value));
       node.start().catch(ignore);
       return node;

@@ -1,6 +1,6 @@
 import type { ArgumentsHost } from '@nestjs/common';
 import { BaseRpcExceptionFilter } from '@nestjs/microservices';
-import type { Deserializer, MessageHandler, Serializer } from '@nestjs/microservices';
+import type { Deserializer, Serializer } from '@nestjs/microservices';
 import * as rpcContextCreator from '@nestjs/microservices/context/rpc-context-creator.js';
 import { isObservable, NEVER, type Observable } from 'rxjs';
 import { follow } from '../actors/follow.js';
@@ -12,6 +12,7 @@ import { KinoError } from '../message/kino-error.js';
 import type { MessageClass } from '../message/message-class.js';
 import { badMessage } from '../message/payload.js';
 import { patternOf } from '../message/route.js';
+import type { Binding } from './binding.js';
 import { KinoContext } from './kino-context.js';
 
 /** What a `ServerKino` lends to its handlers. */
@@ -22,15 +23,15 @@ export interface HandlerHooks {
   end(context: KinoContext): void;
 }
 
-export interface ControllerBinding {
-  readonly route: string;
-  readonly kind: Handler['kind'];
-  readonly options: HandlerOptions;
-  readonly gate: Gate | undefined;
-  readonly messageClass: MessageClass | undefined;
-  /** The method, inside Nest's guards, pipes, interceptors and filters. */
-  readonly pipeline: MessageHandler;
-}
+export const NO_HOOKS: HandlerHooks = {
+  serializer: undefined,
+  deserializer: undefined,
+  start: (_, run) => run(),
+  end: () => {},
+};
+
+/** The method, inside whatever guards, pipes, interceptors and filters it has. */
+type Pipeline = (data: unknown, context: KinoContext) => Promise<unknown>;
 
 const defaultFilter = new BaseRpcExceptionFilter();
 
@@ -53,24 +54,24 @@ export class ControllerHandler implements Handler {
   readonly route: string;
   readonly kind: Handler['kind'];
   readonly options: HandlerOptions;
-  readonly gate: Gate | undefined;
+  readonly gates: readonly Gate[];
   readonly serialize: Handler['serialize'];
   readonly explain = explainError;
-  readonly #pipeline: MessageHandler;
+  readonly #pipeline: Pipeline;
   readonly #hooks: HandlerHooks;
   readonly #messageClass: MessageClass | undefined;
   readonly #deserializer: Deserializer | undefined;
 
-  constructor(binding: ControllerBinding, hooks: HandlerHooks) {
-    const { route, kind, options, gate, messageClass, pipeline } = binding;
+  constructor(binding: Binding & { pipeline: Pipeline }, hooks: HandlerHooks) {
+    const { route, kind, options, gates, messageClass, pipeline } = binding;
     this.#messageClass = messageClass;
     this.route = route;
     this.kind = kind;
     this.options = options;
-    this.gate = gate;
+    this.gates = gates;
     this.#pipeline = pipeline;
     this.#hooks = hooks;
-    const { serializer, deserializer } = kind === 'typed' ? ({} as Partial<HandlerHooks>) : hooks;
+    const { serializer, deserializer } = kind === 'typed' ? NO_HOOKS : hooks;
     this.serialize =
       serializer &&
       ((packet, job) => serializer.serialize({ ...packet, id: job.received?.id ?? job.messageId }));
@@ -138,5 +139,5 @@ export class ControllerHandler implements Handler {
 function whenStoppable(job: Job, context: KinoContext): Observable<unknown> | undefined {
   if (notifierOf) return notifierOf(context);
   // With no way to tell, a caller that wants one value is taken to have called a plain handler.
-  return job.envelope.call?.callback.streams ? undefined : NEVER;
+  return job.envelope.call?.callback.wants === 'stream' ? undefined : NEVER;
 }

@@ -62,7 +62,7 @@ export class KinoContext extends BaseRpcContext<[pattern: string]> {
   }
 
   get sender(): Sender {
-    const { id, service } = this.#job.delivery.link.peer;
+    const { id, service } = this.#job.origin;
     return { id, service: service || undefined };
   }
 

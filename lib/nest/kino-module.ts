@@ -2,13 +2,16 @@ import { ConfigurableModuleBuilder, Global, Inject, Module } from '@nestjs/commo
 import type { ConfigurableModuleAsyncOptions, DynamicModule } from '@nestjs/common';
 import type { OnApplicationShutdown, OnModuleInit } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
-import { MessageHub } from '../hub/message-hub.js';
+
 import { RendezvousServer } from '../rendezvous/rendezvous-server.js';
+import { ActorHostManager } from './actor-host-manager.js';
 import { AppEdgeModule } from './app-edge-module.js';
 import { AppNode } from './app-node.js';
 import { ClientKino } from './client-kino.js';
+import { MessageHub } from './message-hub.js';
 import type { KinoOptions } from './options.js';
 import { ServerKino } from './server-kino.js';
+import { workersModule, type KinoWorkersOptions } from './workers-module.js';
 
 const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } =
   new ConfigurableModuleBuilder<KinoOptions>({
@@ -23,7 +26,7 @@ export const KINO_OPTIONS = MODULE_OPTIONS_TOKEN;
 
 export type KinoAsyncOptions = ConfigurableModuleAsyncOptions<KinoOptions, 'createKinoOptions'>;
 
-/** Gives an app one node, shared by the `ServerKino`, `ClientKino` and `MessageHub` it provides. */
+/** Gives an app one node, which `ServerKino`, `ClientKino`, `MessageHub` and `ActorHostManager` share. */
 @Global()
 @Module({
   imports: [AppEdgeModule],
@@ -34,10 +37,15 @@ export type KinoAsyncOptions = ConfigurableModuleAsyncOptions<KinoOptions, 'crea
     {
       provide: MessageHub,
       inject: [AppNode],
-      useFactory: ({ node }: AppNode) => new MessageHub(node.calls, node.listeners),
+      useFactory: ({ node }: AppNode) => new MessageHub(node),
+    },
+    {
+      provide: ActorHostManager,
+      inject: [AppNode],
+      useFactory: ({ node }: AppNode) => new ActorHostManager(node),
     },
   ],
-  exports: [AppNode, ServerKino, ClientKino, MessageHub],
+  exports: [AppNode, ServerKino, ClientKino, MessageHub, ActorHostManager],
 })
 export class KinoModule
   extends ConfigurableModuleClass
@@ -60,6 +68,11 @@ export class KinoModule
 
   static override forRootAsync(options: KinoAsyncOptions): DynamicModule {
     return super.forRootAsync(options);
+  }
+
+  /** Runs a module's controllers in worker threads, behind this app's node. Import it beside `forRoot`. */
+  static forWorkers(options: KinoWorkersOptions): DynamicModule {
+    return workersModule(options);
   }
 
   /** Nest starts global modules first, so other modules can send from their own hooks. */

@@ -10,7 +10,7 @@ import { options as checkOptions } from '../runtime/checks.js';
 import { KinoContext } from './kino-context.js';
 import { KINO_TRANSPORT } from './options.js';
 
-type Method = (...args: unknown[]) => unknown;
+export type Method = (this: unknown, ...args: unknown[]) => unknown;
 type Parameters = Record<string, { index: number; data?: unknown }>;
 
 /** Accepts a method only if its first parameter takes a `T`. */
@@ -78,16 +78,19 @@ export function MessageHandler<T extends object>(
  * whatever it is given, which would apply each `@Transform` a second time.
  */
 function reviving(type: MessageClass, method: Method): Method {
-  function handler(this: unknown, ...args: unknown[]): unknown {
+  return inheritMetadata(method, function (...args) {
     const context = args.find((arg) => arg instanceof KinoContext);
     const received = context ? KinoContext.received(context) : args[0];
     args[0] = reviveAfterPipes(type, args[0], received);
     return method.apply(this, args);
-  }
-  Object.defineProperty(handler, 'name', { value: method.name });
-  // Nest keeps what other decorators have said on the function itself.
+  });
+}
+
+/** Nest keeps what decorators have said on the method itself, so its wrapper needs all of that. */
+export function inheritMetadata(method: Method, wrapper: Method): Method {
+  Object.defineProperty(wrapper, 'name', { value: method.name });
   for (const key of Reflect.getOwnMetadataKeys(method)) {
-    Reflect.defineMetadata(key, Reflect.getOwnMetadata(key, method), handler);
+    Reflect.defineMetadata(key, Reflect.getOwnMetadata(key, method), wrapper);
   }
-  return handler;
+  return wrapper;
 }

@@ -1,18 +1,15 @@
 import { Server, type CustomTransportStrategy, type MessageHandler } from '@nestjs/microservices';
 import { Gate } from '../actors/gate.js';
-import { HANDLER_OPTION_CHECKS } from '../actors/handler.js';
-import { routeOfClass, type MessageClass } from '../message/message-class.js';
 import { quoted } from '../message/route.js';
 import { KinoNode, type KinoStatus } from '../node/kino-node.js';
 import { settingsOf } from '../node/options.js';
 import type { KinoStats } from '../node/stats.js';
 import type { KinoEvents } from '../observe/events.js';
-import { options as checkOptions } from '../runtime/checks.js';
+import type { ActorOptions } from './actor.js';
 import { AppNode } from './app-node.js';
+import { bindingOf } from './binding.js';
 import { ControllerHandler, type HandlerHooks } from './controller-handler.js';
 import { KINO_TRANSPORT, nestRuntime, PACKET_OPTION_CHECKS, type KinoOptions } from './options.js';
-
-const checkHandlerOptions = checkOptions(HANDLER_OPTION_CHECKS);
 
 /** What `unwrap()` gives: the app's node. Its sockets stay private, as using them would break it. */
 export type KinoHandle = Pick<KinoNode, 'id' | 'nodes' | 'stats' | 'drain'>;
@@ -24,6 +21,7 @@ export class ServerKino extends Server<KinoEvents, KinoStatus> implements Custom
   /** Set when `KinoModule` owns the node, and so decides when it is announced and closed. */
   readonly #app: AppNode | undefined;
   readonly #hooks: HandlerHooks;
+  readonly #mailboxes = new Map<ActorOptions | undefined, Gate>();
 
   /** A server with a node of its own. With `KinoModule`, inject `ServerKino` instead. */
   constructor(options?: KinoOptions);
@@ -41,11 +39,7 @@ export class ServerKino extends Server<KinoEvents, KinoStatus> implements Custom
     this.#hooks = {
       serializer: options.serializer,
       deserializer: options.deserializer,
-      // Nest 11.0 has no processing hooks.
-      start: (context, run) =>
-        this.onProcessingStartHook
-          ? this.onProcessingStartHook(this.transportId, context, run)
-          : run(),
+      start: (context, run) => this.onProcessingStartHook(this.transportId, context, run),
       end: (context) => this.onProcessingEndHook?.(this.transportId, context),
     };
   }
@@ -63,29 +57,22 @@ export class ServerKino extends Server<KinoEvents, KinoStatus> implements Custom
     extras: Record<string, unknown> = {},
   ): void {
     const name = this.normalizePattern(pattern as string);
-    const messageClass = extras.messageClass as MessageClass | undefined;
-    const route = messageClass ? routeOfClass(messageClass) : name;
-    // Other keys of `extras` may be meant for another transport of the app.
-    const ours = Object.entries(extras).filter(
-      ([key]) => key in HANDLER_OPTION_CHECKS || key === 'partition',
+    const { scheduler } = this.#node.inbox;
+    const mailbox = extras.mailbox as ActorOptions | undefined;
+    if (mailbox && !this.#mailboxes.has(mailbox))
+      this.#mailboxes.set(mailbox, new Gate(mailbox.concurrency, scheduler));
+    const binding = bindingOf(
+      { pattern: name, isEventHandler, extras },
+      scheduler,
+      this.#mailboxes.get(mailbox),
     );
-    const options = checkHandlerOptions(
-      Object.fromEntries(ours),
-      `options of the handler of ${name}`,
-    );
-    if (options.local && !this.#app) {
+    if (binding.options.local && !this.#app) {
       throw new Error(
-        `The handler of ${quoted(route)} is local, which needs KinoModule: only its client shares ` +
+        `The handler of ${quoted(binding.route)} is local, which needs KinoModule: only its client shares ` +
           "the server's node. Import KinoModule.forRoot(...), and use the ServerKino that it provides.",
       );
     }
-    const kind = messageClass ? 'typed' : isEventHandler ? 'event' : 'message';
-    const gate = options.concurrency
-      ? new Gate(options.concurrency, this.#node.inbox.scheduler)
-      : undefined;
-    this.#node.addHandler(
-      new ControllerHandler({ route, kind, options, gate, messageClass, pipeline }, this.#hooks),
-    );
+    this.#node.addHandlers([new ControllerHandler({ ...binding, pipeline }, this.#hooks)]);
     this.messageHandlers.set(name, Object.assign(pipeline, { isEventHandler, extras }));
     if (this.#app) this.#app.isServerAttached = true;
   }

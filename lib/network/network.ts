@@ -24,11 +24,14 @@ export interface Listener {
   close(): Promise<void>;
 }
 
-/** One node's, or one rendezvous server's, access to a network. */
-export interface Host {
-  listen(address: Address, accept: Accept): Promise<Listener>;
+export interface Dialler {
   /** Frames sent before the connection stands wait for it. A failure arrives as `closed`. */
   dial(address: Address, listener: ConnectionListener): Connection;
+}
+
+/** One node's, or one rendezvous server's, access to a network. */
+export interface Host extends Dialler {
+  listen(address: Address, accept: Accept): Promise<Listener>;
   /** The IP addresses that `address` stands for at this moment: at least one. */
   resolve(address: Address): Promise<Address[]>;
   /** The IP address of the interface that reaches `remote`, itself an IP address. */

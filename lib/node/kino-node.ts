@@ -3,23 +3,38 @@ import { HandlerTable } from '../actors/handler-table.js';
 import type { Handler } from '../actors/handler.js';
 import { Inbox } from '../actors/inbox.js';
 import { Calls } from '../hub/calls.js';
+import { Schedules } from '../hub/schedules.js';
 import type { Link } from '../link/link.js';
 import { KinoError } from '../message/kino-error.js';
 import { Codecs } from '../message/payload.js';
-import { quoted, routeName } from '../message/route.js';
+import { quoted } from '../message/route.js';
 import { Listeners, Monitor } from '../observe/monitor.js';
-import { NodeRecord, type NodeDescription } from '../rendezvous/node-record.js';
+import { NodeRecord } from '../rendezvous/node-record.js';
+import type { NodeDescription } from '../rendezvous/offer.js';
 import { MessageRouter } from '../router/message-router.js';
 import { Post } from '../router/post.js';
 import { describeError } from '../runtime/log.js';
 import { freshId, type Runtime } from '../runtime/runtime.js';
 import { waitFor } from '../runtime/wait.js';
-import { Membership } from './membership.js';
+import { Membership, type MembershipParts, type Presence } from './membership.js';
 import type { Settings } from './options.js';
-import { statsOf, type KinoStats, type NodeInfo } from './stats.js';
+import { listNodes, statsOf, type KinoStats, type NodeInfo } from './stats.js';
+import { Subscriptions } from './subscriptions.js';
 
 /** `reconnecting` is about the rendezvous: known routes keep working meanwhile. */
 export type KinoStatus = 'connected' | 'reconnecting' | 'disconnected';
+
+export interface NodeExtras {
+  readonly listeners?: Listeners;
+  /** In place of a rendezvous, for the nodes of a thread pool. */
+  readonly presence?: (parts: MembershipParts) => Presence;
+}
+
+/** What a node that relays offers beside its own handlers. */
+export interface Relaying {
+  nodes(): NodeDescription[];
+  handlerOf(channel: string): Handler | undefined;
+}
 
 /**
  * One member of a network: a router, its handlers and its calls. It knows nothing of Nest.
@@ -32,13 +47,18 @@ export class KinoNode {
   readonly post: Post;
   readonly calls: Calls;
   readonly inbox: Inbox;
+  readonly schedules: Schedules;
+  readonly subscriptions: Subscriptions = new Subscriptions(this);
+  readonly listeners: Listeners;
   readonly status: Observable<KinoStatus>;
 
   readonly #identity: { id: string; service: string; address: string };
   readonly #router: MessageRouter;
   readonly #handlers: HandlerTable;
-  readonly #membership: Membership | undefined;
+  readonly #membership: Presence | undefined;
+  readonly #isThread: boolean;
   readonly #status = new ReplaySubject<KinoStatus>(1);
+  #relaying: Relaying | undefined;
   #isAnnounced = false;
   #isAnnouncementDue = false;
   #starting: Promise<void> | undefined;
@@ -48,21 +68,25 @@ export class KinoNode {
   constructor(
     readonly settings: Settings,
     readonly runtime: Runtime,
-    readonly listeners = new Listeners(),
+    { listeners = new Listeners(), presence }: NodeExtras = {},
   ) {
+    this.listeners = listeners;
     const id = (this.id = freshId(settings.service ?? 'client', runtime));
     const identity = (this.#identity = { id, service: settings.service ?? '', address: '' });
     const monitor = new Monitor(runtime.log, listeners);
     this.status = this.#status.pipe(distinctUntilChanged());
-    this.#handlers = new HandlerTable(settings.threshold);
+    this.#isThread = presence !== undefined;
+    this.#handlers = new HandlerTable(settings.threshold, this.#isThread);
     const router = (this.#router = new MessageRouter({
       runtime,
       monitor,
       identity,
-      self: this.#describe(this.#handlers.localOffers),
+      // A thread sends even to its own handlers through the router of its process.
+      self: this.#describe(this.#isThread ? new Map() : this.#handlers.localOffers),
       limits: settings,
       traffic: {
         thresholdOf: (route) => this.#handlers.allowance(route),
+        isFull: () => this.inbox.isFull,
         arrived: (link, arrival) => this.inbox.arrived(link, arrival),
         cancelled: (link, message) => this.inbox.cancelled(link, message),
         pulled: (link, message, values, bytes) => this.inbox.pulled(link, message, values, bytes),
@@ -78,19 +102,19 @@ export class KinoNode {
     this.post = new Post({ id, clock: runtime.clock, router, codecs, monitor, limits: settings });
     this.calls = new Calls(this.post, settings.timeoutMs);
     this.inbox = new Inbox(this.post, this.#handlers, settings);
+    this.schedules = new Schedules(this.post);
 
-    if (!settings.rendezvous) router.directory.isComplete = true;
-    else {
-      this.#membership = new Membership({
-        settings,
-        runtime,
-        monitor,
-        router,
-        identity,
-        record: () => NodeRecord.of(this.#describePublicly()),
-        statusChanged: (isUp) => this.#status.next(isUp ? 'connected' : 'reconnecting'),
-      });
-    }
+    const parts: MembershipParts = {
+      settings,
+      runtime,
+      monitor,
+      router,
+      identity,
+      record: () => this.#record(),
+      statusChanged: (isUp) => this.#status.next(isUp ? 'connected' : 'reconnecting'),
+    };
+    this.#membership = presence?.(parts) ?? (settings.rendezvous && new Membership(parts));
+    router.directory.isComplete = !this.#membership;
   }
 
   get isStarted(): boolean {
@@ -105,16 +129,47 @@ export class KinoNode {
     return this.#closing !== undefined;
   }
 
-  /** This node can send to the handler at once, and others once it is announced. */
-  addHandler(handler: Handler): void {
-    if (this.#membership && !this.settings.service && !handler.options.local) {
+  /** This node can send to the handlers at once, and others once it is announced. */
+  addHandlers(handlers: readonly Handler[]): void {
+    const { rendezvous, service } = this.settings;
+    const announced = handlers.find(({ options, kind }) => !options.local && kind !== 'observer');
+    if (rendezvous && !service && announced) {
       throw new Error(
-        `This node handles ${quoted(handler.route)}, so it needs the option "service": the name ` +
+        `This node handles ${quoted(announced.route)}, so it needs the option "service": the name ` +
           'that it shares with its replicas.',
       );
     }
-    this.#handlers.add(handler);
+    for (const handler of handlers) this.#handlers.add(handler);
     this.#handlersChanged();
+  }
+
+  /** Withdraws the handlers. Resolves when they have finished what they accepted. */
+  async removeHandlers(handlers: readonly Handler[]): Promise<void> {
+    const { clock } = this.runtime;
+    const retirements = handlers.map((handler) => this.#handlers.remove(handler));
+    this.#handlersChanged();
+    const toSelf = this.#router.peers.of(this.#identity).link;
+    const given = toSelf?.outbound.given ?? 0;
+    await waitFor(
+      clock,
+      Infinity,
+      () =>
+        toSelf?.state === 'closed' ||
+        (toSelf?.wire.messagesRead ?? 0) >= Math.min(given, toSelf?.outbound.given ?? 0),
+    );
+    for (const retire of retirements) retire();
+    const removed = new Set(handlers);
+    await waitFor(clock, Infinity, () => !this.inbox.hasWorkFor(removed));
+  }
+
+  relay(relaying: Relaying): void {
+    this.#relaying = relaying;
+    this.#handlers.fallback = relaying.handlerOf;
+  }
+
+  /** Tells the network what this node offers now, if that has changed. */
+  reannounce(): void {
+    this.#membership?.announce();
   }
 
   /** Joins the network. If that cannot work, the node closes, and this rejects with the reason. */
@@ -141,25 +196,35 @@ export class KinoNode {
   }
 
   nodes(): NodeInfo[] {
-    return [this.#describePublicly(), ...this.#router.directory.others()].map((node) => ({
-      id: node.id,
-      service: node.service || undefined,
-      address: node.address,
-      routes: Array.from(node.offers.keys(), routeName),
-    }));
+    return listNodes([this.#describePublicly(), ...this.#router.directory.others()]);
   }
 
   stats(): KinoStats {
-    return statsOf(this.inbox, this.calls);
+    return statsOf(this);
   }
 
   #describe(offers: NodeDescription['offers']): NodeDescription {
-    return { ...this.#identity, maxMessageBytes: this.settings.maxMessageBytes, offers };
+    const { id, service } = this.#identity;
+    const { maxMessageBytes } = this.settings;
+    return { id, service, maxMessageBytes, offers, distance: 0, gateway: this.#identity };
+  }
+
+  get #isOpen(): boolean {
+    return this.#isAnnounced && !this.isDraining;
   }
 
   #describePublicly(): NodeDescription {
-    const isOpen = this.#isAnnounced && !this.isDraining;
-    return this.#describe(isOpen ? this.#handlers.publicOffers : new Map());
+    const { localOffers, publicOffers } = this.#handlers;
+    return this.#describe(this.#isOpen ? (this.#isThread ? localOffers : publicOffers) : new Map());
+  }
+
+  #record(): NodeRecord {
+    if (!this.#isOpen) return NodeRecord.of(this.#describePublicly());
+    return NodeRecord.of(
+      this.#describePublicly(),
+      this.#handlers.revision,
+      this.#relaying?.nodes(),
+    );
   }
 
   #handlersChanged(): void {
@@ -173,7 +238,6 @@ export class KinoNode {
   }
 
   #opened(link: Link): void {
-    this.inbox.opened(link);
     if (this.isDraining && !link.isLocal) link.inbound.sayGoodbye();
   }
 
@@ -192,12 +256,16 @@ export class KinoNode {
 
   async #drain(): Promise<void> {
     const { gracePeriodMs } = this.settings;
+    this.schedules.abandon();
     this.#router.chooser.isLeaving = true;
+    this.#router.reconsider();
     this.#membership?.announce();
     for (const link of this.#router.peers.links()) {
       if (link.state === 'open' && !link.isLocal) link.inbound.sayGoodbye();
     }
-    if (await waitFor(this.runtime.clock, gracePeriodMs, () => this.#isIdle)) return;
+    const isDone = await waitFor(this.runtime.clock, gracePeriodMs, () => this.#isIdle);
+    this.subscriptions.completeAll();
+    if (isDone) return;
     this.inbox.abandon(
       `${this.id} shut down, and this was not done within gracePeriodMs (${gracePeriodMs}).`,
     );
@@ -231,6 +299,8 @@ export class KinoNode {
   }
 
   async #shutDown(error: KinoError): Promise<void> {
+    this.schedules.abandon();
+    this.subscriptions.completeAll();
     this.inbox.abandon(error.message);
     this.calls.failAll(error);
     this.post.isClosed = true;

@@ -31,15 +31,26 @@ export interface MembershipParts {
   statusChanged(isConnected: boolean): void;
 }
 
+/** How a node is known to others, and hears of them. */
+export interface Presence {
+  /** Rejects if the node cannot take part. */
+  start(): Promise<void>;
+  /** Sends the node's record, if it has changed. */
+  announce(): void;
+  /** Resolves when the other nodes have been told of the latest record, or cannot be. */
+  settled(): Promise<void>;
+  close(): Promise<void>;
+}
+
 /** A node's place in a network: its listening socket, and its registration at the rendezvous. */
-export class Membership {
-  isConnected = false;
+export class Membership implements Presence {
   readonly #parts: MembershipParts;
   #listener: Listener | undefined;
   #client: RendezvousClient | undefined;
   #joining: Promise<void> | undefined;
   #retry: Timer | undefined;
   #doubt: Timer | undefined;
+  #isConnected = false;
   #hasReportedLoss = false;
   #isClosed = false;
 
@@ -61,12 +72,10 @@ export class Membership {
     await this.settled();
   }
 
-  /** Sends the node's record, if it has changed. */
   announce(): void {
     this.#client?.register(this.#parts.record());
   }
 
-  /** Resolves when the other nodes have been told of the latest record, or cannot be. */
   async settled(): Promise<void> {
     const isSettled = (): boolean => this.#isClosed || (this.#client?.isSettled ?? true);
     await waitFor(this.#parts.runtime.clock, PATIENCE_MS, isSettled);
@@ -74,7 +83,7 @@ export class Membership {
 
   async close(): Promise<void> {
     this.#isClosed = true;
-    this.isConnected = false;
+    this.#isConnected = false;
     await this.#joining?.catch(() => {});
     this.#retry?.cancel();
     this.#stopDoubting();
@@ -105,7 +114,7 @@ export class Membership {
       ...advertise,
       port: advertise.port || this.#listener.address.port,
     });
-    router.peers.host = host;
+    router.peers.dialler = host;
     router.outage = `The rendezvous at ${where} has not answered.`;
     this.#client = new RendezvousClient(
       {
@@ -141,7 +150,7 @@ export class Membership {
 
   #connected(address: string): void {
     const { runtime, monitor, identity, router } = this.#parts;
-    this.isConnected = true;
+    this.#isConnected = true;
     router.outage = undefined;
     runtime.log.info(`Joined the rendezvous at ${address} as ${identity.id} (${identity.address})`);
     monitor.emit('rendezvousConnected', { address });
@@ -150,11 +159,11 @@ export class Membership {
 
   #lost(address: string, reason: string): void {
     const { runtime, monitor, router } = this.#parts;
-    const isNews = this.isConnected || !this.#hasReportedLoss;
+    const isNews = this.#isConnected || !this.#hasReportedLoss;
     router.outage = `Cannot reach the rendezvous at ${address}: ${reason}.`;
     if (!router.chooser.isLeaving)
       runtime.log.warn(`${router.outage} Known routes keep working, and this node keeps trying.`);
-    this.isConnected = false;
+    this.#isConnected = false;
     this.#hasReportedLoss = true;
     this.#stopDoubting();
     if (!isNews) return;

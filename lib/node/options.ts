@@ -95,7 +95,11 @@ export const NODE_OPTION_CHECKS = {
 export type Settings = ReturnType<typeof settingsOf>;
 
 /** Checks the options and fills in the defaults. `more` checks the keys of a layer above. */
-export function settingsOf(given: NodeOptions, more: Record<string, Check<unknown>> = {}) {
+export function settingsOf(
+  given: NodeOptions,
+  more: Record<string, Check<unknown>> = {},
+  name = 'options',
+) {
   const isUnset = typeof given === 'object' && given && 'rendezvous' in given && !given.rendezvous;
   if (isUnset) {
     throw new TypeError(
@@ -105,7 +109,7 @@ export function settingsOf(given: NodeOptions, more: Record<string, Check<unknow
   }
   const checked = options({ ...NODE_OPTION_CHECKS, ...more } as typeof NODE_OPTION_CHECKS)(
     given,
-    'options',
+    name,
   );
   for (const key of ['listen', 'advertise'] as const) {
     if (checked[key] && !checked.rendezvous) {

@@ -1,7 +1,10 @@
 import type { Inbox } from '../actors/inbox.js';
 import type { Calls } from '../hub/calls.js';
+import type { Schedules } from '../hub/schedules.js';
 import { routeName } from '../message/route.js';
 import type { KinoCounters } from '../observe/events.js';
+import type { NodeDescription } from '../rendezvous/offer.js';
+import { routeOfChannel } from '../router/selector.js';
 
 /** One node of the network, as `nodes()` lists it. */
 export interface NodeInfo {
@@ -11,6 +14,8 @@ export interface NodeInfo {
   readonly address: string;
   /** Its patterns, and its typed routes as `identity@version`. */
   readonly routes: string[];
+  /** For a node of another network, the id of the bridge to it. `address` is then the bridge's. */
+  readonly via?: string;
 }
 
 /** The depth of every queue of a node at this moment, and its counters. */
@@ -18,6 +23,8 @@ export interface KinoStats {
   readonly node: string;
   /** Requests that this node waits for, streams included. */
   readonly pendingCalls: number;
+  /** Messages that wait for their time. */
+  readonly scheduled: number;
   /** Unfinished input, and the streams that this node produces. */
   readonly inbox: { readonly messages: number; readonly bytes: number; readonly streams: number };
   /** All that this node holds for others, and how many messages wait for a channel. */
@@ -46,7 +53,31 @@ export interface KinoStats {
   readonly counters: Readonly<KinoCounters>;
 }
 
-export function statsOf(inbox: Inbox, calls: Calls): KinoStats {
+/** A node that several bridges lead to is listed once, with all that they offer of it. */
+export function listNodes(nodes: readonly NodeDescription[]): NodeInfo[] {
+  const byId = new Map<string, NodeInfo>();
+  for (const { id, service, gateway, distance, offers } of nodes.toSorted(
+    (a, b) => a.distance - b.distance,
+  )) {
+    const known = byId.get(id);
+    const routes = [
+      ...new Set([...(known?.routes ?? []), ...Array.from(offers.keys(), routeName)]),
+    ];
+    const way = { address: gateway.address, ...(distance > 0 && { via: gateway.id }) };
+    byId.set(id, { id, service: service || undefined, ...way, ...known, routes });
+  }
+  return [...byId.values()];
+}
+
+export function statsOf({
+  inbox,
+  calls,
+  schedules,
+}: {
+  inbox: Inbox;
+  calls: Calls;
+  schedules: Schedules;
+}): KinoStats {
   const { id, router, monitor } = calls.post;
   const links = router.peers.links();
   const waiting = router.waiting().map(({ route, service, node, waiting: messages }) => ({
@@ -58,6 +89,7 @@ export function statsOf(inbox: Inbox, calls: Calls): KinoStats {
   return {
     node: id,
     pendingCalls: calls.size,
+    scheduled: schedules.size,
     inbox: { messages: inbox.messages, bytes: inbox.bytes, streams: inbox.streams },
     outbox: {
       bytes: router.outbox.bytes,
@@ -68,7 +100,7 @@ export function statsOf(inbox: Inbox, calls: Calls): KinoStats {
       [...outbound.channels()]
         .filter(({ load }) => load.messages > 0)
         .map((channel) => ({
-          route: routeName(channel.route),
+          route: routeName(routeOfChannel(channel.route)),
           node: peer.id,
           messages: channel.load.messages,
           bytes: channel.load.bytes,

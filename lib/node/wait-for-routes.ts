@@ -1,15 +1,18 @@
 import type { CallOptions } from '../message/call-options.js';
-import { Audience } from '../message/envelope.js';
+
 import { KinoError, type KinoErrorCode } from '../message/kino-error.js';
-import { quoted, routeName } from '../message/route.js';
+import { inPartition, quoted, routeName } from '../message/route.js';
 import type { Post } from '../router/post.js';
 
 /** The routes among `routes` that no node is known to handle. */
-export function missingRoutes(post: Post, routes: readonly string[], { to, node }: CallOptions) {
-  return routes.filter((route) => {
-    const lane = post.router.routes.get(route).lane(Audience.One, to, node);
-    return !lane.local && lane.remote.length === 0;
-  });
+export function missingRoutes(
+  post: Post,
+  routes: readonly string[],
+  options: CallOptions,
+): string[] {
+  return routes
+    .map((route) => inPartition(route, options.partition))
+    .filter((route) => !post.router.routes.get(route).unicast(options.to, options.node).hasTargets);
 }
 
 export function waitForRoutes(

@@ -59,4 +59,6 @@ export interface KinoCounters {
   /** Times that a channel blocked. */
   blocks: number;
   peersLost: number;
+  /** Turns that a periodic message skipped, because the one before was unfinished. */
+  skippedTicks: number;
 }

@@ -34,6 +34,8 @@ export class Listeners {
   }
 }
 
+type DeadLetterSink = (error: KinoError, route: string, message: unknown) => void;
+
 /** Where a node's parts report what happens. */
 export class Monitor {
   readonly counters: KinoCounters = {
@@ -50,9 +52,11 @@ export class Monitor {
     deadLetters: 0,
     blocks: 0,
     peersLost: 0,
+    skippedTicks: 0,
   };
   readonly #log: Log;
   readonly #listeners: Listeners;
+  #forward: DeadLetterSink | undefined;
 
   constructor(log: Log, listeners: Listeners) {
     this.#log = log;
@@ -70,9 +74,15 @@ export class Monitor {
     }
   }
 
+  /** Has another node report this one's dead letters: a thread's belong to its app. */
+  forwardDeadLetters(sink: DeadLetterSink): void {
+    this.#forward = sink;
+  }
+
   /** `read` decodes the message. It runs only if someone listens. */
   deadLetter(error: KinoError, route: string, read?: () => unknown): void {
     this.counters.deadLetters++;
+    if (this.#forward) return this.#forward(error, route, tryTo(read));
     // What a handler threw may quote the payload.
     const reason =
       error.code === 'HANDLER_FAILED' ? `A handler on ${error.node} failed.` : error.message;
@@ -81,12 +91,15 @@ export class Monitor {
       `Dead letter on ${quoted(route)} (${error.code}): ${reason}`,
     );
     if (this.#listeners.of('deadLetter').length === 0) return;
-    let message: unknown;
-    try {
-      message = read?.();
-    } catch {
-      // A payload that cannot be decoded is a dead letter all the same.
-    }
-    this.emit('deadLetter', { error, route: routeName(route), message });
+    this.emit('deadLetter', { error, route: routeName(route), message: tryTo(read) });
+  }
+}
+
+/** A payload that cannot be decoded is a dead letter all the same. */
+function tryTo(read: (() => unknown) | undefined): unknown {
+  try {
+    return read?.();
+  } catch {
+    return undefined;
   }
 }

@@ -102,11 +102,15 @@ export class Lease {
   }
 
   #consider({ kind, from, bidder, bid }: LeaseMessage): void {
+    // Of two that bid at once, the later in the list gives way, and any gives way to a holder.
+    const { self, members } = this.#parts;
+    const outranks = kind === 'renew' || members.indexOf(from) < members.indexOf(self);
+    if (from !== self && outranks && this.#bids.size > 0 && !this.isHeld) this.#release();
     if (this.#now < this.#busyUntil(bidder)) return;
     const latest = this.#promise?.bidder === bidder ? Math.max(bid, this.#promise.bid) : bid;
     const until = this.#now + LEASE_MS;
     this.#promise = { to: from, bidder, bid: latest, until, holds: kind === 'renew' };
-    this.#send(from, { kind: 'grant', from: this.#parts.self, bidder, bid });
+    this.#send(from, { kind: 'grant', from: self, bidder, bid });
     this.#parts.changed();
   }
 
@@ -160,9 +164,8 @@ export class Lease {
     const { id, self, members, runtime } = this.#parts;
     const freeAt = (): number => Math.max(this.#silentUntil, this.#busyUntil(id));
     const turnMs = STAGGER_MS * (members.indexOf(self) + runtime.random());
-    // After a failed bid the turn is drawn afresh, so that two members do not collide for ever.
-    const waitMs = this.#lastBid === 0 ? turnMs : STAGGER_MS * members.length * runtime.random();
-    this.#wait(Math.max(0, freeAt() - this.#now) + waitMs, () =>
+
+    this.#wait(Math.max(0, freeAt() - this.#now) + turnMs, () =>
       this.#now < freeAt() ? this.#planNext() : this.#bid(),
     );
   }

@@ -2,98 +2,103 @@ import { is, parseChecked, ProtocolError, type Reader, type Writer } from '../li
 import type { PeerIdentity } from '../link/link.js';
 import { DEFAULT_THRESHOLD, type FullThreshold } from '../message/threshold.js';
 import { isDialAddress } from '../network/address.js';
+import type { NodeDescription, Offer } from './offer.js';
 
-/** What a node's handlers of one route do. */
-export const Trait = {
-  /** One of them is made for requests: it is not an `@EventPattern`. */
-  Answers: 1,
-  /** One of them hears events once for its service. */
-  HearsForService: 2,
-  /** One of them hears events on every replica. */
-  HearsForReplica: 4,
-  /** All of them would rather lose an event than slow its producer. */
-  Drops: 8,
-  /** All of them may safely run twice. */
-  Idempotent: 16,
-  /** None of them is announced. Only the node itself ever sees this. */
-  LocalOnly: 32,
-} as const;
-
-/** A node's offer to take one route. The threshold is the credit that each sender starts with. */
-export interface Offer {
-  readonly traits: number;
-  readonly threshold: FullThreshold;
-}
-
-/** What senders need to know about a node. */
-export interface NodeDescription extends PeerIdentity {
-  readonly maxMessageBytes: number;
-  readonly offers: ReadonlyMap<string, Offer>;
-}
-
-/** The most that one node's record may take up. */
-export const MAX_RECORD_BYTES = 4 * 1024 * 1024;
+/** The most that one node's routes may take up. */
+const MAX_ROUTES_BYTES = 4 * 1024 * 1024;
 const MAX_NAME_BYTES = 1024;
 
 type Row = [route: string, traits: number, messages?: number, bytes?: number, drained?: number];
 
-function isRows(value: unknown): value is Row[] {
-  return is.listOf(
-    (row) =>
-      Array.isArray(row) &&
-      (row.length === 2 || row.length === 5) &&
-      is.text(row[0]) &&
-      row.slice(1).every(is.count),
-  )(value);
+interface Relayed {
+  id: string;
+  service: string;
+  distance: number;
+  maxMessageBytes: number;
+  rows: Row[];
 }
+
+interface Routes {
+  /** Differs after any change of handlers, even one that is undone, so senders hear of each. */
+  revision: number;
+  rows: Row[];
+  relayed: Relayed[];
+}
+
+const isRows = is.listOf(
+  (row) =>
+    Array.isArray(row) &&
+    (row.length === 2 || row.length === 5) &&
+    is.text(row[0]) &&
+    row.slice(1).every(is.count),
+);
+
+const isRoutes = is.shaped<Routes>({
+  revision: is.count,
+  rows: isRows,
+  relayed: is.listOf(
+    is.shaped<Relayed>({
+      id: is.text,
+      service: is.text,
+      distance: (distance) => is.count(distance) && distance !== 0,
+      maxMessageBytes: is.count,
+      rows: isRows,
+    }),
+  ),
+});
+
+type Header = PeerIdentity & { readonly maxMessageBytes: number };
 
 /**
  * A node's entry in the directory. Its routes stay encoded until someone asks for them: the
  * rendezvous only passes them on, and a node that sends nothing never reads them.
  */
-export class NodeRecord implements NodeDescription {
+export class NodeRecord implements PeerIdentity {
   readonly id: string;
   readonly service: string;
   readonly address: string;
   readonly maxMessageBytes: number;
   readonly #routes: Buffer;
-  #offers: Map<string, Offer> | undefined;
+  #nodes: NodeDescription[] | undefined;
 
-  private constructor(node: Omit<NodeDescription, 'offers'>, routes: Buffer) {
-    this.id = node.id;
-    this.service = node.service;
-    this.address = node.address;
-    this.maxMessageBytes = node.maxMessageBytes;
+  private constructor(header: Header, routes: Buffer) {
+    this.id = header.id;
+    this.service = header.service;
+    this.address = header.address;
+    this.maxMessageBytes = header.maxMessageBytes;
     this.#routes = routes;
   }
 
-  static of(node: NodeDescription): NodeRecord {
-    const rows = Array.from(node.offers, ([route, { traits, threshold }]): Row => {
-      const { messages, bytes, resume } = threshold;
-      const isDefault =
-        messages === DEFAULT_THRESHOLD.messages &&
-        bytes === DEFAULT_THRESHOLD.bytes &&
-        resume === DEFAULT_THRESHOLD.resume;
-      return isDefault
-        ? [route, traits]
-        : [route, traits, messages, bytes, +(resume === 'drained')];
-    });
-    const routes = Buffer.from(JSON.stringify(rows));
-    if (routes.length <= MAX_RECORD_BYTES) return new NodeRecord(node, routes);
+  /** `beyond` are the nodes that `node` relays to, at their distance from whoever reads the record. */
+  static of(
+    node: NodeDescription,
+    revision = 0,
+    beyond: readonly NodeDescription[] = [],
+  ): NodeRecord {
+    const relayed = beyond.map(({ id, service, distance, maxMessageBytes, offers }) => ({
+      id,
+      service,
+      distance,
+      maxMessageBytes,
+      rows: rowsOf(offers),
+    }));
+    const routes = Buffer.from(JSON.stringify({ revision, rows: rowsOf(node.offers), relayed }));
+    if (routes.length <= MAX_ROUTES_BYTES)
+      return new NodeRecord({ ...node.gateway, maxMessageBytes: node.maxMessageBytes }, routes);
     throw new RangeError(
-      `A node's routes may take ${MAX_RECORD_BYTES} bytes, not ${routes.length}.`,
+      `A node's routes may take ${MAX_ROUTES_BYTES} bytes, not ${routes.length}.`,
     );
   }
 
   static read(input: Reader): NodeRecord {
-    const node = {
+    const header = {
       id: input.text(MAX_NAME_BYTES),
       service: input.text(MAX_NAME_BYTES),
       address: input.text(MAX_NAME_BYTES),
       maxMessageBytes: input.number(),
     };
-    if (!isDialAddress(node.address)) throw new ProtocolError('a record has a malformed address');
-    return new NodeRecord(node, input.viewOf(input.size(MAX_RECORD_BYTES)));
+    if (!isDialAddress(header.address)) throw new ProtocolError('a record has a malformed address');
+    return new NodeRecord(header, input.viewOf(input.size(MAX_ROUTES_BYTES)));
   }
 
   write(out: Writer): void {
@@ -101,29 +106,59 @@ export class NodeRecord implements NodeDescription {
     out.bytes(this.#routes);
   }
 
-  get offers(): ReadonlyMap<string, Offer> {
+  /** The node itself, then those that it relays to. */
+  get nodes(): readonly NodeDescription[] {
     try {
-      return (this.#offers ??= this.parseOffers());
+      return (this.#nodes ??= this.parse());
     } catch {
       // The rendezvous checks every record, so only a broken one can have sent this.
-      return (this.#offers = new Map());
+      return (this.#nodes = []);
     }
   }
 
   /** Throws a `ProtocolError` if the routes are malformed. */
-  parseOffers(): Map<string, Offer> {
-    const rows = parseChecked(this.#routes.toString(), 'a list of routes', isRows);
-    return new Map(
-      rows.map(([route, traits, messages, bytes = 0, drained]) => {
-        const resume = drained ? 'drained' : 'finished';
-        const threshold: FullThreshold =
-          messages === undefined ? DEFAULT_THRESHOLD : { messages, bytes, resume };
-        return [route, { traits, threshold }];
-      }),
-    );
+  parse(): NodeDescription[] {
+    const { rows, relayed } = parseChecked(this.#routes.toString(), 'a list of routes', isRoutes);
+    const itself = {
+      id: this.id,
+      service: this.service,
+      distance: 0,
+      maxMessageBytes: this.maxMessageBytes,
+      rows,
+    };
+    return [itself, ...relayed].map((node) => ({
+      id: node.id,
+      service: node.service,
+      distance: node.distance,
+      maxMessageBytes: node.maxMessageBytes,
+      offers: offersOf(node.rows),
+      gateway: this,
+    }));
   }
 
   equals(other: NodeRecord): boolean {
     return this.address === other.address && this.#routes.equals(other.#routes);
   }
+}
+
+function rowsOf(offers: ReadonlyMap<string, Offer>): Row[] {
+  return Array.from(offers, ([route, { traits, threshold }]): Row => {
+    const { messages, bytes, resume } = threshold;
+    const isDefault =
+      messages === DEFAULT_THRESHOLD.messages &&
+      bytes === DEFAULT_THRESHOLD.bytes &&
+      resume === DEFAULT_THRESHOLD.resume;
+    return isDefault ? [route, traits] : [route, traits, messages, bytes, +(resume === 'drained')];
+  });
+}
+
+function offersOf(rows: Row[]): Map<string, Offer> {
+  return new Map(
+    rows.map(([route, traits, messages, bytes = 0, drained]) => {
+      const resume = drained ? 'drained' : 'finished';
+      const threshold: FullThreshold =
+        messages === undefined ? DEFAULT_THRESHOLD : { messages, bytes, resume };
+      return [route, { traits, threshold }];
+    }),
+  );
 }

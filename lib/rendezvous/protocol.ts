@@ -67,7 +67,7 @@ export function writeRegistration(record: NodeRecord): Buffer {
 export function readRegistration(frame: Buffer): NodeRecord {
   // A copy, since the record is kept for long and a received frame pins more than its size.
   const record = NodeRecord.read(open(Buffer.from(frame), Kind.Register));
-  record.parseOffers();
+  record.parse();
   return record;
 }
 

@@ -4,6 +4,7 @@ import { routeName } from '../message/route.js';
 import type { ChannelEvent } from '../observe/events.js';
 import type { Monitor } from '../observe/monitor.js';
 import type { Clock, Timer } from '../runtime/clock.js';
+import { routeOfChannel } from './selector.js';
 
 /**
  * Reports blocked channels. Under steady pressure a channel blocks and resumes with every batch
@@ -56,5 +57,5 @@ export class Blockages {
 }
 
 function eventOf({ route }: Channel, { peer }: Link): ChannelEvent {
-  return { node: peer.id, route: routeName(route) };
+  return { node: peer.id, route: routeName(routeOfChannel(route)) };
 }

@@ -1,6 +1,6 @@
 import type { Channel } from '../link/outbound.js';
 import type { Blockages } from './blockages.js';
-import type { Lane, Target } from './lane.js';
+import type { Target } from './lane.js';
 import type { Parcel } from './parcel.js';
 import type { Peers } from './peers.js';
 
@@ -34,10 +34,10 @@ export class Chooser {
   }
 
   /** The target's channel, on a link that is dialled if need be. */
-  channelOf(target: Target, lane: Lane): Channel {
+  channelOf(target: Target): Channel {
     const { outbound } = this.#peers.linkTo(target.peer);
     if (target.channel?.outbound === outbound) return target.channel;
-    return (target.channel = outbound.channel(lane.route.name, target.offer.threshold));
+    return (target.channel = outbound.channel(target.channelName, target.offer.threshold));
   }
 
   #leastLoaded(parcel: Parcel, amongBusy: boolean): Target | undefined {
@@ -63,10 +63,10 @@ export class Chooser {
     return remote[best];
   }
 
-  #admits(target: Target, { lane, size, envelope }: Parcel): boolean {
+  #admits(target: Target, { size, envelope }: Parcel): boolean {
     const { link } = target.peer;
     if (!link) return true;
-    const channel = this.channelOf(target, lane);
+    const channel = this.channelOf(target);
     if (channel.admits(size, envelope.hops, this.maxChannelBytes)) return true;
     this.#blockages.refused(channel, link);
     return false;

@@ -1,5 +1,10 @@
-import type { NodeDescription, NodeRecord } from '../rendezvous/node-record.js';
+import { isWildcardTap } from '../message/route.js';
+import type { NodeRecord } from '../rendezvous/node-record.js';
+import type { NodeDescription } from '../rendezvous/offer.js';
 import type { Update } from '../rendezvous/protocol.js';
+
+/** What this node has seen of a peer for itself, if anything. */
+type LinkState = (id: string) => 'up' | 'down' | undefined;
 
 /** What one node knows of the network: itself, and what the rendezvous has told it. */
 export class Directory {
@@ -10,18 +15,20 @@ export class Directory {
   /** Whether a route that it does not list has no handler, as far as anyone can know. */
   isComplete = false;
 
-  readonly #self: NodeDescription;
-  readonly #linkState: (id: string) => 'up' | 'down' | undefined;
+  readonly #linkState: LinkState;
   readonly #records = new Map<string, NodeRecord>();
-  readonly #byRoute = new Map<string, Set<NodeRecord>>();
+  readonly #byRoute = new Map<string, Set<NodeDescription>>();
   /** Records go into `#byRoute` at the next look-up, so a node that sends nothing builds no index. */
   readonly #unindexed = new Set<NodeRecord>();
   /** Nodes that the rendezvous has struck off, and nodes that a new one has yet to hear from. */
   readonly #struck = new Set<string>();
   #unheard = new Set<string>();
+  #wildcards = { epoch: -1, taps: [] as string[] };
 
-  constructor(self: NodeDescription, linkState: (id: string) => 'up' | 'down' | undefined) {
-    this.#self = self;
+  constructor(
+    readonly self: NodeDescription,
+    linkState: LinkState,
+  ) {
     this.#linkState = linkState;
   }
 
@@ -29,28 +36,35 @@ export class Directory {
     return this.#records.has(id);
   }
 
-  others(): Iterable<NodeRecord> {
-    return this.#records.values();
+  get size(): number {
+    return this.#records.size;
+  }
+
+  /** Every other node, and for one beyond a bridge, each way to it. */
+  others(): NodeDescription[] {
+    return [...this.#records.values()].flatMap(({ nodes }) => nodes);
   }
 
   /** The nodes that offer `route`, this one first. */
   offering(route: string): NodeDescription[] {
-    for (const record of this.#unindexed) {
-      for (const offered of record.offers.keys()) {
-        const records = this.#byRoute.get(offered);
-        if (records) records.add(record);
-        else this.#byRoute.set(offered, new Set([record]));
-      }
+    const others = [...(this.#index().get(route) ?? [])];
+    return this.self.offers.has(route) ? [this.self, ...others] : others;
+  }
+
+  wildcardTaps(): readonly string[] {
+    if (this.#wildcards.epoch !== this.epoch) {
+      const routes = new Set(
+        [...this.self.offers.keys(), ...this.#index().keys()].filter(isWildcardTap),
+      );
+      this.#wildcards = { epoch: this.epoch, taps: [...routes] };
     }
-    this.#unindexed.clear();
-    const others = [...(this.#byRoute.get(route) ?? [])];
-    return this.#self.offers.has(route) ? [this.#self, ...others] : others;
+    return this.#wildcards.taps;
   }
 
   apply({ isSnapshot, isComplete, records, removed }: Update): void {
     if (isSnapshot) this.#unheard = new Set(this.#records.keys());
     for (const record of records) {
-      if (record.id === this.#self.id) continue;
+      if (record.id === this.self.id) continue;
       this.#remove(record.id);
       this.#records.set(record.id, record);
       this.#unindexed.add(record);
@@ -74,16 +88,30 @@ export class Directory {
     for (const id of this.#unheard) if (this.#linkState(id) === 'down') this.#remove(id);
   }
 
+  #index(): Map<string, Set<NodeDescription>> {
+    for (const record of this.#unindexed) {
+      for (const node of record.nodes) {
+        for (const route of node.offers.keys()) {
+          this.#byRoute.set(route, (this.#byRoute.get(route) ?? new Set()).add(node));
+        }
+      }
+    }
+    this.#unindexed.clear();
+    return this.#byRoute;
+  }
+
   #remove(id: string): void {
     const record = this.#records.get(id);
     this.#records.delete(id);
     this.#struck.delete(id);
     this.#unheard.delete(id);
     if (!record || this.#unindexed.delete(record)) return;
-    for (const route of record.offers.keys()) {
-      const records = this.#byRoute.get(route)!;
-      records.delete(record);
-      if (records.size === 0) this.#byRoute.delete(route);
+    for (const node of record.nodes) {
+      for (const route of node.offers.keys()) {
+        const nodes = this.#byRoute.get(route)!;
+        nodes.delete(node);
+        if (nodes.size === 0) this.#byRoute.delete(route);
+      }
     }
   }
 }

@@ -1,27 +1,25 @@
 import type { Channel } from '../link/outbound.js';
 import { Audience } from '../message/envelope.js';
 import { isTypedRoute } from '../message/route.js';
-import { Trait, type NodeDescription, type Offer } from '../rendezvous/node-record.js';
+import { Trait, type NodeDescription, type Offer } from '../rendezvous/offer.js';
 import type { Timer } from '../runtime/clock.js';
+import { Affinity } from './affinity.js';
 import { Account } from './outbox.js';
 import { Line, type Parcel } from './parcel.js';
 import type { Peer } from './peers.js';
+import type { Route } from './route.js';
+import { relayChannel, type Selector } from './selector.js';
 
-/** A node that takes a route. */
+/** A node that takes a route, and the way to it. */
 export interface Target {
   readonly node: NodeDescription;
   readonly offer: Offer;
+  /** The node itself, or the bridge to it. */
   readonly peer: Peer;
   readonly isLocal: boolean;
+  readonly channelName: string;
   /** Its channel on the peer's link, once there is one. */
   channel: Channel | undefined;
-}
-
-/** Which of a route's targets a message may go to. */
-export interface Selector {
-  readonly audience: Audience;
-  readonly service: string | undefined;
-  readonly node: string | undefined;
 }
 
 const TRAIT_NEEDED: Record<Audience, number> = {
@@ -39,22 +37,29 @@ export class Lane implements Selector {
   readonly audience: Audience;
   readonly service: string | undefined;
   readonly node: string | undefined;
+  readonly within: number | undefined;
   readonly account = new Account();
   /** The waiting parcels by their depth in a flow, since a deeper one may pass a blocked channel. */
   readonly lines = new Map<number, Line>();
   waiting = 0;
+  /** Whether a parcel with a key has ever waited here. */
+  hasKeys = false;
 
   local: Target | undefined;
-  remote: Target[] = [];
+  remote: readonly Target[] = [];
   /** The services that a pattern could mean, if there are several. */
   rivals: string[] | undefined;
-  /** Whether an event that cannot go at once is dropped. */
-  drops = false;
+  /** The traits that all of its targets had when it last had any. */
+  traits = 0;
   /** The index in `remote` of the target whose turn is next, among equals. */
   turn = 0;
   /** Since when no target has been reachable. */
   starvedSince: number | undefined;
   expiry: Timer | undefined;
+
+  /** For messages with a key: a lane of one target each, by the id of its peer. */
+  readonly #pinned = new Map<string, Lane>();
+  #affinity: Affinity | undefined;
 
   constructor(
     readonly route: Route,
@@ -63,30 +68,54 @@ export class Lane implements Selector {
     this.audience = selector.audience;
     this.service = selector.service;
     this.node = selector.node;
+    this.within = selector.within;
+  }
+
+  get hasTargets(): boolean {
+    return this.local !== undefined || this.remote.length > 0;
+  }
+
+  get isInUse(): boolean {
+    return this.account.bytes > 0 || [...this.#pinned.values()].some((lane) => lane.isInUse);
+  }
+
+  /** Whether an event that cannot go at once is dropped. */
+  get drops(): boolean {
+    return this.audience !== Audience.One && (this.traits & Trait.Drops) !== 0 && this.hasTargets;
   }
 
   aim(all: readonly Target[]): void {
-    let targets = all.filter(
+    const fitting = all.filter(
       ({ node, offer }) =>
         offer.traits & TRAIT_NEEDED[this.audience] &&
-        (this.service === undefined || node.service === this.service) &&
-        (this.node === undefined || node.id === this.node),
+        (this.service ?? node.service) === node.service &&
+        (this.node ?? node.id) === node.id &&
+        node.distance < (this.within ?? Infinity),
     );
-    this.rivals = undefined;
-    if (this.audience === Audience.One && !isTypedRoute(this.route.name)) {
-      const answering = targets.filter(({ offer }) => offer.traits & Trait.Answers);
-      if (answering.length > 0) targets = answering;
-      // A handler that is local only is this app's own word on what the pattern means.
-      if (targets[0]?.isLocal && targets[0].offer.traits & Trait.LocalOnly) targets = [targets[0]];
-      const services = new Set(targets.map(({ node }) => node.service));
-      if (services.size > 1) this.rivals = [...services].toSorted();
+    const isPatternCall = this.audience === Audience.One && !isTypedRoute(this.route.name);
+    // A handler that is local only is this app's own word on what a pattern means.
+    const meant = isPatternCall ? prefer(prefer(fitting, Trait.Answers), Trait.LocalOnly) : fitting;
+    const distance = Math.min(...meant.map(({ node }) => node.distance));
+    const nearest = meant.filter(({ node }) => node.distance === distance);
+    const services = new Set(nearest.map(({ node }) => node.service));
+    this.rivals = isPatternCall && services.size > 1 ? [...services].toSorted() : undefined;
+    this.#setTargets(distance === 0 ? nearest : this.#bridgesTo(nearest, distance));
+  }
+
+  /** The lane for a key: this one while it has no target, so that the message waits or fails here. */
+  forKey(key: string, isLeaving: boolean): Lane {
+    const targets = (): Target[] => [
+      ...(this.local && !(isLeaving && this.remote.length > 0) ? [this.local] : []),
+      ...this.remote,
+    ];
+    const id = (this.#affinity ??= new Affinity(targets().map(idOf))).nodeFor(key);
+    if (id === undefined || this.rivals) return this;
+    let lane = this.#pinned.get(id);
+    if (!lane) {
+      this.#pinned.set(id, (lane = new Lane(this.route, this)));
+      lane.#setTargets(targets().filter((target) => idOf(target) === id));
     }
-    this.local = targets.find(({ isLocal }) => isLocal);
-    this.remote = targets.filter(({ isLocal }) => !isLocal);
-    this.drops =
-      this.audience !== Audience.One &&
-      targets.length > 0 &&
-      targets.every(({ offer }) => offer.traits & Trait.Drops);
+    return lane;
   }
 
   add(parcel: Parcel): void {
@@ -94,6 +123,7 @@ export class Lane implements Selector {
     let line = this.lines.get(hops);
     if (!line) this.lines.set(hops, (line = new Line()));
     line.insert(parcel);
+    this.hasKeys ||= parcel.envelope.key !== undefined;
     if (this.waiting++ === 0) this.route.waiting.add(this);
   }
 
@@ -107,64 +137,45 @@ export class Lane implements Selector {
     this.expiry?.cancel();
     this.expiry = undefined;
   }
-}
 
-/** One route as a sender sees it: who takes it, and the lanes that lead there. */
-export class Route {
-  /** The lanes that have parcels waiting. */
-  readonly waiting = new Set<Lane>();
-  targets: readonly Target[] = [];
-  /** The directory's epoch when `targets` was worked out. */
-  epoch = -1;
-  /** By audience and by whether a node is named; then by that node, or by the service. */
-  readonly #lanes: (Map<string | undefined, Lane> | undefined)[] = [];
-  #subscribers: { emit?: Lane[]; broadcast?: Lane[] } = {};
-
-  constructor(readonly name: string) {}
-
-  get isIdle(): boolean {
-    return this.#lanes.every((lanes) => ![...(lanes?.values() ?? [])].some(isInUse));
-  }
-
-  aim(targets: readonly Target[], epoch: number): void {
-    this.targets = targets;
-    this.epoch = epoch;
-    this.#subscribers = {};
-    for (const lanes of this.#lanes) {
-      for (const [key, lane] of lanes ?? []) {
-        lane.aim(targets);
-        if (!isInUse(lane) && !lane.local && lane.remote.length === 0) lanes!.delete(key);
-      }
+  #setTargets(targets: readonly Target[]): void {
+    this.local = targets.find(({ isLocal }) => isLocal);
+    this.remote = targets.filter(({ isLocal }) => !isLocal);
+    if (targets.length > 0) this.traits = sharedTraits(targets);
+    this.#affinity = undefined;
+    for (const [id, lane] of this.#pinned) {
+      lane.#setTargets(targets.filter((target) => idOf(target) === id));
+      if (!lane.hasTargets && !lane.isInUse) this.#pinned.delete(id);
     }
   }
 
-  lane(audience: Audience, service: string | undefined, node: string | undefined): Lane {
-    const lanes = (this.#lanes[audience * 2 + (node === undefined ? 0 : 1)] ??= new Map());
-    const key = node && service !== undefined ? `${node} ${service}` : (node ?? service);
-    let lane = lanes.get(key);
-    if (!lane) {
-      lanes.set(key, (lane = new Lane(this, { audience, service, node })));
-      lane.aim(this.targets);
-    }
-    return lane;
-  }
-
-  /** One lane for each copy that an event or a broadcast needs. */
-  subscribers(distribution: 'emit' | 'broadcast'): readonly Lane[] {
-    return (this.#subscribers[distribution] ??= [
-      ...new Set(
-        this.targets.flatMap(({ node: { id, service }, offer: { traits } }) => {
-          if (distribution === 'broadcast') return this.lane(Audience.All, service, id);
-          return [
-            traits & Trait.HearsForService ? this.lane(Audience.Service, service, undefined) : [],
-            traits & Trait.HearsForReplica ? this.lane(Audience.Replica, service, id) : [],
-          ].flat();
-        }),
-      ),
-    ]);
+  /** One target for each bridge, which then chooses among the nodes beyond it. */
+  #bridgesTo(nodes: readonly Target[], within: number): Target[] {
+    const { audience, service, node, route } = this;
+    const channelName = relayChannel({ route: route.name, audience, service, node, within });
+    const bridges = new Map(nodes.map((target) => [target.peer, target]));
+    const isIdempotent = sharedTraits(nodes) & Trait.Idempotent;
+    return Array.from(bridges.values(), (target) => ({
+      ...target,
+      // The bridge may choose any of them, so each must be safe to run twice.
+      offer: isIdempotent
+        ? target.offer
+        : { ...target.offer, traits: target.offer.traits & ~Trait.Idempotent },
+      channelName,
+      channel: undefined,
+    }));
   }
 }
 
-function isInUse(lane: Lane): boolean {
-  return lane.account.bytes > 0;
+function idOf({ peer }: Target): string {
+  return peer.identity.id;
+}
+
+function sharedTraits(targets: readonly Target[]): number {
+  return targets.reduce((traits, { offer }) => traits & offer.traits, ~0);
+}
+
+function prefer(targets: readonly Target[], trait: number): readonly Target[] {
+  const preferred = targets.filter(({ offer }) => offer.traits & trait);
+  return preferred.length > 0 ? preferred : targets;
 }

@@ -1,5 +1,5 @@
 import type { CallOptions } from '../message/call-options.js';
-import { Audience, OVERHEAD_BYTES, sizeOf } from '../message/envelope.js';
+import { OVERHEAD_BYTES, sizeOf } from '../message/envelope.js';
 import type { Distribution, Envelope } from '../message/envelope.js';
 import { KinoError, type KinoErrorCode } from '../message/kino-error.js';
 import { quoted, routeName } from '../message/route.js';
@@ -14,11 +14,15 @@ export interface MailingSender {
   sent(error: KinoError | undefined): void;
   /** Called for each copy that fails, before or after `sent`. */
   failed(error: KinoError, envelope: Envelope): void;
+  /** Called once, after `sent`: when every copy has been finished, or has failed. */
+  finished?(): void;
 }
 
 export interface MailingOrder {
   readonly envelope: Envelope;
-  readonly distribution: Distribution;
+  /** A relay names the lanes itself, and carries on the count of attempts. */
+  readonly distribution: Distribution | readonly Lane[];
+  readonly attempt?: number;
   readonly options: CallOptions;
   readonly sender: MailingSender;
 }
@@ -31,6 +35,8 @@ export class Mailing implements Watcher {
   readonly #parcels: Parcel[] = [];
   /** Copies that are not given yet, plus one while there may be more to make. */
   #pending = 1;
+  /** Copies that are not finished yet, plus one until the sender has heard `sent`. */
+  #unfinished = 1;
   #error: KinoError | undefined;
   #hasLostCopy = false;
   #stopWatching: (() => void) | undefined;
@@ -46,8 +52,11 @@ export class Mailing implements Watcher {
     const { router } = this.#post;
     if (options.signal?.aborted) this.#stop('CANCELLED');
     else if (distribution === 'unicast') {
-      this.#send(router.routes.get(envelope.route).lane(Audience.One, options.to, options.node));
+      this.#send(router.routes.get(envelope.route).unicast(options.to, options.node));
       this.#countDown();
+    } else if (typeof distribution !== 'string') {
+      for (const lane of distribution) this.#send(lane);
+      this.#endSearch();
     } else if (router.directory.isComplete || this.#post.isClosed) {
       for (const lane of this.#subscribers()) this.#send(lane);
       this.#endSearch();
@@ -59,18 +68,23 @@ export class Mailing implements Watcher {
     this.#countDown();
   }
 
+  finished(parcel: Parcel): void {
+    if (!parcel.target) this.#countDown();
+    this.#countFinished();
+  }
+
   failed(parcel: Parcel, error: KinoError, isExcused: boolean): void {
     this.#report(error, isExcused);
-    if (!parcel.target) this.#countDown();
+    this.finished(parcel);
   }
 
   #subscribers(): readonly Lane[] {
     const { envelope, distribution, options } = this.#order;
     const { to, node } = options;
-    const route = this.#post.router.routes.get(envelope.route);
     // As in kino, naming a node does not narrow a broadcast.
     const isDirect = node !== undefined && distribution === 'emit';
-    const lanes = route.subscribers(isDirect || distribution !== 'emit' ? 'broadcast' : 'emit');
+    const fanOut = distribution === 'emit' && !isDirect ? 'emit' : 'broadcast';
+    const lanes = this.#post.router.routes.subscribers(envelope.route, fanOut);
     if (to === undefined && !isDirect) return lanes;
     return lanes.filter((l) => (to ?? l.service) === l.service && (!isDirect || l.node === node));
   }
@@ -79,6 +93,8 @@ export class Mailing implements Watcher {
     const { router } = this.#post;
     const parcel = router.parcel(this.#order.envelope, lane, this);
     parcel.copies = this.#copies;
+    parcel.attempt = this.#order.attempt ?? 1;
+    this.#unfinished++;
     this.#parcels.push(parcel);
     this.#pending++;
     router.send(parcel);
@@ -93,7 +109,7 @@ export class Mailing implements Watcher {
     const served = new Set<string>();
     const search = (): void => {
       for (const lane of this.#subscribers()) {
-        const key = `${lane.audience} ${lane.node} ${lane.service}`;
+        const key = [lane.route.name, lane.audience, lane.node, lane.service].join('\n');
         if (!served.has(key)) this.#send(lane);
         served.add(key);
       }
@@ -149,7 +165,12 @@ export class Mailing implements Watcher {
   /** Gives up on the copies that no channel has taken. */
   #stop(code: 'CANCELLED' | 'TIMEOUT'): void {
     this.#stopWaiting?.();
-    for (const parcel of this.#parcels) if (!parcel.target) this.#post.router.withdraw(parcel);
+    for (const parcel of this.#parcels.filter(
+      ({ state, target }) => state === 'waiting' && !target,
+    )) {
+      this.#post.router.withdraw(parcel);
+      this.#unfinished--;
+    }
     const what = code === 'TIMEOUT' ? 'timed out' : 'was cancelled';
     const message = `${quoted(this.#order.envelope.route)} ${what} before it could be sent.`;
     this.#report(this.#explain(code, message), false);
@@ -176,9 +197,17 @@ export class Mailing implements Watcher {
   #countDown(): void {
     if (--this.#pending !== 0) return;
     this.#stopWatching?.();
-    const { sender } = this.#order;
     // A producer that awaits only lost messages would never let the event loop turn.
-    if (this.#hasLostCopy) this.#post.clock.nextTurn(() => sender.sent(this.#error));
-    else sender.sent(undefined);
+    if (this.#hasLostCopy) this.#post.clock.nextTurn(() => this.#announceSent());
+    else this.#announceSent();
+  }
+
+  #announceSent(): void {
+    this.#order.sender.sent(this.#error);
+    this.#countFinished();
+  }
+
+  #countFinished(): void {
+    if (--this.#unfinished === 0) this.#order.sender.finished?.();
   }
 }

@@ -4,16 +4,17 @@ import { amend, type KinoError } from '../message/kino-error.js';
 import { tooLarge } from '../message/payload.js';
 import { routeName } from '../message/route.js';
 import type { Monitor } from '../observe/monitor.js';
-import { Trait, type NodeDescription } from '../rendezvous/node-record.js';
+import { Trait, type NodeDescription } from '../rendezvous/offer.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { Blockages } from './blockages.js';
 import { Chooser, isReachable } from './chooser.js';
 import { Directory } from './directory.js';
-import type { Lane, Route, Target } from './lane.js';
+import type { Lane, Target } from './lane.js';
 import { Outbox } from './outbox.js';
 import { Parcel, type Line, type ParcelKeeper, type Watcher } from './parcel.js';
 import { Peers } from './peers.js';
 import { RouteTable } from './route-table.js';
+import type { Route } from './route.js';
 import { ambiguous, departed, dropped, peerLost, unroutable } from './routing-errors.js';
 
 const MAX_ATTEMPTS = 3;
@@ -52,6 +53,7 @@ export class MessageRouter implements ParcelKeeper {
   readonly #stirred = new Set<Route>();
   #givenBytes = 0;
   #isPumping = false;
+  #isReviewDue = false;
   #closure: KinoError | undefined;
 
   constructor(parts: RouterParts) {
@@ -64,10 +66,10 @@ export class MessageRouter implements ParcelKeeper {
       watcher: {
         isListed: (id) => id === self.id || this.directory.has(id),
         changed: () => this.reconsider(),
-        progressed: () => this.#pump(),
+        progressed: () => (this.#isReviewDue ? this.reconsider() : this.#pump()),
       },
     });
-    this.routes = new RouteTable(this.directory, this.peers, self.id);
+    this.routes = new RouteTable(this.directory, this.peers);
     this.blockages = new Blockages(runtime.clock, monitor);
     this.chooser = new Chooser(this.peers, this.blockages);
   }
@@ -83,6 +85,7 @@ export class MessageRouter implements ParcelKeeper {
 
   /** Its watcher may hear of the outcome before this returns. */
   send(parcel: Parcel): void {
+    parcel.lane = this.#laneOf(parcel);
     const { lane, size, copies } = parcel;
     const ownBytes = (copies?.count ? 0 : size) + OVERHEAD_BYTES;
     if (this.#closure) return this.#fail(parcel, this.#closure);
@@ -112,6 +115,7 @@ export class MessageRouter implements ParcelKeeper {
 
   /** The directory, a peer or this node's own handlers have changed. */
   reconsider(): void {
+    this.#isReviewDue = false;
     this.directory.prune();
     this.peers.prune();
     const wasPumping = this.#isPumping;
@@ -119,7 +123,10 @@ export class MessageRouter implements ParcelKeeper {
     this.#isPumping = true;
     for (const listener of this.onChange) listener();
     this.#isPumping = wasPumping;
-    for (const route of this.#congested) this.#stirred.add(route);
+    for (const route of Array.from(this.#congested)) {
+      this.#followKeys(route);
+      this.#stirred.add(route);
+    }
     this.#pump();
   }
 
@@ -135,14 +142,17 @@ export class MessageRouter implements ParcelKeeper {
   finished(parcel: Parcel): void {
     this.#leaveLink(parcel);
     this.#release(parcel);
+    parcel.watcher.finished(parcel);
   }
 
   returned(parcel: Parcel, isRouteGone: boolean): void {
-    if (isRouteGone) this.routes.strike(parcel.target!);
     this.#leaveLink(parcel);
     parcel.id = 0;
     if (parcel.isWithdrawn) this.#release(parcel);
     else this.#enqueue(parcel);
+    if (!isRouteGone) return;
+    this.routes.strike(parcel.target!, parcel.lane.route);
+    this.#isReviewDue = true;
   }
 
   lost(parcel: Parcel, reason: string, wasRead: boolean): void {
@@ -207,7 +217,7 @@ export class MessageRouter implements ParcelKeeper {
     }
     if (parcel.state === 'waiting') this.#dequeue(parcel);
     const isFirst = parcel.target === undefined;
-    const channel = this.chooser.channelOf(target, lane);
+    const channel = this.chooser.channelOf(target);
     lane.starvedSince = undefined;
     target.peer.isWanted = true;
     parcel.state = 'given';
@@ -225,7 +235,10 @@ export class MessageRouter implements ParcelKeeper {
     const { runtime, limits } = this.#parts;
     const isCopy = lane.audience !== Audience.One;
     if (isCopy && lane.node !== undefined && lane.remote.length === 0) {
-      this.#fail(parcel, parcel.loss ?? departed(lane), true);
+      if (lane.traits & Trait.Observes) {
+        this.#release(parcel);
+        parcel.watcher.finished(parcel);
+      } else this.#fail(parcel, parcel.loss ?? departed(lane), true);
       return true;
     }
     const now = runtime.clock.now();
@@ -249,8 +262,25 @@ export class MessageRouter implements ParcelKeeper {
     return false;
   }
 
+  #laneOf({ home, envelope: { key } }: Parcel): Lane {
+    return key === undefined ? home : home.forKey(key, this.chooser.isLeaving);
+  }
+
+  /** Moves waiting parcels to the replicas that their keys pick now, all at once to keep their order. */
+  #followKeys(route: Route): void {
+    const lanes = [...this.routes.refresh(route).waiting].filter(({ hasKeys }) => hasKeys);
+    const parcels = lanes.flatMap((lane) => [...lane.lines.values()].flatMap((line) => [...line]));
+    if (parcels.every((parcel) => this.#laneOf(parcel) === parcel.lane)) return;
+    for (const parcel of parcels) this.#dequeue(parcel);
+    for (const parcel of parcels.toSorted((a, b) => a.envelope.serial - b.envelope.serial))
+      this.#enqueue(parcel);
+  }
+
   #enqueue(parcel: Parcel): void {
-    const { lane } = parcel;
+    const lane = this.#laneOf(parcel);
+    if (lane !== parcel.lane)
+      this.outbox.move(parcel.lane.account, lane.account, parcel.size + OVERHEAD_BYTES);
+    parcel.lane = lane;
     parcel.state = 'waiting';
     parcel.waitingSince ||= this.#parts.runtime.clock.now();
     lane.add(parcel);

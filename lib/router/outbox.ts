@@ -44,6 +44,11 @@ export class Outbox {
     this.add(account, -bytes, -ownBytes);
   }
 
+  move(from: Account, to: Account, bytes: number): void {
+    this.remove(from, bytes);
+    this.add(to, bytes);
+  }
+
   refusal(route: string, account: Account): KinoError {
     this.#counters.overloaded++;
     return new KinoError(

@@ -8,6 +8,8 @@ import type { Lane, Target } from './lane.js';
 export interface Watcher {
   /** The copy has been given to a channel, for the first time. */
   given(parcel: Parcel): void;
+  /** The copy has run, or nobody wants it any more. */
+  finished(parcel: Parcel): void;
   /** `isExcused` marks the loss of one subscriber's copy, which is no failure of the producer's. */
   failed(parcel: Parcel, error: KinoError, isExcused: boolean): void;
 }
@@ -23,6 +25,7 @@ export interface ParcelKeeper {
 export class Parcel implements Consignment {
   /** `waiting` in its lane, then `given` to a link, and back if the link returns or loses it. */
   state: 'new' | 'waiting' | 'given' | 'over' = 'new';
+  lane: Lane;
   readonly audience: Audience;
   readonly size: number;
   attempt = 1;
@@ -45,11 +48,13 @@ export class Parcel implements Consignment {
 
   constructor(
     readonly envelope: Envelope,
-    readonly lane: Lane,
+    /** Where it was addressed. With a key, `lane` is the part of this that the key picks. */
+    readonly home: Lane,
     readonly watcher: Watcher,
     private readonly keeper: ParcelKeeper,
   ) {
-    this.audience = lane.audience;
+    this.lane = home;
+    this.audience = home.audience;
     this.size = sizeOf(envelope);
   }
 
@@ -75,6 +80,10 @@ export class Parcel implements Consignment {
 export class Line {
   first: Parcel | undefined;
   #last: Parcel | undefined;
+
+  *[Symbol.iterator](): Generator<Parcel> {
+    for (let parcel = this.first; parcel; parcel = parcel.next) yield parcel;
+  }
 
   /** Quick at both ends: a parcel is either new, or back from a link and older than the rest. */
   insert(parcel: Parcel): void {

@@ -2,7 +2,7 @@ import { Link, TICK_MS } from '../link/link.js';
 import type { LinkEnd, LinkOwner, PeerIdentity, Traffic } from '../link/link.js';
 import type { Reply } from '../message/envelope.js';
 import { dialAddress } from '../network/address.js';
-import type { Connection, Host } from '../network/network.js';
+import type { Connection, Dialler } from '../network/network.js';
 import { pipe } from '../network/pipe.js';
 import type { PeerEvent } from '../observe/events.js';
 import type { Monitor } from '../observe/monitor.js';
@@ -52,7 +52,7 @@ export interface PeersParts {
 /** The links of a node: it dials them, accepts them, ticks them, and redials those that it needs. */
 export class Peers {
   /** Set once the node has a network. Until then it knows no peer but itself. */
-  host: Host | undefined;
+  dialler: Dialler | undefined;
   readonly #parts: PeersParts;
   readonly #owner: LinkOwner;
   readonly #peers = new Map<string, Peer>();
@@ -106,7 +106,7 @@ export class Peers {
     const address = isSelf ? undefined : dialAddress(identity.address, `address of ${identity.id}`);
     const connect = (link: Link): Connection =>
       address
-        ? this.host!.dial(address, link)
+        ? this.dialler!.dial(address, link)
         : pipe(this.#parts.runtime.clock, link, (far) => this.accept(far, identity));
     return (peer.link = this.#add({ connect, isDialler: true, peer: identity }));
   }

@@ -4,7 +4,7 @@ import type { Call, Callback, Envelope, Reply } from '../message/envelope.js';
 import { amend, KinoError } from '../message/kino-error.js';
 import { classOfRoute } from '../message/message-class.js';
 import type { Codecs } from '../message/payload.js';
-import { MAX_ROUTE_LENGTH, quoted, routeName } from '../message/route.js';
+import { inPartition, MAX_ROUTE_LENGTH, quoted, routeName } from '../message/route.js';
 import type { Monitor } from '../observe/monitor.js';
 import type { Clock } from '../runtime/clock.js';
 import { Signals } from '../runtime/signals.js';
@@ -68,9 +68,18 @@ export class Post {
     this.#maxHops = limits.maxHops;
   }
 
+  nextSerial(): number {
+    return ++this.#serial;
+  }
+
+  deadlineIn(timeoutMs = Infinity): number {
+    return timeoutMs === Infinity ? Infinity : this.clock.now() + timeoutMs;
+  }
+
   /** Encodes a message. Throws a `KinoError` if it cannot be sent. */
-  seal(draft: Draft, timeoutMs: number, call?: Call, after?: Lineage): Envelope {
-    const { route, value, options, isPacket } = draft;
+  seal(draft: Draft, deadline: number, call?: Call, after?: Lineage): Envelope {
+    const { value, options, isPacket } = draft;
+    const route = inPartition(draft.route, options.partition);
     try {
       if (route.length > MAX_ROUTE_LENGTH) {
         throw new KinoError('TOO_LARGE', `A pattern may have ${MAX_ROUTE_LENGTH} characters.`);
@@ -85,13 +94,15 @@ export class Post {
       const payload = this.codecs.encode(value, { route, codec, maxBytes, isPacket });
       return {
         route,
-        serial: ++this.#serial,
+        serial: this.nextSerial(),
         hops,
         payload,
-        deadline: timeoutMs === Infinity ? Infinity : this.clock.now() + timeoutMs,
+        deadline,
         metadata: encodeMetadata(options.metadata, after?.metadata),
         correlationId: after?.correlationId,
         call,
+        key: options.key === undefined ? undefined : String(options.key),
+        origin: undefined,
       };
     } catch (error) {
       const facts = { route: routeName(route), node: this.id, mayHaveRun: after !== undefined };
@@ -113,7 +124,7 @@ export class Post {
   linkToCaller({ node, address }: Callback, cameOn: Link): Link | undefined {
     if (cameOn.peer.id === node && cameOn.state === 'open') return cameOn;
     const { peers } = this.router;
-    const canDial = node === this.id || (address !== '' && peers.host !== undefined);
+    const canDial = node === this.id || (address !== '' && peers.dialler !== undefined);
     if (this.isClosed || !canDial) return undefined;
     return peers.linkTo(peers.of({ id: node, service: '', address }));
   }

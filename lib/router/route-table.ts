@@ -1,7 +1,9 @@
-import type { Offer } from '../rendezvous/node-record.js';
+import { hears, tapOn } from '../message/route.js';
+import type { Offer } from '../rendezvous/offer.js';
 import type { Directory } from './directory.js';
-import { Route, type Target } from './lane.js';
+import type { Lane, Target } from './lane.js';
 import type { Peers } from './peers.js';
+import { Route, type FanOut } from './route.js';
 
 /** Idle routes are forgotten once there are this many more than were left the time before. */
 const SLACK = 4096;
@@ -10,25 +12,21 @@ const SLACK = 4096;
 export class RouteTable {
   readonly #directory: Directory;
   readonly #peers: Peers;
-  readonly #selfId: string;
   readonly #routes = new Map<string, Route>();
   /** Offers that their node has turned down since it announced them. */
   readonly #stale = new WeakSet<Offer>();
   #sweepAt = SLACK;
 
-  constructor(directory: Directory, peers: Peers, selfId: string) {
+  constructor(directory: Directory, peers: Peers) {
     this.#directory = directory;
     this.#peers = peers;
-    this.#selfId = selfId;
   }
 
   get(name: string): Route {
-    let route = this.#routes.get(name);
-    if (!route) {
-      if (this.#routes.size >= this.#sweepAt) this.#sweep();
-      this.#routes.set(name, (route = new Route(name)));
-    }
-    return this.refresh(route);
+    const known = this.#routes.get(name);
+    if (known) return this.refresh(known);
+    if (this.#routes.size >= this.#sweepAt) this.#sweep();
+    return this.#open(name);
   }
 
   refresh(route: Route): Route {
@@ -37,9 +35,31 @@ export class RouteTable {
     return route;
   }
 
-  strike({ offer }: Target): void {
-    this.#stale.add(offer);
-    this.#directory.epoch++;
+  /** Wildcards are matched once for each route and change of the directory, not for each event. */
+  subscribers(name: string, fanOut: FanOut): readonly Lane[] {
+    const route = this.get(name);
+    return (route.fanOut[fanOut] ??= [route, ...this.#tapsOn(name)].flatMap((each) =>
+      each.subscribers(fanOut),
+    ));
+  }
+
+  /** The node has no such handler any more. Its next record will say what it has. */
+  strike({ node }: Target, route: Route): void {
+    const offer = node.offers.get(route.name);
+    // This node's own offers are always up to date.
+    if (offer && node !== this.#directory.self) this.#stale.add(offer);
+  }
+
+  #open(name: string): Route {
+    const route = this.#routes.get(name) ?? new Route(name);
+    this.#routes.set(name, route);
+    return this.refresh(route);
+  }
+
+  #tapsOn(name: string): Route[] {
+    const taps = new Set(this.#directory.wildcardTaps().filter((tap) => hears(tap, name)));
+    if (this.#directory.offering(tapOn(name)).length > 0) taps.add(tapOn(name));
+    return Array.from(taps, (tap) => this.#open(tap));
   }
 
   #targetsOf(route: string): Target[] {
@@ -48,15 +68,20 @@ export class RouteTable {
       .map((node) => ({
         node,
         offer: node.offers.get(route)!,
-        peer: this.#peers.of(node),
-        isLocal: node.id === this.#selfId,
+        peer: this.#peers.of(node.gateway),
+        isLocal: node === this.#directory.self,
+        channelName: route,
         channel: undefined,
       }))
       .filter(({ offer, peer }) => !peer.hasLeft && !this.#stale.has(offer));
   }
 
   #sweep(): void {
-    for (const [name, route] of this.#routes) if (route.isIdle) this.#routes.delete(name);
+    for (const [name, route] of this.#routes) {
+      // Its note may name the lanes of a tap that is being forgotten.
+      route.fanOut = {};
+      if (route.isIdle) this.#routes.delete(name);
+    }
     this.#sweepAt = 2 * this.#routes.size + SLACK;
   }
 }

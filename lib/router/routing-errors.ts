@@ -7,8 +7,8 @@ export function unroutable(lane: Lane, waitedMs: number, outage: string | undefi
   const route = quoted(lane.route.name);
   const [target] = lane.remote;
   if (target) {
-    const { node, peer } = target;
-    const message = `Cannot reach ${node.id} at ${node.address} for ${route}: ${peer.problem}.`;
+    const { identity: node, problem } = target.peer;
+    const message = `Cannot reach ${node.id} at ${node.address} for ${route}: ${problem}.`;
     return new KinoError('UNAVAILABLE', message, { node: node.id });
   }
   const where = lane.node ? ` on node ${lane.node}` : lane.service ? ` in "${lane.service}"` : '';
@@ -38,7 +38,8 @@ export function dropped({ route, service }: Lane): KinoError {
   );
 }
 
-export function peerLost({ route }: Lane, { node }: Target, reason: string): KinoError {
+export function peerLost({ route }: Lane, { peer }: Target, reason: string): KinoError {
+  const node = peer.identity;
   const message = `Lost ${node.id} before it finished ${quoted(route.name)}: ${reason}.`;
   return new KinoError('PEER_LOST', message, { node: node.id });
 }

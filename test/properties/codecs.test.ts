@@ -111,10 +111,7 @@ describe('the codecs', () => {
     ['arrays that each claim four billion items', Buffer.from('ddffffffff'.repeat(200), 'hex')],
     ['a million levels', Buffer.alloc(1_000_000, 0x91)],
     ['a record definition, which msgpackr would compile', Buffer.from('d4724091a16101', 'hex')],
-    [
-      'a reference, which would make a cycle',
-      Buffer.from('d66900000001' + '91d67000000001', 'hex'),
-    ],
+    ['a reference, which would make a cycle', Buffer.from('d6690000000191d67000000001', 'hex')],
   ])('refuse MessagePack with %s', (_, bytes) => {
     expect(() => decode(bytes, 'msgpack')).toThrow(
       expect.objectContaining({ code: 'BAD_MESSAGE' }),

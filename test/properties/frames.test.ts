@@ -39,7 +39,7 @@ const callback = fc.record(
     node: fc.constant('caller'),
     address: fc.constant('127.0.0.1:9'),
     expect: fc.array(text, { maxLength: 2 }),
-    streams: fc.boolean(),
+    wants: fc.constantFrom('value', 'stream', 'message', 'receipt'),
     codec: fc.constantFrom('json', 'msgpack'),
     maxBytes: fc.maxSafeNat(),
   },
@@ -51,14 +51,23 @@ const copy = fc.record({
   attempt: fc.integer({ min: 1, max: 3 }),
   overtakes: fc.boolean(),
   envelope: fc.record({
-    route: fc.constant('echo'),
+    route: fc.constantFrom('echo', 'another subject'),
     serial: fc.maxSafeNat(),
     hops: fc.nat(3),
     payload,
     deadline: fc.oneof(fc.constant(Infinity), fc.maxSafeNat()),
     metadata: optional(fc.dictionary(text, text).map((pairs) => JSON.stringify(pairs))),
     correlationId: optional(text),
-    call: optional(fc.record({ callback, id: fc.maxSafeNat(), forked: fc.boolean() })),
+    call: optional(
+      fc.record({
+        callback,
+        id: fc.maxSafeNat(),
+        branch: fc.stringMatching(/^[01]{0,9}$/),
+        expiry: fc.maxSafeNat(),
+      }),
+    ),
+    key: optional(text),
+    origin: optional(fc.record({ id: text, service: text, serial: fc.maxSafeNat() })),
   }),
 });
 
@@ -69,7 +78,7 @@ function frameOf(write: (out: Writer) => void) {
 }
 
 function writeCopies(out: Writer, route: string, copies: any[]) {
-  const channel = { lastCallback: undefined };
+  const channel = { route, lastCallback: undefined };
   out.number(RecordType.Open).text(route);
   for (const one of copies) {
     writeMessage(out.number(RecordType.Message).number(0), one, channel, one.overtakes);
@@ -107,19 +116,21 @@ async function startTarget() {
   const [node, client] = ['target', 'client'].map(
     (service) => new KinoNode(settingsOf({ rendezvous, service, network, ...limits }), runtime),
   );
-  const common = { kind: 'message', options: {}, gate: undefined, explain: String } as const;
-  node.addHandler({ ...common, route: 'stuck', run() {} });
-  node.addHandler({
-    ...common,
-    route: 'echo',
-    run(job) {
-      try {
-        follow(job, job.decode());
-      } catch (error) {
-        job.reject(error);
-      }
+  const common = { kind: 'message', options: {}, gates: [], explain: String } as const;
+  node.addHandlers([
+    { ...common, route: 'stuck', run() {} },
+    {
+      ...common,
+      route: 'echo',
+      run(job) {
+        try {
+          follow(job, job.decode());
+        } catch (error) {
+          job.reject(error);
+        }
+      },
     },
-  });
+  ]);
   await time.settle(Promise.all([node.announce(), client.start()]));
   const host = await network.attach({
     owner: 'rogue',
@@ -128,7 +139,15 @@ async function startTarget() {
     log: runtime.log,
   });
   const { address } = node.nodes()[0];
-  const hello = { id: 'rogue', service: '', address: '', to: node.id, windowBytes: 1, now: 0 };
+  const hello = {
+    id: 'rogue',
+    service: '',
+    address: '',
+    to: node.id,
+    windowBytes: 1,
+    isFull: false,
+    now: 0,
+  };
   return {
     node,
     logs,
@@ -155,7 +174,7 @@ describe('the frame format', () => {
     fc.assert(
       fc.property(fc.array(copy, { maxLength: 5 }), (copies) => {
         const out = new Writer();
-        const sending = { lastCallback: undefined };
+        const sending = { route: 'echo', lastCallback: undefined };
         for (const one of copies) writeMessage(out, one, sending, one.overtakes);
         const input = new Reader(out.take());
         const receiving = { route: 'echo', lastCallback: undefined };
@@ -230,13 +249,8 @@ describe('a node that gets bad bytes', () => {
     const offers = new Map([
       ['other', { traits: 1, threshold: { ...DEFAULT_THRESHOLD, messages: 7 } }],
     ]);
-    const record = {
-      id: 'rogue',
-      service: 's',
-      address: '127.0.0.1:9',
-      maxMessageBytes: 9,
-      offers,
-    };
+    const gateway = { id: 'rogue', service: 's', address: '127.0.0.1:9' };
+    const record = { ...gateway, gateway, distance: 0, maxMessageBytes: 9, offers };
     const registration = fc.constant(writeRegistration(NodeRecord.of(record)));
     await fc.assert(
       fc.asyncProperty(fc.oneof(mutated(registration), noise), async (frame) => {

@@ -31,12 +31,12 @@ export class Dice {
   }
 }
 
-/** The seeds to run: `SEEDS=17` or `SEEDS=1-20000`, else the first `byDefault`. In runs of 50. */
-export function seedRuns(byDefault: number) {
+/** The seeds to run, in runs of `size`: `SEEDS=17` or `SEEDS=1-20000`, else the first `byDefault`. */
+export function seedRuns(byDefault: number, size = 50) {
   const [first, last = first] = (process.env.SEEDS ?? `1-${byDefault}`).split('-').map(Number);
   const runs = [];
-  for (let from = first; from <= last; from += 50)
-    runs.push({ from, to: Math.min(last, from + 49) });
+  for (let from = first; from <= last; from += size)
+    runs.push({ from, to: Math.min(last, from + size - 1) });
   return runs;
 }
 

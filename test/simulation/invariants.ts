@@ -45,7 +45,7 @@ export const INVARIANTS: Record<string, (world: World) => void> = {
     }
   },
 
-  'only what is idempotent runs twice, and three times at most'({ runs }) {
+  'only what is idempotent runs twice, and three times at most'({ runs, networks }) {
     const recipientOf = ({ plan, member, options }: Run) => {
       if (plan.distribution === 'unicast') return '';
       return plan.distribution === 'emit' && !options.everyReplica
@@ -54,27 +54,60 @@ export const INVARIANTS: Record<string, (world: World) => void> = {
     };
     for (const copies of groups(runs, (run) => `${run.job.messageId} ${recipientOf(run)}`)) {
       const attempts = copies.toSorted((a, b) => attemptOf(a) - attemptOf(b));
-      assert.equal(new Set(attempts.map(attemptOf)).size, attempts.length);
+      // A bridge that is lost takes with it the count of the attempts that it made itself.
+      if (networks === 1) assert.equal(new Set(attempts.map(attemptOf)).size, attempts.length);
       assert.ok(attemptOf(attempts.at(-1)!) <= 3);
       assert.ok(attempts.slice(0, -1).every(({ options }) => options.idempotent));
     }
   },
 
-  'messages start in the order sent'({ runs, members, isStormy, isCramped }) {
+  'messages start in the order sent'({ runs, members, isStormy, isCramped, networks }) {
     // A message that one replica gives back joins another behind those that are there already.
     const hasOneHome = (route: number) =>
       members.filter(({ service }) => service.handlers.has(route)).length === 1;
     const ordered = runs.filter(
-      (run) => attemptOf(run) === 1 && ((!isStormy && !isCramped) || hasOneHome(run.plan.route)),
+      (run) =>
+        attemptOf(run) === 1 &&
+        ((!isStormy && !isCramped) || (networks === 1 && hasOneHome(run.plan.route))),
     );
     const channelOf = ({ job, member, plan }: Run) =>
-      [job.delivery.link.peer.id, member.node.id, plan.route, job.envelope.hops].join();
+      [
+        job.delivery.link.peer.id,
+        member.node.id,
+        plan.route,
+        job.envelope.hops,
+        plan.key,
+        job.delivery.arrival.channel.route,
+      ].join();
     for (const channel of groups(ordered, channelOf)) {
       const serials = channel.map(({ job }) => job.envelope.serial);
       assert.deepEqual(
         serials,
         serials.toSorted((a, b) => a - b),
       );
+    }
+  },
+
+  'a key has one replica, and runs one message at a time there'({ runs, isStormy }) {
+    assert.ok(runs.every(({ sharedKey }) => !sharedKey));
+    const keyed = runs.filter(({ plan }) => plan.key && plan.distribution === 'unicast');
+    // Where two networks both have handlers, each prefers its own.
+    const keyOf = ({ plan, member }: Run) => [plan.key, plan.route, member.service.home].join();
+    for (const same of isStormy ? [] : groups(keyed, keyOf))
+      assert.equal(new Set(same.map(({ member }) => member)).size, 1);
+  },
+
+  'a receipt comes, and only for a message that was handled'({ receipts, isStormy }) {
+    for (const { plan, member, outcome } of receipts) {
+      assert.notEqual(outcome, 'early');
+      if (member.state !== 'crashed') assert.ok(outcome);
+      if (!isStormy) assert.equal(outcome, plan.fails ? 'broken' : 'kept');
+    }
+  },
+
+  'a timer never has two messages running'({ runs, ticks, isStormy }) {
+    for (const { plan, beside } of isStormy ? [] : runs.filter((run) => ticks.has(run.plan.id))) {
+      assert.ok(beside.every((other) => other.plan.id !== plan.id));
     }
   },
 
@@ -103,7 +136,7 @@ export const INVARIANTS: Record<string, (world: World) => void> = {
       groups(world.runs, ({ plan }) => plan.id).map((runs) => [runs[0].plan.id, runs]),
     );
     const reported = new Set(world.deadLetters.map(({ message }) => (message as Plan)?.id));
-    const someoneCrashed = world.members.some(({ state }) => state === 'crashed');
+    const someoneCrashed = world.everyNode.some(({ state }) => state === 'crashed');
     const outputs = world.runs
       .filter(({ hasReturned }) => hasReturned)
       .flatMap(({ plan, member, job }) =>
@@ -115,7 +148,8 @@ export const INVARIANTS: Record<string, (world: World) => void> = {
       );
     // A sender that has shut down leaves what its peers have read in their hands.
     const isExcused = ({ state }: Member) =>
-      state === 'crashed' || (state === 'closed' && someoneCrashed);
+      state === 'crashed' ||
+      (someoneCrashed && (state === 'closed' || world.spans.some((span) => span.state !== 'up')));
     for (const { plan, member } of [...world.oneWays, ...outputs]) {
       if (reported.has(plan.id) || isExcused(member)) continue;
       const runs = handlers.get(plan.id) ?? [];
@@ -136,12 +170,20 @@ export const INVARIANTS: Record<string, (world: World) => void> = {
     }
   },
 
-  'every table is empty at rest'({ members, living }) {
-    for (const { node, state } of members) {
+  'every table is empty at rest'({ everyNode, living }) {
+    for (const { node, state } of everyNode) {
       if (state === 'crashed') continue;
       const { pendingCalls, inbox, outbox, waiting, channels } = node.stats();
       assert.deepEqual(
-        { pendingCalls, inbox, outbox, waiting, channels, isIdle: node.inbox.isIdle },
+        {
+          pendingCalls,
+          inbox,
+          outbox,
+          waiting,
+          channels,
+          isIdle: node.inbox.isIdle,
+          keys: node.inbox.keys.size,
+        },
         {
           pendingCalls: 0,
           inbox: { messages: 0, bytes: 0, streams: 0 },
@@ -149,22 +191,22 @@ export const INVARIANTS: Record<string, (world: World) => void> = {
           waiting: [],
           channels: [],
           isIdle: true,
+          keys: 0,
         },
       );
     }
-    const ids = living.map(({ node }) => node.id).toSorted();
-    for (const { node } of living)
-      assert.deepEqual(
-        node
-          .nodes()
-          .map(({ id }) => id)
-          .toSorted(),
-        ids,
-      );
+    const ids = living
+      .filter(({ service }) => service.handlers.size > 0)
+      .map(({ node }) => node.id)
+      .toSorted();
+    for (const { node } of living) {
+      const offering = node.nodes().filter(({ routes }) => routes.length > 0);
+      assert.deepEqual(offering.map(({ id }) => id).toSorted(), ids);
+    }
   },
 
-  'no node finds fault with the protocol of another'({ members }) {
-    const complaints = members.flatMap(({ machine }) => machine.logs);
+  'no node finds fault with the protocol of another'({ everyNode }) {
+    const complaints = everyNode.flatMap(({ machine }) => machine.logs);
     assert.deepEqual(
       complaints.filter((line) => line.startsWith('Closed the link')),
       [],

@@ -12,6 +12,7 @@ export class Machine {
   readonly logs: string[] = [];
   isDead = false;
   bytesHeard = 0;
+  bytesSent = 0;
   readonly #time: VirtualTime;
   #stalled: (() => void)[] | undefined;
 
@@ -43,11 +44,19 @@ export class Machine {
           ...host,
           listen: (address, accept) =>
             host.listen(address, (connection) => this.#hear(() => accept(connection))),
-          dial: (address, listener) =>
-            host.dial(
+          dial: (address, listener) => {
+            const connection = host.dial(
               address,
               this.#hear(() => listener),
-            ),
+            );
+            return {
+              send: (frame) => {
+                this.bytesSent += frame.length;
+                connection.send(frame);
+              },
+              close: () => connection.close(),
+            };
+          },
         };
       },
     };

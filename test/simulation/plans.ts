@@ -14,6 +14,7 @@ export interface Plan {
   /** How many values its handler streams. */
   streams: number;
   ballast: string;
+  key: string | undefined;
   next: Plan[];
 }
 
@@ -33,9 +34,9 @@ export function messageOf(plan: Plan) {
 export function resultOf({ next }: Plan) {
   return ActorResult.of(
     ...next.map((plan) =>
-      plan.distribution === 'unicast'
-        ? messageOf(plan)
-        : ActorResult[plan.distribution](messageOf(plan)),
+      ActorResult[plan.distribution === 'unicast' ? 'to' : plan.distribution](messageOf(plan), {
+        key: plan.key,
+      }),
     ),
   );
 }
@@ -57,6 +58,7 @@ export class Planner {
       fails: dice.chance(0.02),
       streams: 0,
       ballast: 'x'.repeat(dice.chance(0.1) ? dice.between(0, 40_000) : 0),
+      key: dice.chance(0.25) ? `k${dice.between(0, 3)}` : undefined,
       next: [],
       ...fields,
     };

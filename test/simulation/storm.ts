@@ -23,19 +23,43 @@ export const FAULTS: Record<string, (world: World) => void> = {
     dice.pick(living)?.machine.stall(dice.between(100, 3_000));
   },
 
-  partition({ dice, living, network, time, rendezvous }) {
-    const ids = [rendezvous.server.id, ...living.map(({ node }) => node.id)];
+  /** As an actor that is removed and assigned again. */
+  move({ dice, living }) {
+    const member = dice.pick(living);
+    const { clock } = member?.machine.runtime ?? {};
+    const handlers = member?.handlers.splice(0, 1) ?? [];
+    clock?.nextTurn(() => member.node.removeHandlers(handlers));
+    clock?.after(dice.between(1, 1_000), () => member.node.addHandlers(handlers));
+  },
+
+  bridgeRestart(world) {
+    const span = world.dice.pick(world.spans.filter(({ state }) => state === 'up'));
+    if (!span) return;
+    span.state = world.dice.pick(['closed', 'crashed'] as const);
+    span.machine.isDead = span.state === 'crashed';
+    span.machine.runtime.clock.nextTurn(() => span.bridge.close());
+    if (span.machine.isDead)
+      for (const { id } of [span.bridge.near, span.bridge.far]) world.network.crash(id);
+    world.time.after(world.dice.between(0, 1_500), () => world.startBridge(span.from, span.to));
+  },
+
+  partition({ dice, everyNode, network, time, rendezvous }) {
+    const ids = [
+      ...rendezvous.map(({ server }) => server.id),
+      ...everyNode.map(({ node }) => node.id),
+    ];
     const [a, b] = [dice.pick(ids), dice.pick(ids)];
     network.cut(a, b);
     time.after(dice.between(50, 3_000), () => network.heal(a, b));
   },
 
   rendezvousCrash(world) {
-    const { server, machine } = world.rendezvous;
+    const home = world.dice.between(0, world.networks - 1);
+    const { server, machine } = world.rendezvous[home];
     if (machine.isDead) return;
     machine.isDead = true;
     world.network.crash(server.id);
-    world.time.after(world.dice.between(0, 2_500), () => world.startRendezvous());
+    world.time.after(world.dice.between(0, 2_500), () => world.startRendezvous(home));
   },
 };
 
@@ -43,9 +67,11 @@ export const FAULTS: Record<string, (world: World) => void> = {
 export function burst(world: World) {
   const { dice, planner } = world;
   const member = dice.pick(world.living);
-  const kind = dice.pick(['request', 'request', 'oneWay', 'oneWay', 'stream']);
+  const kind = dice.pick(['request', 'request', 'oneWay', 'oneWay', 'stream', 'receipt', 'timer']);
   const send = () => {
-    if (kind === 'oneWay') {
+    if (kind === 'receipt') world.sendWithReceipt(member, planner.flow(dice.between(0, 2), false));
+    else if (kind === 'timer') world.schedule(member, planner.step({ takesMs: 100 }));
+    else if (kind === 'oneWay') {
       world.sendOneWay(member, planner.flow(dice.between(0, 4), false, planner.distribution()));
     } else {
       const plan =
@@ -55,5 +81,7 @@ export function burst(world: World) {
       world.request(member, plan, dice.chance(0.1));
     }
   };
-  member?.machine.runtime.clock.nextTurn(() => dice.times(1, kind === 'stream' ? 2 : 12, send));
+  member?.machine.runtime.clock.nextTurn(() =>
+    dice.times(1, kind === 'stream' || kind === 'timer' ? 2 : 12, send),
+  );
 }

@@ -10,10 +10,17 @@ const TRAFFIC_MS = 2_000;
 async function simulate(seed: number) {
   const world = new World(seed);
   const { time, dice } = world;
-  await time.settle(world.startRendezvous());
+  const homes = [...Array(world.networks).keys()];
+  await time.settle(Promise.all(homes.map((home) => world.startRendezvous(home))));
   const replicas = world.services.flatMap((service) => dice.times(1, 2, () => service));
   await time.settle(Promise.all(replicas.map((service) => world.startNode(service))));
-  await time.run(100);
+  // A ring one way, with replicas, and some bridges back: so there are several ways to a service.
+  for (const home of world.networks > 1 ? homes : []) {
+    const next = (home + 1) % world.networks;
+    dice.times(1, 2, () => world.startBridge(home, next));
+    if (dice.chance(0.5)) void world.startBridge(next, home);
+  }
+  await time.run(world.networks > 1 ? 1_500 : 100);
 
   const sometime = (task: () => void) => time.after(dice.between(0, TRAFFIC_MS), task);
   dice.times(4, 12, () => sometime(() => burst(world)));
@@ -23,7 +30,7 @@ async function simulate(seed: number) {
 
   // Whatever still moves after this long is a deadlock, and the tables will show it.
   const isQuiet = () =>
-    world.members.every(({ node, state }) => {
+    world.everyNode.every(({ node, state }) => {
       const { pendingCalls, outbox } = node.stats();
       return state === 'crashed' || (pendingCalls === 0 && outbox.bytes === 0 && node.inbox.isIdle);
     });
@@ -42,9 +49,11 @@ describe('a simulated network with crashes, partitions, delays, slow handlers, r
 
       const { time, living, rendezvous } = world;
       await time.settle(Promise.all(living.map(({ node }) => node.close())));
-      await time.settle(rendezvous.server.close());
+      const bridges = world.spans.filter(({ state }) => state === 'up');
+      await time.settle(Promise.all(bridges.map(({ bridge }) => bridge.close())));
+      await time.settle(Promise.all(rendezvous.map(({ server }) => server.close())));
       await time.run(1_000);
-      const hasCrashed = world.members.some(({ state }) => state === 'crashed');
+      const hasCrashed = world.everyNode.some(({ state }) => state === 'crashed');
       if (!hasCrashed) expect(time.pendingTimers, 'timers left after close').toBe(0);
     }),
   );

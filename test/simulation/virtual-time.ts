@@ -67,6 +67,13 @@ export class VirtualTime implements Clock {
     return isDone();
   }
 
+  /** For code that uses neither promises nor `soon`. */
+  runSync(durationMs: number) {
+    const end = this.#now + durationMs;
+    for (let event; (event = this.#takeUntil(end)); event.task!()) this.#now = event.at;
+    this.#now = end;
+  }
+
   /** Runs until `promise` has settled. */
   async settle<T>(promise: Promise<T>, withinMs = 120_000) {
     let isSettled = false;

@@ -2,11 +2,13 @@ import { MemoryNetwork, type DeadLetter, type HandlerOptions, type KinoError } f
 import { range } from 'rxjs';
 import { follow } from '../../lib/actors/follow.js';
 import { Gate } from '../../lib/actors/gate.js';
+import type { Handler } from '../../lib/actors/handler.js';
 import type { Job } from '../../lib/actors/job.js';
-import { sendOneWay } from '../../lib/hub/sending.js';
+import { sendOneWay, sendWithReceipt } from '../../lib/hub/sending.js';
 import { routeOfClass } from '../../lib/message/message-class.js';
 import { KinoNode } from '../../lib/node/kino-node.js';
 import { settingsOf } from '../../lib/node/options.js';
+import { Bridge } from '../../lib/relay/bridge.js';
 import { RendezvousServer } from '../../lib/rendezvous/rendezvous-server.js';
 import { Dice } from './dice.js';
 import { Machine } from './machine.js';
@@ -16,6 +18,8 @@ import { VirtualTime } from './virtual-time.js';
 export interface Service {
   name: string;
   handlers: Map<number, HandlerOptions>;
+  /** The index of its network. */
+  home: number;
 }
 
 export interface Member {
@@ -23,6 +27,16 @@ export interface Member {
   machine: Machine;
   service: Service;
   state: 'up' | 'closed' | 'crashed';
+  handlers: Handler[];
+}
+
+/** Bridges have a state too, and two nodes. */
+export interface Span {
+  bridge: Bridge;
+  machine: Machine;
+  from: number;
+  to: number;
+  state: Member['state'];
 }
 
 /** One start of a handler. */
@@ -33,6 +47,8 @@ export interface Run {
   options: HandlerOptions;
   /** The runs of the same handler that had not settled when it started. */
   beside: Run[];
+  /** Whether another run with its key had not settled on its node. */
+  sharedKey: boolean;
   hasReturned: boolean;
 }
 
@@ -45,7 +61,7 @@ export interface Request {
   outcomes: ({ value: unknown } | { error: KinoError })[];
 }
 
-const RENDEZVOUS = '127.0.0.1:7400';
+const rendezvousOf = (home: number) => `127.0.0.1:${7400 + home}`;
 
 /** Real nodes and a real rendezvous in virtual time, and a record of all that happens to them. */
 export class World {
@@ -62,7 +78,13 @@ export class World {
   /** Whether anything but its handlers will go wrong, and whether its inboxes are tiny. */
   readonly isStormy: boolean;
   readonly isCramped: boolean;
-  rendezvous!: { server: RendezvousServer; machine: Machine };
+  /** One for each network. Several networks are joined by a ring of bridges. */
+  readonly rendezvous: { server: RendezvousServer; machine: Machine }[] = [];
+  readonly networks: number;
+  readonly spans: Span[] = [];
+  readonly receipts: { plan: Plan; member: Member; outcome?: 'kept' | 'broken' | 'early' }[] = [];
+  readonly ticks = new Set<number>();
+  readonly #keysInUse = new Set<string>();
 
   constructor(seed: number) {
     const dice = (this.dice = new Dice(seed));
@@ -74,7 +96,12 @@ export class World {
     this.planner = new Planner(dice);
     this.isStormy = dice.chance(0.7);
     this.isCramped = dice.chance(0.2);
-    this.services = dice.times(1, 3, (index) => ({ name: `s${index}`, handlers: new Map() }));
+    this.networks = dice.pick([1, 1, 1, 2, 3]);
+    this.services = dice.times(this.networks, 3, (index) => ({
+      name: `s${index}`,
+      handlers: new Map(),
+      home: index % this.networks,
+    }));
     for (const route of STEPS.keys()) {
       for (const { handlers } of dice.times(1, 2, () => dice.pick(this.services))) {
         handlers.set(route, {
@@ -96,32 +123,43 @@ export class World {
     return this.members.filter(({ state }) => state === 'up');
   }
 
-  async startRendezvous() {
+  /** The nodes of members and bridges alike, with the state of their process. */
+  get everyNode() {
+    return [
+      ...this.members,
+      ...this.spans.flatMap(({ bridge, ...span }) =>
+        [bridge.near, bridge.far].map((node) => ({ ...span, node })),
+      ),
+    ];
+  }
+
+  async startRendezvous(home: number) {
     const machine = new Machine(this.time, this.network, this.dice);
-    const options = { listen: RENDEZVOUS, network: machine.network, peerTimeoutMs: 1_000 };
-    this.rendezvous = { server: new RendezvousServer(options, machine.runtime), machine };
-    await this.rendezvous.server.start();
+    const options = { listen: rendezvousOf(home), network: machine.network, peerTimeoutMs: 1_000 };
+    this.rendezvous[home] = { server: new RendezvousServer(options, machine.runtime), machine };
+    await this.rendezvous[home].server.start();
   }
 
   async startNode(service: Service) {
     const machine = new Machine(this.time, this.network, this.dice);
-    const settings = settingsOf({
-      rendezvous: RENDEZVOUS,
-      service: service.name,
-      network: machine.network,
-      peerTimeoutMs: 1_000,
-      routeTimeoutMs: 1_500,
-      timeoutMs: this.isStormy ? 6_000 : 100_000,
-      gracePeriodMs: this.dice.pick([50, 3_000]),
-      maxInboxBytes: this.isCramped ? 2_000 : undefined,
-      maxOutboxBytes: this.isCramped && this.isStormy ? 100_000 : undefined,
-    });
-    const node = new KinoNode(settings, machine.runtime);
-    const member: Member = { node, machine, service, state: 'up' };
+    const node = new KinoNode(this.#settings(service.home, service.name, machine), machine.runtime);
+    const member: Member = { node, machine, service, state: 'up', handlers: [] };
     this.members.push(member);
     node.listeners.add('deadLetter', (letter) => this.deadLetters.push(letter));
-    for (const [route, options] of service.handlers) this.#addHandler(member, route, options);
+    member.handlers = Array.from(service.handlers, ([route, options]) =>
+      this.#handlerOf(member, route, options),
+    );
+    node.addHandlers(member.handlers);
     await node.announce();
+  }
+
+  async startBridge(from: number, to: number) {
+    const machine = new Machine(this.time, this.network, this.dice);
+    const [far, near] = [from, to].map((home) => this.#settings(home, 'bridge', machine));
+    const bridge = new Bridge({ from: far, to: near, routes: ['step*'] }, machine.runtime);
+    this.spans.push({ bridge, machine, from, to, state: 'up' });
+    bridge.listeners.add('deadLetter', (letter) => this.deadLetters.push(letter));
+    await bridge.start().catch(() => {});
   }
 
   request(member: Member, plan: Plan, isHasty: boolean) {
@@ -146,24 +184,72 @@ export class World {
     void sendOneWay(member.node.post, this.#draftOf(plan, {}), plan.distribution);
   }
 
-  #draftOf(plan: Plan, options: object) {
-    return { route: routeOfClass(STEPS[plan.route]), value: messageOf(plan), options };
+  sendWithReceipt(member: Member, plan: Plan) {
+    const receipt: World['receipts'][number] = { plan, member };
+    this.receipts.push(receipt);
+    const hasRun = () => this.runs.some((run) => run.plan.id === plan.id && run.hasReturned);
+    sendWithReceipt(member.node.calls, this.#draftOf(plan, {})).then(
+      () => (receipt.outcome = hasRun() ? 'kept' : 'early'),
+      () => (receipt.outcome = 'broken'),
+    );
   }
 
-  #addHandler(member: Member, route: number, options: HandlerOptions) {
+  /** Much more often than its handler can keep up with. */
+  schedule({ node, machine }: Member, plan: Plan) {
+    this.ticks.add(plan.id);
+    if (node.isClosing) return;
+    try {
+      const handle = node.schedules.add(this.#draftOf(plan, {}), { everyMs: 20 });
+      machine.runtime.clock.after(500, handle.cancel);
+    } catch (error) {
+      if (error.code !== 'OVERLOADED') throw error;
+    }
+  }
+
+  #settings(home: number, service: string, { network }: Machine) {
+    return settingsOf({
+      rendezvous: rendezvousOf(home),
+      service,
+      network,
+      peerTimeoutMs: 1_000,
+      routeTimeoutMs: 1_500,
+      timeoutMs: this.isStormy ? 6_000 : 100_000,
+      gracePeriodMs: this.dice.pick([50, 3_000]),
+      threshold: { messages: this.dice.pick([2, 1024]) },
+      maxInboxBytes: this.isCramped ? 2_000 : undefined,
+      maxOutboxBytes: this.isCramped && this.isStormy ? 100_000 : undefined,
+    });
+  }
+
+  #draftOf(plan: Plan, options: object) {
+    return {
+      route: routeOfClass(STEPS[plan.route]),
+      value: messageOf(plan),
+      options: { ...options, key: plan.key },
+    };
+  }
+
+  #handlerOf(member: Member, route: number, options: HandlerOptions): Handler {
     const { node, machine } = member;
     const { clock } = machine.runtime;
     const running = new Map<Job, Run>();
-    node.addHandler({
+    return {
       route: routeOfClass(STEPS[route]),
       kind: 'typed',
       options,
-      gate: options.concurrency ? new Gate(options.concurrency, node.inbox.scheduler) : undefined,
+      gates: options.concurrency ? [new Gate(options.concurrency, node.inbox.scheduler)] : [],
       explain: String,
-      settled: (job) => running.delete(job),
+      settled: (job) => {
+        running.delete(job);
+        this.#keysInUse.delete(`${node.id} ${job.envelope.key}`);
+      },
       run: (job) => {
         const plan = job.decode() as Plan;
+        const key = `${node.id} ${plan.key}`;
+        const sharedKey = plan.key !== undefined && this.#keysInUse.has(key);
+        this.#keysInUse.add(key);
         const run = {
+          sharedKey,
           plan,
           member,
           job,
@@ -182,7 +268,7 @@ export class World {
         if (plan.takesMs) clock.after(plan.takesMs, finish);
         else finish();
       },
-    });
+    };
   }
 }
 

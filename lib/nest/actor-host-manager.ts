@@ -1,0 +1,138 @@
+import { PARAM_ARGS_METADATA, PATTERN_EXTRAS_METADATA } from '@nestjs/microservices/constants.js';
+import { RpcParamtype } from '@nestjs/microservices/enums/rpc-paramtype.enum.js';
+import { catchError, isObservable, throwError } from 'rxjs';
+import { Gate } from '../actors/gate.js';
+import type { Handler } from '../actors/handler.js';
+import { quoted } from '../message/route.js';
+import type { KinoNode } from '../node/kino-node.js';
+import { oneOf } from '../runtime/checks.js';
+import { handlerNamesOf, mailboxOf } from './actor.js';
+import { bindingOf } from './binding.js';
+import { ControllerHandler, explainError, NO_HOOKS } from './controller-handler.js';
+import type { KinoContext } from './kino-context.js';
+import type { Method } from './message-handler.js';
+
+/** Which host `assignActor` chooses. */
+export enum ActorHostInstancePolicy {
+  /** The first host that has none of the actor's routes, or else a new one. */
+  TryReuseExisting = 'TryReuseExisting',
+  AlwaysCreateNew = 'AlwaysCreateNew',
+}
+
+/** A group of actors with at most one handler for each route. */
+export interface ActorHost {
+  readonly actors: readonly object[];
+}
+
+/** An actor that has been assigned. */
+export interface ActorHandle {
+  readonly host: ActorHost;
+  /** Withdraws its routes, and resolves when it has finished the work that it accepted. */
+  remove(): Promise<void>;
+}
+
+class Host implements ActorHost {
+  readonly members = new Set<{ actor: object }>();
+  readonly routes = new Set<string>();
+
+  get actors(): object[] {
+    return Array.from(this.members, ({ actor }) => actor);
+  }
+}
+
+const checkPolicy = oneOf(...Object.values(ActorHostInstancePolicy));
+
+/**
+ * Adds and removes actors while the app runs. An actor is any object with `@MessageHandler` methods.
+ * Nest's guards, pipes, interceptors and filters do not apply to it: they need a controller.
+ */
+export class ActorHostManager {
+  readonly #node: KinoNode;
+  readonly #hosts = new Set<Host>();
+
+  /** @internal */
+  constructor(node: KinoNode) {
+    this.#node = node;
+  }
+
+  /** The hosts that have actors, oldest first. */
+  get hosts(): ActorHost[] {
+    return [...this.#hosts];
+  }
+
+  /** This app can send to the actor at once, and other nodes as soon as they have heard of it. */
+  assignActor(actor: object, policy = ActorHostInstancePolicy.TryReuseExisting): ActorHandle {
+    const mayReuse = checkPolicy(policy, 'policy') === ActorHostInstancePolicy.TryReuseExisting;
+    const handlers = this.#handlersOf(actor);
+    const fits = ({ routes }: Host): boolean => handlers.every(({ route }) => !routes.has(route));
+    const host = (mayReuse && [...this.#hosts].find(fits)) || new Host();
+    const member = { actor };
+    this.#node.addHandlers(handlers);
+    this.#hosts.add(host);
+    host.members.add(member);
+    for (const { route } of handlers) host.routes.add(route);
+
+    let removing: Promise<void> | undefined;
+    const remove = (): Promise<void> => {
+      host.members.delete(member);
+      for (const { route } of handlers) host.routes.delete(route);
+      if (host.members.size === 0) this.#hosts.delete(host);
+      return this.#node.removeHandlers(handlers);
+    };
+    return { host, remove: () => (removing ??= remove()) };
+  }
+
+  #handlersOf(actor: object): Handler[] {
+    if (typeof actor !== 'object' || actor === null) {
+      throw new TypeError('assignActor takes an instance, such as new StockActor(), not a class.');
+    }
+    const { scheduler } = this.#node.inbox;
+    const { name } = actor.constructor;
+    const mailbox = mailboxOf(actor);
+    const gate = mailbox && new Gate(mailbox.concurrency, scheduler);
+    const handlers = handlerNamesOf(Object.getPrototypeOf(actor)).map((key) => {
+      const extras = Reflect.getMetadata(
+        PATTERN_EXTRAS_METADATA,
+        Reflect.get(Object.getPrototypeOf(actor), key),
+      );
+      if (!extras.messageClass) {
+        throw new TypeError(
+          `${name}.${key} has a pattern, which needs a controller. An actor takes @MessageHandler.`,
+        );
+      }
+      const binding = bindingOf({ pattern: '', isEventHandler: false, extras }, scheduler, gate);
+      return new ControllerHandler({ ...binding, pipeline: pipelineOf(actor, key) }, NO_HOOKS);
+    });
+    const twice = handlers.find(
+      ({ route }, index) => handlers.findIndex((other) => other.route === route) < index,
+    );
+    if (twice)
+      throw new TypeError(
+        `${name} has two handlers for ${quoted(twice.route)}. An actor may have one.`,
+      );
+    if (handlers.length === 0)
+      this.#node.runtime.log.warn(`The actor ${name} has no @MessageHandler method.`);
+    return handlers;
+  }
+}
+
+/** Calls the method as Nest would with nothing around it but its default exception filter. */
+function pipelineOf(
+  actor: object,
+  key: string,
+): (data: unknown, context: KinoContext) => Promise<unknown> {
+  const parameters = Object.keys(
+    Reflect.getMetadata(PARAM_ARGS_METADATA, actor.constructor, key) ?? {},
+  );
+  const contextAt = parameters
+    .find((id) => id.startsWith(`${RpcParamtype.CONTEXT}:`))
+    ?.split(':')[1];
+  return async (data, context) => {
+    // The second parameter is the context even without `@Ctx()`.
+    const args = Object.assign([data, context], { [contextAt ?? 1]: context });
+    const result = await (Reflect.get(actor, key) as Method).apply(actor, args);
+    return isObservable(result)
+      ? result.pipe(catchError((error) => throwError(() => explainError(error))))
+      : result;
+  };
+}

@@ -1,0 +1,43 @@
+import { Gate } from '../actors/gate.js';
+import { HANDLER_OPTION_CHECKS, type Handler } from '../actors/handler.js';
+import type { Scheduler } from '../actors/scheduler.js';
+import { routeOfClass, type MessageClass } from '../message/message-class.js';
+import { hasWildcards, inPartition, tapOn } from '../message/route.js';
+import { options as checkOptions } from '../runtime/checks.js';
+
+/** What a handler's decorators say, in the terms of a node. */
+export interface Binding extends Pick<Handler, 'route' | 'kind' | 'options' | 'gates'> {
+  readonly messageClass: MessageClass | undefined;
+}
+
+/** The same in Nest's terms, with the pattern normalised. */
+interface Declaration {
+  readonly pattern: string;
+  readonly isEventHandler: boolean;
+  readonly extras: Record<string, unknown>;
+}
+
+const check = checkOptions(HANDLER_OPTION_CHECKS);
+
+export function bindingOf(
+  { pattern, isEventHandler, extras }: Declaration,
+  scheduler: Scheduler,
+  mailbox: Gate | undefined,
+): Binding {
+  const messageClass = extras.messageClass as MessageClass | undefined;
+  // Other keys of `extras` may be meant for another transport of the app.
+  const ours = Object.entries(extras).filter(([key]) => Object.hasOwn(HANDLER_OPTION_CHECKS, key));
+  const options = check(Object.fromEntries(ours), `options of the handler of ${pattern}`);
+  const route = inPartition(messageClass ? routeOfClass(messageClass) : pattern, options.partition);
+  return {
+    route: isEventHandler && hasWildcards(route) ? tapOn(route) : route,
+    kind: messageClass ? 'typed' : isEventHandler ? 'event' : 'message',
+    options,
+    // Its own gate comes first, so that a job that waits there takes no place in the mailbox.
+    gates: [
+      options.concurrency ? new Gate(options.concurrency, scheduler) : [],
+      mailbox ?? [],
+    ].flat(),
+    messageClass,
+  };
+}

@@ -1,0 +1,124 @@
+import type { Observable } from 'rxjs';
+import type { ScheduleHandle, ScheduleOptions } from '../hub/schedules.js';
+import { checkOneWayOptions, checkRequestOptions, observerFor } from '../hub/sending.js';
+import { rejecting, request, sendOneWay, sendWithReceipt } from '../hub/sending.js';
+import type { Expectation, Expected, OneWayOptions, RequestOptions } from '../hub/sending.js';
+import { StreamReader } from '../hub/stream-reader.js';
+import { CALL_OPTION_CHECKS, checkCallOptions, type CallOptions } from '../message/call-options.js';
+import type { Distribution } from '../message/envelope.js';
+import { routeOfMessage, type MessageClass } from '../message/message-class.js';
+import { inPartition } from '../message/route.js';
+import type { KinoNode } from '../node/kino-node.js';
+import type { KinoEvents } from '../observe/events.js';
+import type { Draft } from '../router/post.js';
+import { label, milliseconds, oneOf, options as checkOptions } from '../runtime/checks.js';
+import { routeOf } from './patterns.js';
+
+export interface ObserveOptions {
+  /** Hears only what is sent to this partition. */
+  partition?: string;
+}
+
+const checkObserveOptions = checkOptions({ partition: label });
+const checkScheduleOptions = checkOptions({
+  delayMs: milliseconds(0),
+  everyMs: milliseconds(1),
+  distribution: oneOf('unicast', 'emit', 'broadcast'),
+  ...CALL_OPTION_CHECKS,
+});
+
+/** Sends typed messages, with promises. `KinoModule` provides it. */
+export class MessageHub {
+  readonly #node: KinoNode;
+
+  /** @internal */
+  constructor(node: KinoNode) {
+    this.#node = node;
+  }
+
+  /**
+   * Starts a flow, and resolves to the first message of an expected class that any step produces.
+   * Rejects with a `KinoError`.
+   */
+  request<const E extends Expectation>(
+    message: object,
+    options: RequestOptions<E> & { expect: E },
+  ): Promise<Expected<E>>;
+  /** Resolves to what the handler returns. Rejects with a `KinoError`. */
+  request<Result = unknown>(message: object, options?: CallOptions): Promise<Result>;
+  async request(message: object, given?: RequestOptions): Promise<unknown> {
+    const [wish, options] = checkRequestOptions(given);
+    return await request(this.#node.calls, draftOf(message, options), wish);
+  }
+
+  /** The handler's values, which it produces only as fast as they are taken. */
+  stream<Value = unknown>(message: object, options?: CallOptions): AsyncIterableIterator<Value> {
+    return new StreamReader((sink) => {
+      const draft = draftOf(message, checkCallOptions(options));
+      const call = this.#node.calls.start(draft, 'stream', observerFor(sink));
+      return () => call.cancel();
+    });
+  }
+
+  /** To one handler. Resolves when the message has been given to its channel, or with its receipt. */
+  sendOneWay(message: object, given?: OneWayOptions): Promise<void> {
+    return rejecting(() => {
+      const [wantsReceipt, options] = checkOneWayOptions(given);
+      if (wantsReceipt) return sendWithReceipt(this.#node.calls, draftOf(message, options));
+      return sendOneWay(this.#node.post, draftOf(message, options), 'unicast');
+    });
+  }
+
+  /** To one replica of each service that listens. Await it to go at their pace. */
+  emit(message: object, options?: CallOptions): Promise<void> {
+    return this.#send(message, 'emit', options);
+  }
+
+  /** To every handler on every node. Await it to go at their pace. */
+  broadcast(message: object, options?: CallOptions): Promise<void> {
+    return this.#send(message, 'broadcast', options);
+  }
+
+  /**
+   * The events and broadcasts of a message class, or of a pattern, which may have wildcards. Every
+   * replica that observes gets them. The route is announced only while the Observable is subscribed.
+   */
+  observe<T extends object>(type: MessageClass<T>, options?: ObserveOptions): Observable<T>;
+  observe<T = unknown>(pattern: unknown, options?: ObserveOptions): Observable<T>;
+  observe(what: unknown, options: ObserveOptions = {}): Observable<unknown> {
+    const route = inPartition(
+      routeOf(what),
+      checkObserveOptions(options, 'observe options').partition,
+    );
+    return this.#node.subscriptions.observe(
+      route,
+      typeof what === 'function' ? (what as MessageClass) : undefined,
+    );
+  }
+
+  /** Sends a message later, once or again and again. Throws if it cannot be encoded or held. */
+  schedule(message: object, given: ScheduleOptions): ScheduleHandle {
+    const { delayMs, everyMs, distribution, ...options } = checkScheduleOptions(
+      given,
+      'schedule options',
+    );
+    if ((delayMs ?? everyMs) === undefined)
+      throw new TypeError('schedule needs "delayMs", "everyMs" or both.');
+    return this.#node.schedules.add(draftOf(message, options), { delayMs, everyMs, distribution });
+  }
+
+  /** Listens to this app's node. Returns a function that stops listening. */
+  on<Name extends keyof KinoEvents>(event: Name, listener: KinoEvents[Name]): () => void {
+    return this.#node.listeners.add(event, listener);
+  }
+
+  #send(message: object, distribution: Distribution, options?: CallOptions): Promise<void> {
+    return rejecting(() =>
+      sendOneWay(this.#node.post, draftOf(message, checkCallOptions(options)), distribution),
+    );
+  }
+}
+
+function draftOf(message: object, options: CallOptions): Draft {
+  return { route: routeOfMessage(message), value: message, options };
+}

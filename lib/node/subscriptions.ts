@@ -1,0 +1,62 @@
+import { Observable, share } from 'rxjs';
+import type { Handler } from '../actors/handler.js';
+import type { KinoError } from '../message/kino-error.js';
+import type { MessageClass } from '../message/message-class.js';
+import { tapOn } from '../message/route.js';
+import { describeError } from '../runtime/log.js';
+import type { KinoNode } from './kino-node.js';
+
+/** A node's Observables of events. Each route is announced for as long as it has a subscriber. */
+export class Subscriptions {
+  readonly #node: KinoNode;
+  /** All subscribers of a route share one handler, and so one copy of each event. */
+  readonly #open = new Map<string, { events: Observable<unknown>; complete(): void }>();
+  #isOver = false;
+
+  constructor(node: KinoNode) {
+    this.#node = node;
+  }
+
+  observe(route: string, type: MessageClass | undefined): Observable<unknown> {
+    return new Observable((subscriber) => {
+      if (this.#isOver) return subscriber.complete();
+      return (this.#open.get(route)?.events ?? this.#eventsOf(route, type)).subscribe(subscriber);
+    });
+  }
+
+  /** No more events will come, so a response that streams them can end. */
+  completeAll(): void {
+    this.#isOver = true;
+    for (const { complete } of this.#open.values()) complete();
+  }
+
+  #eventsOf(route: string, type: MessageClass | undefined): Observable<unknown> {
+    const node = this.#node;
+    const events: Observable<unknown> = new Observable((subscriber) => {
+      const handler: Handler = {
+        route: tapOn(route),
+        kind: 'observer',
+        options: { everyReplica: true },
+        gates: [],
+        explain: describeError,
+        run(job) {
+          const { payload, route: subject } = job.envelope;
+          try {
+            const value = node.post.codecs.decode(payload, subject, type);
+            subscriber.next(payload.isPacket ? Object(value).data : value);
+          } catch (error) {
+            return job.reject(error as KinoError);
+          }
+          job.complete();
+        },
+      };
+      node.addHandlers([handler]);
+      this.#open.set(route, { events, complete: () => subscriber.complete() });
+      return () => {
+        this.#open.delete(route);
+        void node.removeHandlers([handler]);
+      };
+    }).pipe(share());
+    return events;
+  }
+}

@@ -1,0 +1,129 @@
+import type { Handler } from '../actors/handler.js';
+import { KinoError } from '../message/kino-error.js';
+import { hears, quoted } from '../message/route.js';
+import type { KinoNode } from '../node/kino-node.js';
+import type { NodeDescription, Offer } from '../rendezvous/offer.js';
+import { relayOrderOf, type RelayOrder } from '../router/selector.js';
+import type { Timer } from '../runtime/clock.js';
+import { describeError } from '../runtime/log.js';
+import { Relay } from './relay.js';
+
+/** The most bridges in a row. It also ends the round of a route that is gone, in a ring of them. */
+export const MAX_DISTANCE = 8;
+/** Changes in the far network are passed on at most this often. */
+const GATHER_MS = 20;
+const MAX_CACHED_ORDERS = 10_000;
+
+export interface GatewayParts {
+  /** Where the callers are, and where the handlers are. They run on one clock. */
+  readonly near: KinoNode;
+  readonly far: KinoNode;
+  /** Nothing but the routes that pass this is offered or relayed. */
+  lets(route: string): boolean;
+  readonly keepsSender: boolean;
+}
+
+/**
+ * Makes one node offer the handlers that another can reach, and relay to them.
+ *
+ * It lists the far nodes under their own ids and services, one step further away. So senders treat
+ * them as any others: an event gets one copy for each service, by the shortest way, however many
+ * bridges lead there.
+ */
+export class Gateway {
+  readonly #parts: GatewayParts;
+  readonly #relay: Relay;
+  readonly #handlers = new Map<string, Handler>();
+  /** Nodes of the near network. A bridge the other way lists them a moment longer than they live. */
+  #natives = new Set<string>();
+  #gathering: Timer | undefined;
+
+  constructor(parts: GatewayParts) {
+    const { near, far, keepsSender } = (this.#parts = parts);
+    this.#relay = new Relay(far.calls, { keepsSender });
+    near.relay({ nodes: () => this.#beyond(), handlerOf: (channel) => this.#handlerOf(channel) });
+    for (const node of [near, far]) node.post.router.onChange.add(this.#changed);
+  }
+
+  close(): void {
+    const { near, far } = this.#parts;
+    for (const node of [near, far]) node.post.router.onChange.delete(this.#changed);
+    this.#gathering?.cancel();
+  }
+
+  readonly #changed = (): void => {
+    const { near } = this.#parts;
+    this.#gathering ??= near.runtime.clock.after(GATHER_MS, () => {
+      this.#gathering = undefined;
+      try {
+        near.reannounce();
+      } catch (error) {
+        near.runtime.log.warnSparingly(
+          'gateway',
+          `Cannot offer the relayed routes: ${describeError(error)}`,
+        );
+      }
+    });
+  };
+
+  #beyond(): NodeDescription[] {
+    const { near, far, lets } = this.#parts;
+    const { threshold, maxMessageBytes } = near.settings;
+    const { directory } = far.post.router;
+    const nodes = [directory.self, ...directory.others()];
+    this.#natives = new Set(
+      nodes
+        .map(({ id }) => id)
+        .filter((id) => this.#natives.has(id) || near.post.router.directory.has(id)),
+    );
+
+    const seen = new Set<string>();
+    return nodes
+      .filter(({ id, distance }) => !this.#natives.has(id) && distance < MAX_DISTANCE)
+      .toSorted((a, b) => a.distance - b.distance)
+      .map((node) => {
+        const offers = new Map<string, Offer>();
+        for (const [route, { traits }] of node.offers) {
+          const way = `${node.id}\n${route}`;
+          if (lets(route) && !seen.has(way)) offers.set(route, { traits, threshold });
+          seen.add(way);
+        }
+        return {
+          ...node,
+          offers,
+          distance: node.distance + 1,
+          maxMessageBytes: Math.min(node.maxMessageBytes, maxMessageBytes),
+        };
+      })
+      .filter(({ offers }) => offers.size > 0);
+  }
+
+  #handlerOf(channel: string): Handler | undefined {
+    let handler = this.#handlers.get(channel);
+    if (handler) return handler;
+    const order = relayOrderOf(channel);
+    if (!order || !this.#parts.lets(order.route)) return undefined;
+    if (this.#handlers.size >= MAX_CACHED_ORDERS) this.#handlers.clear();
+    this.#handlers.set(channel, (handler = this.#handlerFor(order)));
+    return handler;
+  }
+
+  #handlerFor(order: RelayOrder): Handler {
+    const { routes } = this.#parts.far.post.router;
+    return {
+      route: order.route,
+      kind: 'message',
+      isRelay: true,
+      options: {},
+      gates: [],
+      explain: describeError,
+      run: (job) => {
+        const { route } = job.envelope;
+        if (route === order.route || hears(order.route, route)) {
+          this.#relay.forward(job, [routes.get(order.route).lane(order)]);
+        } else
+          job.reject(new KinoError('NO_ROUTE', `${quoted(route)} does not cross this bridge.`));
+      },
+    };
+  }
+}

@@ -1,0 +1,38 @@
+import type { PeerIdentity } from '../link/link.js';
+import type { FullThreshold } from '../message/threshold.js';
+
+/** What a node's handlers of one route do. */
+export const Trait = {
+  /** One of them is made for requests: it is not an `@EventPattern`. */
+  Answers: 1,
+  /** One of them hears events once for its service. */
+  HearsForService: 2,
+  /** One of them hears events on every replica. */
+  HearsForReplica: 4,
+  /** All of them would rather lose an event than slow its producer. */
+  Drops: 8,
+  /** All of them may safely run twice. */
+  Idempotent: 16,
+  /** None of them is announced. Only the node itself ever sees this. */
+  LocalOnly: 32,
+  /** All of them are subscriptions, which are owed nothing once they have ended. */
+  Observes: 64,
+} as const;
+
+/** A node's offer to take one route. The threshold is the credit that each sender starts with. */
+export interface Offer {
+  readonly traits: number;
+  readonly threshold: FullThreshold;
+}
+
+/** What senders need to know about a node. */
+export interface NodeDescription {
+  readonly id: string;
+  readonly service: string;
+  readonly maxMessageBytes: number;
+  readonly offers: ReadonlyMap<string, Offer>;
+  /** How many bridges lie on the way to it. */
+  readonly distance: number;
+  /** The node to send to: itself, or the first of those bridges. */
+  readonly gateway: PeerIdentity;
+}

@@ -1,0 +1,165 @@
+import { KinoError } from '../message/kino-error.js';
+import { classOfRoute } from '../message/message-class.js';
+import { acceptPort, portDialler } from '../network/port-host.js';
+import { KinoNode } from '../node/kino-node.js';
+import type { MembershipParts, Presence } from '../node/membership.js';
+import { Gateway } from '../relay/gateway.js';
+import type { NodeRecord } from '../rendezvous/node-record.js';
+import { readRegistration, writeUpdate } from '../rendezvous/protocol.js';
+import { bufferOf, POOL_ADDRESS, threadAddress, type Note, type ThreadData } from './notes.js';
+import { StandIns } from './stand-ins.js';
+import { Thread } from './thread.js';
+
+/** Beyond the grace period, for the hooks of a worker's own modules. */
+const SHUTDOWN_MS = 2_000;
+
+export interface PoolSettings {
+  /** The script that each worker starts with. */
+  readonly entry: string;
+  readonly threads: number;
+  readonly data: Omit<ThreadData, 'address'>;
+}
+
+/**
+ * Worker threads behind an app's node.
+ *
+ * Each thread is a node in a private network, linked by message ports to the pool's own node. That
+ * one bridges both ways: the app's node gets stand-ins for the threads' handlers, and the threads
+ * see the whole network through it. So balancing, credit and redelivery are those of any network.
+ */
+export class ThreadPool {
+  readonly #app: KinoNode;
+  readonly #node: KinoNode;
+  readonly #threads: Thread[];
+  /** The last record of each thread. A dead one's routes stay offered while it is replaced. */
+  readonly #records: (NodeRecord | undefined)[] = [];
+  readonly #standIns: StandIns;
+  readonly #gateway: Gateway;
+  #directory: Buffer | undefined;
+  #starting: Promise<void> | undefined;
+  #closing: Promise<void> | undefined;
+
+  constructor(app: KinoNode, { entry, threads, data }: PoolSettings) {
+    const { runtime, settings } = (this.#app = app);
+    this.#node = new KinoNode({ ...settings, rendezvous: undefined }, runtime, {
+      presence: (parts) => this.#presence(parts),
+    });
+    this.#standIns = new StandIns(app, this.#node);
+    this.#gateway = new Gateway({
+      near: this.#node,
+      far: app,
+      lets: () => true,
+      keepsSender: false,
+    });
+    this.#threads = Array.from({ length: threads }, (_, slot) => {
+      const thread: Thread = new Thread({
+        entry,
+        data: { ...data, address: threadAddress(slot) },
+        runtime,
+        started: () => this.#directory && thread.tell({ kind: 'routes', frame: this.#directory }),
+        heard: (note) => this.#hear(slot, note),
+        ended: () => this.#list([], this.#records[slot]?.id),
+      });
+      return thread;
+    });
+  }
+
+  start(): Promise<void> {
+    return (this.#starting ??= this.#start());
+  }
+
+  close(): Promise<void> {
+    return (this.#closing ??= this.#close());
+  }
+
+  async #start(): Promise<void> {
+    try {
+      await this.#node.announce();
+      await Promise.all(this.#threads.map((thread) => thread.start()));
+      this.#offerRoutes();
+      this.#node.reannounce();
+    } catch (error) {
+      await this.close();
+      throw error;
+    }
+  }
+
+  async #close(): Promise<void> {
+    const withinMs = this.#app.settings.gracePeriodMs + SHUTDOWN_MS;
+    await Promise.all(this.#threads.map((thread) => thread.close(withinMs)));
+    await this.#node.close();
+    this.#gateway.close();
+  }
+
+  #presence({ identity, router, monitor, record }: MembershipParts): Presence {
+    const app = this.#app.post;
+    identity.address = POOL_ADDRESS;
+    router.peers.dialler = portDialler(({ port: number }, port) =>
+      this.#threads[number - 1]!.tell({ kind: 'connect', port }),
+    );
+    monitor.forwardDeadLetters((error, route, message) =>
+      app.monitor.deadLetter(error, route, () => message),
+    );
+    return {
+      start: async () => {},
+      announce: () => {
+        const { isComplete } = app.router.directory;
+        const frame = writeUpdate({
+          isSnapshot: false,
+          isComplete,
+          records: [record()],
+          removed: [],
+        });
+        if (this.#directory?.equals(frame)) return;
+        this.#directory = frame;
+        for (const thread of this.#threads) thread.tell({ kind: 'routes', frame });
+      },
+      settled: async () => {},
+      close: async () => {},
+    };
+  }
+
+  #hear(slot: number, note: Note): void {
+    const { router, monitor } = this.#node.post;
+    if (note.kind === 'connect')
+      acceptPort(note.port, (connection) => router.peers.accept(connection));
+    else if (note.kind === 'deadLetter') {
+      const { error, route, message } = note;
+      const type = classOfRoute(route);
+      // A clone has lost its class.
+      const read = (): unknown =>
+        type && message ? Object.setPrototypeOf(message, type.prototype) : message;
+      monitor.deadLetter(new KinoError(error.code, error.message, error), route, read);
+    } else if (note.kind === 'routes') {
+      const isFirst = this.#records[slot] === undefined;
+      this.#list([(this.#records[slot] = readRegistration(bufferOf(note.frame)))], undefined);
+      // At start-up `start` does this, where a handler that is refused can fail the app.
+      if (!isFirst && !this.#closing) this.#offerRoutesOrSay();
+    }
+  }
+
+  #list(records: NodeRecord[], gone: string | undefined): void {
+    const { router } = this.#node.post;
+    router.directory.apply({
+      isSnapshot: false,
+      isComplete: true,
+      records,
+      removed: gone ? [gone] : [],
+    });
+    router.reconsider();
+  }
+
+  #offerRoutes(): void {
+    this.#standIns.update(
+      new Map(this.#records.flatMap((record) => [...(record?.nodes[0]!.offers ?? [])])),
+    );
+  }
+
+  #offerRoutesOrSay(): void {
+    try {
+      this.#offerRoutes();
+    } catch (error) {
+      this.#app.runtime.log.error((error as Error).message);
+    }
+  }
+}
