@@ -18,6 +18,8 @@ export type {
   KinoBridgeOptions,
 } from './nest/bridge-module.js';
 export { ClientKino } from './nest/client-kino.js';
+export { KinoHttpExceptionFilter, KinoRpcExceptionFilter } from './nest/exception-filters.js';
+export type { CarriedHttpException, CarriedKinoError } from './nest/exception-filters.js';
 export { KinoContext, type Sender } from './nest/kino-context.js';
 export { KINO_OPTIONS, KinoModule, type KinoAsyncOptions } from './nest/kino-module.js';
 export { MessageHandler } from './nest/message-handler.js';
@@ -28,14 +30,16 @@ export { ServerKino, type KinoHandle } from './nest/server-kino.js';
 export type { KinoWorkersOptions } from './nest/workers-module.js';
 export { MemoryNetwork } from './network/memory-network.js';
 export type { KinoStatus } from './node/kino-node.js';
-export type { KinoStats, NodeInfo } from './node/stats.js';
+export type { NodeInfo } from './node/stats.js';
 export type {
   ChannelEvent,
   DeadLetter,
   KinoCounters,
   KinoEvents,
+  KinoStats,
   PeerEvent,
 } from './observe/events.js';
+export type { Telemetry } from './observe/telemetry.js';
 export type { Election } from './rendezvous/election.js';
 export type { RendezvousOptions } from './rendezvous/rendezvous-options.js';
 export { RendezvousServer } from './rendezvous/rendezvous-server.js';

@@ -8,6 +8,8 @@ import type { MailingSender } from '../router/mailing.js';
 import type { Post } from '../router/post.js';
 import type { Job } from './job.js';
 
+const MAX_TRACED_OUTPUTS = 100;
+
 /** The messages in what a handler yielded, if it is not a reply or a value to ignore. */
 export function outputsOf(value: unknown, job: Job): readonly ActorOutput[] | undefined {
   if (value instanceof ActorResult) return value.outputs;
@@ -22,6 +24,7 @@ export function outputsOf(value: unknown, job: Job): readonly ActorOutput[] | un
 export class FlowStep {
   /** The part of the flow that this step has not passed on to a later one, if any is left. */
   branch: string | undefined;
+  readonly routes: string[] = [];
   readonly #job: Job;
   readonly #post: Post;
   #waiting = 0;
@@ -40,6 +43,11 @@ export class FlowStep {
   send(outputs: readonly ActorOutput[], isLast: boolean): void {
     const { responder, envelope } = this.#job;
     const expect = envelope.call?.callback.expect ?? [];
+    if (envelope.trace !== undefined && this.routes.length < MAX_TRACED_OUTPUTS) {
+      this.routes.push(
+        ...outputs.slice(0, MAX_TRACED_OUTPUTS).map(({ message }) => routeOfMessage(message)),
+      );
+    }
     const isAnswer = (output: ActorOutput): boolean =>
       isUnicast(output) && expect.includes(routeOfMessage(output.message));
     const answer = outputs.find(isAnswer);
@@ -78,12 +86,12 @@ export class FlowStep {
   }
 
   #seal({ message, options }: ActorOutput, call: Call | undefined): Envelope {
-    const { envelope, correlationId } = this.#job;
+    const { envelope, correlationId, trace } = this.#job;
     return this.#post.seal(
       { route: routeOfMessage(message), value: message, options },
       this.#post.deadlineIn(options.timeoutMs),
       call,
-      { hops: envelope.hops, metadata: envelope.metadata, correlationId },
+      { hops: envelope.hops, metadata: envelope.metadata, correlationId, trace },
     );
   }
 

@@ -1,7 +1,7 @@
 import { Audience } from '../message/envelope.js';
-import { quoted } from '../message/route.js';
+import { INSPECTION, quoted } from '../message/route.js';
 import type { FullThreshold } from '../message/threshold.js';
-import { Trait, type Offer } from '../rendezvous/offer.js';
+import { INSPECTION_OFFER, Trait, type Offer } from '../rendezvous/offer.js';
 import type { Handler } from './handler.js';
 
 /** A route's handlers as one kind of sender sees them: this node sees the local ones too. */
@@ -109,6 +109,7 @@ export class HandlerTable {
   }
 
   allowance(channel: string): FullThreshold | undefined {
+    if (channel === INSPECTION) return INSPECTION_OFFER.threshold;
     return this.#entryOf(channel)?.allowance ?? (this.fallback?.(channel) && this.defaults);
   }
 

@@ -1,5 +1,7 @@
 import type { Metadata } from '../message/call-options.js';
+import type { KinoError } from '../message/kino-error.js';
 import { checkThreshold, type Threshold } from '../message/threshold.js';
+import type { HandlingSpan } from '../observe/telemetry.js';
 import { flag, label, oneOf, wholeNumber } from '../runtime/checks.js';
 import type { Gate } from './gate.js';
 import type { Job } from './job.js';
@@ -73,4 +75,11 @@ export interface Handler {
   /** What the caller is told of an error that no exception filter has seen. */
   explain(error: unknown): unknown;
   readonly serialize?: ((packet: ReplyPacket, job: Job) => unknown) | undefined;
+}
+
+/** Follows every job of a node. */
+export interface JobWatcher {
+  /** Returns the job's span, if anyone traces it. */
+  starting(job: Job): HandlingSpan | undefined;
+  settled(job: Job, startedAt: number, error: KinoError | undefined): void;
 }

@@ -7,7 +7,7 @@ import type { Post } from '../router/post.js';
 import { Delivery } from './delivery.js';
 import { KeyGates } from './gate.js';
 import type { HandlerTable } from './handler-table.js';
-import type { Handler } from './handler.js';
+import type { Handler, JobWatcher } from './handler.js';
 import { Agenda, Scheduler } from './scheduler.js';
 
 /** A full inbox takes more again at this fraction of its limit, so that it does not flap. */
@@ -41,6 +41,7 @@ export class Inbox {
     readonly post: Post,
     readonly handlers: HandlerTable,
     readonly limits: InboxLimits,
+    readonly watcher: JobWatcher,
   ) {
     this.scheduler = new Scheduler(post.clock);
     this.keys = new KeyGates(this.scheduler);

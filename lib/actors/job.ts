@@ -1,6 +1,7 @@
 import { messageIdOf, type Envelope, type Origin } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { quoted } from '../message/route.js';
+import type { HandlingSpan } from '../observe/telemetry.js';
 import type { Timer } from '../runtime/clock.js';
 import type { Delivery } from './delivery.js';
 import { FlowStep, outputsOf } from './flow-step.js';
@@ -44,6 +45,8 @@ export class Job implements Task {
   #hasCredit = true;
   #gatesEntered = 0;
   #hasEnded = false;
+  #startedAt = 0;
+  #span: HandlingSpan | undefined;
 
   constructor(
     readonly delivery: Delivery,
@@ -64,6 +67,16 @@ export class Job implements Task {
 
   get correlationId(): string {
     return this.envelope.correlationId ?? this.messageId;
+  }
+
+  /** What its outputs carry. A node without telemetry passes on what it got. */
+  get trace(): string | undefined {
+    return this.#span?.trace ?? this.envelope.trace;
+  }
+
+  /** The routes of its first outputs, if its message is traced. */
+  get outputRoutes(): readonly string[] {
+    return this.#step?.routes ?? [];
   }
 
   get isConcluded(): boolean {
@@ -94,10 +107,15 @@ export class Job implements Task {
   start(): void {
     const gate = this.handler.gates[this.#gatesEntered++];
     if (gate) return gate.enter(this);
-    const { clock, monitor } = this.delivery.inbox.post;
-    if (!this.#abortReason && clock.now() < this.envelope.deadline) {
+    const {
+      post: { clock, monitor },
+      watcher,
+    } = this.delivery.inbox;
+    this.#startedAt = clock.now();
+    if (!this.#abortReason && this.#startedAt < this.envelope.deadline) {
       this.#state = 'running';
-      return this.handler.run(this);
+      this.#span = watcher.starting(this);
+      return this.#span ? this.#span.within(() => this.handler.run(this)) : this.handler.run(this);
     }
     monitor.counters.expired++;
     if (!this.#abortReason) this.responder.fail(this.#expiry(), false);
@@ -204,6 +222,9 @@ export class Job implements Task {
     if (this.#state !== 'running') return;
     this.#giveUpSlots();
     this.handler.settled?.(this);
+    const { failure } = this.responder;
+    this.#span?.end(failure);
+    this.delivery.inbox.watcher.settled(this, this.#startedAt, failure);
     this.advance();
   }
 

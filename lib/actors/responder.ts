@@ -16,6 +16,8 @@ export class Responder {
   isOver: boolean;
   /** Whether the handler's bare values are the reply. */
   readonly wantsValues: boolean;
+  /** The first failure that it reported or relayed. */
+  failure: KinoError | undefined;
   readonly #job: Job;
   readonly #post: Post;
   readonly #call: Call | undefined;
@@ -62,6 +64,7 @@ export class Responder {
 
   /** A reply from beyond a bridge, as it came. */
   relay(reply: Reply): void {
+    if (reply.failure) this.failure ??= new KinoError(reply.failure.code, reply.failure.message);
     try {
       if (!this.isOver) this.#send({ ...reply, callId: this.#call!.id });
     } catch (refusal) {
@@ -106,6 +109,7 @@ export class Responder {
   /** Step `hops` of the flow failed: this one, or one that it tried to send. */
   report(error: KinoError, hops: number, lost: Envelope | undefined): void {
     const call = this.#call;
+    this.failure ??= error;
     // A receipt is for the first step alone. After that its flow is one-way.
     const concernsCaller = call !== undefined && (hops === 0 || call.callback.wants !== 'receipt');
     const isAwaited =

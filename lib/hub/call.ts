@@ -5,6 +5,7 @@ import { STREAM_WINDOW, type Reply } from '../message/envelope.js';
 import { amend, KinoError, type KinoErrorCode } from '../message/kino-error.js';
 import { classOfRoute, routeOfClass, type MessageClass } from '../message/message-class.js';
 import { quoted, routeName } from '../message/route.js';
+import type { Span } from '../observe/telemetry.js';
 import type { Parcel, Watcher } from '../router/parcel.js';
 import type { Calls } from './calls.js';
 
@@ -37,6 +38,7 @@ export class PendingCall implements Watcher {
   deadline = Infinity;
   timeoutMs = Infinity;
   parcel: Parcel | undefined;
+  span: Span | undefined;
   stopWatchingSignal: (() => void) | undefined;
   #isOver = false;
   #stream: StreamWindow | undefined;
@@ -122,7 +124,7 @@ export class PendingCall implements Watcher {
 
   fail(error: KinoError, cancels = true, hasExpired = false): void {
     if (this.#isOver) return;
-    this.#end(cancels);
+    this.#end(cancels, error);
     this.calls.post.monitor.counters.failedCalls++;
     this.observer.failed(error, hasExpired);
   }
@@ -161,9 +163,10 @@ export class PendingCall implements Watcher {
     this.deadline = Infinity;
   }
 
-  #end(cancels: boolean): void {
+  #end(cancels: boolean, error?: KinoError): void {
     if (this.#isOver) return;
     this.#isOver = true;
+    this.span?.end(error);
     this.calls.remove(this);
     this.stopWatchingSignal?.();
     const { parcel } = this;

@@ -3,7 +3,7 @@ import { WHOLE } from '../message/branch.js';
 import type { Callback, Envelope, Reply } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { routeOfClass, type MessageClass } from '../message/message-class.js';
-import { inPartition, quoted } from '../message/route.js';
+import { inPartition, quoted, routeName } from '../message/route.js';
 import type { Lane } from '../router/lane.js';
 import type { Draft, Post } from '../router/post.js';
 import type { Timer } from '../runtime/clock.js';
@@ -46,6 +46,8 @@ export class Calls {
     const callback = this.#callbackFor(post.codecs.forRoute(route), wish);
     const call = new PendingCall(this, this.nextId(), route, expect, observer);
     post.monitor.counters.calls++;
+    const kind = wish === 'receipt' ? 'unicast' : 'request';
+    const span = (call.span = post.tracer?.sending(routeName(route), kind));
     if (signal) {
       const cancel = (): void =>
         call.giveUp('CANCELLED', `The call of ${quoted(route)} was cancelled.`, signal.reason);
@@ -55,11 +57,17 @@ export class Calls {
     let envelope: Envelope;
     try {
       const expiry = post.deadlineIn(timeoutMs);
-      envelope = post.seal(draft, expiry, { callback, id: call.id, branch: WHOLE, expiry });
+      envelope = post.seal(span ? { ...draft, trace: span.trace } : draft, expiry, {
+        callback,
+        id: call.id,
+        branch: WHOLE,
+        expiry,
+      });
     } catch (error) {
       call.fail(error as KinoError);
       return call;
     }
+    post.onSend?.(envelope, kind);
     call.timeoutMs = timeoutMs;
     call.parcel = post.router.parcel(
       envelope,

@@ -2,6 +2,7 @@ import { checkCallOptions, type CallOptions } from '../message/call-options.js';
 import type { Distribution, Envelope } from '../message/envelope.js';
 import type { KinoError } from '../message/kino-error.js';
 import type { MessageClass } from '../message/message-class.js';
+import { routeName } from '../message/route.js';
 import type { Draft, Post } from '../router/post.js';
 import { flag, refuse } from '../runtime/checks.js';
 import type { CallObserver, PendingCall } from './call.js';
@@ -74,15 +75,20 @@ const ignore = (): void => {};
  */
 export function sendOneWay(post: Post, draft: Draft, distribution: Distribution): Promise<void> {
   const { options, route } = draft;
+  const span = post.tracer?.sending(routeName(route), distribution);
   const sending = new Promise<void>((resolve, reject) => {
     const sent = (error: KinoError | undefined): void => {
+      span?.end(error);
       if (!error) return resolve();
       sending.catch(ignore);
       reject(error);
     };
     let envelope: Envelope;
     try {
-      envelope = post.seal(draft, post.deadlineIn(options.timeoutMs));
+      envelope = post.seal(
+        span ? { ...draft, trace: span.trace } : draft,
+        post.deadlineIn(options.timeoutMs),
+      );
     } catch (error) {
       post.monitor.deadLetter(error as KinoError, route, () => draft.value);
       return post.clock.nextTurn(() => sent(error as KinoError));

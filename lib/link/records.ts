@@ -43,6 +43,7 @@ const Has = {
   Key: 1 << 12,
   Subject: 1 << 13,
   Origin: 1 << 14,
+  Trace: 1 << 15,
 } as const;
 
 /** One copy of a message, as it crosses a link. */
@@ -64,7 +65,7 @@ export function writeMessage(
   channel: ChannelMemory,
   overtakes: boolean,
 ): void {
-  const { route, call, deadline, hops, metadata, correlationId, key, origin } = envelope;
+  const { route, call, deadline, hops, metadata, correlationId, key, origin, trace } = envelope;
   const flags =
     audience |
     (deadline === Infinity ? 0 : Has.Deadline) |
@@ -76,7 +77,8 @@ export function writeMessage(
     (overtakes ? Has.Overtakes : 0) |
     (key === undefined ? 0 : Has.Key) |
     (route === channel.route ? 0 : Has.Subject) |
-    (origin ? Has.Origin : 0);
+    (origin ? Has.Origin : 0) |
+    (trace === undefined ? 0 : Has.Trace);
   out.number(flags).number(envelope.serial);
   if (flags & Has.Deadline) out.number(wholeTime(deadline));
   if (call) {
@@ -92,6 +94,7 @@ export function writeMessage(
   if (key !== undefined) out.text(key);
   if (flags & Has.Subject) out.text(route);
   if (origin) out.text(origin.id).text(origin.service).number(origin.serial);
+  if (trace !== undefined) out.text(trace);
   writePayload(out, envelope.payload);
 }
 
@@ -150,6 +153,7 @@ export function readMessage(
           serial: input.number(),
         }
       : undefined;
+  const trace = flags & Has.Trace ? input.text(3 * MAX_METADATA_LENGTH) : undefined;
   const payload = readPayload(input, source.maxPayloadBytes);
   return {
     envelope: {
@@ -163,6 +167,7 @@ export function readMessage(
       call,
       key,
       origin,
+      trace,
     },
     audience: (flags & 3) as Audience,
     attempt,

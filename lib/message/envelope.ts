@@ -63,6 +63,8 @@ export interface Envelope {
   /** Messages with one key go to one replica, and run there one at a time. */
   readonly key: string | undefined;
   readonly origin: Origin | undefined;
+  /** What telemetry needs to make this message's spans part of a trace. It follows the flow. */
+  readonly trace: string | undefined;
 }
 
 /** What a message counts for against a threshold. Both ends of a link get the same number. */

@@ -12,6 +12,9 @@ const TAP = '\u0004';
 
 export const MAX_ROUTE_LENGTH = 8192;
 
+/** The route on which every node answers `kino top` and its like. No node announces it. */
+export const INSPECTION = '\u0005inspection';
+
 export function typedRoute(identity: string, version: string): string {
   return `${TYPED}${identity}@${version}`;
 }
@@ -64,7 +67,7 @@ export function hears(tap: string, route: string): boolean {
 
 /** The route as errors, logs and `nodes()` show it: `pattern` or `identity@version`, then `#partition`. */
 export function routeName(route: string): string {
-  const untapped = isTap(route) ? route.slice(1) : route;
+  const untapped = isTap(route) || route === INSPECTION ? route.slice(1) : route;
   return (isTypedRoute(untapped) ? untapped.slice(1) : untapped).replace(PARTITION, '#');
 }
 

@@ -1,5 +1,6 @@
 import { Inject, Module, type OnApplicationBootstrap, type OnModuleDestroy } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
+import { Transport, type Server } from '@nestjs/microservices';
 import { TRANSPORT_METADATA } from '@nestjs/microservices/constants.js';
 import { handlerNamesOf } from './actor.js';
 import { AppNode } from './app-node.js';
@@ -32,7 +33,13 @@ export class AppEdgeModule implements OnApplicationBootstrap, OnModuleDestroy {
   }
 
   async onApplicationBootstrap(): Promise<void> {
-    this.#checkAttachment();
+    // Early releases of Nest 11 keep no registry of servers.
+    const registry = this.#modules.getRpcTargetRegistry?.<Server>();
+    const servers: Server[] = [];
+    registry?.subscribe((server) => servers.push(server)).unsubscribe();
+    const handlers = handlersOf(this.#modules);
+    this.#checkAttachment(handlers, servers);
+    if (registry) this.#checkTransports(handlers, servers);
     await this.#app.bootstrapped();
   }
 
@@ -40,17 +47,24 @@ export class AppEdgeModule implements OnApplicationBootstrap, OnModuleDestroy {
     return this.#app.node.drain();
   }
 
-  #checkAttachment(): void {
-    const servers: unknown[] = [];
-    // Early releases of Nest 11 keep no such registry.
-    this.#modules
-      .getRpcTargetRegistry?.()
-      .subscribe((server) => servers.push(server))
-      .unsubscribe();
+  /** After a move from another transport, a handler that still names it would never run. */
+  #checkTransports(handlers: Declared[], servers: Server[]): void {
+    for (const { name, transport } of handlers) {
+      const isServed = servers.some(({ transportId }) => (transportId ?? transport) === transport);
+      if (transport === undefined || transport === KINO_TRANSPORT || isServed) continue;
+      const tag =
+        typeof transport === 'number' ? `Transport.${Transport[transport]}` : String(transport);
+      this.#app.node.runtime.log.warn(
+        `${name} will get no messages: it is tagged ${tag}, which this app does not run. Remove the tag, or make it KINO_TRANSPORT.`,
+      );
+    }
+  }
+
+  #checkAttachment(handlers: Declared[], servers: Server[]): void {
     if (this.#app.isServerAttached || servers.some((server) => server instanceof ServerKino))
       return;
     // A handler without a transport may be meant for another server of the app.
-    const idle = handlersOf(this.#modules).find(
+    const idle = handlers.find(
       ({ transport }) =>
         transport === KINO_TRANSPORT || (transport === undefined && servers.length === 0),
     );
@@ -65,7 +79,12 @@ export class AppEdgeModule implements OnApplicationBootstrap, OnModuleDestroy {
   }
 }
 
-function handlersOf(modules: ModulesContainer): { name: string; transport: unknown }[] {
+interface Declared {
+  readonly name: string;
+  readonly transport: unknown;
+}
+
+function handlersOf(modules: ModulesContainer): Declared[] {
   const controllers = [...modules.values()].flatMap((module) => [...module.controllers.values()]);
   return controllers.flatMap(({ metatype }) =>
     handlerNamesOf(metatype?.prototype).map((key) => ({

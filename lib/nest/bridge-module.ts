@@ -7,8 +7,7 @@ import type {
 } from '@nestjs/common';
 import { routeName } from '../message/route.js';
 import { settingsOf, type NodeOptions, type Settings } from '../node/options.js';
-import type { KinoStats } from '../node/stats.js';
-import type { KinoEvents } from '../observe/events.js';
+import type { KinoEvents, KinoStats } from '../observe/events.js';
 import { Bridge } from '../relay/bridge.js';
 import { options as checkOptions, refuse, type Check } from '../runtime/checks.js';
 import { nestRuntime } from './options.js';

@@ -13,10 +13,10 @@ import type { Distribution } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { isMessage, routeOfMessage } from '../message/message-class.js';
 import { patternOf } from '../message/route.js';
-import type { KinoStatus } from '../node/kino-node.js';
-import type { KinoStats, NodeInfo } from '../node/stats.js';
+import type { KinoNode, KinoStatus } from '../node/kino-node.js';
+import type { NodeInfo } from '../node/stats.js';
 import { waitForRoutes } from '../node/wait-for-routes.js';
-import type { KinoEvents } from '../observe/events.js';
+import type { KinoEvents, KinoStats } from '../observe/events.js';
 import type { Draft } from '../router/post.js';
 import { AppNode } from './app-node.js';
 import { ownSource, sharedSource, type ClientSource } from './client-source.js';
@@ -48,6 +48,11 @@ export class ClientKino extends ClientProxy<KinoEvents> {
         : ownSource(given, this._status$);
     const { to } = this.source.options;
     this.callOptions = to === undefined ? NO_OPTIONS : checkCallOptions({ to });
+  }
+
+  /** @internal */
+  static internalsOf(client: ClientKino): { node: KinoNode; callOptions: CallOptions } {
+    return { node: client.source.node(), callOptions: client.callOptions };
   }
 
   /** Narrowed here: as a type argument of `ClientProxy` it would not fit `customClass`. */

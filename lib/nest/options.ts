@@ -36,6 +36,12 @@ export function packetOptionsOf({
 /** The transport id of `ServerKino`, for `@MessagePattern(pattern, KINO_TRANSPORT)`. */
 export const KINO_TRANSPORT: unique symbol = Symbol.for('nestjs-kino');
 
-export function nestRuntime(): Runtime {
-  return systemRuntime(new Logger('Kino'));
+/** A quiet one logs only what has gone wrong. */
+export function nestRuntime({ isQuiet = false } = {}): Runtime {
+  const logger = new Logger('Kino');
+  return systemRuntime({
+    log: (line) => isQuiet || logger.log(line),
+    warn: (line) => logger.warn(line),
+    error: (line) => logger.error(line),
+  });
 }

@@ -4,10 +4,12 @@ import type { Handler } from '../actors/handler.js';
 import { Inbox } from '../actors/inbox.js';
 import { Calls } from '../hub/calls.js';
 import { Schedules } from '../hub/schedules.js';
+import { Inspector } from '../inspect/inspector.js';
 import type { Link } from '../link/link.js';
 import { KinoError } from '../message/kino-error.js';
 import { Codecs } from '../message/payload.js';
-import { quoted } from '../message/route.js';
+import { INSPECTION, quoted } from '../message/route.js';
+import type { KinoStats } from '../observe/events.js';
 import { Listeners, Monitor } from '../observe/monitor.js';
 import { NodeRecord } from '../rendezvous/node-record.js';
 import type { NodeDescription } from '../rendezvous/offer.js';
@@ -18,7 +20,7 @@ import { freshId, type Runtime } from '../runtime/runtime.js';
 import { waitFor } from '../runtime/wait.js';
 import { Membership, type MembershipParts, type Presence } from './membership.js';
 import type { Settings } from './options.js';
-import { listNodes, statsOf, type KinoStats, type NodeInfo } from './stats.js';
+import { listNodes, statsOf, type NodeInfo } from './stats.js';
 import { Subscriptions } from './subscriptions.js';
 
 /** `reconnecting` is about the rendezvous: known routes keep working meanwhile. */
@@ -47,6 +49,7 @@ export class KinoNode {
   readonly post: Post;
   readonly calls: Calls;
   readonly inbox: Inbox;
+  readonly inspector: Inspector;
   readonly schedules: Schedules;
   readonly subscriptions: Subscriptions = new Subscriptions(this);
   readonly listeners: Listeners;
@@ -101,7 +104,23 @@ export class KinoNode {
     const codecs = new Codecs(settings.codec);
     this.post = new Post({ id, clock: runtime.clock, router, codecs, monitor, limits: settings });
     this.calls = new Calls(this.post, settings.timeoutMs);
-    this.inbox = new Inbox(this.post, this.#handlers, settings);
+    const stats = (): KinoStats => this.stats();
+    const tracer = (this.post.tracer = settings.telemetry?.attach({
+      id,
+      service: settings.service,
+      stats,
+      on: (event, listener) => listeners.add(event, listener),
+    }));
+    this.inspector = new Inspector({
+      post: this.post,
+      service: identity.service,
+      tracer,
+      stats,
+      isDraining: () => this.isDraining,
+    });
+    this.#handlers.fallback = (channel) =>
+      channel === INSPECTION ? this.inspector.handler : this.#relaying?.handlerOf(channel);
+    this.inbox = new Inbox(this.post, this.#handlers, settings, this.inspector);
     this.schedules = new Schedules(this.post);
 
     const parts: MembershipParts = {
@@ -115,6 +134,7 @@ export class KinoNode {
     };
     this.#membership = presence?.(parts) ?? (settings.rendezvous && new Membership(parts));
     router.directory.isComplete = !this.#membership;
+    settings.network?.enlist?.(this);
   }
 
   get isStarted(): boolean {
@@ -164,7 +184,6 @@ export class KinoNode {
 
   relay(relaying: Relaying): void {
     this.#relaying = relaying;
-    this.#handlers.fallback = relaying.handlerOf;
   }
 
   /** Tells the network what this node offers now, if that has changed. */
@@ -193,6 +212,12 @@ export class KinoNode {
   /** Drains, fails the calls that still wait, delivers what it owes, and closes its sockets. */
   close(): Promise<void> {
     return (this.#closing ??= this.#close());
+  }
+
+  /** Closes at once, with no drain and no flush. */
+  halt(error = new KinoError('CLOSED', `${this.id} has shut down.`)): Promise<void> {
+    this.#draining ??= Promise.resolve();
+    return (this.#closing ??= this.#shutDown(error));
   }
 
   nodes(): NodeInfo[] {
@@ -249,7 +274,7 @@ export class KinoNode {
       await this.#membership.start();
     } catch (error) {
       const message = `This node could not start: ${describeError(error)}`;
-      await (this.#closing ??= this.#shutDown(new KinoError('UNAVAILABLE', message)));
+      await this.halt(new KinoError('UNAVAILABLE', message));
       throw error;
     }
   }
@@ -306,6 +331,7 @@ export class KinoNode {
     this.post.isClosed = true;
     await this.#router.close(error);
     await this.#membership?.close();
+    this.post.tracer?.close();
     this.#status.next('disconnected');
   }
 }

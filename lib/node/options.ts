@@ -3,6 +3,7 @@ import { checkThreshold, DEFAULT_THRESHOLD, type Threshold } from '../message/th
 import { addressList, advertisedAddress, bindAddress, type Address } from '../network/address.js';
 import type { Network } from '../network/network.js';
 import { SECURITY_CHECKS, type SecurityOptions } from '../network/security.js';
+import type { Telemetry } from '../observe/telemetry.js';
 import { label, milliseconds, oneOf, options, refuse } from '../runtime/checks.js';
 import { wholeNumber, withMethods, type Check } from '../runtime/checks.js';
 
@@ -41,6 +42,8 @@ export interface NodeOptions extends SecurityOptions {
   gracePeriodMs?: number;
   /** When a peer whose process or host stopped answering counts as lost. Default: 10 000. */
   peerTimeoutMs?: number;
+  /** Traces and metrics: `openTelemetry()` from `nestjs-kino/opentelemetry`. Default: none. */
+  telemetry?: Telemetry;
   /** What to run on in place of ZeroMQ, such as a `MemoryNetwork` in tests. */
   network?: Network;
 }
@@ -89,7 +92,9 @@ export const NODE_OPTION_CHECKS = {
   maxStreams: wholeNumber(1),
   gracePeriodMs: milliseconds(0),
   peerTimeoutMs: milliseconds(100, 2 ** 30),
-  network: withMethods<Network>('attach'),
+  telemetry: withMethods<Telemetry>('attach'),
+  // A network for tests has each of its nodes shown to it.
+  network: withMethods<Network & { enlist?(node: unknown): void }>('attach'),
 };
 
 export type Settings = ReturnType<typeof settingsOf>;

@@ -2,7 +2,7 @@ import type { Inbox } from '../actors/inbox.js';
 import type { Calls } from '../hub/calls.js';
 import type { Schedules } from '../hub/schedules.js';
 import { routeName } from '../message/route.js';
-import type { KinoCounters } from '../observe/events.js';
+import type { KinoStats } from '../observe/events.js';
 import type { NodeDescription } from '../rendezvous/offer.js';
 import { routeOfChannel } from '../router/selector.js';
 
@@ -16,41 +16,6 @@ export interface NodeInfo {
   readonly routes: string[];
   /** For a node of another network, the id of the bridge to it. `address` is then the bridge's. */
   readonly via?: string;
-}
-
-/** The depth of every queue of a node at this moment, and its counters. */
-export interface KinoStats {
-  readonly node: string;
-  /** Requests that this node waits for, streams included. */
-  readonly pendingCalls: number;
-  /** Messages that wait for their time. */
-  readonly scheduled: number;
-  /** Unfinished input, and the streams that this node produces. */
-  readonly inbox: { readonly messages: number; readonly bytes: number; readonly streams: number };
-  /** All that this node holds for others, and how many messages wait for a channel. */
-  readonly outbox: { readonly bytes: number; readonly waiting: number };
-  /** The destinations that have messages waiting. */
-  readonly waiting: readonly {
-    readonly route: string;
-    readonly service: string | undefined;
-    readonly node: string | undefined;
-    readonly messages: number;
-  }[];
-  /** This node's channels that have unfinished messages. */
-  readonly channels: readonly {
-    readonly route: string;
-    readonly node: string;
-    readonly messages: number;
-    readonly bytes: number;
-    readonly blocked: boolean;
-  }[];
-  readonly links: readonly {
-    readonly node: string;
-    readonly state: 'opening' | 'open' | 'busy';
-    readonly unfinished: number;
-    readonly unreadReplyBytes: number;
-  }[];
-  readonly counters: Readonly<KinoCounters>;
 }
 
 /** A node that several bridges lead to is listed once, with all that they offer of it. */

@@ -2,9 +2,10 @@ import type { CallOptions } from '../message/call-options.js';
 
 import { KinoError, type KinoErrorCode } from '../message/kino-error.js';
 import { inPartition, quoted, routeName } from '../message/route.js';
+import { isReachable } from '../router/chooser.js';
 import type { Post } from '../router/post.js';
 
-/** The routes among `routes` that no node is known to handle. */
+/** The routes among `routes` that no node within reach is known to handle. */
 export function missingRoutes(
   post: Post,
   routes: readonly string[],
@@ -12,7 +13,10 @@ export function missingRoutes(
 ): string[] {
   return routes
     .map((route) => inPartition(route, options.partition))
-    .filter((route) => !post.router.routes.get(route).unicast(options.to, options.node).hasTargets);
+    .filter((route) => {
+      const { local, remote } = post.router.routes.get(route).unicast(options.to, options.node);
+      return !local && !remote.some(isReachable);
+    });
 }
 
 export function waitForRoutes(

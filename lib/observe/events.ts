@@ -1,4 +1,4 @@
-import type { KinoError } from '../message/kino-error.js';
+import type { KinoError, KinoErrorCode } from '../message/kino-error.js';
 
 /** A one-way message that was not handled, or whose fate is unknown. */
 export interface DeadLetter {
@@ -61,4 +61,48 @@ export interface KinoCounters {
   peersLost: number;
   /** Turns that a periodic message skipped, because the one before was unfinished. */
   skippedTicks: number;
+}
+
+/** The depth of every queue of a node at this moment, and its counters. */
+export interface KinoStats {
+  readonly node: string;
+  /** Requests that this node waits for, streams included. */
+  readonly pendingCalls: number;
+  /** Messages that wait for their time. */
+  readonly scheduled: number;
+  /** Unfinished input, and the streams that this node produces. */
+  readonly inbox: { readonly messages: number; readonly bytes: number; readonly streams: number };
+  /** All that this node holds for others, and how many messages wait for a channel. */
+  readonly outbox: { readonly bytes: number; readonly waiting: number };
+  /** The destinations that have messages waiting. */
+  readonly waiting: readonly {
+    readonly route: string;
+    readonly service: string | undefined;
+    readonly node: string | undefined;
+    readonly messages: number;
+  }[];
+  /** This node's channels that have unfinished messages. */
+  readonly channels: readonly {
+    readonly route: string;
+    readonly node: string;
+    readonly messages: number;
+    readonly bytes: number;
+    readonly blocked: boolean;
+  }[];
+  readonly links: readonly {
+    readonly node: string;
+    readonly state: 'opening' | 'open' | 'busy';
+    readonly unfinished: number;
+    readonly unreadReplyBytes: number;
+  }[];
+  readonly counters: Readonly<KinoCounters>;
+}
+
+/** A dead letter as tools show it: without its payload. */
+export interface RecentDeadLetter {
+  /** On the scale of `Date.now()`. */
+  readonly at: number;
+  readonly code: KinoErrorCode;
+  readonly route: string;
+  readonly reason: string;
 }

@@ -2,10 +2,12 @@ import type { KinoError } from '../message/kino-error.js';
 import { quoted, routeName } from '../message/route.js';
 import { oneOf } from '../runtime/checks.js';
 import { describeError, type Log } from '../runtime/log.js';
-import type { KinoCounters, KinoEvents } from './events.js';
+import type { KinoCounters, KinoEvents, RecentDeadLetter } from './events.js';
 
 type EventName = keyof KinoEvents;
 type EventOf<Name extends EventName> = Parameters<KinoEvents[Name]>[0];
+
+const RECENT_DEAD_LETTERS = 20;
 
 const checkEvent = oneOf<EventName>(
   'peerUp',
@@ -54,6 +56,7 @@ export class Monitor {
     peersLost: 0,
     skippedTicks: 0,
   };
+  readonly recentDeadLetters: RecentDeadLetter[] = [];
   readonly #log: Log;
   readonly #listeners: Listeners;
   #forward: DeadLetterSink | undefined;
@@ -86,6 +89,8 @@ export class Monitor {
     // What a handler threw may quote the payload.
     const reason =
       error.code === 'HANDLER_FAILED' ? `A handler on ${error.node} failed.` : error.message;
+    const recent = { at: Date.now(), code: error.code, route: routeName(route), reason };
+    if (this.recentDeadLetters.push(recent) > RECENT_DEAD_LETTERS) this.recentDeadLetters.shift();
     this.#log.warnSparingly(
       `${error.code} ${route}`,
       `Dead letter on ${quoted(route)} (${error.code}): ${reason}`,

@@ -4,8 +4,17 @@ import type { Calls } from '../hub/calls.js';
 import { ANSWERED, WHOLE } from '../message/branch.js';
 import { NO_OPTIONS } from '../message/call-options.js';
 import type { Call, Callback, Envelope, Reply } from '../message/envelope.js';
-import type { KinoError } from '../message/kino-error.js';
+import { amend, type KinoError } from '../message/kino-error.js';
 import type { Lane } from '../router/lane.js';
+
+type Rename = (node: string) => string;
+
+export interface RelayOptions {
+  /** If not, the far node appears as the sender. */
+  readonly keepsSender: boolean;
+  /** The id under which callers know a node that an error names. */
+  readonly rename?: Rename;
+}
 
 /**
  * Passes messages from one node on through another in the same process, without decoding them. A
@@ -14,10 +23,12 @@ import type { Lane } from '../router/lane.js';
 export class Relay {
   readonly #calls: Calls;
   readonly #keepsSender: boolean;
+  readonly #rename: Rename;
   readonly #callbacks = new WeakMap<Callback, Callback>();
 
-  /** `calls` are those of the far node. Without `keepsSender`, that node appears as the sender. */
-  constructor(calls: Calls, { keepsSender }: { keepsSender: boolean }) {
+  /** `calls` are those of the far node. */
+  constructor(calls: Calls, { keepsSender, rename = (node) => node }: RelayOptions) {
+    this.#rename = rename;
     this.#calls = calls;
     this.#keepsSender = keepsSender;
   }
@@ -33,7 +44,7 @@ export class Relay {
         this.#copy(job, own),
         lanes[0]!,
         attempt,
-        new RelayedCall(job, call),
+        new RelayedCall(job, call, this.#rename),
       );
       job.isPausable = true;
       job.onAbort = () => {
@@ -61,6 +72,7 @@ export class Relay {
       ...envelope,
       serial: this.#calls.post.nextSerial(),
       call,
+      trace: job.trace,
       origin: this.#keepsSender ? job.origin : undefined,
       correlationId: this.#keepsSender ? envelope.correlationId : job.correlationId,
     };
@@ -90,7 +102,11 @@ class RelayedCall implements CallObserver {
   /** Values that have come and whose credit waits for the caller to read. */
   #untaken: Reply[] = [];
 
-  constructor(job: Job, call: Call) {
+  constructor(
+    job: Job,
+    call: Call,
+    private readonly rename: Rename,
+  ) {
     this.#job = job;
     this.#call = call;
   }
@@ -99,7 +115,10 @@ class RelayedCall implements CallObserver {
 
   value(_: unknown, reply: Reply, call: PendingCall): void {
     const job = this.#job;
-    job.responder.relay(reply);
+    const { failure } = reply;
+    job.responder.relay(
+      failure ? { ...reply, failure: { ...failure, node: this.rename(failure.node) } } : reply,
+    );
     if (reply.isLast || job.responder.isOver) {
       call.cancel();
       return job.complete();
@@ -130,7 +149,12 @@ class RelayedCall implements CallObserver {
     const { responder, envelope } = this.#job;
     // The caller has timed out by itself, and the flow runs on without it.
     if (hasExpired) responder.stop();
-    else responder.report(error, envelope.hops, envelope);
+    else
+      responder.report(
+        amend(error, { node: error.node && this.rename(error.node) }),
+        envelope.hops,
+        envelope,
+      );
     this.#job.complete();
   }
 }

@@ -1,5 +1,5 @@
 import type { PeerIdentity } from '../link/link.js';
-import type { FullThreshold } from '../message/threshold.js';
+import { DEFAULT_THRESHOLD, type FullThreshold } from '../message/threshold.js';
 
 /** What a node's handlers of one route do. */
 export const Trait = {
@@ -36,3 +36,6 @@ export interface NodeDescription {
   /** The node to send to: itself, or the first of those bridges. */
   readonly gateway: PeerIdentity;
 }
+
+/** What every node offers on the inspection route, without saying so. */
+export const INSPECTION_OFFER: Offer = { traits: Trait.Answers, threshold: DEFAULT_THRESHOLD };

@@ -31,10 +31,10 @@ export class Registry {
   #pinging: Timer | undefined;
   #publishedAt = -Infinity;
 
-  constructor(clock: Clock, pings: boolean) {
+  constructor(clock: Clock, { pings, settleMs }: { pings: boolean; settleMs: number }) {
     this.#clock = clock;
     if (pings) this.#ping();
-    this.#settling = clock.after(SETTLE_MS, () => {
+    this.#settling = clock.after(settleMs, () => {
       this.#isComplete = true;
       this.#publishSoon();
     });

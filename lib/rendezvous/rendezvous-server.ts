@@ -8,7 +8,7 @@ import { describeError } from '../runtime/log.js';
 import { freshId, type Runtime } from '../runtime/runtime.js';
 import { unopposed, type Campaign } from './election.js';
 import { readKnock, readRegistration, type Welcome } from './protocol.js';
-import { Registry } from './registry.js';
+import { Registry, SETTLE_MS } from './registry.js';
 import { rendezvousSettingsOf } from './rendezvous-options.js';
 import type { RendezvousOptions, RendezvousSettings } from './rendezvous-options.js';
 
@@ -22,6 +22,7 @@ export class RendezvousServer {
   readonly id: string;
   readonly #settings: RendezvousSettings;
   readonly #runtime: Runtime;
+  readonly #settleMs: number;
   #starting: Promise<void> | undefined;
   #closing: Promise<void> | undefined;
   #listener: Listener | undefined;
@@ -31,7 +32,8 @@ export class RendezvousServer {
   #registry: Registry | undefined;
 
   /** @internal */
-  constructor(options: RendezvousOptions, runtime: Runtime) {
+  constructor(options: RendezvousOptions, runtime: Runtime, { settleMs = SETTLE_MS } = {}) {
+    this.#settleMs = settleMs;
     this.#settings = rendezvousSettingsOf(options);
     this.#runtime = runtime;
     this.id = freshId('rendezvous', runtime);
@@ -103,7 +105,9 @@ export class RendezvousServer {
     const { isLeader } = this;
     if (isLeader === (this.#registry !== undefined)) return;
     this.#registry?.close();
-    this.#registry = isLeader ? new Registry(this.#runtime.clock, this.#isClustered) : undefined;
+    this.#registry = isLeader
+      ? new Registry(this.#runtime.clock, { pings: this.#isClustered, settleMs: this.#settleMs })
+      : undefined;
     if (this.#isClustered)
       this.#runtime.log.info(
         `${this.#advertised} ${isLeader ? 'leads' : 'no longer leads'} the cluster`,

@@ -98,6 +98,11 @@ export class Peers {
     return peer?.problem !== undefined || peer?.hasLeft ? 'down' : undefined;
   }
 
+  /** Why the peer cannot be reached, if that has been tried. */
+  problemOf(id: string): string | undefined {
+    return this.#peers.get(id)?.problem;
+  }
+
   /** The peer's link, dialled if it has none. Throws if its address is malformed. */
   linkTo(peer: Peer): Link {
     if (peer.link) return peer.link;

@@ -1,11 +1,13 @@
 import type { Link } from '../link/link.js';
 import { encodeMetadata, type CallOptions } from '../message/call-options.js';
-import type { Call, Callback, Envelope, Reply } from '../message/envelope.js';
+import type { Call, Callback, Distribution, Envelope, Reply } from '../message/envelope.js';
 import { amend, KinoError } from '../message/kino-error.js';
+import { MAX_METADATA_LENGTH } from '../message/limits.js';
 import { classOfRoute } from '../message/message-class.js';
 import type { Codecs } from '../message/payload.js';
 import { inPartition, MAX_ROUTE_LENGTH, quoted, routeName } from '../message/route.js';
 import type { Monitor } from '../observe/monitor.js';
+import type { Tracer } from '../observe/telemetry.js';
 import type { Clock } from '../runtime/clock.js';
 import { Signals } from '../runtime/signals.js';
 import { Mailing, type MailingOrder } from './mailing.js';
@@ -19,6 +21,7 @@ export interface Draft {
   readonly options: CallOptions;
   /** Whether `value` is a whole Nest packet, as a custom serializer left it. */
   readonly isPacket?: boolean;
+  readonly trace?: string | undefined;
 }
 
 /** The step of a flow that a message follows. */
@@ -26,6 +29,7 @@ export interface Lineage {
   readonly hops: number;
   readonly metadata: string | undefined;
   readonly correlationId: string;
+  readonly trace: string | undefined;
 }
 
 export interface PostParts {
@@ -54,6 +58,9 @@ export class Post {
   /** Events that wait for a complete directory. */
   readonly searching = new Account();
   isClosed = false;
+  tracer: Tracer | undefined;
+  /** Set by a network for tests, which keeps a record. */
+  onSend: ((envelope: Envelope, kind: 'request' | Distribution) => void) | undefined;
   readonly #maxHops: number;
   #serial = 0;
 
@@ -78,7 +85,7 @@ export class Post {
 
   /** Encodes a message. Throws a `KinoError` if it cannot be sent. */
   seal(draft: Draft, deadline: number, call?: Call, after?: Lineage): Envelope {
-    const { value, options, isPacket } = draft;
+    const { value, options, isPacket, trace = after?.trace } = draft;
     const route = inPartition(draft.route, options.partition);
     try {
       if (route.length > MAX_ROUTE_LENGTH) {
@@ -103,6 +110,8 @@ export class Post {
         call,
         key: options.key === undefined ? undefined : String(options.key),
         origin: undefined,
+        // Baggage has no limit of its own, and a trace is not worth failing a message for.
+        trace: trace !== undefined && trace.length <= MAX_METADATA_LENGTH ? trace : undefined,
       };
     } catch (error) {
       const facts = { route: routeName(route), node: this.id, mayHaveRun: after !== undefined };
@@ -111,6 +120,12 @@ export class Post {
   }
 
   mail(order: MailingOrder): void {
+    const { envelope, distribution } = order;
+    if (typeof distribution === 'string')
+      this.onSend?.(
+        envelope,
+        distribution === 'unicast' && envelope.call ? 'request' : distribution,
+      );
     new Mailing(this, order).start();
   }
 

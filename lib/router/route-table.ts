@@ -1,5 +1,5 @@
-import { hears, tapOn } from '../message/route.js';
-import type { Offer } from '../rendezvous/offer.js';
+import { hears, INSPECTION, tapOn } from '../message/route.js';
+import { INSPECTION_OFFER, type Offer } from '../rendezvous/offer.js';
 import type { Directory } from './directory.js';
 import type { Lane, Target } from './lane.js';
 import type { Peers } from './peers.js';
@@ -63,11 +63,15 @@ export class RouteTable {
   }
 
   #targetsOf(route: string): Target[] {
-    return this.#directory
-      .offering(route)
+    const directory = this.#directory;
+    const nodes =
+      route === INSPECTION
+        ? directory.others().filter(({ distance }) => distance === 0)
+        : directory.offering(route);
+    return nodes
       .map((node) => ({
         node,
-        offer: node.offers.get(route)!,
+        offer: node.offers.get(route) ?? INSPECTION_OFFER,
         peer: this.#peers.of(node.gateway),
         isLocal: node === this.#directory.self,
         channelName: route,

@@ -41,9 +41,13 @@ export class ThreadPool {
 
   constructor(app: KinoNode, { entry, threads, data }: PoolSettings) {
     const { runtime, settings } = (this.#app = app);
-    this.#node = new KinoNode({ ...settings, rendezvous: undefined }, runtime, {
-      presence: (parts) => this.#presence(parts),
-    });
+    this.#node = new KinoNode(
+      { ...settings, rendezvous: undefined, network: undefined, telemetry: undefined },
+      runtime,
+      {
+        presence: (parts) => this.#presence(parts),
+      },
+    );
     this.#standIns = new StandIns(app, this.#node);
     this.#gateway = new Gateway({
       near: this.#node,

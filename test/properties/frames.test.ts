@@ -67,6 +67,7 @@ const copy = fc.record({
       }),
     ),
     key: optional(text),
+    trace: optional(text),
     origin: optional(fc.record({ id: text, service: text, serial: fc.maxSafeNat() })),
   }),
 });

@@ -1,0 +1,117 @@
+import { STATUS_CODES } from 'node:http';
+import { Catch, HttpException, Logger } from '@nestjs/common';
+import type { ArgumentsHost, ExceptionFilter, HttpServer } from '@nestjs/common';
+import { BaseExceptionFilter } from '@nestjs/core';
+import { BaseRpcExceptionFilter } from '@nestjs/microservices';
+import { throwError } from 'rxjs';
+import { ERROR_CODES, KinoError, type KinoErrorCode } from '../message/kino-error.js';
+import { printable } from '../runtime/log.js';
+
+/** What `KinoRpcExceptionFilter` makes of an `HttpException`. */
+export interface CarriedHttpException {
+  readonly status: 'error';
+  readonly message: string;
+  readonly statusCode: number;
+  /** The exception's body, with a `ValidationPipe`'s field errors if it has them. */
+  readonly response: string | object;
+}
+
+/** What `KinoRpcExceptionFilter` makes of the `KinoError` of a nested call. */
+export interface CarriedKinoError extends Pick<
+  KinoError,
+  'code' | 'message' | 'route' | 'node' | 'mayHaveRun' | 'details'
+> {
+  readonly status: 'error';
+}
+
+type Carried = CarriedHttpException | CarriedKinoError;
+
+/** The error as it travels between services, if it is one of those that do. */
+function carried(error: unknown): Carried | undefined {
+  if (error instanceof HttpException) {
+    return {
+      status: 'error',
+      message: error.message,
+      statusCode: error.getStatus(),
+      response: error.getResponse(),
+    };
+  }
+  if (error instanceof KinoError) {
+    const { code, message, route, node, mayHaveRun, details } = error;
+    return carried(details) ?? { status: 'error', code, message, route, node, mayHaveRun, details };
+  }
+  // A `send` gives its caller the plain object that a filter produced.
+  const { status, statusCode, response, code, mayHaveRun } = Object(error);
+  const isHttp =
+    Number.isInteger(statusCode) && statusCode >= 200 && statusCode < 600 && response !== undefined;
+  const isKino = ERROR_CODES.includes(code) && typeof mayHaveRun === 'boolean';
+  return status === 'error' && (isHttp || isKino) ? (error as Carried) : undefined;
+}
+
+const HTTP_STATUS: Partial<Record<KinoErrorCode, number>> = {
+  NO_ROUTE: 503,
+  UNAVAILABLE: 503,
+  OVERLOADED: 503,
+  PEER_LOST: 503,
+  CLOSED: 503,
+  TIMEOUT: 504,
+};
+
+/** These are the fault of the HTTP request only if it was refused before anything ran. */
+const HTTP_STATUS_OF_REFUSAL: Partial<Record<KinoErrorCode, number>> = {
+  BAD_MESSAGE: 400,
+  TOO_LARGE: 413,
+};
+
+interface Response {
+  readonly headersSent?: boolean;
+  readonly sent?: boolean;
+  status(code: number): { send(body: unknown): unknown };
+  end?(): void;
+}
+
+/** What Nest's default filter needs of an adapter, as Express and Fastify both can do it. */
+const adapter = {
+  isHeadersSent: (response: Response) => response.headersSent ?? response.sent,
+  reply: (response: Response, body: unknown, status: number) => response.status(status).send(body),
+  end: (response: Response) => response.end?.(),
+} as unknown as HttpServer;
+
+/**
+ * Nest gives an exception to one filter only, and in a hybrid app a global filter gets those of HTTP
+ * and of messages alike. So each of the two filters does right by both.
+ */
+abstract class KinoExceptionFilter implements ExceptionFilter {
+  readonly #logger = new Logger('Kino');
+  readonly #http = new BaseExceptionFilter(adapter);
+  readonly #rpc = new BaseRpcExceptionFilter();
+
+  catch(exception: unknown, host: ArgumentsHost): unknown {
+    const error = carried(exception);
+    if (host.getType() === 'rpc')
+      return error ? throwError(() => error) : this.#rpc.catch(exception, host);
+    if (host.getType() !== 'http') throw exception;
+    return this.#http.catch(
+      error && !(exception instanceof HttpException) ? this.#toHttp(error) : exception,
+      host,
+    );
+  }
+
+  #toHttp(error: Carried): HttpException {
+    if ('statusCode' in error) return new HttpException(error.response, error.statusCode);
+    const { code, mayHaveRun, message } = error;
+    const statusCode =
+      HTTP_STATUS[code] ?? (mayHaveRun ? undefined : HTTP_STATUS_OF_REFUSAL[code]) ?? 500;
+    // The message names nodes and addresses, so it goes to the log and not to the client.
+    if (statusCode >= 500) this.#logger.error(printable(`${code}: ${message}`));
+    return new HttpException({ statusCode, message: STATUS_CODES[statusCode], code }, statusCode);
+  }
+}
+
+/** For handlers: carries an `HttpException`, or a nested call's `KinoError`, to the caller. */
+@Catch()
+export class KinoRpcExceptionFilter extends KinoExceptionFilter {}
+
+/** For a gateway: answers with the status that a handler threw, or that fits a `KinoError`. */
+@Catch()
+export class KinoHttpExceptionFilter extends KinoExceptionFilter {}

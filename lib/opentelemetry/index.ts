@@ -1,0 +1,120 @@
+import {
+  context,
+  metrics,
+  propagation,
+  ROOT_CONTEXT,
+  SpanKind,
+  SpanStatusCode,
+  trace,
+} from '@opentelemetry/api';
+import type {
+  Attributes,
+  Context,
+  Histogram,
+  MeterProvider,
+  TracerProvider,
+} from '@opentelemetry/api';
+import type { Span as OtelSpan, Tracer as OtelTracer } from '@opentelemetry/api';
+import type { KinoError } from '../message/kino-error.js';
+import type {
+  Handling,
+  HandlingSpan,
+  Observed,
+  Span,
+  Telemetry,
+  Tracer,
+} from '../observe/telemetry.js';
+import { Instruments } from './instruments.js';
+
+export interface OpenTelemetryOptions {
+  /** Default: the global one. */
+  tracerProvider?: TracerProvider;
+  /** Default: the global one, as it is when the app starts. */
+  meterProvider?: MeterProvider;
+}
+
+const SCOPE = 'nestjs-kino';
+
+/** Traces and metrics for a node: pass the result as its `telemetry` option. */
+export function openTelemetry({
+  tracerProvider = trace,
+  meterProvider = metrics,
+}: OpenTelemetryOptions = {}): Telemetry {
+  return {
+    attach: (node) =>
+      new OpenTelemetryTracer(
+        node,
+        tracerProvider.getTracer(SCOPE),
+        new Instruments(node, meterProvider.getMeter(SCOPE)),
+      ),
+  };
+}
+
+class OpenTelemetryTracer implements Tracer {
+  constructor(
+    private readonly node: Observed,
+    private readonly tracer: OtelTracer,
+    private readonly instruments: Instruments,
+  ) {}
+
+  sending(route: string, kind: string): Span {
+    const isRequest = kind === 'request';
+    const labels = this.instruments.labels(route, kind);
+    const attributes = {
+      ...labels,
+      'messaging.destination.name': route,
+      'messaging.client.id': this.node.id,
+    };
+    const span = this.tracer.startSpan(`${kind} ${route}`, {
+      kind: isRequest ? SpanKind.CLIENT : SpanKind.PRODUCER,
+      attributes,
+    });
+    return timed(span, trace.setSpan(context.active(), span), this.instruments.calls, labels);
+  }
+
+  handling({ route, isRequest, messageId, correlationId, trace: carried }: Handling): HandlingSpan {
+    const parent = propagation.extract(
+      ROOT_CONTEXT,
+      Object.fromEntries(new URLSearchParams(carried)),
+    );
+    const labels = this.instruments.labels(route, 'process');
+    const attributes = {
+      ...labels,
+      'messaging.destination.name': route,
+      'messaging.client.id': this.node.id,
+      'messaging.message.id': messageId,
+      'messaging.message.conversation_id': correlationId,
+    };
+    const span = this.tracer.startSpan(
+      `process ${route}`,
+      { kind: isRequest ? SpanKind.SERVER : SpanKind.CONSUMER, attributes },
+      parent,
+    );
+    const active = trace.setSpan(parent, span);
+    return {
+      ...timed(span, active, this.instruments.handlers, labels),
+      within: (run) => context.with(active, run),
+    };
+  }
+
+  close(): void {
+    this.instruments.close();
+  }
+}
+
+function timed(span: OtelSpan, active: Context, durations: Histogram, labels: Attributes): Span {
+  const startedAt = performance.now();
+  const carrier: Record<string, string> = {};
+  propagation.inject(active, carrier);
+  return {
+    trace: new URLSearchParams(carrier).toString() || undefined,
+    end(error: KinoError | undefined) {
+      // The code alone: a handler's message may quote the payload.
+      const failure = error && { 'error.type': error.code };
+      if (failure)
+        span.setAttributes(failure).setStatus({ code: SpanStatusCode.ERROR, message: error.code });
+      span.end();
+      durations.record((performance.now() - startedAt) / 1000, { ...labels, ...failure }, active);
+    },
+  };
+}

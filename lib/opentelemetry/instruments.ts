@@ -1,0 +1,106 @@
+import type { Attributes, Histogram, Meter } from '@opentelemetry/api';
+import type { KinoStats } from '../observe/events.js';
+import type { Observed } from '../observe/telemetry.js';
+
+const SECONDS = [
+  0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30,
+];
+/** Patterns with an id in them would otherwise make a time series each. */
+const MAX_ROUTES = 500;
+
+const GAUGES: [
+  name: string,
+  unit: string,
+  description: string,
+  read: (stats: KinoStats) => number,
+][] = [
+  [
+    'kino.calls.pending',
+    '{call}',
+    'Requests that wait for a response',
+    (stats) => stats.pendingCalls,
+  ],
+  ['kino.inbox.messages', '{message}', 'Unfinished input', (stats) => stats.inbox.messages],
+  ['kino.inbox.size', 'By', 'Unfinished input', (stats) => stats.inbox.bytes],
+  [
+    'kino.outbox.waiting',
+    '{message}',
+    'Messages that wait for a channel',
+    (stats) => stats.outbox.waiting,
+  ],
+  ['kino.outbox.size', 'By', 'All that the node holds for others', (stats) => stats.outbox.bytes],
+  [
+    'kino.streams.open',
+    '{stream}',
+    'Streams that the node produces',
+    (stats) => stats.inbox.streams,
+  ],
+  [
+    'kino.channels.blocked',
+    '{channel}',
+    'Blocked channels from the node',
+    (stats) => stats.channels.filter(({ blocked }) => blocked).length,
+  ],
+];
+
+/** The metrics of one node. */
+export class Instruments {
+  readonly calls: Histogram;
+  readonly handlers: Histogram;
+  readonly close: () => void;
+  readonly #common: Attributes;
+  readonly #routes = new Set<string>();
+
+  constructor(node: Observed, meter: Meter) {
+    this.#common = {
+      'messaging.system': 'kino',
+      ...(node.service && { 'kino.service': node.service }),
+    };
+    const durations = (name: string, description: string): Histogram =>
+      meter.createHistogram(name, {
+        description,
+        unit: 's',
+        advice: { explicitBucketBoundaries: SECONDS },
+      });
+    this.calls = durations(
+      'messaging.client.operation.duration',
+      'Until a request has settled, or a one-way message has been given to its channels',
+    );
+    this.handlers = durations(
+      'messaging.process.duration',
+      'From the start of a handler until it has settled',
+    );
+
+    const deadLetters = meter.createCounter('kino.dead_letters', {
+      unit: '{message}',
+      description: 'One-way messages that were not handled',
+    });
+    const stopListening = node.on('deadLetter', ({ route, error }) => {
+      deadLetters.add(1, { ...this.labels(route, undefined), 'error.type': error.code });
+    });
+
+    const gauges = GAUGES.map(([name, unit, description]) =>
+      meter.createObservableGauge(name, { unit, description }),
+    );
+    const observe: Parameters<Meter['addBatchObservableCallback']>[0] = (result) => {
+      const stats = node.stats();
+      const labels = { ...this.#common, 'messaging.client.id': node.id };
+      for (const [index, gauge] of gauges.entries())
+        result.observe(gauge, GAUGES[index]![3](stats), labels);
+    };
+    meter.addBatchObservableCallback(observe, gauges);
+    this.close = () => {
+      stopListening();
+      meter.removeBatchObservableCallback(observe, gauges);
+    };
+  }
+
+  labels(route: string, operation: string | undefined): Attributes {
+    if (this.#routes.size < MAX_ROUTES) this.#routes.add(route);
+    return {
+      ...this.#common,
+      'messaging.destination.name': this.#routes.has(route) ? route : '(other)',
+      ...(operation && { 'messaging.operation.name': operation }),
+    };
+  }
+}

@@ -1,0 +1,57 @@
+import { Inject, Injectable, Optional } from '@nestjs/common';
+import { HealthIndicatorService, type HealthIndicatorResult } from '@nestjs/terminus';
+import { routeName } from '../message/route.js';
+import { ClientKino } from '../nest/client-kino.js';
+import { routeOf } from '../nest/patterns.js';
+import { missingRoutes } from '../node/wait-for-routes.js';
+
+export interface KinoHealthOptions {
+  /** The patterns and message classes that this app cannot work without. */
+  routes?: readonly unknown[];
+  /** The client to ask, whose call options such as `to` apply. Default: that of `KinoModule`. */
+  client?: ClientKino;
+}
+
+/** A Terminus health indicator. List it in the `providers` of a module that imports `TerminusModule`. */
+@Injectable()
+export class KinoHealthIndicator {
+  readonly #indicators: HealthIndicatorService;
+  readonly #client: ClientKino | undefined;
+
+  constructor(
+    @Inject(HealthIndicatorService) indicators: HealthIndicatorService,
+    @Optional() @Inject(ClientKino) client?: ClientKino,
+  ) {
+    this.#indicators = indicators;
+    this.#client = client;
+  }
+
+  /**
+   * Down when one of `routes` has no handler that can be reached, or the node is draining. An outage
+   * of the rendezvous is only mentioned, since known routes keep working.
+   */
+  async check<const Key extends string>(
+    key: Key,
+    { routes = [], client = this.#client }: KinoHealthOptions = {},
+  ): Promise<HealthIndicatorResult<Key>> {
+    if (!client)
+      throw new Error(
+        'KinoHealthIndicator needs KinoModule, or a ClientKino as the option "client".',
+      );
+    const indicator = this.#indicators.check(key);
+    const { node, callOptions } = ClientKino.internalsOf(client);
+    await node.start();
+    const rendezvous = node.settings.rendezvous && {
+      rendezvous: node.post.router.outage ? 'unreachable' : 'connected',
+    };
+    if (node.isDraining)
+      return indicator.down({ message: 'The node is draining.', draining: true });
+    const missing = missingRoutes(node.post, routes.map(routeOf), callOptions).map(routeName);
+    if (missing.length === 0) return indicator.up({ ...rendezvous });
+    return indicator.down({
+      message: `No handler for ${missing.join(', ')}.`,
+      missingRoutes: missing,
+      ...rendezvous,
+    });
+  }
+}
