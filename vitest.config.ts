@@ -15,8 +15,8 @@ export default defineConfig({
   },
   test: {
     include: ['test/**/*.test.ts'],
-    // It needs the npm registry, so it has a command of its own: `npm run test:package`.
-    exclude: ['test/package/**'],
+    // These need the npm registry, etcd and network namespaces, so each has a command of its own.
+    exclude: ['test/package/**', 'test/etcd/**', 'test/hosts/**'],
     // zeromq aborts the process when a worker thread that uses it is terminated.
     pool: 'forks',
     testTimeout: 30_000,
