@@ -14,10 +14,10 @@ export class StandIns {
   readonly #relay: Relay;
   readonly #current = new Map<string, { offer: string; handlers: Handler[] }>();
 
-  constructor(app: KinoNode, pool: KinoNode) {
+  constructor(app: KinoNode, pool: KinoNode, rename: (node: string) => string) {
     this.#app = app;
     this.#pool = pool;
-    this.#relay = new Relay(pool.calls, { keepsSender: true });
+    this.#relay = new Relay(pool.calls, { keepsSender: true, rename });
   }
 
   update(offers: ReadonlyMap<string, Offer>): void {

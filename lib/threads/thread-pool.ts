@@ -1,4 +1,4 @@
-import { KinoError } from '../message/kino-error.js';
+import { amend, KinoError } from '../message/kino-error.js';
 import { classOfRoute } from '../message/message-class.js';
 import { acceptPort, portDialler } from '../network/port-host.js';
 import { KinoNode } from '../node/kino-node.js';
@@ -48,7 +48,7 @@ export class ThreadPool {
         presence: (parts) => this.#presence(parts),
       },
     );
-    this.#standIns = new StandIns(app, this.#node);
+    this.#standIns = new StandIns(app, this.#node, (id) => this.#publicId(id));
     this.#gateway = new Gateway({
       near: this.#node,
       far: app,
@@ -101,9 +101,10 @@ export class ThreadPool {
     router.peers.dialler = portDialler(({ port: number }, port) =>
       this.#threads[number - 1]!.tell({ kind: 'connect', port }),
     );
-    monitor.forwardDeadLetters((error, route, message) =>
-      app.monitor.deadLetter(error, route, () => message),
-    );
+    monitor.forwardDeadLetters((error, route, message) => {
+      const node = error.node && this.#publicId(error.node);
+      app.monitor.deadLetter(amend(error, { node }), route, () => message);
+    });
     return {
       start: async () => {},
       announce: () => {
@@ -140,6 +141,11 @@ export class ThreadPool {
       // At start-up `start` does this, where a handler that is refused can fail the app.
       if (!isFirst && !this.#closing) this.#offerRoutesOrSay();
     }
+  }
+
+  /** Nobody outside knows the nodes of the pool, so their failures go under the app's id. */
+  #publicId(id: string): string {
+    return [this.#node, ...this.#records].some((node) => node?.id === id) ? this.#app.id : id;
   }
 
   #list(records: NodeRecord[], gone: string | undefined): void {
