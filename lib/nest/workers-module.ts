@@ -3,6 +3,7 @@ import { dirname, isAbsolute, join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { Inject, Logger, Module, type DynamicModule, type LogLevel } from '@nestjs/common';
 import type { OnApplicationShutdown, OnModuleInit } from '@nestjs/common';
+import { ModulesContainer } from '@nestjs/core';
 import { options as checkOptions, refuse, wholeNumber } from '../runtime/checks.js';
 import { ThreadPool } from '../threads/thread-pool.js';
 import { AppNode } from './app-node.js';
@@ -56,12 +57,23 @@ function createPool({ node, options }: AppNode, module: string, threads: number)
   });
 }
 
+/**
+ * Nest runs hooks by each module's distance from the root. This one puts itself just short of the
+ * global modules: its threads start right after the node, and stop right before it. So other
+ * modules can call them from their own hooks.
+ */
 @Module({})
 class WorkersModule implements OnModuleInit, OnApplicationShutdown {
   readonly #pool: ThreadPool;
 
-  constructor(@Inject(ThreadPool) pool: ThreadPool) {
+  constructor(
+    @Inject(ThreadPool) pool: ThreadPool,
+    @Inject(ModulesContainer) modules: ModulesContainer,
+  ) {
     this.#pool = pool;
+    for (const module of modules.values()) {
+      if (module.metatype === WorkersModule) module.distance = Number.MAX_SAFE_INTEGER;
+    }
   }
 
   onModuleInit(): Promise<void> {
