@@ -1,4 +1,4 @@
-import { Observable, share } from 'rxjs';
+import { Observable, share, type Observer } from 'rxjs';
 import type { Handler } from '../actors/handler.js';
 import type { KinoError } from '../message/kino-error.js';
 import type { MessageClass } from '../message/message-class.js';
@@ -10,7 +10,7 @@ import type { KinoNode } from './kino-node.js';
 export class Subscriptions {
   readonly #node: KinoNode;
   /** All subscribers of a route share one handler, and so one copy of each event. */
-  readonly #open = new Map<string, { events: Observable<unknown>; complete(): void }>();
+  readonly #open = new Map<string, { events: Observable<unknown>; observer: Observer<unknown> }>();
   #isOver = false;
 
   constructor(node: KinoNode) {
@@ -27,23 +27,24 @@ export class Subscriptions {
   /** No more events will come, so a response that streams them can end. */
   completeAll(): void {
     this.#isOver = true;
-    for (const { complete } of this.#open.values()) complete();
+    for (const { observer } of this.#open.values()) observer.complete();
   }
 
   #eventsOf(route: string, type: MessageClass | undefined): Observable<unknown> {
     const node = this.#node;
-    const events: Observable<unknown> = new Observable((subscriber) => {
+    const events: Observable<unknown> = new Observable((observer) => {
       const handler: Handler = {
         route: tapOn(route),
         kind: 'observer',
         options: { everyReplica: true },
         gates: [],
         explain: describeError,
-        run(job) {
+        run: (job) => {
           const { payload, route: subject } = job.envelope;
           try {
             const value = node.post.codecs.decode(payload, subject, type);
-            subscriber.next(payload.isPacket ? Object(value).data : value);
+            // Whoever subscribes now, who may have taken over since this handler accepted the event.
+            this.#open.get(route)?.observer.next(payload.isPacket ? Object(value).data : value);
           } catch (error) {
             return job.reject(error as KinoError);
           }
@@ -51,7 +52,7 @@ export class Subscriptions {
         },
       };
       node.addHandlers([handler]);
-      this.#open.set(route, { events, complete: () => subscriber.complete() });
+      this.#open.set(route, { events, observer });
       return () => {
         this.#open.delete(route);
         void node.removeHandlers([handler]);
