@@ -1,4 +1,4 @@
-import { is, ProtocolError, Reader, Writer } from '../link/bytes.js';
+import { is, parseChecked, ProtocolError, Reader, Writer } from '../link/bytes.js';
 import { readGreeting } from '../link/greeting.js';
 import { isDialAddress } from '../network/address.js';
 import { NodeRecord } from './node-record.js';
@@ -6,13 +6,20 @@ import { NodeRecord } from './node-record.js';
 const Kind = { Register: 1, Update: 2, Ping: 3 } as const;
 const Is = { Snapshot: 1, Complete: 2 } as const;
 const MAX_ID_BYTES = 1024;
+const MAX_MEMBERS_BYTES = 16 * 1024;
 
 /** How often the leader of a cluster shows its nodes that it is there. */
 export const PING_MS = 500;
-export const PING = Buffer.of(Kind.Ping);
+/** It names the members, which under etcd may change while a node stays connected. */
+export function writePing(members: readonly string[]): Buffer {
+  return new Writer().number(Kind.Ping).text(JSON.stringify(members)).take();
+}
 
-export function isPing(frame: Buffer): boolean {
-  return frame[0] === Kind.Ping;
+/** The members, if the frame is a ping. */
+export function readPing(frame: Buffer): readonly string[] | undefined {
+  if (frame[0] !== Kind.Ping) return undefined;
+  const text = open(frame, Kind.Ping).text(MAX_MEMBERS_BYTES);
+  return parseChecked(text, 'a ping', (value): value is string[] => isMembers(value));
 }
 
 /** A caller's greeting. Another member of the cluster lists the members; a node does not. */

@@ -2,7 +2,7 @@ import { ProtocolError } from '../link/bytes.js';
 import type { Connection } from '../network/network.js';
 import type { Clock, Timer } from '../runtime/clock.js';
 import type { NodeRecord } from './node-record.js';
-import { PING, PING_MS, writeUpdate } from './protocol.js';
+import { PING_MS, writePing, writeUpdate } from './protocol.js';
 
 /** How long a new, empty registry waits for the nodes that are out there. They retry sooner. */
 export const SETTLE_MS = 1_200;
@@ -29,15 +29,23 @@ export class Registry {
   #isComplete = false;
   #publishing: Timer | undefined;
   #pinging: Timer | undefined;
+  #pingedMembers: string | undefined;
   #publishedAt = -Infinity;
 
-  constructor(clock: Clock, { pings, settleMs }: { pings: boolean; settleMs: number }) {
+  constructor(clock: Clock, settleMs: number) {
     this.#clock = clock;
-    if (pings) this.#ping();
+
     this.#settling = clock.after(settleMs, () => {
       this.#isComplete = true;
       this.#publishSoon();
     });
+  }
+
+  /** In a cluster, pings every node from now on: at once if the members have changed. */
+  pingWith(members: readonly string[]): void {
+    if (members.join() === this.#pingedMembers) return;
+    this.#pingedMembers = members.join();
+    this.#ping(writePing(members));
   }
 
   register(connection: Connection, record: NodeRecord): void {
@@ -78,9 +86,10 @@ export class Registry {
     connection.close();
   }
 
-  #ping(): void {
-    for (const connection of this.#ids.keys()) connection.send(PING);
-    this.#pinging = this.#clock.after(PING_MS, () => this.#ping());
+  #ping(frame: Buffer): void {
+    for (const connection of this.#ids.keys()) connection.send(frame);
+    this.#pinging?.cancel();
+    this.#pinging = this.#clock.after(PING_MS, () => this.#ping(frame));
   }
 
   #publishSoon(): void {

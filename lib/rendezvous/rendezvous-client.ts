@@ -5,7 +5,7 @@ import { describeError } from '../runtime/log.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { LeaderSearch } from './leader-search.js';
 import type { NodeRecord } from './node-record.js';
-import { isPing, PING_MS, readUpdate, writeRegistration, type Update } from './protocol.js';
+import { PING_MS, readPing, readUpdate, writeRegistration, type Update } from './protocol.js';
 
 /** A leader that misses this many pings is about to lose its lease, or has lost it. */
 const MISSED_PINGS = 3;
@@ -68,10 +68,7 @@ export class RendezvousClient {
       host,
       runtime,
       addresses: () => [...addresses, ...this.#members],
-      welcomed: ({ members }) => {
-        if (members.length > 0)
-          this.#members = members.map((member) => dialAddress(member, 'member'));
-      },
+      welcomed: ({ members }) => this.#learn(members),
       found: (connection, address, { isClustered }) =>
         this.#follow(connection, address, isClustered),
       failed: (reasons) => {
@@ -101,12 +98,18 @@ export class RendezvousClient {
       frame: (frame) => {
         missed = 0;
         try {
-          if (!isPing(frame)) this.#apply(readUpdate(frame), address);
+          const members = readPing(frame);
+          if (members) this.#learn(members);
+          else this.#apply(readUpdate(frame), address);
         } catch (error) {
           closed(describeError(error));
         }
       },
     };
+  }
+
+  #learn(members: readonly string[]): void {
+    if (members.length > 0) this.#members = members.map((member) => dialAddress(member, 'member'));
   }
 
   #apply(update: Update, address: string): void {

@@ -103,15 +103,14 @@ export class RendezvousServer {
 
   #review(): void {
     const { isLeader } = this;
-    if (isLeader === (this.#registry !== undefined)) return;
-    this.#registry?.close();
-    this.#registry = isLeader
-      ? new Registry(this.#runtime.clock, { pings: this.#isClustered, settleMs: this.#settleMs })
-      : undefined;
-    if (this.#isClustered)
-      this.#runtime.log.info(
-        `${this.#advertised} ${isLeader ? 'leads' : 'no longer leads'} the cluster`,
-      );
+    const { clock, log } = this.#runtime;
+    if (isLeader !== (this.#registry !== undefined)) {
+      this.#registry?.close();
+      this.#registry = isLeader ? new Registry(clock, this.#settleMs) : undefined;
+      const news = isLeader ? 'leads' : 'no longer leads';
+      if (this.#isClustered) log.info(`${this.#advertised} ${news} the cluster`);
+    }
+    if (this.#isClustered) this.#registry?.pingWith(this.#campaign!.members);
   }
 
   #accept(connection: Connection): ConnectionListener {

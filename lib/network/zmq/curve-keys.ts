@@ -19,7 +19,21 @@ const SALT = 'nestjs-kino/curve/1';
 const PKCS8_X25519_PREFIX = Buffer.from('302e020100300506032b656e04220420', 'hex');
 const Z85 = '0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#';
 
+/** An app may have many nodes, one for each client, and they seldom differ in their secret. */
+const derived = new Map<string, Promise<CurveKeys>>();
+const MAX_REMEMBERED = 16;
+
 export function deriveKeys(secret: string): Promise<CurveKeys> {
+  let keys = derived.get(secret);
+  if (!keys) {
+    if (derived.size >= MAX_REMEMBERED) derived.clear();
+    derived.set(secret, (keys = derive(secret)));
+    keys.catch(() => derived.delete(secret));
+  }
+  return keys;
+}
+
+function derive(secret: string): Promise<CurveKeys> {
   return new Promise((resolve, reject) => {
     scrypt(secret.normalize(), SALT, 64, SCRYPT, (error, seed) => {
       if (error) reject(error);
