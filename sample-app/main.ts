@@ -1,5 +1,6 @@
 // Opens the shop, places a few orders and closes it. With --keep-running it stays open until Ctrl-C.
-import { curlLine, placeOrders } from './demo/customer.js';
+import { curlLines, placeOrders } from './demo/customer.js';
+import { watchFeed } from './demo/feed.js';
 import { Shop } from './demo/shop.js';
 
 const keepsRunning = process.argv.includes('--keep-running');
@@ -8,9 +9,12 @@ const shop = new Shop();
 
 async function visit(): Promise<void> {
   const url = await shop.open(keepsRunning ? 3000 : 0);
+  await watchFeed(url);
   await placeOrders(url);
   if (!keepsRunning) return;
-  console.log(`The shop is open until you press Ctrl-C. Try:\n\n  ${curlLine(url)}\n`);
+  console.log(
+    `The shop is open until you press Ctrl-C. Try:\n\n  ${curlLines(url).join('\n  ')}\n`,
+  );
   await interrupted;
 }
 

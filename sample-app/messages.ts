@@ -1,18 +1,19 @@
 // What the services say to each other, and all that they need to know of each other.
 //
-//   gateway --PlaceOrder--> orders --ChargeCard--> payments --ShipOrder--> shipping
-//    ^   ^                                            |                       |
-//    |   +------------------Declined------------------+                       |
-//    +----------------------Receipt-------------------------------------------+
+//   gateway --PlaceOrder--> orders --ReserveStock--> stock --ChargeCard--> payments --ShipOrder--> shipping
+//    ^  ^  ^                                           |                      |                       |
+//    |  |  +----------------OutOfStock-----------------+                      |                       |
+//    |  +-------------------Declined------------------------------------------+                       |
+//    +----------------------Receipt-------------------------------------------------------------------+
 //
 // `path` lists the nodes that an order has passed, so that the demo can print it.
 import { Type } from 'class-transformer';
 import {
-  ArrayNotEmpty,
   IsCreditCard,
   IsIn,
   IsInt,
   IsNotEmpty,
+  IsObject,
   IsPositive,
   IsString,
   IsUUID,
@@ -21,7 +22,7 @@ import {
 import { KinoMessage } from 'nestjs-kino';
 import { PRICES, type Product } from './catalogue.js';
 
-export class Line {
+export class Item {
   @IsIn(Object.keys(PRICES)) product!: Product;
   @IsInt() @IsPositive() quantity!: number;
 }
@@ -30,17 +31,27 @@ export class Line {
 export class PlaceOrder {
   @IsCreditCard() card!: string;
   @IsString() @IsNotEmpty() address!: string;
-  @ArrayNotEmpty() @ValidateNested() @Type(() => Line) lines!: Line[];
+  @IsObject() @ValidateNested() @Type(() => Item) item!: Item;
+}
+
+/** What the steps of the flow pass on to each other. */
+class PricedOrder extends PlaceOrder {
+  @IsUUID() orderId!: string;
+  @IsInt() @IsPositive() totalCents!: number;
+  path!: string[];
+}
+
+@KinoMessage('stock.reserve')
+export class ReserveStock extends PricedOrder {}
+
+@KinoMessage('stock.out')
+export class OutOfStock {
+  left!: number;
+  path!: string[];
 }
 
 @KinoMessage('payments.charge')
-export class ChargeCard {
-  @IsUUID() orderId!: string;
-  @IsCreditCard() card!: string;
-  @IsInt() @IsPositive() totalCents!: number;
-  address!: string;
-  path!: string[];
-}
+export class ChargeCard extends PricedOrder {}
 
 @KinoMessage('payments.declined')
 export class Declined {
@@ -52,6 +63,7 @@ export class Declined {
 @KinoMessage('shipping.ship')
 export class ShipOrder {
   @IsUUID() orderId!: string;
+  item!: Item;
   @IsNotEmpty() address!: string;
   totalCents!: number;
   path!: string[];
@@ -69,4 +81,12 @@ export class Receipt {
 @KinoMessage('shipping.shipped')
 export class OrderShipped {
   @IsUUID() orderId!: string;
+  item!: Item;
+}
+
+/** Also an event. Stock puts the item back, and the gateway shows it in its feed. */
+@KinoMessage('payments.cancelled')
+export class OrderCancelled {
+  @IsUUID() orderId!: string;
+  item!: Item;
 }

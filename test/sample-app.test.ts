@@ -44,7 +44,7 @@ function post(url: string, body: unknown) {
 }
 
 describe('the sample app', { timeout }, () => {
-  it('npm start prints the path of each order, stops every process and exits 0', async () => {
+  it('npm start prints the path of each order and the feed, stops every process and exits 0', async () => {
     const terminal = run('npm start');
     const [exitCode] = await terminal.closed;
     const { output } = terminal;
@@ -56,16 +56,26 @@ describe('the sample app', { timeout }, () => {
       .map((line) => line.trim().replaceAll(/-[0-9a-f]+\b/g, ''));
     expect(report).toEqual([
       '2 x beans: shipped, $29.00',
-      'gateway -> orders -> payments -> shipping -> gateway',
+      'gateway -> orders -> stock -> payments -> shipping -> gateway',
       '1 x kettle: shipped, $69.00',
-      'gateway -> orders -> payments -> shipping -> gateway',
+      'gateway -> orders -> stock -> payments -> shipping -> gateway',
       "1 x espresso-machine: declined, over the card's limit",
-      'gateway -> orders -> payments -> gateway',
+      'gateway -> orders -> stock -> payments -> gateway',
+      '3 x kettle: out of stock, 2 left',
+      'gateway -> orders -> stock -> gateway',
       '5 x beans: shipped, $72.50',
-      'gateway -> orders -> payments -> shipping -> gateway',
-      '0 x kettle: refused by the gateway, lines.0.quantity must be a positive number',
+      'gateway -> orders -> stock -> payments -> shipping -> gateway',
+      '0 x kettle: refused by the gateway, item.quantity must be a positive number',
     ]);
     expect(new Set(output.match(/payments-[0-9a-f]+/g)).size).toBe(2);
+    const [beans, kettle, , moreKettles, moreBeans] = output.match(/stock-[0-9a-f]+/g)!;
+    expect([moreBeans, moreKettles]).toEqual([beans, kettle]);
+    expect(output.match(/(?<=^feed +\| ).*/gm)?.toSorted()).toEqual([
+      'cancelled: 1 x espresso-machine',
+      'shipped: 1 x kettle',
+      'shipped: 2 x beans',
+      'shipped: 5 x beans',
+    ]);
     expect(output).toContain('is on its way');
     expect(output).not.toMatch(/\| (WARN|ERROR)/);
     expect(terminal.signal(0)).toBe(false);
@@ -80,7 +90,7 @@ describe('the sample app', { timeout }, () => {
       onTestFinished(() => void squatter.close());
 
       const terminal = run('npm run dev');
-      const [, url, body] = await terminal.printed(/curl (\S+) .* -d '(.*)'\n/);
+      const [, url = '', body = ''] = await terminal.printed(/curl (\S+) .* -d '(.*)'\n/);
       expect(new URL(url).port).not.toBe('3000');
 
       const shipped = await post(url, JSON.parse(body));
@@ -88,6 +98,10 @@ describe('the sample app', { timeout }, () => {
       expect(await shipped.json()).toMatchObject({ totalCents: 2900 });
       const refused = await post(url, { ...JSON.parse(body), card: 'none' });
       expect(refused.status).toBe(400);
+      // The one machine, which the declined order had reserved, is back on the shelf.
+      const item = { product: 'espresso-machine', quantity: 2 };
+      const tooMany = await post(url, { ...JSON.parse(body), item });
+      expect([tooMany.status, await tooMany.json()]).toMatchObject([409, { left: 1 }]);
       const prices = await fetch(new URL('/prices', url));
       expect(await prices.json()).toMatchObject({ beans: 1450 });
 

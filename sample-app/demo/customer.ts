@@ -1,10 +1,11 @@
 import { HttpStatus } from '@nestjs/common';
-import type { Declined, Line, PlaceOrder, Receipt } from '../messages.js';
+import type { Declined, Item, OutOfStock, PlaceOrder, Receipt } from '../messages.js';
 
-const BASKETS: Line[] = [
+const ITEMS: Item[] = [
   { product: 'beans', quantity: 2 },
   { product: 'kettle', quantity: 1 },
   { product: 'espresso-machine', quantity: 1 },
+  { product: 'kettle', quantity: 3 },
   { product: 'beans', quantity: 5 },
   { product: 'kettle', quantity: 0 },
 ];
@@ -12,24 +13,27 @@ const BASKETS: Line[] = [
 /** Places a few orders over HTTP, and prints how each ended and which way it went. */
 export async function placeOrders(gatewayUrl: string): Promise<void> {
   const outcomes: string[] = [];
-  for (const line of BASKETS) {
+  for (const item of ITEMS) {
     const response = await fetch(`${gatewayUrl}/orders`, {
       method: 'POST',
       headers: { 'content-type': 'application/json' },
-      body: JSON.stringify(orderOf(line)),
+      body: JSON.stringify(orderOf(item)),
     });
-    outcomes.push(`${line.quantity} x ${line.product}: ${await describe(response)}`);
+    outcomes.push(`${item.quantity} x ${item.product}: ${await describe(response)}`);
   }
   console.log(`\n${outcomes.join('\n')}\n`);
 }
 
-export function curlLine(gatewayUrl: string): string {
+export function curlLines(gatewayUrl: string): string[] {
   const body = JSON.stringify(orderOf({ product: 'beans', quantity: 2 }));
-  return `curl ${gatewayUrl}/orders -H 'content-type: application/json' -d '${body}'`;
+  return [
+    `curl -N ${gatewayUrl}/orders/feed`,
+    `curl ${gatewayUrl}/orders -H 'content-type: application/json' -d '${body}'`,
+  ];
 }
 
-function orderOf(line: Line): PlaceOrder {
-  return { card: '4242424242424242', address: '1 Main Street', lines: [line] };
+function orderOf(item: Item): PlaceOrder {
+  return { card: '4242424242424242', address: '1 Main Street', item };
 }
 
 async function describe(response: Response): Promise<string> {
@@ -37,6 +41,10 @@ async function describe(response: Response): Promise<string> {
     case HttpStatus.CREATED: {
       const { totalCents, path } = (await response.json()) as Receipt;
       return `shipped, $${(totalCents / 100).toFixed(2)}\n    ${roundTrip(path)}`;
+    }
+    case HttpStatus.CONFLICT: {
+      const { left, path } = (await response.json()) as OutOfStock;
+      return `out of stock, ${left} left\n    ${roundTrip(path)}`;
     }
     case HttpStatus.PAYMENT_REQUIRED: {
       const { reason, path } = (await response.json()) as Declined;

@@ -5,7 +5,7 @@ import { Program, type ProgramOptions } from './program.js';
 /** What `npx kino` runs. */
 const KINO_CLI = new URL('cli/main.js', import.meta.resolve('nestjs-kino'));
 
-/** The whole shop, as six processes on this machine. */
+/** The whole shop, as eight processes on this machine. */
 export class Shop {
   readonly #programs: Program[] = [];
   #isClosed = false;
@@ -28,7 +28,7 @@ export class Shop {
         env: { ...env, PORT: String(port) },
         readyLine: /Listening on (\S+)/,
       }),
-      ...['orders', 'payments', 'payments', 'shipping'].map((name) =>
+      ...['orders', 'stock', 'stock', 'payments', 'payments', 'shipping'].map((name) =>
         this.#start({ name, script: mainOf(name), env, readyLine: /successfully started/ }),
       ),
     ]);

@@ -3,7 +3,7 @@ import { NestFactory } from '@nestjs/core';
 import { GatewayModule } from './gateway.module.js';
 import { KinoErrorFilter } from './kino-error.filter.js';
 
-// The gateway only sends, so it is a plain HTTP app with no microservice attached.
+// The gateway only sends and observes, so it is a plain HTTP app with no microservice attached.
 const app = await NestFactory.create(GatewayModule);
 // `transform` turns a request's body into an instance of its message class, ready to send.
 app.useGlobalPipes(new ValidationPipe({ transform: true, whitelist: true }));

@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { Controller, Logger } from '@nestjs/common';
 import { Ctx, MessagePattern } from '@nestjs/microservices';
-import { create, KinoContext, MessageHandler, ServerKino } from 'nestjs-kino';
+import { ActorResult, create, KinoContext, MessageHandler, ServerKino } from 'nestjs-kino';
 import { PRICES } from '../catalogue.js';
-import { ChargeCard, OrderShipped, PlaceOrder } from '../messages.js';
+import { OrderShipped, PlaceOrder, ReserveStock } from '../messages.js';
 
 @Controller()
 export class OrdersController {
@@ -13,10 +13,13 @@ export class OrdersController {
 
   /** The message that a handler returns is the flow's next step. Orders does not wait for it. */
   @MessageHandler(PlaceOrder)
-  place({ card, address, lines }: PlaceOrder, @Ctx() context: KinoContext): ChargeCard {
-    const totalCents = lines.reduce((sum, line) => sum + PRICES[line.product] * line.quantity, 0);
+  place(order: PlaceOrder, @Ctx() context: KinoContext): ActorResult {
+    const { product, quantity } = order.item;
+    const totalCents = PRICES[product] * quantity;
     const path = [context.sender.id, this.server.nodeId];
-    return create(ChargeCard, { orderId: randomUUID(), card, address, totalCents, path });
+    const reserve = create(ReserveStock, { ...order, orderId: randomUUID(), totalCents, path });
+    // The key leads every order of a product to the replica that keeps its stock.
+    return ActorResult.to(reserve, { key: product });
   }
 
   @MessageHandler(OrderShipped)

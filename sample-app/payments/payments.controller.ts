@@ -1,6 +1,6 @@
 import { Controller } from '@nestjs/common';
-import { create, MessageHandler, ServerKino } from 'nestjs-kino';
-import { ChargeCard, Declined, ShipOrder } from '../messages.js';
+import { ActorResult, create, MessageHandler, ServerKino } from 'nestjs-kino';
+import { ChargeCard, Declined, OrderCancelled, ShipOrder } from '../messages.js';
 
 const CARD_LIMIT_CENTS = 50_000;
 
@@ -11,12 +11,15 @@ export class PaymentsController {
 
   /** The flow branches here: the caller expects `Declined`, and `ShipOrder` travels on. */
   @MessageHandler(ChargeCard)
-  charge(charge: ChargeCard): ShipOrder | Declined {
-    const { orderId, address, totalCents } = charge;
+  charge(charge: ChargeCard): ShipOrder | ActorResult {
+    const { orderId, item, address, totalCents } = charge;
     const path = [...charge.path, this.server.nodeId];
     if (totalCents > CARD_LIMIT_CENTS) {
-      return create(Declined, { orderId, reason: "over the card's limit", path });
+      return ActorResult.of(
+        create(Declined, { orderId, reason: "over the card's limit", path }),
+        ActorResult.emit(create(OrderCancelled, { orderId, item }), { key: item.product }),
+      );
     }
-    return create(ShipOrder, { orderId, address, totalCents, path });
+    return create(ShipOrder, { orderId, item, address, totalCents, path });
   }
 }

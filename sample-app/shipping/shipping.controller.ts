@@ -9,11 +9,11 @@ export class ShippingController {
   /** Two outputs: the receipt goes straight to the gateway, and the event to whoever listens. */
   @MessageHandler(ShipOrder)
   ship(order: ShipOrder): ActorResult {
-    const { orderId, totalCents } = order;
+    const { orderId, item, totalCents } = order;
     const path = [...order.path, this.server.nodeId];
     return ActorResult.of(
       create(Receipt, { orderId, totalCents, shippedAt: new Date(), path }),
-      ActorResult.emit(create(OrderShipped, { orderId })),
+      ActorResult.emit(create(OrderShipped, { orderId, item })),
     );
   }
 }
