@@ -46,9 +46,7 @@ export class Inspector implements JobWatcher {
     explain: describeError,
     run: (job) => {
       try {
-        const inquiry = job.decode() as Inquiry | undefined;
-        if (inquiry?.kind === 'step') this.onStep?.(inquiry);
-        follow(job, inquiry?.kind === 'report' ? this.#report() : undefined);
+        follow(job, this.#answer(job.decode() as Inquiry | undefined));
       } catch (error) {
         job.fail(describeError(error));
       }
@@ -89,6 +87,12 @@ export class Inspector implements JobWatcher {
     tally.handled++;
     if (error) tally.failed++;
     count(tally.durations, now - startedAt);
+  }
+
+  #answer(inquiry: Inquiry | undefined): unknown {
+    if (inquiry?.kind === 'step') return void this.onStep?.(inquiry);
+    if (inquiry?.kind === 'knows') return this.#parts.post.router.directory.has(inquiry.node);
+    return inquiry?.kind === 'report' ? this.#report() : undefined;
   }
 
   #report(): NodeReport {

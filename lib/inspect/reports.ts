@@ -39,7 +39,11 @@ export interface StepReport {
   };
 }
 
-export type Inquiry = { readonly kind: 'report' } | ({ readonly kind: 'step' } & StepReport);
+/** `knows` asks whether the directory lists `node`, as it must before steps are reported there. */
+export type Inquiry =
+  | { readonly kind: 'report' }
+  | { readonly kind: 'knows'; readonly node: string }
+  | ({ readonly kind: 'step' } & StepReport);
 
 /** The trace of a flow that `kino trace` follows: `kino`, the tracer's id, and the step before. */
 export function traceFor(tracer: string, parent: string): string {

@@ -1,4 +1,5 @@
 import { request } from '../hub/sending.js';
+import { KinoError } from '../message/kino-error.js';
 import { INSPECTION } from '../message/route.js';
 import type { KinoNode } from '../node/kino-node.js';
 import type { NodeInfo } from '../node/stats.js';
@@ -46,12 +47,32 @@ export interface Picture {
 
 /** Asks one node for its report. That also shows that its address can be reached. */
 export function reportOf(tool: KinoNode, node: string, timeoutMs = ANSWER_MS): Promise<NodeReport> {
-  const value: Inquiry = { kind: 'report' };
-  return request(
-    tool.calls,
-    { route: INSPECTION, value, options: { node, timeoutMs } },
-    'value',
-  ) as Promise<NodeReport>;
+  return inquire(tool, node, { kind: 'report' }, timeoutMs) as Promise<NodeReport>;
+}
+
+export function inquire(tool: KinoNode, node: string, value: Inquiry, timeoutMs = ANSWER_MS) {
+  return request(tool.calls, { route: INSPECTION, value, options: { node, timeoutMs } }, 'value');
+}
+
+export const SHUTTING_DOWN = 'it is shutting down';
+
+/** Why a node gave no report. */
+export function problemWith(tool: KinoNode, { id, address }: NodeInfo, error: unknown): string {
+  const { hasLeft, problem, link } = tool.post.router.peers.of({ id, address, service: '' });
+  if (hasLeft) return SHUTTING_DOWN;
+  if (problem !== undefined) return problem;
+  if (!(error instanceof KinoError) || error.code !== 'TIMEOUT') return describeError(error);
+  return link?.state === 'open' ? 'it is connected, but does not answer' : 'it does not answer';
+}
+
+/** The network without its tools, by service. */
+export function listedNodes(tool: KinoNode): NodeInfo[] {
+  return tool
+    .nodes()
+    .filter(({ service }) => service !== TOOL_SERVICE)
+    .toSorted(
+      (a, b) => (a.service ?? '').localeCompare(b.service ?? '') || a.id.localeCompare(b.id),
+    );
 }
 
 /** Asks every node how it is doing, again and again. */
@@ -62,9 +83,8 @@ export class Survey {
 
   async take(): Promise<Picture> {
     const reports = new Map<string, NodeReport>();
-    const listed = this.tool.nodes().filter(({ service }) => service !== TOOL_SERVICE);
     const nodes = await Promise.all(
-      listed.map(async (info): Promise<SurveyedNode> => {
+      listedNodes(this.tool).map(async (info): Promise<SurveyedNode> => {
         try {
           if (info.via) return { ...info, report: undefined, problem: undefined };
           const report = await reportOf(this.tool, info.id);
@@ -72,11 +92,7 @@ export class Survey {
           reports.set(info.id, report);
           return { ...info, report: { stats, isDraining }, problem: undefined };
         } catch (error) {
-          return {
-            ...info,
-            report: undefined,
-            problem: this.tool.post.router.peers.problemOf(info.id) ?? describeError(error),
-          };
+          return { ...info, report: undefined, problem: problemWith(this.tool, info, error) };
         }
       }),
     );

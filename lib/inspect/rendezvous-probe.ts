@@ -1,0 +1,58 @@
+import { greeting } from '../link/greeting.js';
+import { formatAddress, type Address } from '../network/address.js';
+import type { Host } from '../network/network.js';
+import { zmqNetwork } from '../network/zmq/zmq-network.js';
+import type { KinoNode } from '../node/kino-node.js';
+import { readWelcome, type Welcome } from '../rendezvous/protocol.js';
+import type { Clock } from '../runtime/clock.js';
+import { describeError } from '../runtime/log.js';
+
+type Answer = { welcome: Welcome; problem?: undefined } | { welcome?: undefined; problem: string };
+
+export type Probe = { readonly address: string } & Answer;
+
+/** Greets each rendezvous of a tool's settings, and registers at none. */
+export async function probeRendezvous(tool: KinoNode, timeoutMs: number): Promise<Probe[]> {
+  const { id: owner, settings, runtime } = tool;
+  const { network = zmqNetwork, rendezvous = [], secret, peerTimeoutMs } = settings;
+  const secrets = secret?.() ?? [];
+  const host = await network.attach({ owner, secrets, timeoutMs: peerTimeoutMs, log: runtime.log });
+  const probe = async (address: Address): Promise<Answer> => {
+    const ips = await host.resolve(address);
+    const answers = await Promise.all(ips.map((ip) => greet(host, ip, runtime.clock, timeoutMs)));
+    // A name such as localhost may have one address that answers and one that does not.
+    const problems = new Set(answers.map(({ problem }) => problem));
+    return (
+      answers.find(({ welcome }) => welcome?.isLeader) ??
+      answers.find(({ welcome }) => welcome) ?? { problem: [...problems].join('; or ') }
+    );
+  };
+  return await Promise.all(
+    rendezvous.map(async (address) => ({
+      address: formatAddress(address),
+      ...(await probe(address).catch((error) => ({ problem: describeError(error) }))),
+    })),
+  );
+}
+
+function greet(host: Host, ip: Address, clock: Clock, timeoutMs: number): Promise<Answer> {
+  return new Promise((resolve) => {
+    const end = (answer: Answer): void => {
+      timer.cancel();
+      connection.close();
+      resolve(answer);
+    };
+    const timer = clock.after(timeoutMs, () => end({ problem: 'it does not answer' }));
+    const connection = host.dial(ip, {
+      closed: (problem) => end({ problem }),
+      frame(frame) {
+        try {
+          end({ welcome: readWelcome(frame) });
+        } catch (error) {
+          end({ problem: describeError(error) });
+        }
+      },
+    });
+    connection.send(greeting('rendezvous', {}));
+  });
+}
