@@ -1,6 +1,6 @@
-import { readFile } from 'node:fs/promises';
 import { Option, type Command } from 'commander';
 import type { SecurityOptions } from '../network/security.js';
+import { readText } from './text-input.js';
 
 export interface SecretFlags {
   secretFile?: string;
@@ -21,6 +21,13 @@ export function addSecretOptions(command: Command): Command {
 /** `KINO_PREVIOUS_SECRET` is for while a network changes its secret. */
 export async function readSecret({ secretFile }: SecretFlags): Promise<SecurityOptions['secret']> {
   const { KINO_SECRET, KINO_PREVIOUS_SECRET } = process.env;
-  const current = secretFile === undefined ? KINO_SECRET : await readFile(secretFile, 'utf8');
+  const current =
+    secretFile === undefined
+      ? KINO_SECRET
+      : await readText(secretFile, `the secret file ${secretFile}`);
+  if (current?.trim() === '') {
+    const source = secretFile === undefined ? 'KINO_SECRET' : `The secret file ${secretFile}`;
+    throw new Error(`${source} is empty. Put the secret in it, or leave it out.`);
+  }
   return current !== undefined && KINO_PREVIOUS_SECRET ? [current, KINO_PREVIOUS_SECRET] : current;
 }

@@ -1,0 +1,103 @@
+import { Option, type Command } from 'commander';
+import { probeRendezvous, type Probe } from '../inspect/rendezvous-probe.js';
+import { listedNodes, problemWith, reportOf, SHUTTING_DOWN } from '../inspect/survey.js';
+import type { KinoNode } from '../node/kino-node.js';
+import type { NodeInfo } from '../node/stats.js';
+import { describeError } from '../runtime/log.js';
+import { parseDuration } from './duration.js';
+import { toolNode } from './join.js';
+import { counted, print, printJson } from './output.js';
+import { remedyForNode, remedyForRendezvous } from './remedies.js';
+import { addToolCommand, enter, type ToolFlags } from './session.js';
+
+type Flags = ToolFlags & { timeout: number };
+
+interface Finding {
+  readonly check: 'rendezvous' | 'secret' | 'join' | 'node';
+  readonly status: 'ok' | 'warn' | 'fail';
+  readonly message: string;
+  readonly remedy?: string;
+}
+
+export function addDoctorCommand(program: Command): void {
+  addToolCommand(program, 'doctor', 'check the rendezvous, the secret and the address of each node')
+    .addOption(
+      new Option('-t, --timeout <time>', 'how long each address has to answer')
+        .argParser(parseDuration)
+        .default(3_000, '3s'),
+    )
+    .action(async (flags: Flags) => {
+      const tool = await toolNode(flags);
+      const checks = await examine(tool, flags.timeout).finally(() => tool.halt());
+      const failures = checks.filter(({ status }) => status === 'fail');
+      await (flags.json
+        ? printJson({ ok: failures.length === 0, checks })
+        : print(checks.flatMap(linesOf)));
+      if (failures[0])
+        throw new Error(`${counted(failures.length, 'check')} failed. ${failures[0].message}`);
+    });
+}
+
+async function examine(tool: KinoNode, timeoutMs: number): Promise<Finding[]> {
+  const probes = await probeRendezvous(tool, timeoutMs);
+  const findings = probes.map(judgeRendezvous);
+  if (!probes.some(({ welcome }) => welcome)) return findings;
+  const secret = tool.settings.secret
+    ? 'The secret matches.'
+    : 'No secret is set, and the rendezvous needs none.';
+  findings.push({ check: 'secret', status: 'ok', message: secret });
+  try {
+    await enter(tool);
+  } catch (error) {
+    const remedy = probes.some(({ welcome }) => welcome?.isLeader)
+      ? 'Put that right and run this again: no node has been checked.'
+      : 'The cluster has no leader. Start its members that are down, and check that they reach each other.';
+    return [...findings, { check: 'join', status: 'fail', message: describeError(error), remedy }];
+  }
+  const nodes = listedNodes(tool).filter(({ via }) => !via);
+  if (nodes.length === 0) {
+    const remedy = 'Check that the services run, with this rendezvous and this secret.';
+    findings.push({ check: 'node', status: 'warn', message: 'No node has joined.', remedy });
+  }
+  return [
+    ...findings,
+    ...(await Promise.all(nodes.map((node) => judgeNode(tool, node, timeoutMs)))),
+  ];
+}
+
+function judgeRendezvous({ address, welcome, problem }: Probe): Finding {
+  if (welcome) {
+    const role = welcome.isClustered ? (welcome.isLeader ? ', and leads' : ', and follows') : '';
+    return {
+      check: 'rendezvous',
+      status: 'ok',
+      message: `The rendezvous at ${address} answers${role}.`,
+    };
+  }
+  return {
+    check: problem.includes('secret') ? 'secret' : 'rendezvous',
+    status: 'fail',
+    message: `Cannot reach the rendezvous at ${address}: ${problem}.`,
+    remedy: remedyForRendezvous(problem),
+  };
+}
+
+async function judgeNode(tool: KinoNode, node: NodeInfo, timeoutMs: number): Promise<Finding> {
+  const where = `${node.id} at ${node.address}`;
+  try {
+    await reportOf(tool, node.id, timeoutMs);
+    return { check: 'node', status: 'ok', message: `${where} answers.` };
+  } catch (error) {
+    const problem = problemWith(tool, node, error);
+    if (problem === SHUTTING_DOWN || !tool.post.router.directory.has(node.id)) {
+      return { check: 'node', status: 'warn', message: `${where} is leaving the network.` };
+    }
+    const remedy = remedyForNode(node.address, problem);
+    return { check: 'node', status: 'fail', message: `Cannot reach ${where}: ${problem}.`, remedy };
+  }
+}
+
+function linesOf({ status, message, remedy }: Finding): string[] {
+  const mark = status === 'ok' ? status : status.toUpperCase();
+  return [mark.padEnd(6) + message, ...(remedy ? [`      ${remedy}`] : [])];
+}
