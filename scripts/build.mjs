@@ -1,11 +1,18 @@
-// Makes dist/ match lib/, installing dependencies first if they are missing. The package is built
-// twice: ESM for Node, and CommonJS for jest, which cannot require ESM.
+// Makes dist/ match lib/ and dashboard/, installing dependencies first if they are missing. The
+// package is built twice: ESM for Node, and CommonJS for jest, which cannot require ESM.
 import { createHash } from 'node:crypto';
 import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { installIfMissing, root, tsc } from './tools.mjs';
 
-const SOURCES = ['lib', 'scripts', 'tsconfig.json', 'package.json', 'package-lock.json'];
+const SOURCES = [
+  'lib',
+  'dashboard',
+  'scripts',
+  'tsconfig.json',
+  'package.json',
+  'package-lock.json',
+];
 const stamp = join(root, 'build/dist.sha256');
 
 await installIfMissing();
@@ -20,7 +27,10 @@ async function build() {
   fs.mkdirSync(join(root, 'build'), { recursive: true });
   const fresh = join(root, `build/dist-${process.pid}`);
   process.on('exit', () => fs.rmSync(fresh, { recursive: true, force: true }));
+  // Not at the top, where esbuild may not be installed yet.
+  const { buildDashboard } = await import('./build-dashboard.mjs');
   await Promise.all([
+    buildDashboard(join(fresh, 'esm/dashboard/page')),
     tsc('-p', 'lib/tsconfig.json', '--outDir', join(fresh, 'esm')),
     // The sources are the same, so one type check is enough.
     tsc('-p', 'lib/tsconfig.cjs.json', '--outDir', join(fresh, 'cjs'), '--noCheck'),

@@ -1,5 +1,7 @@
 #!/usr/bin/env node
+import { createRequire } from 'node:module';
 import { Command } from 'commander';
+import { addDashboardCommand } from './dashboard-command.js';
 import { addDoctorCommand } from './doctor-command.js';
 import { addEventCommands } from './event-commands.js';
 import { reportFailure } from './failure.js';
@@ -10,17 +12,27 @@ import { addSendCommand } from './send-command.js';
 import { addTopCommand } from './top-command.js';
 import { addTraceCommand } from './trace-command.js';
 
-const program = new Command('kino').description('Tools for a nestjs-kino network.');
+const { version } = createRequire(import.meta.url)('../../../package.json') as { version: string };
+// Read here, since a mistake in the arguments is reported before they are parsed.
+const wantsJson = process.argv.includes('--json');
+
+const program = new Command('kino')
+  .description('Tools for a nestjs-kino network.')
+  .version(version);
+if (wantsJson) {
+  program.configureOutput({
+    outputError: (text) => reportFailure(text.replace(/^error: /, '').trim(), true),
+  });
+}
 addNodesCommand(program);
 addRoutesCommand(program);
 addSendCommand(program);
 addEventCommands(program);
 addTraceCommand(program);
 addTopCommand(program);
+addDashboardCommand(program);
 addDoctorCommand(program);
 addRendezvousCommand(program);
 
-let wantsJson = false;
-program.hook('preAction', (_, command) => void (wantsJson = command.opts().json === true));
 endQuietlyOnClosedPipe();
 program.parseAsync().catch((error) => reportFailure(error, wantsJson));

@@ -1,0 +1,77 @@
+import type { RouteView, View } from '../lib/dashboard/view.js';
+import { classes, find, html, show, svg } from './dom.js';
+import { duration, failureShare, isFailing, rate, serviceName } from './format.js';
+
+const MAX_ROWS = 200;
+const TREND = { width: 120, height: 20, samples: 30 };
+
+export interface Selection {
+  readonly service?: string;
+  /** The series of a route. */
+  readonly route?: string;
+}
+
+export function showRoutes({ routes }: View, selection: Selection, filter: string): void {
+  const wanted = filter.trim().toLowerCase();
+  const matching = routes
+    .filter(({ service }) => selection.service === undefined || service === selection.service)
+    .filter(({ route, service }) => `${route} ${service}`.toLowerCase().includes(wanted));
+  if (matching.length === 0) {
+    const text = routes.length === 0 ? 'No service offers a route.' : 'No route matches.';
+    return show(find('#routes'), html('p', { class: 'empty' }, text));
+  }
+  const headings = ['Route', 'Service', 'Last 30 s', 'Rate', 'p50', 'p99', 'Errors'];
+  const rows = matching.slice(0, MAX_ROWS).map((route) => rowOf(route, selection));
+  const hidden = matching.length - rows.length;
+  show(
+    find('#routes'),
+    html(
+      'table',
+      {},
+      html('thead', {}, html('tr', {}, ...headings.map((text) => html('th', {}, text)))),
+      html('tbody', {}, ...rows),
+    ),
+    hidden > 0 && html('p', { class: 'empty' }, `${hidden} quieter routes: filter to see them.`),
+  );
+}
+
+function rowOf(route: RouteView, selection: Selection): Element {
+  const isSelected = route.series === selection.route;
+  const name = html(
+    'button',
+    { title: route.route, 'aria-pressed': String(isSelected) },
+    route.route,
+  );
+  return html(
+    'tr',
+    {
+      'data-route': route.series,
+      class: classes(isSelected && 'selected', route.perSecond === 0 && 'quiet'),
+    },
+    html('td', {}, name),
+    html('td', { title: route.service }, serviceName(route.service)),
+    html('td', {}, trendOf(route.recent)),
+    html('td', {}, rate(route.perSecond)),
+    html('td', {}, duration(route.p50Ms)),
+    html('td', {}, duration(route.p99Ms)),
+    html(
+      'td',
+      { class: isFailing(route) ? 'failing' : 'quiet' },
+      route.failuresPerSecond > 0 ? failureShare(route) : '–',
+    ),
+  );
+}
+
+function trendOf(rates: readonly number[]): Element {
+  const { width, height, samples } = TREND;
+  const highest = Math.max(1, ...rates);
+  const points = rates.map((value, index) => {
+    const x = (width * (samples - rates.length + index)) / (samples - 1);
+    return `${x.toFixed(1)},${(height - 2 - ((height - 4) * value) / highest).toFixed(1)}`;
+  });
+  return svg(
+    'svg',
+    { class: 'trend', width, height },
+    svg('polyline', { points: points.join(' ') }),
+  );
+}

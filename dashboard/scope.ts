@@ -1,0 +1,36 @@
+import type { ReplicaView, View } from '../lib/dashboard/view.js';
+import { find, html, show } from './dom.js';
+import { amount, serviceName } from './format.js';
+import type { Selection } from './routes.js';
+
+const TONES = { up: 'healthy', draining: 'blocked', silent: 'failing', bridged: 'idle' };
+
+/** The series that the plots show. */
+export function seriesOf({ services }: View, { service, route }: Selection): string {
+  return route ?? services.find(({ name }) => name === service)?.series ?? 'all';
+}
+
+/** Says what the plots are of, and lists the replicas of the selected service. */
+export function showScope({ services, routes }: View, selection: Selection): void {
+  const route = routes.find(({ series }) => series === selection.route);
+  const service = services.find(({ name }) => name === selection.service);
+  const note = route ? `on ${serviceName(route.service)}` : 'latency is that of the slowest route';
+  show(
+    find('#scope'),
+    html('h2', {}, route?.route ?? (service ? serviceName(service.name) : 'All routes')),
+    html('span', {}, note),
+    (route ?? service) && html('button', { id: 'show-all' }, 'Show all'),
+  );
+  show(find('#replicas'), ...(service?.replicas ?? []).map(replicaOf));
+}
+
+function replicaOf({ id, address, state, problem, unfinished }: ReplicaView): Element {
+  const facts = [
+    address,
+    state !== 'up' && state,
+    unfinished !== undefined && `${amount(unfinished)} unfinished`,
+    problem,
+  ];
+  const text = facts.filter(Boolean).join(' · ');
+  return html('p', { class: `pill ${TONES[state]}` }, html('code', {}, id), text);
+}

@@ -1,0 +1,101 @@
+import { createHash } from 'node:crypto';
+import type { Picture } from '../inspect/survey.js';
+import type { Latency, Rates, Timeline } from './view.js';
+
+const MEASURES = ['perSecond', 'failuresPerSecond', 'p50Ms', 'p99Ms'] as const;
+
+type Measure = (typeof MEASURES)[number];
+type Series = Record<Measure, Float32Array> & { activeAt: number };
+
+/** The id of a route's series, a service's, or the network's. A route can be too long for a URL. */
+export function seriesId(...names: [] | [service: string] | [service: string, route: string]) {
+  if (names.length === 0) return 'all';
+  return createHash('sha256').update(JSON.stringify(names)).digest('base64url').slice(0, 12);
+}
+
+/**
+ * The latest `samples` measurements of up to `maxSeries` series. A series is dropped once it has
+ * been idle for that many samples; until there is room, a new one is not recorded.
+ */
+export class History {
+  readonly #at: Float64Array;
+  readonly #series = new Map<string, Series>();
+  #count = 0;
+
+  constructor(
+    private readonly samples = 600,
+    private readonly maxSeries = 1_000,
+  ) {
+    this.#at = new Float64Array(samples);
+  }
+
+  record(at: number, routes: Picture['routes']): void {
+    const slot = this.#count++ % this.samples;
+    const sums = sumsOf(routes);
+    this.#at[slot] = at;
+    for (const [id, { activeAt }] of this.#series) {
+      if (this.#count - activeAt >= this.samples) this.#series.delete(id);
+    }
+    for (const [id, { perSecond }] of sums) {
+      const series = this.#series.get(id);
+      if (perSecond === 0) continue;
+      if (series) series.activeAt = this.#count;
+      else if (this.#series.size < this.maxSeries) this.#series.set(id, this.#blank());
+    }
+    for (const [id, series] of this.#series) {
+      const sum: Rates & Latency = sums.get(id) ?? { perSecond: 0, failuresPerSecond: 0 };
+      for (const measure of MEASURES) series[measure][slot] = sum[measure] ?? NaN;
+    }
+  }
+
+  timeline(id: string): Timeline {
+    return {
+      series: id,
+      at: this.#slots(this.samples).map((slot) => this.#at[slot]!),
+      perSecond: this.latest(id, 'perSecond'),
+      failuresPerSecond: this.latest(id, 'failuresPerSecond'),
+      p50Ms: this.latest(id, 'p50Ms'),
+      p99Ms: this.latest(id, 'p99Ms'),
+    };
+  }
+
+  latest(id: string, measure: Measure, samples = this.samples): (number | null)[] {
+    const values = this.#series.get(id)?.[measure];
+    return this.#slots(samples).map((slot) => {
+      const value = values?.[slot] ?? NaN;
+      return Number.isNaN(value) ? null : Number(value.toPrecision(4));
+    });
+  }
+
+  #slots(most: number): number[] {
+    const length = Math.min(most, this.samples, this.#count);
+    return Array.from({ length }, (_, index) => (this.#count - length + index) % this.samples);
+  }
+
+  #blank(): Series {
+    const column = () => new Float32Array(this.samples).fill(NaN);
+    const rates = { perSecond: column(), failuresPerSecond: column() };
+    return { ...rates, p50Ms: column(), p99Ms: column(), activeAt: this.#count };
+  }
+}
+
+/** Quantiles do not add up, so the latency of several routes is that of the slowest. */
+function sumsOf(routes: Picture['routes']): Map<string, Rates & Latency> {
+  const sums = new Map<string, Rates & Latency>();
+  for (const { service, route, perSecond, failuresPerSecond, p50Ms, p99Ms } of routes) {
+    for (const id of [seriesId(), seriesId(service), seriesId(service, route)]) {
+      const sum = sums.get(id);
+      sums.set(id, {
+        perSecond: perSecond + (sum?.perSecond ?? 0),
+        failuresPerSecond: failuresPerSecond + (sum?.failuresPerSecond ?? 0),
+        p50Ms: higher(p50Ms, sum?.p50Ms),
+        p99Ms: higher(p99Ms, sum?.p99Ms),
+      });
+    }
+  }
+  return sums;
+}
+
+function higher(a: number | undefined, b: number | undefined): number | undefined {
+  return a === undefined || b === undefined ? (a ?? b) : Math.max(a, b);
+}

@@ -1,0 +1,95 @@
+import { Survey, type Picture } from '../inspect/survey.js';
+import type { KinoNode } from '../node/kino-node.js';
+import type { Timer } from '../runtime/clock.js';
+import { describeError } from '../runtime/log.js';
+import { History } from './history.js';
+import { routesOf, trafficOf } from './rates.js';
+import { Roster } from './roster.js';
+import { blockedOf, deadLettersOf, excerptOf } from './trouble.js';
+import type { RendezvousView, View } from './view.js';
+
+const INTERVAL_MS = 1_000;
+/** Rates are the mean of this many surveys, which keeps them still enough to read. */
+const AVERAGED = 5;
+
+const NOTHING: Picture = { nodes: [], routes: [], traffic: [], blocked: [], deadLetters: [] };
+
+/** Surveys the network every second, however many pages are open. */
+export class Watch {
+  readonly #survey: Survey;
+  readonly #history = new History();
+  readonly #roster = new Roster();
+  #pictures: Picture[] = [];
+  #summary = this.#summarise(NOTHING);
+  #rendezvous: RendezvousView = { state: 'connecting' };
+  #problem: string | undefined;
+  #next: Timer | undefined;
+  #isStopped = false;
+
+  /** `tool` must not have started, or the news of its rendezvous is missed. */
+  constructor(private readonly tool: KinoNode) {
+    this.#survey = new Survey(tool);
+    tool.listeners.add('rendezvousConnected', ({ address }) => {
+      this.#rendezvous = { state: 'connected', leader: address };
+    });
+    tool.listeners.add('rendezvousLost', ({ address, reason }) => {
+      this.#rendezvous = { state: 'lost', address, reason };
+    });
+  }
+
+  start(): void {
+    void this.#look();
+  }
+
+  stop(): void {
+    this.#isStopped = true;
+    this.#next?.cancel();
+  }
+
+  view(series: string): View {
+    return {
+      at: Date.now(),
+      rendezvous: this.#rendezvous,
+      problem: this.#problem,
+      ...this.#summary,
+      history: this.#history.timeline(series),
+    };
+  }
+
+  async #look(): Promise<void> {
+    const { clock } = this.tool.runtime;
+    const dueAt = clock.now() + INTERVAL_MS;
+    try {
+      this.#take(await this.#survey.take());
+      this.#problem = undefined;
+    } catch (error) {
+      this.#problem = describeError(error);
+    }
+    if (this.#isStopped) return;
+    this.#next = clock.after(Math.max(0, dueAt - clock.now()), () => void this.#look());
+  }
+
+  #take(picture: Picture): void {
+    // Surveys from before there were rates, as the first is, would drag the mean down.
+    const hasRates = this.#pictures.some(({ routes }) => routes.length > 0);
+    this.#pictures = hasRates ? [...this.#pictures, picture].slice(-AVERAGED) : [picture];
+    this.#history.record(Date.now(), picture.routes);
+    this.#roster.update(this.tool.runtime.clock.now(), picture);
+    this.#summary = this.#summarise(picture);
+  }
+
+  #summarise(picture: Picture): Omit<View, 'at' | 'rendezvous' | 'history'> {
+    const blocked = blockedOf(picture);
+    const traffic = trafficOf(
+      this.#pictures,
+      blocked.map(({ from, to }) => ({ from: from.service, to: to.service })),
+    ).filter(({ from, to }) => this.#roster.has(from) && this.#roster.has(to));
+    return {
+      services: this.#roster.services(traffic),
+      traffic,
+      routes: routesOf(this.#pictures, this.#history),
+      blocked: excerptOf(blocked),
+      deadLetters: deadLettersOf(picture),
+    };
+  }
+}
