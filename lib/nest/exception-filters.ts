@@ -26,7 +26,13 @@ export interface CarriedKinoError extends Pick<
 
 type Carried = CarriedHttpException | CarriedKinoError;
 
-/** The error as it travels between services, if it is one of those that do. */
+/** The error as a handler's caller is to get it, if it is one of those that travel between services. */
+export function carriedFromHandler(exception: unknown): Carried | undefined {
+  const error = carried(exception);
+  // Whatever became of the nested call, the handler that made it has run: a retry is not safe.
+  return error && 'mayHaveRun' in error ? { ...error, mayHaveRun: true } : error;
+}
+
 function carried(error: unknown): Carried | undefined {
   if (error instanceof HttpException) {
     return {
@@ -41,11 +47,15 @@ function carried(error: unknown): Carried | undefined {
     return carried(details) ?? { status: 'error', code, message, route, node, mayHaveRun, details };
   }
   // A `send` gives its caller the plain object that a filter produced.
-  const { status, statusCode, response, code, mayHaveRun } = Object(error);
-  const isHttp =
-    Number.isInteger(statusCode) && statusCode >= 200 && statusCode < 600 && response !== undefined;
+  if (error instanceof Error) return undefined;
+  const { status, statusCode, response, message, code, mayHaveRun } = Object(error);
+  const hasStatus = Number.isInteger(statusCode) && statusCode >= 200 && statusCode < 600;
+  const isHttp = hasStatus && response !== undefined;
   const isKino = ERROR_CODES.includes(code) && typeof mayHaveRun === 'boolean';
-  return status === 'error' && (isHttp || isKino) ? (error as Carried) : undefined;
+  if (status === 'error' && (isHttp || isKino)) return error as Carried;
+  // Nest honours `RpcException({ statusCode, message })` after a `send`, so a `request` does too.
+  if (!hasStatus || statusCode < 400 || typeof message !== 'string') return undefined;
+  return { status: 'error', message, statusCode, response: { statusCode, message } };
 }
 
 const HTTP_STATUS: Partial<Record<KinoErrorCode, number>> = {
@@ -87,10 +97,12 @@ abstract class KinoExceptionFilter implements ExceptionFilter {
   readonly #rpc = new BaseRpcExceptionFilter();
 
   catch(exception: unknown, host: ArgumentsHost): unknown {
-    const error = carried(exception);
-    if (host.getType() === 'rpc')
+    if (host.getType() === 'rpc') {
+      const error = carriedFromHandler(exception);
       return error ? throwError(() => error) : this.#rpc.catch(exception, host);
+    }
     if (host.getType() !== 'http') throw exception;
+    const error = carried(exception);
     return this.#http.catch(
       error && !(exception instanceof HttpException) ? this.#toHttp(error) : exception,
       host,

@@ -1,2 +1,3 @@
 export { MemoryNetwork } from '../network/memory-network.js';
-export { TestNetwork, type SentMessage, type StubOptions } from './test-network.js';
+export { TestNetwork } from './test-network.js';
+export type { AppBuilder, SentMessage, StartOptions, StubOptions } from './test-network.js';

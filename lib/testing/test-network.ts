@@ -1,21 +1,26 @@
-import type { HandlerOptions } from '../actors/handler.js';
+import type { INestMicroservice } from '@nestjs/common';
+import type { Handler, HandlerOptions } from '../actors/handler.js';
 import type { Metadata } from '../message/call-options.js';
 import type { Distribution } from '../message/envelope.js';
 import { classOfRoute, type MessageClass } from '../message/message-class.js';
-import { revive } from '../message/revive.js';
 import { routeName, withoutPartition } from '../message/route.js';
-import { bindingOf } from '../nest/binding.js';
-import { ControllerHandler, NO_HOOKS } from '../nest/controller-handler.js';
+import { AppNode } from '../nest/app-node.js';
+import { ClientKino } from '../nest/client-kino.js';
 import type { KinoContext } from '../nest/kino-context.js';
-import { nestRuntime, type KinoOptions } from '../nest/options.js';
+import { KINO_OPTIONS } from '../nest/kino-module.js';
+import { nestRuntime, type ClientKinoOptions, type KinoOptions } from '../nest/options.js';
 import { routeOf } from '../nest/patterns.js';
+import { ServerKino } from '../nest/server-kino.js';
 import { MemoryNetwork } from '../network/memory-network.js';
+import { SECURITY_CHECKS } from '../network/security.js';
 import { KinoNode } from '../node/kino-node.js';
 import { settingsOf } from '../node/options.js';
 import type { DeadLetter } from '../observe/events.js';
 import { RendezvousServer } from '../rendezvous/rendezvous-server.js';
 import { systemClock } from '../runtime/clock.js';
 import { waitFor } from '../runtime/wait.js';
+import { Cuts, isCalled } from './cuts.js';
+import { stubHandler } from './stub-handler.js';
 
 /** One message that a member of a `TestNetwork` sent. Replies are not among them. */
 export interface SentMessage<T = unknown> {
@@ -33,9 +38,33 @@ export interface StubOptions extends HandlerOptions {
   service?: string;
 }
 
+/** What `Test.createTestingModule` returns. Spelled out, so that `@nestjs/testing` is no dependency. */
+export interface AppBuilder {
+  overrideProvider(token: unknown): {
+    useFactory(provider: { inject: never[]; factory: (options: KinoOptions) => unknown }): unknown;
+  };
+  compile(): Promise<{
+    get(token: typeof ServerKino): ServerKino;
+    createNestMicroservice(options: object): INestMicroservice;
+  }>;
+}
+
+export interface StartOptions extends KinoOptions {
+  /** Does what `main.ts` does before the app listens, such as adding global pipes and filters. */
+  configure?: (app: INestMicroservice) => unknown;
+}
+
+interface StubService {
+  readonly node: KinoNode;
+  /** By route. */
+  readonly handlers: Map<string, Handler>;
+}
+
 const RENDEZVOUS = '127.0.0.1:7400';
 /** Nothing here has a real network to wait for. */
 const TIMINGS = { routeTimeoutMs: 500, peerTimeoutMs: 200, gracePeriodMs: 1_000 };
+/** These come from an environment that a test does not have, and mean nothing without sockets. */
+const SOCKET_OPTIONS = new Set(['listen', 'advertise', ...Object.keys(SECURITY_CHECKS)]);
 
 /** A network in memory, for apps under test to share. It runs the real protocol, and opens no port. */
 export class TestNetwork {
@@ -44,7 +73,10 @@ export class TestNetwork {
   readonly #memory = new MemoryNetwork();
   readonly #rendezvous: RendezvousServer;
   readonly #nodes = new Set<KinoNode>();
-  readonly #stubs = new Map<string, KinoNode>();
+  readonly #cuts = new Cuts(this.#memory, this.#nodes);
+  readonly #apps: INestMicroservice[] = [];
+  readonly #joined = new WeakSet<AppBuilder>();
+  readonly #stubs = new Map<string, StubService>();
   readonly #sent: { route: string; sent: SentMessage }[] = [];
 
   constructor() {
@@ -56,6 +88,45 @@ export class TestNetwork {
     );
   }
 
+  /**
+   * Runs an app on this network as a microservice, until `close`. An app with `KinoModule` keeps its
+   * options, as in `join`. Any other gets a `ServerKino` with `options`.
+   */
+  async start(
+    builder: AppBuilder,
+    { configure, ...options }: StartOptions = {},
+  ): Promise<INestMicroservice> {
+    const module = await this.join(builder, options).compile();
+    const strategy = this.#joined.has(builder)
+      ? module.get(ServerKino)
+      : new ServerKino(this.options(options));
+    const app = module.createNestMicroservice({ strategy });
+    this.#apps.push(app);
+    await configure?.(app);
+    await app.listen();
+    return app;
+  }
+
+  /**
+   * Points an app's `KinoModule` at this network, and returns the builder. The app keeps its own
+   * options, from `forRoot` or `forRootAsync`, but for addresses, secrets and the network's timings.
+   */
+  join<Builder extends AppBuilder>(builder: Builder, options: KinoOptions = {}): Builder {
+    builder.overrideProvider(AppNode).useFactory({
+      inject: [KINO_OPTIONS as never],
+      factory: (own) => {
+        this.#joined.add(builder);
+        return new AppNode(this.options({ ...own, ...TIMINGS, ...options }));
+      },
+    });
+    return builder;
+  }
+
+  /** A client on this network: for the test's own calls, or in place of one from `ClientsModule`. */
+  client(options: ClientKinoOptions = {}): ClientKino {
+    return new ClientKino(this.options(options));
+  }
+
   /** Options that join this network, for `KinoModule.forRoot`, `KINO_OPTIONS`, a server or a client. */
   options<const Own extends KinoOptions>(own?: Own): KinoOptions & Own {
     const network = {
@@ -65,17 +136,14 @@ export class TestNetwork {
       },
       enlist: (node: KinoNode) => this.#enlist(node),
     };
-    return {
-      ...TIMINGS,
-      ...own!,
-      rendezvous: RENDEZVOUS,
-      listen: undefined,
-      advertise: undefined,
-      network,
-    };
+    const kept = Object.entries(own ?? {}).filter(([key]) => !SOCKET_OPTIONS.has(key));
+    return { ...TIMINGS, ...(Object.fromEntries(kept) as Own), rendezvous: RENDEZVOUS, network };
   }
 
-  /** Stands in for a handler of a service that is not there. Resolves to a function that removes it. */
+  /**
+   * Stands in for a handler of a service that is not there, in place of any earlier stub of that
+   * service and route. Resolves to a function that removes it.
+   */
   stub<T extends object>(
     type: MessageClass<T>,
     handler: (message: T, context: KinoContext) => unknown,
@@ -91,27 +159,20 @@ export class TestNetwork {
     handle: (data: never, context: KinoContext) => unknown,
     { service = 'stub', ...options }: StubOptions = {},
   ): Promise<() => Promise<void>> {
-    const node =
-      this.#stubs.get(service) ??
-      new KinoNode(settingsOf(this.options({ service })), nestRuntime({ isQuiet: true }));
-    this.#stubs.set(service, node);
-    const type = typeof what === 'function' ? (what as MessageClass) : undefined;
-    const declaration = {
-      pattern: routeOf(what),
-      isEventHandler: false,
-      extras: { ...options, messageClass: type },
+    const { node, handlers } = this.#stubService(service);
+    const handler = stubHandler(node, what, handle, options);
+    const { route } = handler;
+    // Its runs are not waited for: a stub that never answers is how tests provoke a timeout.
+    const withdraw = (): void => {
+      if (handlers.has(route)) void node.removeHandlers([handlers.get(route)!]);
+      handlers.delete(route);
     };
-    const binding = bindingOf(declaration, node.inbox.scheduler, undefined);
-    const pipeline = async (data: unknown, context: KinoContext): Promise<unknown> =>
-      handle((type ? revive(type, data) : data) as never, context);
-    // No pipe will see the payload, so it needs no preparing for one.
-    const handlers = [
-      new ControllerHandler({ ...binding, messageClass: undefined, pipeline }, NO_HOOKS),
-    ];
-    node.addHandlers(handlers);
+    withdraw();
+    handlers.set(route, handler);
+    node.addHandlers([handler]);
     await node.announce();
     return async () => {
-      await node.removeHandlers(handlers);
+      if (handlers.get(route) === handler) withdraw();
       await node.announce();
     };
   }
@@ -142,14 +203,17 @@ export class TestNetwork {
 
   /** Stops all traffic between two services or node ids; or, with one, between it and all other nodes. */
   cut(one: string, other?: string): void {
-    for (const [a, b] of this.#pairs(one, other)) this.#memory.cut(a, b);
+    this.#checkNames(one, other);
+    this.#cuts.add([one, other]);
   }
 
+  /** Undoes `cut`. */
   heal(one: string, other?: string): void {
-    for (const [a, b] of this.#pairs(one, other)) this.#memory.heal(a, b);
+    this.#checkNames(one, other);
+    this.#cuts.remove([one, other]);
   }
 
-  /** Kills a service's nodes, or the node with this id, without a word. Close its app all the same. */
+  /** Kills a service's nodes, or the node with this id, without a word. */
   crash(name: string): void {
     for (const node of this.#named(name)) {
       this.#nodes.delete(node);
@@ -158,15 +222,33 @@ export class TestNetwork {
     }
   }
 
-  /** Closes the stubs, the rendezvous, and the nodes of any apps that are still open. */
+  /** Closes the apps from `start`, the latest first, then every other node, and the rendezvous. */
   async close(): Promise<void> {
-    await Promise.all(Array.from(this.#nodes, (node) => node.close()));
-    await this.#rendezvous.close();
+    try {
+      for (const app of this.#apps.splice(0).toReversed()) await app.close();
+    } finally {
+      await Promise.all(Array.from(this.#nodes, (node) => node.close()));
+      await this.#rendezvous.close();
+    }
+  }
+
+  #stubService(service: string): StubService {
+    const known = this.#stubs.get(service);
+    if (known && !known.node.isClosing) return known;
+    const settings = settingsOf(this.options({ service, gracePeriodMs: 0 }));
+    const fresh = {
+      node: new KinoNode(settings, nestRuntime({ isQuiet: true })),
+      handlers: new Map(),
+    };
+    this.#stubs.set(service, fresh);
+    return fresh;
   }
 
   #enlist(node: KinoNode): void {
     const { id, post, settings } = node;
     this.#nodes.add(node);
+    this.#cuts.applyTo(node);
+    node.status.subscribe((status) => status === 'disconnected' && this.#nodes.delete(node));
     node.listeners.add(
       'deadLetter',
       (letter) => this.#nodes.has(node) && this.deadLetters.push(letter),
@@ -202,19 +284,15 @@ export class TestNetwork {
   }
 
   #named(name: string): KinoNode[] {
-    const nodes = [...this.#nodes].filter(
-      ({ id, settings }) => id === name || settings.service === name,
-    );
+    const nodes = [...this.#nodes].filter((node) => isCalled(node, name));
     if (nodes.length > 0) return nodes;
     throw new Error(
       `No service or node is called "${name}". There are: ${Array.from(this.#nodes, ({ id }) => id).join(', ')}.`,
     );
   }
 
-  #pairs(one: string, other: string | undefined): [string, string][] {
-    const others = other === undefined ? [...this.#nodes] : this.#named(other);
-    return this.#named(one).flatMap((a) =>
-      others.filter((b) => b !== a).map((b): [string, string] => [a.id, b.id]),
-    );
+  #checkNames(one: string, other: string | undefined): void {
+    this.#named(one);
+    if (other !== undefined) this.#named(other);
   }
 }
