@@ -8,6 +8,8 @@ import { range } from '../support/traffic.js';
 import { until } from '../support/waiting.js';
 import { startEtcd, type Etcd } from './etcd-server.js';
 
+type Step = (etcd: Etcd) => unknown;
+
 const startCandidate = (options: EtcdElectionOptions) =>
   startMember({ listen: '127.0.0.1:0', election: etcdElection(options) });
 
@@ -90,13 +92,13 @@ describe('an election by etcd', () => {
 });
 
 describe('while etcd is away', () => {
-  const restart = (etcd: Etcd) => etcd.start();
-  const kill = (etcd: Etcd) => etcd.kill();
+  const restart: Step = (etcd) => etcd.start();
+  const kill: Step = (etcd) => etcd.kill();
 
-  it.each([
+  it.each<[string, Step, Step]>([
     ['killed', kill, restart],
-    ['killed, and its data lost', (etcd: Etcd) => etcd.kill().then(etcd.loseData), restart],
-    ['frozen', (etcd: Etcd) => etcd.signal('SIGSTOP'), (etcd: Etcd) => etcd.signal('SIGCONT')],
+    ['killed, and its data lost', (etcd) => etcd.kill().then(etcd.loseData), restart],
+    ['frozen', (etcd) => etcd.signal('SIGSTOP'), (etcd) => etcd.signal('SIGCONT')],
   ])('(%s) nobody leads and no call fails, and then one leads again', async (_, leave, back) => {
     const etcd = await startEtcd();
     const { members } = await startCandidates({ hosts: etcd.hosts });
@@ -126,10 +128,10 @@ describe('while etcd is away', () => {
 });
 
 describe('a member that has closed', () => {
-  it.each([
+  it.each<[string, Step]>([
     ['up', () => {}],
-    ['down', (etcd: Etcd) => etcd.kill()],
-    ['frozen', (etcd: Etcd) => etcd.signal('SIGSTOP')],
+    ['down', (etcd) => etcd.kill()],
+    ['frozen', (etcd) => etcd.signal('SIGSTOP')],
   ])('ends by itself while etcd is %s', async (_, disturb) => {
     const etcd = await startEtcd();
     const member = await startCandidateProcess(etcd);
