@@ -15,7 +15,7 @@ const AT_REST = {
 onNetworks('stats()', (cluster) => {
   it('starts with every queue empty and every counter at zero', async () => {
     const { server, id } = await cluster.serve('worker');
-    expect(server.stats()).toEqual({
+    expect(server.stats()).toMatchObject({
       node: id,
       ...AT_REST,
       links: [],

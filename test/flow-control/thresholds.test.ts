@@ -16,6 +16,7 @@ onNetworks('thresholds', (cluster) => {
     const worker = await stalledWorker();
     const client = await cluster.client();
     const replies = range(1_500).map((n) => ask(client, 'work', n));
+    await worker.work.run(1_024);
     await roundTrip(client, worker);
     expect(worker.work.started).toEqual(range(1_024));
 
@@ -28,6 +29,7 @@ onNetworks('thresholds', (cluster) => {
     const worker = await stalledWorker();
     const client = await cluster.client();
     for (const _ of range(6)) ask(client, 'work', 'x'.repeat(1_023 * KiB));
+    await worker.work.run(4);
     await roundTrip(client, worker);
     expect(worker.work.runs.length).toBe(4);
   });
@@ -38,10 +40,11 @@ onNetworks('thresholds', (cluster) => {
     ["a route's higher threshold", { threshold: { messages: 5 } }, 5],
     ["a route's bytes, where those come first", { threshold: { bytes: 2_500 } }, 2],
     ["the node's count, where a route sets only bytes", { threshold: { bytes: 9_000 } }, 3],
-  ])('blocks at %s', async (_, handlerOptions, expected) => {
+  ])('blocks at %s', async (_limit, handlerOptions, expected) => {
     const worker = await stalledWorker(handlerOptions, { threshold: { messages: 3 } });
     const client = await cluster.client();
     for (const _ of range(8)) ask(client, 'work', 'x'.repeat(1_000));
+    await worker.work.run(expected);
     await roundTrip(client, worker);
     expect(worker.work.runs.length).toBe(expected);
   });
@@ -63,6 +66,7 @@ onNetworks('thresholds', (cluster) => {
     const replies = range(8).map((n) => ask(client, 'work', n));
     (await worker.work.run(2)).finish();
     await replies[1];
+    await worker.work.run(4);
     await roundTrip(client, worker);
     expect(worker.work.started).toEqual([0, 1, 2, 3]);
   });
@@ -78,6 +82,7 @@ onNetworks('thresholds', (cluster) => {
 
     (await worker.work.run(3)).finish();
     await replies[2];
+    await worker.work.run(6);
     await roundTrip(client, worker);
     expect(worker.work.started).toEqual([0, 1, 2, 3, 4, 5]);
   });

@@ -2,7 +2,6 @@ import { once } from 'node:events';
 import { createServer, type AddressInfo } from 'node:net';
 import { ClientKino } from 'nestjs-kino';
 import { describe, expect, it, onTestFinished } from 'vitest';
-import '../support/logs.js';
 import { startKino, startRendezvousProcess } from '../support/processes.js';
 import { recorded } from '../support/scripted.js';
 import { until } from '../support/waiting.js';

@@ -33,10 +33,10 @@ export function startLoad(client: ClientKino, pattern: string, inFlight = 20) {
   const replies: any[] = [];
   const errors: unknown[] = [];
   let sent = 0;
-  let isStopped = false;
+  const stopping = new AbortController();
   const callers = Array.from({ length: inFlight }, async () => {
     // The first error ends the load, which would otherwise outlive a test that has failed.
-    while (!isStopped && errors.length === 0) {
+    while (!stopping.signal.aborted && errors.length === 0) {
       await ask(client, pattern, sent++).then(
         (reply) => replies.push(reply),
         (error) => errors.push(error),
@@ -44,7 +44,7 @@ export function startLoad(client: ClientKino, pattern: string, inFlight = 20) {
     }
   });
   async function stop() {
-    isStopped = true;
+    stopping.abort();
     await Promise.all(callers);
     return { sent, errors };
   }

@@ -28,7 +28,10 @@ function controller(route: any, script: Script, { guard, interceptor }: ScriptOp
   return Scripted;
 }
 
-const extrasOf = ({ guard: _, interceptor: __, ...extras }: ScriptOptions) => extras;
+function extrasOf(options: ScriptOptions): HandlerOptions {
+  const { guard: _, interceptor: __, ...extras } = options;
+  return extras;
+}
 
 /** A controller with one `@MessagePattern`. */
 export const answers = (pattern: string, script: Script, options: ScriptOptions = {}) =>

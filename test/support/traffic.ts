@@ -39,8 +39,8 @@ export function tell(client: ClientKino, pattern: string, data: unknown = {}) {
 }
 
 /**
- * A round trip to a node's `ping` route. Whatever the client could send there before it has started
- * by then, and the credit of what had finished is back: it shows that something has not happened.
+ * Round trips to a node's `ping` route. By their end, what the client could send there has arrived,
+ * and the credit of what had finished is back: they show that something has not happened.
  */
 export async function roundTrip(client: ClientKino, { id }: { id: string }) {
   await ask(client.with({ node: id }), 'ping');
