@@ -1,0 +1,202 @@
+import { ConflictException, HttpException, NotFoundException } from '@nestjs/common';
+import { ValidationPipe, type Type } from '@nestjs/common';
+import { APP_FILTER } from '@nestjs/core';
+import { RpcException } from '@nestjs/microservices';
+import { IsInt } from 'class-validator';
+import { create, KinoError, KinoHttpExceptionFilter, KinoMessage } from 'nestjs-kino';
+import { KinoRpcExceptionFilter, type ClientKino, type KinoOptions } from 'nestjs-kino';
+import type { TestNetwork } from 'nestjs-kino/testing';
+import { lastValueFrom } from 'rxjs';
+import { describe, expect, it } from 'vitest';
+import { handling } from '../support/handlers.js';
+import { logs } from '../support/logs.js';
+import { Charge, Order, Receipt } from '../support/traffic.js';
+import { failureOf, latch } from '../support/waiting.js';
+import { endpoint, newNetwork, startHybrid, startService } from './apps.js';
+
+@KinoMessage('buy')
+class Buy {
+  @IsInt() amount!: number;
+}
+
+const throwing = (error: unknown) => () => Promise.reject(error);
+
+const APPS = {
+  pure: (network: TestNetwork, service: string, controllers: Type[]) =>
+    startService(network, service, controllers, {
+      configure: (app) =>
+        app.useGlobalPipes(new ValidationPipe()).useGlobalFilters(new KinoRpcExceptionFilter()),
+    }),
+  hybrid: (network: TestNetwork, service: string, controllers: Type[]) =>
+    startHybrid({
+      options: network.options({ service }),
+      controllers,
+      configure: (app) =>
+        app
+          .useGlobalPipes(new ValidationPipe())
+          .useGlobalFilters(new KinoRpcExceptionFilter(), new KinoHttpExceptionFilter()),
+    }),
+};
+
+const CALLS = {
+  send: (client: ClientKino, message: object) => lastValueFrom(client.send(message)),
+  request: (client: ClientKino, message: object) => client.request(message),
+};
+
+async function startGateway(options: KinoOptions, respond: Parameters<typeof endpoint>[0]) {
+  const providers = [{ provide: APP_FILTER, useClass: KinoHttpExceptionFilter }];
+  return (await startHybrid({ options, providers, controllers: [endpoint(respond)] })).http;
+}
+
+/** The whole answer, so that any address, node id or stack in it would show. */
+const refusal = (statusCode: number, message: string, code: string) => ({
+  status: statusCode,
+  body: { statusCode, message, code },
+});
+const notFound = (message: string) => ({
+  status: 404,
+  body: { statusCode: 404, error: 'Not Found', message },
+});
+
+describe.each([
+  ['send', 'pure'],
+  ['send', 'hybrid'],
+  ['request', 'pure'],
+  ['request', 'hybrid'],
+] as const)('a gateway that uses %s, before a %s app', (verb, kind) => {
+  const call = CALLS[verb];
+
+  async function shop(handle: (client: ClientKino) => unknown, options: KinoOptions = {}) {
+    const network = newNetwork();
+    const { client } = await APPS[kind](network, 'shop', [
+      handling(Buy, (): unknown => handle(client)),
+    ]);
+    const http = await startGateway(network.options(options), (own, body) =>
+      call(own, create(Buy, body)),
+    );
+    return { network, buy: (amount: unknown = 1) => http('/', { amount }) };
+  }
+
+  it.each([
+    [new NotFoundException('No such item'), notFound('No such item')],
+    [new ConflictException({ left: 2 }), { status: 409, body: { left: 2 } }],
+    [
+      new HttpException('Pay up', 402),
+      { status: 402, body: { statusCode: 402, message: 'Pay up' } },
+    ],
+    [
+      new RpcException({ statusCode: 410, message: 'Sold' }),
+      { status: 410, body: { statusCode: 410, message: 'Sold' } },
+    ],
+  ])('answers with the status and body of %s', async (exception, answer) => {
+    const { buy } = await shop(throwing(exception));
+    expect(await buy()).toEqual(answer);
+  });
+
+  it("answers 400 with a ValidationPipe's field errors", async () => {
+    const { buy } = await shop(() => ({}));
+    expect(await buy('many')).toEqual({
+      status: 400,
+      body: {
+        statusCode: 400,
+        error: 'Bad Request',
+        message: ['amount must be an integer number'],
+      },
+    });
+  });
+
+  it('answers 500 to any other error, and leaves its text in the log', async () => {
+    const { buy } = await shop(throwing(new Error('No database at 10.0.0.7')));
+    expect(await buy()).toEqual(
+      verb === 'send'
+        ? { status: 500, body: { statusCode: 500, message: 'Internal server error' } }
+        : refusal(500, 'Internal Server Error', 'HANDLER_FAILED'),
+    );
+    expect(logs.join('\n')).toContain('No database at 10.0.0.7');
+  });
+
+  it("passes on a nested call's HttpException, and its KinoError", async () => {
+    const { network, buy } = await shop((client) => call(client, new Charge()));
+    const remove = await network.stub(Charge, throwing(new NotFoundException('No card')));
+    expect(await buy()).toEqual(notFound('No card'));
+    await remove();
+    expect(await buy()).toEqual(refusal(503, 'Service Unavailable', 'NO_ROUTE'));
+  });
+
+  it('answers 413 to a message that is too large', async () => {
+    const { buy } = await shop(() => ({}), { maxMessageBytes: 1000 });
+    expect(await buy('9'.repeat(2000))).toEqual(refusal(413, 'Payload Too Large', 'TOO_LARGE'));
+  });
+
+  it('answers 400 to a message that cannot be encoded', async () => {
+    const { buy } = await shop(() => ({}));
+    const tooDeep = JSON.parse('['.repeat(300) + ']'.repeat(300));
+    expect(await buy(tooDeep)).toEqual(refusal(400, 'Bad Request', 'BAD_MESSAGE'));
+  });
+
+  it('answers 500 when it is the reply that is too large', async () => {
+    const { buy } = await shop(() => 'x'.repeat(2000), { maxMessageBytes: 1000 });
+    expect(await buy()).toEqual(refusal(500, 'Internal Server Error', 'TOO_LARGE'));
+  });
+
+  it('answers 504 at the deadline', async () => {
+    const { open, opened } = latch();
+    const { buy } = await shop(() => opened, { timeoutMs: 50 });
+    expect(await buy().finally(open)).toEqual(refusal(504, 'Gateway Timeout', 'TIMEOUT'));
+  });
+
+  it('answers 503 when the service crashes, and logs which node it was', async () => {
+    const { network, buy } = await shop(() => network.crash('shop'));
+    expect(await buy()).toEqual(refusal(503, 'Service Unavailable', 'PEER_LOST'));
+    expect(logs).toContainEqual(expect.stringMatching(/^error: PEER_LOST: .*shop-/));
+  });
+});
+
+it.each(['UNAVAILABLE', 'OVERLOADED', 'CLOSED'] as const)('answers 503 to %s', async (code) => {
+  const error = new KinoError(code, 'shop-1 at 10.0.0.7:7400', { node: 'shop-1' });
+  const http = await startGateway({}, throwing(error));
+  expect(await http()).toEqual(refusal(503, 'Service Unavailable', code));
+});
+
+it('answers with the HttpException of a later step of a flow', async () => {
+  const network = newNetwork();
+  await network.stub(Order, () => new Charge());
+  await APPS.pure(network, 'payments', [
+    handling(Charge, throwing(new NotFoundException('No card'))),
+  ]);
+  const http = await startGateway(network.options(), (client) =>
+    client.request(new Order(), { expect: Receipt }),
+  );
+  expect(await http()).toEqual(notFound('No card'));
+});
+
+it("leaves a gateway's own errors as Nest answers them", async () => {
+  const http = await startGateway({}, throwing(new Error('secret')));
+  expect(await http()).toEqual({
+    status: 500,
+    body: { statusCode: 500, message: 'Internal server error' },
+  });
+  expect(await http('/nowhere')).toEqual(notFound('Cannot GET /nowhere'));
+});
+
+it('tells a caller that the handler ran, though its nested call did not', async () => {
+  const network = newNetwork();
+  const { client } = await APPS.pure(network, 'orders', [
+    handling(Order, () => client.request(new Charge())),
+  ]);
+  expect(await failureOf(CALLS.send(network.client(), new Order()))).toMatchObject({
+    status: 'error',
+    code: 'NO_ROUTE',
+    route: 'charge@1',
+    mayHaveRun: true,
+  });
+});
+
+it("leaves an RpcException in Nest's own shape", async () => {
+  const network = newNetwork();
+  await APPS.pure(network, 'orders', [handling(Order, throwing(new RpcException('no')))]);
+  expect(await failureOf(CALLS.send(network.client(), new Order()))).toEqual({
+    status: 'error',
+    message: 'no',
+  });
+});
