@@ -22,7 +22,8 @@ const CASES = (['a tarball', 'a git URL'] as const).flatMap((source) =>
 
 let folder: string;
 let packed: string[];
-const consumers = new Map<string, { project: Project; typeErrors: string }>();
+const consumers = new Map<string, { project: Project; typeErrors: string; withoutPeers: string }>();
+const printed = ({ stdout }: { stdout: string }) => stdout;
 
 // Installing and compiling take nearly all the time, so the cases do both side by side.
 beforeAll(async () => {
@@ -38,13 +39,17 @@ beforeAll(async () => {
         '@nestjs/common': nest,
         '@nestjs/core': nest,
         '@nestjs/microservices': nest,
+        '@nestjs/testing': nest,
         '@types/node': '20',
         ...tools,
       },
     });
     // The compiler emits in spite of errors, so the other tests can still run.
     const typeErrors = await project.run('npx --no -- tsc').then(() => '', String);
-    consumers.set(title, { project, typeErrors });
+    const withoutPeers = await project.run('node optional/without-peers.cjs').then(printed, String);
+    const peers = `@nestjs/terminus@${nest} @opentelemetry/api@1 etcd3@1`;
+    await project.run(`npm install --no-audit --no-fund ${peers}`);
+    consumers.set(title, { project, typeErrors, withoutPeers });
   });
   // If one fails, the others must end before their folders are removed.
   await Promise.allSettled(installs);
@@ -78,11 +83,34 @@ for (const { title, tools } of CASES) {
       expect(stdout).toContain('The sum is 15, and a parcel from shop reached Oslo.');
     });
 
+    it('loads its main entry and its test network with no optional peer installed', () => {
+      expect(consumers.get(title)!.withoutPeers).toBe('function function\n');
+    });
+
+    it('type-checks and runs every subpath export', async () => {
+      const { project } = consumers.get(title)!;
+      await project.run('npx --no -- tsc -p optional');
+      const { stdout } = await project.run('node optional/out/subpaths.js');
+      expect(JSON.parse(stdout)).toEqual({
+        reply: 'pong',
+        health: {
+          kino: {
+            status: 'down',
+            message: 'No handler for absent.',
+            missingRoutes: ['absent'],
+            rendezvous: 'connected',
+          },
+        },
+        refusal: 404,
+        etcd: true,
+      });
+    });
+
     if ('jest' in tools) {
-      it('works under jest, in two test files of one process', async () => {
+      it('works under jest, in several test files of one process', async () => {
         const { project } = consumers.get(title)!;
         const { stderr } = await project.run('npx --no -- jest --runInBand --no-colors');
-        expect(stderr).toMatch(/Test Suites: 2 passed, 2 total\nTests: +6 passed, 6 total/);
+        expect(stderr).toMatch(/Test Suites: 3 passed, 3 total\nTests: +8 passed, 8 total/);
         expect(stderr).not.toContain('did not exit');
       });
     }

@@ -46,7 +46,7 @@ export function someParcel(): Parcel {
 }
 
 @Controller()
-class DepotController {
+export class DepotController {
   @MessagePattern({ cmd: 'sum' })
   sum(terms: number[]): number {
     return terms.reduce((sum, term) => sum + term, 0);
