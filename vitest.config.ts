@@ -15,8 +15,8 @@ export default defineConfig({
   },
   test: {
     include: ['test/**/*.test.ts'],
-    // These need the npm registry, etcd and network namespaces, so each has a command of its own.
-    exclude: ['test/package/**', 'test/etcd/**', 'test/hosts/**'],
+    // These need the npm registry, etcd, network namespaces and Chromium, so each has its own command.
+    exclude: ['test/package/**', 'test/etcd/**', 'test/hosts/**', 'test/dashboard/browser/**'],
     // zeromq aborts the process when a worker thread that uses it is terminated.
     pool: 'forks',
     testTimeout: 30_000,
