@@ -1,6 +1,7 @@
 import { follow } from '../actors/follow.js';
 import type { Handler, JobWatcher } from '../actors/handler.js';
 import type { Job } from '../actors/job.js';
+import { OVERHEAD_BYTES, sizeOf } from '../message/envelope.js';
 import type { KinoError } from '../message/kino-error.js';
 import { INSPECTION, routeName } from '../message/route.js';
 import type { KinoStats } from '../observe/events.js';
@@ -46,7 +47,7 @@ export class Inspector implements JobWatcher {
     explain: describeError,
     run: (job) => {
       try {
-        follow(job, this.#answer(job.decode() as Inquiry | undefined));
+        follow(job, this.#answer(job));
       } catch (error) {
         job.fail(describeError(error));
       }
@@ -89,19 +90,23 @@ export class Inspector implements JobWatcher {
     count(tally.durations, now - startedAt);
   }
 
-  #answer(inquiry: Inquiry | undefined): unknown {
+  #answer(job: Job): unknown {
+    const inquiry = job.decode() as Inquiry | undefined;
     if (inquiry?.kind === 'step') return void this.onStep?.(inquiry);
     if (inquiry?.kind === 'knows') return this.#parts.post.router.directory.has(inquiry.node);
-    return inquiry?.kind === 'report' ? this.#report() : undefined;
+    return inquiry?.kind === 'report' ? this.#report(job) : undefined;
   }
 
-  #report(): NodeReport {
+  #report({ envelope }: Job): NodeReport {
     const { post, stats, isDraining } = this.#parts;
     const now = (this.#askedAt = post.clock.now());
     if (!this.#tallies) this.#since = now;
     this.#tallies ??= new Map();
+    const { inbox, ...rest } = stats();
+    // The inquiry that this answers is not the node's own work.
+    const bytes = inbox.bytes - sizeOf(envelope) - OVERHEAD_BYTES;
     return {
-      stats: stats(),
+      stats: { ...rest, inbox: { ...inbox, messages: inbox.messages - 1, bytes } },
       isDraining: isDraining(),
       now,
       since: this.#since,
