@@ -1,6 +1,6 @@
 import { Option, type Command } from 'commander';
 import { TOOL_SERVICE } from '../inspect/survey.js';
-import { formatAddress } from '../network/address.js';
+import { addressList, formatAddress } from '../network/address.js';
 import { KinoNode } from '../node/kino-node.js';
 import { settingsOf, type NodeOptions } from '../node/options.js';
 import { DEFAULT_RENDEZVOUS } from '../rendezvous/rendezvous-options.js';
@@ -27,6 +27,8 @@ const silent: LogSink = { log() {}, warn() {}, error() {} };
 /** A node for a tool, not yet started. It logs nothing: a tool says what matters itself. */
 export async function toolNode(flags: JoinFlags, more: NodeOptions = {}): Promise<KinoNode> {
   const { rendezvous, insecure } = flags;
+  // Checked here too, so that the error names what its reader has typed.
+  addressList(rendezvous, '--rendezvous or KINO_RENDEZVOUS');
   const options = { rendezvous, insecure, secret: await readSecret(flags), service: TOOL_SERVICE };
   return new KinoNode(settingsOf({ ...options, ...more }), systemRuntime(silent));
 }

@@ -7,7 +7,7 @@ export interface JsonSource {
 }
 
 const PROBLEMS: Partial<Record<ReturnType<typeof printParseErrorCode>, string>> = {
-  InvalidSymbol: 'not JSON; names and strings need double quotes',
+  InvalidSymbol: 'not JSON; if it is a name or a string, put it in double quotes',
   EndOfFileExpected: 'more follows the first value',
   UnexpectedEndOfString: 'the string is not closed on its line',
 };
