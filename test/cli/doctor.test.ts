@@ -1,0 +1,98 @@
+import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
+import { startApp, startRendezvous } from '../support/cluster.js';
+import { freePort } from '../support/ports.js';
+import { answers } from '../support/scripted.js';
+import { fileWith, printed, run, utf16 } from './kino.js';
+
+const secret = 'a sécret that only this test uses';
+let rendezvous: Awaited<ReturnType<typeof startRendezvous>>;
+beforeAll(async () => void (rendezvous = await startRendezvous({ secret })));
+afterAll(() => rendezvous.close());
+
+const kino = (args: string[], env?: NodeJS.ProcessEnv) =>
+  run([...args, '--rendezvous', rendezvous.address], { env });
+
+async function serve(service: string, advertise?: string) {
+  const where = advertise && { listen: '127.0.0.1:0', advertise };
+  const options = { rendezvous: rendezvous.address, secret, service, ...where };
+  const app = await startApp({ options, controllers: [answers(service, () => 'pong')] });
+  onTestFinished(app.close);
+  return app;
+}
+
+describe('joining a network', () => {
+  it('takes the secret from a file that PowerShell saved', async () => {
+    await serve('ping');
+    expect(await kino(['send', 'ping'], { KINO_SECRET_FILE: fileWith(utf16(secret)) })).toEqual(
+      printed('"pong"\n'),
+    );
+  });
+
+  it('names a secret file that is missing or empty', async () => {
+    const empty = fileWith('\n');
+    expect((await kino(['nodes', '--secret-file', empty])).stderr).toContain(
+      `The secret file ${empty} is empty.`,
+    );
+    expect((await kino(['nodes', '--secret-file', `${empty}.gone`])).stderr).toBe(
+      `kino: Cannot read the secret file ${empty}.gone: no such file or directory.\n`,
+    );
+  });
+
+  it('reports a mistake in the arguments as JSON for a script', async () => {
+    const { code, stderr } = await kino(['send', '--json']);
+    expect([code, JSON.parse(stderr)]).toEqual([
+      1,
+      { error: { message: "missing required argument 'pattern'" } },
+    ]);
+  });
+
+  it('fails with the cause when the secret is wrong', async () => {
+    const { code, stderr } = await kino(['emit', 'x'], { KINO_SECRET: 'another' });
+    expect(stderr).toMatch(
+      /^kino: UNAVAILABLE: .*secret.* Give the secret that the rendezvous has/,
+    );
+    expect(code).toBe(1);
+  });
+
+  it('fails with the cause when the rendezvous is down', async () => {
+    const address = `127.0.0.1:${await freePort()}`;
+    const { code, stdout, stderr } = await run(['nodes', '-r', address]);
+    expect(stderr).toContain(`at ${address}: nothing accepts connections there. Start one with`);
+    expect([code, stdout]).toEqual([1, '']);
+  });
+});
+
+describe('kino doctor', () => {
+  it('passes a sound network', async () => {
+    const { id, client } = await serve('sound');
+    expect(await kino(['doctor'], { KINO_SECRET: secret })).toEqual(
+      printed(
+        `ok    The rendezvous at ${rendezvous.address} answers.\n` +
+          'ok    The secret matches.\n' +
+          `ok    ${id} at ${client.nodes()[0]!.address} answers.\n`,
+      ),
+    );
+  });
+
+  it('says what to do about a missing secret', async () => {
+    const { code, stdout } = await kino(['doctor']);
+    expect(stdout).toMatch(/^FAIL .*needs a secret.*\n +Give the secret .* KINO_SECRET/);
+    expect(code).toBe(1);
+  });
+
+  it('says what to do about an advertised address that leads nowhere', async () => {
+    const address = `127.0.0.1:${await freePort()}`;
+    const { id } = await serve('astray', address);
+    const { code, stdout } = await kino(['doctor', '--json', '--timeout', '1s'], {
+      KINO_SECRET: secret,
+    });
+    const { ok, checks } = JSON.parse(stdout);
+    expect(checks.at(-1)).toEqual({
+      check: 'node',
+      status: 'fail',
+      message: `Cannot reach ${id} at ${address}: nothing accepts connections there.`,
+      remedy: expect.stringContaining('"advertise" option'),
+    });
+    expect([code, ok]).toEqual([1, false]);
+  });
+});
