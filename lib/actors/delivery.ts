@@ -12,6 +12,8 @@ import type { Task } from './scheduler.js';
  * it. It is finished when no claim needs its credit, and forgotten when no claim is left.
  */
 export class Delivery implements Task {
+  /** What the inbox has counted for it. */
+  bytes = 0;
   readonly #jobs: readonly Job[];
   #unsettled: number;
   #holdsKey = false;

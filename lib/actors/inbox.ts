@@ -71,9 +71,8 @@ export class Inbox {
     source.deliveries.set(arrival.id, delivery);
     this.#deliveries++;
     this.messages++;
-    this.bytes += arrival.size + OVERHEAD_BYTES;
     this.post.monitor.counters.received++;
-    if (!this.#isFull && this.bytes > this.limits.maxInboxBytes) this.#setFull(true);
+    this.charge(delivery, arrival.size + OVERHEAD_BYTES);
     this.scheduler.add(source.agenda, delivery, arrival.overtakes);
   }
 
@@ -101,11 +100,18 @@ export class Inbox {
     }
   }
 
+  /** Counts memory that a message takes up until it is finished. */
+  charge(delivery: Delivery, bytes: number): void {
+    delivery.bytes += bytes;
+    this.bytes += bytes;
+    if (!this.#isFull && this.bytes > this.limits.maxInboxBytes) this.#setFull(true);
+  }
+
   /** Returns the message's credit. */
-  finished({ link, arrival }: Delivery): void {
+  finished({ link, arrival, bytes }: Delivery): void {
     link.inbound.release(arrival, RecordType.Done);
     this.messages--;
-    this.bytes -= arrival.size + OVERHEAD_BYTES;
+    this.bytes -= bytes;
     this.post.monitor.counters.finished++;
     if (this.#isFull && this.bytes <= this.limits.maxInboxBytes * RELIEF) this.#setFull(false);
   }

@@ -114,6 +114,9 @@ export class Job implements Task {
     this.#startedAt = clock.now();
     if (!this.#abortReason && this.#startedAt < this.envelope.deadline) {
       this.#state = 'running';
+      // A handler holds a decoded copy beside the encoded one.
+      if (!this.handler.isRelay)
+        this.delivery.inbox.charge(this.delivery, this.envelope.payload.size);
       this.#span = watcher.starting(this);
       return this.#span ? this.#span.within(() => this.handler.run(this)) : this.handler.run(this);
     }

@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks';
 import { ClientProxy, type ReadPacket, type WritePacket } from '@nestjs/microservices';
 import { InvalidMessageException } from '@nestjs/microservices/errors/invalid-message.exception.js';
 import { from, Observable, throwError } from 'rxjs';
@@ -206,8 +207,11 @@ export class ClientKino extends ClientProxy<KinoEvents> {
   private call(packet: Packet, listener: PacketListener): () => void {
     const { serializer, deserializer } = this.source.options;
     if (!packet.typed && (serializer || deserializer)) this.assignPacketId(packet);
-    const observer = new ReplyPackets(listener, packet.typed ? undefined : deserializer, packet.id);
-    const call = this.source.node().calls.start(this.draftOf(packet), 'stream', observer);
+    const { calls, post } = this.source.node();
+    // Replies arrive outside any caller's context. What a subscriber does next belongs to its trace.
+    const hear = post.tracer ? AsyncResource.bind(listener) : listener;
+    const observer = new ReplyPackets(hear, packet.typed ? undefined : deserializer, packet.id);
+    const call = calls.start(this.draftOf(packet), 'stream', observer);
     return () => call.cancel();
   }
 

@@ -4,6 +4,7 @@ import { formatAddress, isWildcard } from '../network/address.js';
 import type { Connection, ConnectionListener, Listener } from '../network/network.js';
 import { safeToBind } from '../network/security.js';
 import { zmqNetwork } from '../network/zmq/zmq-network.js';
+import type { Timer } from '../runtime/clock.js';
 import { describeError } from '../runtime/log.js';
 import { freshId, type Runtime } from '../runtime/runtime.js';
 import { unopposed, type Campaign } from './election.js';
@@ -13,6 +14,9 @@ import { rendezvousSettingsOf } from './rendezvous-options.js';
 import type { RendezvousOptions, RendezvousSettings } from './rendezvous-options.js';
 
 type FrameReader = (frame: Buffer) => void;
+
+/** How long a leader keeps its nodes without its lease, unless it hears of another leader. */
+const LAPSE_MS = 1_000;
 
 /**
  * Where nodes meet. It tells each what the others handle, and carries none of their messages. In a
@@ -30,6 +34,8 @@ export class RendezvousServer {
   #advertised = '';
   /** There while this server leads. Each term starts with an empty one. */
   #registry: Registry | undefined;
+  #ledAt = -Infinity;
+  #lapse: Timer | undefined;
 
   /** @internal */
   constructor(options: RendezvousOptions, runtime: Runtime, { settleMs = SETTLE_MS } = {}) {
@@ -104,7 +110,13 @@ export class RendezvousServer {
   #review(): void {
     const { isLeader } = this;
     const { clock, log } = this.#runtime;
-    if (isLeader !== (this.#registry !== undefined)) {
+    this.#lapse?.cancel();
+    if (isLeader) this.#ledAt = clock.now();
+    // A lease that lapses under load is often won back at once. Hanging up would add to the load.
+    const graceMs =
+      this.#closing || this.#campaign?.leader ? 0 : this.#ledAt + LAPSE_MS - clock.now();
+    if (graceMs > 0) this.#lapse = clock.after(graceMs, () => this.#review());
+    else if (isLeader !== (this.#registry !== undefined)) {
       this.#registry?.close();
       this.#registry = isLeader ? new Registry(clock, this.#settleMs) : undefined;
       const news = isLeader ? 'leads' : 'no longer leads';
@@ -140,7 +152,7 @@ export class RendezvousServer {
     if (members && !fromMember) throw new ProtocolError('that server has no "cluster" option');
     // A lease may have run out while this event loop was blocked.
     this.#review();
-    const registry = this.#registry;
+    const registry = this.isLeader ? this.#registry : undefined;
     const welcome: Welcome = {
       isLeader: registry !== undefined,
       isClustered: this.#isClustered,
