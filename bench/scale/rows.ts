@@ -68,7 +68,9 @@ export async function crowd(site: Site, size: number): Promise<Figure[]> {
     join(services, 50).then(() => caller.run('waitFor', services.map(firstRoute))),
   );
   const joinCpuMs = (await leader.run('cpuMs')) - cpuBefore;
-  const known = await Promise.all(hosts.map((host) => host.run('fewestRoutes')));
+  const fewestRoutes = async () =>
+    Math.min(...(await Promise.all(hosts.map((host) => host.run('fewestRoutes')))));
+  while ((await fewestRoutes()) < size * 50) await site.sleep(100);
   const { bytes } = await site.probe();
   const snapshotBytes = bytes.heard;
   const [idleBytes, idleCpu] = await Promise.all([
@@ -80,7 +82,7 @@ export async function crowd(site: Site, size: number): Promise<Figure[]> {
 
   return [
     note('all listed, and known to a caller', ms(joinMs)),
-    exactly('routes known to every node', Math.min(...known), size * 50),
+    exactly('routes known to every node', await fewestRoutes(), size * 50),
     exactly('evictions', losses.length, 0),
     ...[...new Set(losses)].map((reason) => note('  a reason', reason)),
     note("leader's memory, before and after", `${mib(empty.rss)}, ${mib(full.rss)}`),
