@@ -55,7 +55,8 @@ function subscribe(
         isFlushDue = true;
       },
       error: (details) => job.fail(details),
-      complete: () => (pulling ? void pulling.then(() => job.complete()) : job.complete()),
+      complete: () =>
+        pulling ? void pulling.then((isOk) => isOk && job.complete()) : job.complete(),
     });
   if (job.isUnwanted) unwanted.next();
 }
@@ -90,7 +91,8 @@ async function pull(job: Job, source: AsyncIterable<unknown>): Promise<boolean> 
     Promise.resolve(iterator.return?.()).catch((error) => job.handler.explain(error));
     return true;
   } catch (error) {
-    job.fail(job.handler.explain(error));
+    if (job.handler.recover) job.handler.recover(job, error);
+    else job.fail(job.handler.explain(error));
     return false;
   }
 }

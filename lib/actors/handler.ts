@@ -74,6 +74,8 @@ export interface Handler {
   settled?(job: Job): void;
   /** What the caller is told of an error that no exception filter has seen. */
   explain(error: unknown): unknown;
+  /** Takes over a job whose `AsyncIterable` threw, in place of failing it with `explain`. */
+  recover?(job: Job, error: unknown): void;
   readonly serialize?: ((packet: ReplyPacket, job: Job) => unknown) | undefined;
 }
 

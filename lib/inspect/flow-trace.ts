@@ -1,6 +1,6 @@
 import { isTap, isTypedRoute, routeName } from '../message/route.js';
 import type { KinoNode } from '../node/kino-node.js';
-import { traceFor, type StepReport } from './reports.js';
+import { traceFor, type StepReport } from '../observe/reports.js';
 import { inquire } from './survey.js';
 
 /** No step announces how many will follow it, so a flow is over when it has been quiet this long. */

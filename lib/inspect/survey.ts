@@ -6,7 +6,7 @@ import type { NodeInfo } from '../node/stats.js';
 import type { RecentDeadLetter } from '../observe/events.js';
 import { merge, quantileMs, type Histogram } from '../observe/histogram.js';
 import { describeError } from '../runtime/log.js';
-import type { Inquiry, NodeReport } from './reports.js';
+import type { Inquiry, NodeReport } from '../observe/reports.js';
 
 /** The service name of the command line and the dashboard, which leave themselves out of view. */
 export const TOOL_SERVICE = 'kino-cli';

@@ -1,9 +1,10 @@
 import { Inject, Module, type OnApplicationBootstrap, type OnModuleDestroy } from '@nestjs/common';
-import { ModulesContainer } from '@nestjs/core';
+import { ExternalContextCreator, ModulesContainer } from '@nestjs/core';
 import { Transport, type Server } from '@nestjs/microservices';
 import { TRANSPORT_METADATA } from '@nestjs/microservices/constants.js';
 import { handlerNamesOf } from './actor.js';
 import { AppNode } from './app-node.js';
+import { lateFilters } from './late-filters.js';
 import { KINO_TRANSPORT } from './options.js';
 import { ServerKino } from './server-kino.js';
 
@@ -17,7 +18,12 @@ export class AppEdgeModule implements OnApplicationBootstrap, OnModuleDestroy {
   readonly #app: AppNode;
   readonly #modules: ModulesContainer;
 
-  constructor(@Inject(AppNode) app: AppNode, @Inject(ModulesContainer) modules: ModulesContainer) {
+  constructor(
+    @Inject(AppNode) app: AppNode,
+    @Inject(ModulesContainer) modules: ModulesContainer,
+    @Inject(ExternalContextCreator) creator: ExternalContextCreator,
+  ) {
+    app.lateFilters = lateFilters(modules, creator);
     this.#app = app;
     this.#modules = modules;
     const all = [...modules.values()];

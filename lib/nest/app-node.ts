@@ -1,6 +1,7 @@
 import { KinoNode, type NodeExtras } from '../node/kino-node.js';
 import { settingsOf } from '../node/options.js';
 import type { Timer } from '../runtime/clock.js';
+import type { LateFilters } from './late-filters.js';
 import {
   nestRuntime,
   PACKET_OPTION_CHECKS,
@@ -16,6 +17,7 @@ export class AppNode {
   readonly node: KinoNode;
   readonly options: PacketOptions;
   isServerAttached = false;
+  lateFilters: LateFilters | undefined;
   #isListening = false;
   #isBootstrapped = false;
   #reminder: Timer | undefined;

@@ -32,6 +32,8 @@ export const NO_HOOKS: HandlerHooks = {
 
 /** The method, inside whatever guards, pipes, interceptors and filters it has. */
 type Pipeline = (data: unknown, context: KinoContext) => Promise<unknown>;
+/** Its exception filters alone. */
+type Filters = (error: unknown, data: unknown, context: KinoContext) => Promise<unknown>;
 
 const defaultFilter = new BaseRpcExceptionFilter();
 
@@ -58,11 +60,12 @@ export class ControllerHandler implements Handler {
   readonly serialize: Handler['serialize'];
   readonly explain = explainError;
   readonly #pipeline: Pipeline;
+  readonly #filters: Filters;
   readonly #hooks: HandlerHooks;
   readonly #messageClass: MessageClass | undefined;
   readonly #deserializer: Deserializer | undefined;
 
-  constructor(binding: Binding & { pipeline: Pipeline }, hooks: HandlerHooks) {
+  constructor(binding: Binding & { pipeline: Pipeline; filters?: Filters }, hooks: HandlerHooks) {
     const { route, kind, options, gates, messageClass, pipeline } = binding;
     this.#messageClass = messageClass;
     this.route = route;
@@ -70,6 +73,7 @@ export class ControllerHandler implements Handler {
     this.options = options;
     this.gates = gates;
     this.#pipeline = pipeline;
+    this.#filters = binding.filters ?? ((error) => Promise.reject(error));
     this.#hooks = hooks;
     const { serializer, deserializer } = kind === 'typed' ? NO_HOOKS : hooks;
     this.serialize =
@@ -94,6 +98,16 @@ export class ControllerHandler implements Handler {
     this.#deserialize(job, data).then(
       (packet) => this.#start(job, Object(packet)),
       (error) => job.fail(explainError(error)),
+    );
+  }
+
+  recover(job: Job, error: unknown): void {
+    this.#filters(error, job.received?.data, job.context as KinoContext).then(
+      (answer) => follow(job, answer),
+      (produced) =>
+        job.fail(
+          produced === error || produced instanceof Error ? explainError(produced) : produced,
+        ),
     );
   }
 

@@ -71,7 +71,8 @@ export class ServerKino extends Server<KinoEvents, KinoStatus> implements Custom
           "the server's node. Import KinoModule.forRoot(...), and use the ServerKino that it provides.",
       );
     }
-    this.#node.addHandlers([new ControllerHandler({ ...binding, pipeline }, this.#hooks)]);
+    const filters = this.#app?.lateFilters?.bind(undefined, extras);
+    this.#node.addHandlers([new ControllerHandler({ ...binding, pipeline, filters }, this.#hooks)]);
     this.messageHandlers.set(name, Object.assign(pipeline, { isEventHandler, extras }));
     if (this.#app) this.#app.isServerAttached = true;
   }

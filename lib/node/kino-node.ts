@@ -4,7 +4,7 @@ import type { Handler } from '../actors/handler.js';
 import { Inbox } from '../actors/inbox.js';
 import { Calls } from '../hub/calls.js';
 import { Schedules } from '../hub/schedules.js';
-import { Inspector } from '../inspect/inspector.js';
+
 import type { Link } from '../link/link.js';
 import { KinoError } from '../message/kino-error.js';
 import { Codecs } from '../message/payload.js';
@@ -18,6 +18,7 @@ import { Post } from '../router/post.js';
 import { describeError } from '../runtime/log.js';
 import { freshId, type Runtime } from '../runtime/runtime.js';
 import { waitFor } from '../runtime/wait.js';
+import { Inspector } from './inspector.js';
 import { Membership, type MembershipParts, type Presence } from './membership.js';
 import type { Settings } from './options.js';
 import { listNodes, statsOf, type NodeInfo } from './stats.js';

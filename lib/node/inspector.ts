@@ -9,8 +9,8 @@ import { count } from '../observe/histogram.js';
 import type { HandlingSpan, Tracer } from '../observe/telemetry.js';
 import type { Post } from '../router/post.js';
 import { describeError } from '../runtime/log.js';
-import { readTrace, traceFor } from './reports.js';
-import type { Inquiry, NodeReport, RouteTally, StepReport } from './reports.js';
+import { readTrace, traceFor } from '../observe/reports.js';
+import type { Inquiry, NodeReport, RouteTally, StepReport } from '../observe/reports.js';
 
 /** Tallies stop when nobody has asked for this long, so that they cost nothing the rest of the time. */
 const INTEREST_MS = 30_000;

@@ -1,0 +1,50 @@
+import type { ExternalContextCreator, ModulesContainer } from '@nestjs/core';
+import { PATTERN_EXTRAS_METADATA } from '@nestjs/microservices/constants.js';
+import { handlerNamesOf } from './actor.js';
+import type { KinoContext } from './kino-context.js';
+import { inheritMetadata } from './message-handler.js';
+
+/** Resolves to a filter's answer. Rejects with what a filter produced, or with `error` if none did. */
+export type LateFilters = (
+  extras: object,
+  error: unknown,
+  data: unknown,
+  context: KinoContext,
+) => Promise<unknown>;
+
+/**
+ * Runs a handler's exception filters on an error of the `AsyncIterable` that it returned. Nest's own
+ * pipeline has ended by then, even for a `throw` on the first line of a generator.
+ */
+export function lateFilters(
+  modules: ModulesContainer,
+  creator: ExternalContextCreator,
+): LateFilters {
+  return (extras, error, data, context) => {
+    // A server is given nothing of a handler that could identify it but this object.
+    for (const { instance } of [...modules.values()].flatMap(({ controllers }) => [
+      ...controllers.values(),
+    ])) {
+      const methodOf = (key: string) => Reflect.get(instance, key);
+      const name = handlerNamesOf(Object.getPrototypeOf(instance)).find(
+        (key) => Reflect.getMetadata(PATTERN_EXTRAS_METADATA, methodOf(key)) === extras,
+      );
+      if (!name) continue;
+      const rethrow = inheritMetadata(methodOf(name), () => Promise.reject(error));
+      const filtersOnly = { filters: true, guards: false, interceptors: false };
+      const unused = undefined;
+      return creator.create(
+        instance,
+        rethrow,
+        name,
+        unused,
+        unused,
+        unused,
+        unused,
+        filtersOnly,
+        'rpc',
+      )(data, context);
+    }
+    return Promise.reject(error);
+  };
+}
