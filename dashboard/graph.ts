@@ -2,15 +2,14 @@ import type { View } from '../lib/dashboard/view.js';
 import { drawService } from './boxes.js';
 import { classes, find, html, show, svg } from './dom.js';
 import { drawEdges } from './edges.js';
-import { arrange, edgeKey, type Layout } from './layout.js';
+import { arrange, edgeKey, MIN_SCALE, type Layout } from './layout.js';
 
 const ROOMY = { box: { width: 172, height: 56 }, columnGap: 96, rowGap: 28 };
-const COMPACT = { box: { width: 136, height: 26 }, columnGap: 76, rowGap: 9 };
+const COMPACT = { box: { width: 160, height: 26 }, columnGap: 84, rowGap: 9 };
 const MOST_IN_ROOMY = 12;
+const MANY_EDGES = 100;
 const MARGIN = 22;
-/** Below this scale names cannot be read, so the graph scrolls instead. */
-const MIN_SCALE = 0.7;
-const MAX_SCALE = 1.15;
+const MAX_SCALE = 1.1;
 
 /** The services and the traffic between them. Boxes move only when one or an edge comes or goes. */
 export class ServiceGraph {
@@ -45,7 +44,11 @@ export class ServiceGraph {
     const [width, height] = [layout.width + 2 * MARGIN, layout.height + 2 * MARGIN];
     const scale = Math.max(MIN_SCALE, Math.min(MAX_SCALE, this.#element.clientWidth / width));
     const frame = {
-      class: classes(isCompact && 'compact', focus !== undefined && 'focused'),
+      class: classes(
+        isCompact && 'compact',
+        view.traffic.length > MANY_EDGES && 'dense',
+        focus !== undefined && 'focused',
+      ),
       viewBox: `${-MARGIN} ${-MARGIN} ${width} ${height}`,
       width: Math.floor(width * scale),
       height: Math.floor(height * scale),

@@ -1,5 +1,6 @@
 import { Graph, layout } from '@dagrejs/dagre';
 import type { TrafficView } from '../lib/dashboard/view.js';
+import { fold, pack } from './packing.js';
 
 export interface Point {
   readonly x: number;
@@ -28,6 +29,12 @@ export interface Layout extends Size {
 /** Layout takes seconds on a dense graph, so only the busiest edges shape it. All are drawn. */
 const MAX_SHAPING_EDGES = 120;
 const MAX_ROWS = 14;
+const MAX_LOOSE_HEIGHT = 400;
+/** A narrower window scrolls. */
+const MIN_WIDTH = 850;
+
+/** Below this scale names cannot be read. */
+export const MIN_SCALE = 0.7;
 
 export function edgeKey({ from, to }: TrafficView): string {
   return JSON.stringify([from, to]);
@@ -51,6 +58,8 @@ export function arrange(
   let flow = inColumns(linked, shaping, spacing, new Map());
   const shifts = shiftsFor(flow, shaping);
   if (shifts.size > 0) flow = inColumns(linked, shaping, spacing, shifts);
+  if (flow.width * MIN_SCALE > Math.max(spacing.width, MIN_WIDTH)) flow = fold(flow, spacing);
+  else if (flow.height > MAX_LOOSE_HEIGHT) flow = pack(flow, spacing);
 
   const apart = names.filter((name) => !linked.includes(name));
   const [stepX, stepY] = [box.width + rowGap, box.height + rowGap];

@@ -16,8 +16,13 @@ export function showTotals({ at, services, blocked, deadLetters }: View): void {
   const senders = new Set(blocked.items.map(({ from }) => from.node)).size;
   show(
     find('#totals'),
-    tile('Services', `${present}`, gone > 0 && `${gone} gone`, gone > 0 && 'failing'),
-    tile('Nodes', `${nodes.length}`, silent > 0 && `${silent} silent`, silent > 0 && 'failing'),
+    tile('Services', `${present}`, gone > 0 && `and ${gone} gone`, gone > 0 && 'failing'),
+    tile(
+      'Nodes',
+      `${nodes.length}`,
+      silent > 0 && `with ${silent} silent`,
+      silent > 0 && 'failing',
+    ),
     tile('Messages', amount(rates.perSecond), 'a second', false),
     tile(
       'Errors',

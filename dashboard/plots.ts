@@ -13,6 +13,12 @@ interface Spec {
 
 const HEIGHT = 132;
 const MIN_SPAN_S = 30;
+/** Steps that the formats show without rounding. */
+const STEPS = [0.01, 0.1, 1, 10, 100, 1e3, 1e4, 1e5, 1e6].flatMap((unit) => [
+  unit,
+  2 * unit,
+  5 * unit,
+]);
 
 const SPECS: Spec[] = [
   { title: 'Rate', format: rate, lines: [{ measure: 'perSecond', tone: 'flowing' }] },
@@ -47,7 +53,7 @@ function createPlot({ title, format, lines }: Spec): (timeline: Timeline) => voi
   };
   const axis = {
     stroke: colour('muted'),
-    font: '11px system-ui, sans-serif',
+    font: `11px ${getComputedStyle(document.body).fontFamily}`,
     ticks: { show: false },
   };
   const options: uPlot.Options = {
@@ -57,7 +63,7 @@ function createPlot({ title, format, lines }: Spec): (timeline: Timeline) => voi
     legend: { show: false },
     cursor: { y: false, drag: { x: false }, sync: { key: 'time' }, points: { show: false } },
     scales: {
-      x: { range: (_, first, last) => [Math.min(first, last - MIN_SPAN_S), last] },
+      x: { range: spanOf },
       y: { range: (_, __, highest) => [0, highest ? highest * 1.15 : 1] },
     },
     axes: [
@@ -65,7 +71,8 @@ function createPlot({ title, format, lines }: Spec): (timeline: Timeline) => voi
       {
         ...axis,
         size: 58,
-        space: 26,
+        space: 20,
+        incrs: STEPS,
         grid: { stroke: colour('line'), width: 1 },
         values: (_, values) => values.map(format),
       },
@@ -96,6 +103,12 @@ function createPlot({ title, format, lines }: Spec): (timeline: Timeline) => voi
 /** Read at each redraw, so that plots follow a change between light and dark. */
 function colour(name: string): () => string {
   return () => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
+}
+
+/** From the data: uPlot's own range around a single sample is days wide. */
+function spanOf({ data: [at] }: uPlot): [number, number] {
+  const last = at[at.length - 1] ?? Date.now() / 1000;
+  return [Math.min(at[0] ?? last, last - MIN_SPAN_S), last];
 }
 
 function clock(seconds: number): string {

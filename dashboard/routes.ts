@@ -15,7 +15,8 @@ export function showRoutes({ routes }: View, selection: Selection, filter: strin
   const wanted = filter.trim().toLowerCase();
   const matching = routes
     .filter(({ service }) => selection.service === undefined || service === selection.service)
-    .filter(({ route, service }) => `${route} ${service}`.toLowerCase().includes(wanted));
+    .filter(({ route, service }) => `${route} ${service}`.toLowerCase().includes(wanted))
+    .toSorted((a, b) => Number(isFailing(b)) - Number(isFailing(a)));
   if (matching.length === 0) {
     const text = routes.length === 0 ? 'No service offers a route.' : 'No route matches.';
     return show(find('#routes'), html('p', { class: 'empty' }, text));
@@ -65,13 +66,14 @@ function rowOf(route: RouteView, selection: Selection): Element {
 function trendOf(rates: readonly number[]): Element {
   const { width, height, samples } = TREND;
   const highest = Math.max(1, ...rates);
-  const points = rates.map((value, index) => {
-    const x = (width * (samples - rates.length + index)) / (samples - 1);
-    return `${x.toFixed(1)},${(height - 2 - ((height - 4) * value) / highest).toFixed(1)}`;
-  });
+  const xOf = (index: number) => (width * (samples - rates.length + index)) / (samples - 1);
+  const yOf = (value: number) => height - 1 - ((height - 4) * value) / highest;
+  const line = rates.map((value, index) => `${xOf(index).toFixed(1)},${yOf(value).toFixed(1)}`);
+  const area = [`${xOf(0)},${height}`, ...line, `${width},${height}`];
   return svg(
     'svg',
     { class: 'trend', width, height },
-    svg('polyline', { points: points.join(' ') }),
+    svg('polygon', { points: area.join(' ') }),
+    svg('polyline', { points: line.join(' ') }),
   );
 }

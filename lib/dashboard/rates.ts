@@ -16,7 +16,9 @@ export function routesOf(pictures: readonly Picture[], history: History): RouteV
     route,
   ]).map((route) => {
     const series = seriesId(route.service, route.route);
-    const recent = history.latest(series, 'perSecond', RECENT_SAMPLES).map((rate) => rate ?? 0);
+    const recent = history
+      .latest(series, 'perSecond', RECENT_SAMPLES)
+      .filter((rate) => rate !== null);
     return { ...route, series, recent };
   });
   // By the longer average, so that rows keep their places.
