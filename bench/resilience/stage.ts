@@ -1,7 +1,7 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import type { ClientKinoOptions } from 'nestjs-kino';
-import { Child } from './child.js';
-import type { Commands } from './programs/obey.js';
+import { Child } from '../support/child.js';
+import type { Commands } from '../support/obey.js';
 import type { commands as callerCommands } from './programs/caller.js';
 import type { commands as rendezvousCommands } from './programs/rendezvous.js';
 import type { commands as serviceCommands, ServiceSettings } from './programs/service.js';
@@ -81,7 +81,7 @@ export class Stage {
 
   #spawn<Program extends Commands>(program: string) {
     this.#closing.signal.throwIfAborted();
-    const child = new Child<Program>(program);
+    const child = new Child<Program>(new URL(`programs/${program}.js`, import.meta.url));
     this.#children.push(child);
     return child;
   }

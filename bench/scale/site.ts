@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import { connect, createServer, type AddressInfo, type Server } from 'node:net';
 import { setTimeout as delay } from 'node:timers/promises';
-import { Child } from '../resilience/child.js';
-import type { Commands } from '../resilience/programs/obey.js';
+import { Child } from '../support/child.js';
+import type { Commands } from '../support/obey.js';
 import type { commands as callerCommands } from './programs/caller.js';
 import type { commands as memberCommands } from './programs/member.js';
 import type { commands as nodesCommands } from './programs/nodes.js';
@@ -88,7 +88,7 @@ export class Site {
 
   #spawn<Program extends Commands>(program: string) {
     this.#closing.signal.throwIfAborted();
-    const child = new Child<Program>(`../../scale/programs/${program}`);
+    const child = new Child<Program>(new URL(`programs/${program}.js`, import.meta.url));
     this.#children.push(child);
     return child;
   }

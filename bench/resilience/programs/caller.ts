@@ -6,7 +6,7 @@ import { ClientKino, create, type ClientKinoOptions, type KinoError } from 'nest
 import { lastValueFrom } from 'rxjs';
 import { Arrived, Relay, type Numbered } from '../messages.js';
 import { count, Load, outcomeOf, type Outcomes } from './load.js';
-import { obey } from './obey.js';
+import { obey } from '../../support/obey.js';
 
 Logger.overrideLogger(false);
 

@@ -1,7 +1,7 @@
 import 'reflect-metadata';
 import { NestFactory } from '@nestjs/core';
 import { RendezvousModule, RendezvousServer } from 'nestjs-kino';
-import { obey } from './obey.js';
+import { obey } from '../../support/obey.js';
 
 export const commands = obey({
   /** Resolves to the address that it listens on. */

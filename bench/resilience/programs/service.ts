@@ -4,7 +4,7 @@ import { Module, type DynamicModule, type INestApplicationContext } from '@nestj
 import { NestFactory } from '@nestjs/core';
 import { Transport, type AsyncMicroserviceOptions } from '@nestjs/microservices';
 import { KinoModule, ServerKino, type KinoOptions } from 'nestjs-kino';
-import { obey } from './obey.js';
+import { obey } from '../../support/obey.js';
 import { Backend, Routes, Store } from './routes.js';
 
 export interface ServiceSettings extends KinoOptions {

@@ -1,5 +1,5 @@
 import { atMost, ended, exactly, listed, MiB, mib, note, whole, type Figure } from '../figures.js';
-import type { Usage } from '../programs/obey.js';
+import type { Usage } from '../../support/obey.js';
 import type { Stage } from '../stage.js';
 
 /** How far the last quarter of the run may be above the third, for it to count as level. */

@@ -2,7 +2,7 @@ import 'reflect-metadata';
 import { Logger } from '@nestjs/common';
 import { ClientKino, type ClientKinoOptions } from 'nestjs-kino';
 import { lastValueFrom } from 'rxjs';
-import { obey } from '../../resilience/programs/obey.js';
+import { obey } from '../../support/obey.js';
 import { cpuMs } from './cpu.js';
 
 Logger.overrideLogger(['error']);

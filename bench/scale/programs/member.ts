@@ -1,7 +1,7 @@
 import 'reflect-metadata';
 import { NestFactory } from '@nestjs/core';
 import { RendezvousModule, RendezvousServer, type RendezvousOptions } from 'nestjs-kino';
-import { obey } from '../../resilience/programs/obey.js';
+import { obey } from '../../support/obey.js';
 import { cpuMs } from './cpu.js';
 
 let server: RendezvousServer;

@@ -2,7 +2,7 @@ import 'reflect-metadata';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { Logger } from '@nestjs/common';
 import { ServerKino, type KinoOptions } from 'nestjs-kino';
-import { obey } from '../../resilience/programs/obey.js';
+import { obey } from '../../support/obey.js';
 
 Logger.overrideLogger(['error']);
 

@@ -1,8 +1,8 @@
 import { fork, type ChildProcess } from 'node:child_process';
 import { createInterface } from 'node:readline';
-import type { Answer, Commands, Usage } from './programs/obey.js';
+import type { Answer, Commands, Usage } from './obey.js';
 
-/** One of `programs/`, in a process of its own, so that its memory is its own too. */
+/** A program that calls `obey`, in a process of its own, so that its memory is its own too. */
 export class Child<Program extends Commands> {
   /** What it has written to standard output. */
   readonly lines: string[] = [];
@@ -11,8 +11,12 @@ export class Child<Program extends Commands> {
   readonly #waiting = new Map<number, (answer: Answer) => void>();
   #lastId = 0;
 
-  constructor(private readonly program: string) {
-    const child = (this.#process = fork(new URL(`programs/${program}.js`, import.meta.url), {
+  constructor(
+    private readonly program: URL,
+    env: NodeJS.ProcessEnv = {},
+  ) {
+    const child = (this.#process = fork(program, {
+      env: { ...process.env, ...env },
       execArgv: ['--expose-gc'],
       stdio: ['ignore', 'pipe', 'inherit', 'ipc'],
     }));

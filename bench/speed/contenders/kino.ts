@@ -1,0 +1,123 @@
+import { Controller } from '@nestjs/common';
+import { Ctx, MessagePattern, Payload } from '@nestjs/microservices';
+import {
+  ClientKino,
+  create,
+  KinoContext,
+  KinoMessage,
+  MessageHandler,
+  ServerKino,
+} from 'nestjs-kino';
+import { firstValueFrom } from 'rxjs';
+import { HOST, type Contender, type Payload as Body, type Venue } from './contender.js';
+import { callPatterns, listen, servePatterns } from './nest.js';
+
+export const SECRET = 'a secret for the benchmark alone';
+
+class Fields implements Body {
+  n!: number;
+  text!: string | Buffer;
+}
+
+@KinoMessage('echo')
+class Echo extends Fields {}
+@KinoMessage('first')
+class First extends Fields {}
+@KinoMessage('second')
+class Second extends Fields {}
+@KinoMessage('third')
+class Third extends Fields {}
+@KinoMessage('done')
+class Done extends Fields {}
+
+@Controller()
+class FirstSteps {
+  @MessageHandler(Echo)
+  echo(@Payload() message: Echo, @Ctx() _context: KinoContext): Echo {
+    return message;
+  }
+
+  @MessageHandler(First)
+  step(@Payload() message: First, @Ctx() _context: KinoContext): Second {
+    return create(Second, message);
+  }
+}
+
+@Controller()
+class SecondStep {
+  @MessageHandler(Second)
+  step(@Payload() message: Second, @Ctx() _context: KinoContext): Third {
+    return create(Third, message);
+  }
+}
+
+@Controller()
+class ThirdStep {
+  @MessageHandler(Third)
+  step(@Payload() message: Third, @Ctx() _context: KinoContext): Done {
+    return create(Done, message);
+  }
+}
+
+const optionsOf = ({ broker }: Venue, secret?: string) => ({
+  rendezvous: `${HOST}:${broker}`,
+  secret,
+});
+const serverOf = (venue: Venue, service: string, secret?: string) => ({
+  strategy: new ServerKino({ ...optionsOf(venue, secret), service }),
+});
+
+export function patterns(secret?: string): Contender {
+  return {
+    serve: (venue, _, handled) => servePatterns(serverOf(venue, 'server', secret), handled),
+    connect: (venue) => callPatterns(new ClientKino(optionsOf(venue, secret))),
+  };
+}
+
+export function typed(secret?: string): Contender {
+  return {
+    serve: (venue, index) =>
+      listen([FirstSteps, SecondStep, ThirdStep][index]!, serverOf(venue, `step${index}`, secret)),
+    async connect(venue) {
+      const client = new ClientKino(optionsOf(venue, secret));
+      await client.connect();
+      return {
+        request: (payload) => firstValueFrom(client.send(create(Echo, payload))),
+        flow: (payload) => client.request(create(First, payload), { expect: Done }),
+      };
+    },
+  };
+}
+
+/** Many routes on many peers, all in one server process. The client has used every one of them. */
+export const crowd: Contender = {
+  async serve(venue) {
+    const { routes, peers } = venue.crowd!;
+    for (let peer = 0; peer < peers; peer++) {
+      @Controller()
+      class Routes {
+        @MessagePattern(
+          Array.from({ length: routes / peers }, (_, route) => `route.${peer}.${route}`),
+        )
+        echo(@Payload() payload: Body, @Ctx() _context: KinoContext): Body {
+          return payload;
+        }
+      }
+      await listen(Routes, serverOf(venue, `peer${peer}`));
+    }
+  },
+  async connect(venue) {
+    const { routes, peers, usedRoutes, usedPeers } = venue.crowd!;
+    const namesOf = (count: number, spread: number) =>
+      Array.from(
+        { length: count },
+        (_, index) => `route.${index % spread}.${Math.floor(index / spread)}`,
+      );
+    const client = new ClientKino(optionsOf(venue));
+    await Promise.all(namesOf(routes, peers).map((name) => firstValueFrom(client.send(name, 0))));
+    const used = namesOf(usedRoutes, usedPeers);
+    return {
+      request: (payload) => firstValueFrom(client.send(used[payload.n % used.length], payload)),
+    };
+  },
+};

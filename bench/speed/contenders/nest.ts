@@ -1,0 +1,125 @@
+import { fileURLToPath } from 'node:url';
+import { Controller, Module } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import {
+  ClientProxyFactory,
+  Ctx,
+  EventPattern,
+  GrpcMethod,
+  MessagePattern,
+  Payload,
+  Transport,
+} from '@nestjs/microservices';
+import type {
+  ClientGrpcProxy,
+  ClientOptions,
+  ClientProxy,
+  MicroserviceOptions,
+} from '@nestjs/microservices';
+import { firstValueFrom, type Observable } from 'rxjs';
+import { PEERS } from '../peers.js';
+import {
+  HOST,
+  QUIET,
+  type Caller,
+  type Contender,
+  type Payload as Body,
+  type Venue,
+} from './contender.js';
+
+/** The same controller serves on every Nest transport. `next` is the next step of a nested call. */
+export async function servePatterns(
+  options: MicroserviceOptions,
+  handled: (payload: Body) => void,
+  next?: ClientProxy,
+) {
+  @Controller()
+  class Patterns {
+    @MessagePattern('echo')
+    echo(@Payload() payload: Body, @Ctx() _context: unknown): Body {
+      return payload;
+    }
+
+    @EventPattern('event')
+    event(@Payload() payload: Body, @Ctx() _context: unknown): void {
+      handled(payload);
+    }
+
+    @MessagePattern('step')
+    step(@Payload() payload: Body, @Ctx() _context: unknown): Body | Promise<Body> {
+      return next ? firstValueFrom(next.send('step', payload)) : payload;
+    }
+  }
+  await listen(Patterns, options);
+}
+
+export async function listen(controller: new () => object, options: MicroserviceOptions) {
+  @Module({ controllers: [controller] })
+  class App {}
+  const app = await NestFactory.createMicroservice(App, { ...options, ...QUIET });
+  await app.listen();
+}
+
+export async function callPatterns(client: ClientProxy): Promise<Caller> {
+  await client.connect();
+  return {
+    request: (payload) => firstValueFrom(client.send('echo', payload)),
+    emit: (payload) => firstValueFrom(client.emit('event', payload), { defaultValue: undefined }),
+    flow: (payload) => firstValueFrom(client.send('step', payload)),
+  };
+}
+
+type Options = MicroserviceOptions & ClientOptions;
+
+function builtIn(optionsOf: (venue: Venue, index: number) => object): Contender {
+  const clientOf = (venue: Venue, index: number) =>
+    ClientProxyFactory.create(optionsOf(venue, index) as Options) as ClientProxy;
+  return {
+    serve: (venue, index, handled) =>
+      servePatterns(
+        optionsOf(venue, index) as Options,
+        handled,
+        index + 1 < venue.ports.length ? clientOf(venue, index + 1) : undefined,
+      ),
+    connect: (venue) => callPatterns(clientOf(venue, 0)),
+  };
+}
+
+export const tcp = builtIn(({ ports }, index) => ({
+  transport: Transport.TCP,
+  options: { host: HOST, port: ports[index] },
+}));
+export const nats = builtIn(({ broker }) => ({
+  transport: Transport.NATS,
+  options: { servers: [`${HOST}:${broker}`] },
+}));
+export const redis = builtIn(({ broker }) => ({
+  transport: Transport.REDIS,
+  options: { host: HOST, port: broker },
+}));
+
+function grpcOptions({ ports }: Venue) {
+  const protoPath = fileURLToPath(new URL('echo.proto', PEERS));
+  return {
+    transport: Transport.GRPC,
+    options: { package: 'bench', protoPath, url: `${HOST}:${ports[0]}` },
+  } as const;
+}
+
+export const grpc: Contender = {
+  serve(venue) {
+    @Controller()
+    class Echo {
+      @GrpcMethod('Echo', 'Echo')
+      echo(@Payload() payload: Body, @Ctx() _metadata: unknown): Body {
+        return payload;
+      }
+    }
+    return listen(Echo, grpcOptions(venue));
+  },
+  async connect(venue) {
+    const client = ClientProxyFactory.create(grpcOptions(venue)) as ClientGrpcProxy;
+    const service = client.getService<{ echo(payload: Body): Observable<Body> }>('Echo');
+    return { request: (payload) => firstValueFrom(service.echo(payload)) };
+  },
+};
