@@ -19,6 +19,8 @@ export default defineConfig({
     exclude: ['test/package/**', 'test/etcd/**', 'test/hosts/**', 'test/dashboard/browser/**'],
     // zeromq aborts the process when a worker thread that uses it is terminated.
     pool: 'forks',
+    // Most tests wait on sockets and timers, so more of them run at once than there are cores.
+    maxWorkers: '150%',
     testTimeout: 30_000,
     hookTimeout: 30_000,
   },

@@ -28,7 +28,6 @@ export { KINO_TRANSPORT, type ClientKinoOptions, type KinoOptions } from './nest
 export { RendezvousModule, type RendezvousAsyncOptions } from './nest/rendezvous-module.js';
 export { ServerKino, type KinoHandle } from './nest/server-kino.js';
 export type { KinoWorkersOptions } from './nest/workers-module.js';
-export { MemoryNetwork } from './network/memory-network.js';
 export type { KinoStatus } from './node/kino-node.js';
 export type { NodeInfo } from './node/stats.js';
 export type {

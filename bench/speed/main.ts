@@ -8,7 +8,8 @@ import { report, type Rounds } from './report.js';
 import { missingBroker, Team, type Measurement } from './team.js';
 import { WORKS, type Entry, type Work } from './works.js';
 
-const WARM_UP_MS = 1_500;
+const WARM_UP_MS = 2_000;
+const WAKE_UP_MS = 400;
 
 const { values: flags, positionals } = parseArgs({
   allowPositionals: true,
@@ -49,11 +50,12 @@ async function run({ title, load, entries }: Work): Promise<Rounds> {
   for (const entry of rounds.keys()) {
     if (!teams.has(entry)) await teams.set(entry, new Team(entry)).get(entry)!.start();
     await teams.get(entry)!.measure(load, WARM_UP_MS);
-    await teams.get(entry)!.measure(load, WARM_UP_MS / 3);
   }
   for (let round = 1; round <= Number(flags.rounds); round++) {
     progress(`${title}: round ${round} of ${flags.rounds}`);
     for (const [entry, measurements] of rounds) {
+      // V8 has shrunk the heap of a process that waited for its turn.
+      await teams.get(entry)!.measure(load, WAKE_UP_MS);
       measurements.push(await teams.get(entry)!.measure(load, Number(flags.seconds) * 1000));
     }
   }

@@ -12,6 +12,7 @@ import type { Task } from './scheduler.js';
  * it. It is finished when no claim needs its credit, and forgotten when no claim is left.
  */
 export class Delivery implements Task {
+  readonly id: number;
   /** What the inbox has counted for it. */
   bytes = 0;
   readonly #jobs: readonly Job[];
@@ -28,6 +29,7 @@ export class Delivery implements Task {
     readonly arrival: Arrival,
     handlers: readonly Handler[],
   ) {
+    this.id = arrival.id;
     this.#unsettled = this.#claims = this.#creditClaims = handlers.length;
     this.#jobs = handlers.map((handler) => new Job(this, handler));
   }

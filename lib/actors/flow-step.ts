@@ -1,10 +1,10 @@
 import { ActorResult, type ActorOutput } from '../message/actor-result.js';
 import { ANSWERED, fork } from '../message/branch.js';
-import type { Call, Envelope } from '../message/envelope.js';
+import { Call, type Envelope } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { isMessage, routeOfMessage } from '../message/message-class.js';
 import { inPartition, patternOf, quoted } from '../message/route.js';
-import type { MailingSender } from '../router/mailing.js';
+import type { MailingOrder, MailingSender } from '../router/mailing.js';
 import type { Post } from '../router/post.js';
 import type { Job } from './job.js';
 
@@ -21,10 +21,10 @@ export function outputsOf(value: unknown, job: Job): readonly ActorOutput[] | un
 }
 
 /** Sends a job's outputs on: to the caller if it expects them, and else to their handlers. */
-export class FlowStep {
+export class FlowStep implements MailingSender {
   /** The part of the flow that this step has not passed on to a later one, if any is left. */
   branch: string | undefined;
-  readonly routes: string[] = [];
+  routes: readonly string[] | undefined;
   readonly #job: Job;
   readonly #post: Post;
   #waiting = 0;
@@ -43,10 +43,9 @@ export class FlowStep {
   send(outputs: readonly ActorOutput[], isLast: boolean): void {
     const { responder, envelope } = this.#job;
     const expect = envelope.call?.callback.expect ?? [];
-    if (envelope.trace !== undefined && this.routes.length < MAX_TRACED_OUTPUTS) {
-      this.routes.push(
-        ...outputs.slice(0, MAX_TRACED_OUTPUTS).map(({ message }) => routeOfMessage(message)),
-      );
+    if (envelope.trace !== undefined) {
+      const routes = outputs.map(({ message }) => routeOfMessage(message));
+      this.routes = [...(this.routes ?? []), ...routes].slice(0, MAX_TRACED_OUTPUTS);
     }
     const isAnswer = (output: ActorOutput): boolean =>
       isUnicast(output) && expect.includes(routeOfMessage(output.message));
@@ -71,9 +70,19 @@ export class FlowStep {
     else if (mismatch) responder.fail(wrongVersion(mismatch, expect), true);
     this.#waiting += envelopes.length;
     for (const [index, { distribution, options }] of onward.entries()) {
-      const sender = this.#senderFor(distribution === 'unicast');
-      this.#post.mail({ envelope: envelopes[index]!, distribution, options, sender });
+      this.#post.mail({ envelope: envelopes[index]!, distribution, options, sender: this });
     }
+  }
+
+  sent(): void {
+    this.#waiting--;
+    this.#job.advance();
+  }
+
+  /** Events and broadcasts have left the caller behind. */
+  failed(error: KinoError, envelope: Envelope, distribution: MailingOrder['distribution']): void {
+    if (distribution === 'unicast') this.#job.responder.report(error, envelope.hops, envelope);
+    else this.#post.deadLetter(error, envelope);
   }
 
   /** The caller's call for each of `count` messages. More values to come keep a share for them. */
@@ -82,7 +91,9 @@ export class FlowStep {
     if (call?.callback.wants !== 'message' || count === 0) return [];
     const branches = fork(this.branch!, isLast ? count : count + 1);
     this.branch = isLast ? undefined : branches.pop();
-    return branches.map((branch) => (branch === call.branch ? call : { ...call, branch }));
+    return branches.map((branch) =>
+      branch === call.branch ? call : new Call({ ...call, branch }),
+    );
   }
 
   #seal({ message, options }: ActorOutput, call: Call | undefined): Envelope {
@@ -93,19 +104,6 @@ export class FlowStep {
       call,
       { hops: envelope.hops, metadata: envelope.metadata, correlationId, trace },
     );
-  }
-
-  #senderFor(concernsCaller: boolean): MailingSender {
-    return {
-      sent: () => {
-        this.#waiting--;
-        this.#job.advance();
-      },
-      failed: (error, envelope) => {
-        if (concernsCaller) this.#job.responder.report(error, envelope.hops, envelope);
-        else this.#post.deadLetter(error, envelope);
-      },
-    };
   }
 
   #hasHandler({ message, options }: ActorOutput): boolean {

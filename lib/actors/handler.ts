@@ -41,12 +41,19 @@ export const HANDLER_OPTION_CHECKS = {
 };
 
 /** A message in the terms of Nest's packets. A custom deserializer may supply any of it. */
-export interface ReceivedPacket {
-  readonly id?: unknown;
-  readonly data?: unknown;
+export class ReceivedPacket {
+  readonly id: unknown;
+  readonly data: unknown;
   /** An untouched copy of `data`, where pipes may change that. */
-  readonly original?: unknown;
-  readonly metadata?: Metadata;
+  readonly original: unknown;
+  readonly metadata: Metadata | undefined;
+
+  constructor({ id, data, metadata }: Partial<ReceivedPacket>, original?: unknown) {
+    this.id = id;
+    this.data = data;
+    this.original = original;
+    this.metadata = metadata;
+  }
 }
 
 /** A reply in the terms of Nest's packets, which a custom serializer takes. */

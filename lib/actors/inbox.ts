@@ -4,6 +4,7 @@ import { RecordType } from '../link/records.js';
 import { OVERHEAD_BYTES } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import type { Post } from '../router/post.js';
+import { Ledger } from '../runtime/ledger.js';
 import { Delivery } from './delivery.js';
 import { KeyGates } from './gate.js';
 import type { HandlerTable } from './handler-table.js';
@@ -16,7 +17,7 @@ const RELIEF = 0.9;
 interface Source {
   /** Shared by the links of one peer, so that its order survives a reconnection. */
   readonly agenda: Agenda;
-  readonly deliveries: Map<number, Delivery>;
+  readonly deliveries: Ledger<Delivery>;
 }
 
 export interface InboxLimits {
@@ -68,7 +69,7 @@ export class Inbox {
 
     const source = this.#sources.get(link) ?? this.#addSource(link);
     const delivery = new Delivery(this, link, arrival, handlers);
-    source.deliveries.set(arrival.id, delivery);
+    source.deliveries.add(delivery);
     this.#deliveries++;
     this.messages++;
     this.post.monitor.counters.received++;
@@ -126,7 +127,10 @@ export class Inbox {
 
   #addSource(link: Link): Source {
     const sibling = [...this.#sources].find(([other]) => other.peer.id === link.peer.id);
-    const source = { agenda: sibling?.[1].agenda ?? new Agenda(), deliveries: new Map() };
+    const source = {
+      agenda: sibling?.[1].agenda ?? new Agenda(),
+      deliveries: new Ledger<Delivery>(),
+    };
     this.#sources.set(link, source);
     return source;
   }

@@ -1,12 +1,13 @@
 import type { Link } from '../link/link.js';
 import { WHOLE } from '../message/branch.js';
-import type { Callback, Envelope, Reply } from '../message/envelope.js';
+import { Call, type Callback, type Envelope, type Reply } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { routeOfClass, type MessageClass } from '../message/message-class.js';
 import { inPartition, quoted, routeName } from '../message/route.js';
 import type { Lane } from '../router/lane.js';
 import type { Draft, Post } from '../router/post.js';
 import type { Timer } from '../runtime/clock.js';
+import { Ledger } from '../runtime/ledger.js';
 import { PendingCall, type CallObserver } from './call.js';
 
 /** What a caller waits for: the handler's values, its first, its end, or one of these messages. */
@@ -14,10 +15,12 @@ export type Wish = 'stream' | 'value' | 'receipt' | readonly MessageClass[];
 
 const NO_CLASSES: readonly MessageClass[] = [];
 
+const LONGEST_WAIT_MS = 1_000;
+
 /** The requests that this node waits for. Each is settled exactly once. */
 export class Calls {
   readonly #timeoutMs: number;
-  readonly #pending = new Map<number, PendingCall>();
+  readonly #pending = new Ledger<PendingCall>();
   /** By codec, then by wish. A link sends a callback only when it is not the one before. */
   readonly #callbacks = new Map<string, Map<string, Callback>>();
   #lastId = 0;
@@ -57,12 +60,11 @@ export class Calls {
     let envelope: Envelope;
     try {
       const expiry = post.deadlineIn(timeoutMs);
-      envelope = post.seal(span ? { ...draft, trace: span.trace } : draft, expiry, {
-        callback,
-        id: call.id,
-        branch: WHOLE,
+      envelope = post.seal(
+        span ? { ...draft, trace: span.trace } : draft,
         expiry,
-      });
+        new Call({ callback, id: call.id, branch: WHOLE, expiry }),
+      );
     } catch (error) {
       call.fail(error as KinoError);
       return call;
@@ -114,18 +116,17 @@ export class Calls {
 
   remove(call: PendingCall): void {
     this.#pending.delete(call.id);
-    // A timer that nothing needs would keep the process alive.
-    if (this.#pending.size === 0) this.#wakeAt(Infinity);
   }
 
   failAll({ code, message }: KinoError): void {
-    for (const call of Array.from(this.#pending.values())) call.giveUp(code, message);
+    for (const call of this.#pending.values()) call.giveUp(code, message);
+    if (this.#pending.size === 0) this.#wakeAt(Infinity);
   }
 
   #send(call: PendingCall): PendingCall {
     const parcel = call.parcel!;
     call.deadline = parcel.envelope.call!.expiry;
-    this.#pending.set(call.id, call);
+    this.#pending.add(call);
     if (call.deadline < this.#timerDue) this.#wakeAt(call.deadline);
     this.post.router.send(parcel);
     return call;
@@ -134,11 +135,16 @@ export class Calls {
   #callbackFor(codec: string, wish: Wish): Callback {
     let callbacks = this.#callbacks.get(codec);
     if (!callbacks) this.#callbacks.set(codec, (callbacks = new Map()));
-    const expect = typeof wish === 'string' ? [] : wish.map(routeOfClass);
-    const key = typeof wish === 'string' ? wish : expect.join();
+    const key =
+      typeof wish === 'string'
+        ? wish
+        : wish.length === 1
+          ? routeOfClass(wish[0])
+          : wish.map(routeOfClass).join();
     let callback = callbacks.get(key);
     if (!callback) {
       const { id: node, maxMessageBytes: maxBytes } = this.post;
+      const expect = typeof wish === 'string' ? [] : wish.map(routeOfClass);
       callback = {
         node,
         address: '',
@@ -155,6 +161,8 @@ export class Calls {
   #wakeAt(due: number): void {
     const { clock } = this.post;
     this.#timer?.cancel();
+    // An idle node's timer must not keep the process alive for long.
+    if (due < Infinity) due = Math.min(due, clock.now() + LONGEST_WAIT_MS);
     this.#timerDue = due;
     // Replies that came in time, while this event loop was blocked, are read first.
     const expire = (): void => clock.nextTurn(this.#expire);

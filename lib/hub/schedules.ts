@@ -1,5 +1,5 @@
 import type { CallOptions } from '../message/call-options.js';
-import { OVERHEAD_BYTES, sizeOf, type Distribution, type Envelope } from '../message/envelope.js';
+import { Envelope, OVERHEAD_BYTES, sizeOf, type Distribution } from '../message/envelope.js';
 import { amend, KinoError } from '../message/kino-error.js';
 import { quoted, routeName } from '../message/route.js';
 import { Account } from '../router/outbox.js';
@@ -66,11 +66,11 @@ export class Schedules {
       if (isUnfinished) return void post.monitor.counters.skippedTicks++;
       isUnfinished = true;
       post.mail({
-        envelope: {
+        envelope: new Envelope({
           ...template,
           serial: post.nextSerial(),
           deadline: post.deadlineIn(options.timeoutMs),
-        },
+        }),
         distribution,
         options,
         sender: {

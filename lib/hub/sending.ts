@@ -3,6 +3,8 @@ import type { Distribution, Envelope } from '../message/envelope.js';
 import type { KinoError } from '../message/kino-error.js';
 import type { MessageClass } from '../message/message-class.js';
 import { routeName } from '../message/route.js';
+import type { Span } from '../observe/telemetry.js';
+import type { MailingSender } from '../router/mailing.js';
 import type { Draft, Post } from '../router/post.js';
 import { flag, refuse } from '../runtime/checks.js';
 import type { CallObserver, PendingCall } from './call.js';
@@ -38,13 +40,20 @@ export function checkOneWayOptions(given: OneWayOptions | undefined): [boolean, 
 export function checkRequestOptions(given: RequestOptions | undefined): [Wish, CallOptions] {
   if (given === undefined) return ['value', checkCallOptions(given)];
   const { expect, ...options } = given;
-  const wish = expect === undefined ? 'value' : [expect].flat();
-  if (wish.length === 0) refuse('expect', 'a message class, or a list of them', expect);
+  const wish = expect === undefined ? 'value' : typeof expect === 'function' ? [expect] : expect;
+  if (!wish?.length) refuse('expect', 'a message class, or a list of them', expect);
   return [wish, checkCallOptions(options)];
 }
 
 export function request(calls: Calls, draft: Draft, wish: Wish): Promise<unknown> {
-  return new Promise((value, failed) => calls.start(draft, wish, { value, failed }));
+  return new Promise((resolve, reject) => calls.start(draft, wish, new Promised(resolve, reject)));
+}
+
+class Promised implements CallObserver {
+  constructor(
+    readonly value: (value: unknown) => void,
+    readonly failed: (error: KinoError) => void,
+  ) {}
 }
 
 export function observerFor<T>(sink: StreamSink<T>): CallObserver {
@@ -69,34 +78,60 @@ export function rejecting(send: () => Promise<void>): Promise<void> {
 
 const ignore = (): void => {};
 
+/** What `sendOneWay` returns when the channels had room, as they mostly have. */
+export const SENT = Promise.resolve();
+
 /**
  * Resolves when the message has been given to its channels. A failure is a dead letter too, so a
  * caller may leave the promise alone: nothing is lost, and nothing is an unhandled rejection.
  */
 export function sendOneWay(post: Post, draft: Draft, distribution: Distribution): Promise<void> {
   const { options, route } = draft;
-  const span = post.tracer?.sending(routeName(route), distribution);
-  const sending = new Promise<void>((resolve, reject) => {
-    const sent = (error: KinoError | undefined): void => {
-      span?.end(error);
-      if (!error) return resolve();
-      sending.catch(ignore);
-      reject(error);
-    };
-    let envelope: Envelope;
-    try {
-      envelope = post.seal(
-        span ? { ...draft, trace: span.trace } : draft,
-        post.deadlineIn(options.timeoutMs),
-      );
-    } catch (error) {
-      post.monitor.deadLetter(error as KinoError, route, () => draft.value);
-      return post.clock.nextTurn(() => sent(error as KinoError));
-    }
-    const failed = (error: KinoError): void => post.deadLetter(error, envelope);
-    post.mail({ envelope, distribution, options, sender: { sent, failed } });
-  });
-  return sending;
+  const sending = new Sending(post, post.tracer?.sending(routeName(route), distribution));
+  const { span } = sending;
+  let envelope: Envelope;
+  try {
+    envelope = post.seal(
+      span ? { ...draft, trace: span.trace } : draft,
+      post.deadlineIn(options.timeoutMs),
+    );
+  } catch (error) {
+    post.monitor.deadLetter(error as KinoError, route, () => draft.value);
+    post.clock.nextTurn(() => sending.sent(error as KinoError));
+    return sending.outcome();
+  }
+  post.mail({ envelope, distribution, options, sender: sending });
+  return sending.outcome();
+}
+
+/** Makes a promise only for a message that has to wait. One that fails always does, for a turn. */
+class Sending implements MailingSender {
+  #isSent = false;
+  #settle: ((error: KinoError | undefined) => void) | undefined;
+
+  constructor(
+    private readonly post: Post,
+    readonly span: Span | undefined,
+  ) {}
+
+  outcome(): Promise<void> {
+    if (this.#isSent) return SENT;
+    const outcome = new Promise<void>((resolve, reject) => {
+      this.#settle = (error) => (error ? reject(error) : resolve());
+    });
+    outcome.catch(ignore);
+    return outcome;
+  }
+
+  sent(error: KinoError | undefined): void {
+    this.#isSent = true;
+    this.span?.end(error);
+    this.#settle?.(error);
+  }
+
+  failed(error: KinoError, envelope: Envelope): void {
+    this.post.deadLetter(error, envelope);
+  }
 }
 
 /** As `sendOneWay` to one handler, but resolves when that has finished the message. */

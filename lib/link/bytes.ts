@@ -109,7 +109,7 @@ export class Reader {
   }
 
   textOf(size: number): string {
-    return this.#frame.toString('utf8', this.#at, (this.#at += size));
+    return this.#frame.toString(undefined, this.#at, (this.#at += size));
   }
 
   /** A view of the frame: it keeps the whole frame in memory. */

@@ -1,9 +1,9 @@
-import { sizeOf, type Callback } from '../message/envelope.js';
+import { sizeOf, type Audience, type Callback, type Envelope } from '../message/envelope.js';
 import { quoted } from '../message/route.js';
 import type { FullThreshold } from '../message/threshold.js';
 import { ProtocolError, type Reader } from './bytes.js';
 import { Load } from './load.js';
-import { MAX_ROUTE_BYTES, readMessage, RecordType, type Copy, type Source } from './records.js';
+import { MAX_ROUTE_BYTES, readMessage, RecordType, type Source } from './records.js';
 import type { Wire } from './wire.js';
 
 /** What the names of one link's channels may add up to, each counted as at least 128 bytes. */
@@ -16,13 +16,26 @@ interface Channel {
 }
 
 /** A message that has come in and is not finished. */
-export interface Arrival extends Copy {
+export class Arrival {
+  readonly envelope: Envelope;
+  readonly audience: Audience;
+  readonly attempt: number;
   /** Its place among the link's messages, from 1. */
   readonly id: number;
   readonly size: number;
   /** Whether it may start before its sender's earlier messages, which are on blocked channels. */
   readonly overtakes: boolean;
   readonly channel: Channel;
+
+  constructor(fields: Arrival) {
+    this.envelope = fields.envelope;
+    this.audience = fields.audience;
+    this.attempt = fields.attempt;
+    this.id = fields.id;
+    this.size = fields.size;
+    this.overtakes = fields.overtakes;
+    this.channel = fields.channel;
+  }
 }
 
 /** The half of a link that takes messages in, holds the sender to its credit, and returns it. */
@@ -65,7 +78,7 @@ export class Inbound {
       throw new ProtocolError(`the sender overran its credit on ${quoted(channel.route)}`);
     }
     load.add(size, envelope.hops);
-    return { id, envelope, audience, attempt, size, overtakes, channel };
+    return new Arrival({ id, envelope, audience, attempt, size, overtakes, channel });
   }
 
   /** Returns a message's credit; with `Return`, the message too, unstarted. */

@@ -15,8 +15,8 @@ export const TICK_MS = 100;
 /** A peer that leaves a frame unacknowledged for more ticks than this is busy. */
 const BUSY_TICKS = 3;
 /** Silent ticks before a ping: while the link is in use, and once it has rested. */
-const PING_TICKS = { inUse: 2, atRest: 20 };
-const REST_TICKS = 300;
+const PING_TICKS = { inUse: 2, atRest: 30 };
+const REST_TICKS = 50;
 
 export interface PeerIdentity {
   readonly id: string;

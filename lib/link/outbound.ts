@@ -1,5 +1,6 @@
 import type { Callback } from '../message/envelope.js';
 import type { FullThreshold } from '../message/threshold.js';
+import { Ledger } from '../runtime/ledger.js';
 import { ProtocolError } from './bytes.js';
 import { Load } from './load.js';
 import { RecordType, writeMessage, type Copy } from './records.js';
@@ -55,7 +56,7 @@ export class Outbound {
   readonly #wire: Wire;
   readonly #channels = new Map<string, Channel>();
   readonly #blocked = new Set<Channel>();
-  readonly #unfinished = new Map<number, Consignment>();
+  readonly #unfinished = new Ledger<Consignment>();
   /** Messages that wait, in order, for the handshake or for room in the peer's read window. */
   readonly #backlog = new Set<Consignment>();
   #windowBytes = 0;
@@ -141,7 +142,7 @@ export class Outbound {
     const items = [...this.#backlog];
     this.#backlog.clear();
     if (accepted < this.#written) {
-      const late = [...this.#unfinished.values()].filter(({ id }) => id > accepted);
+      const late = this.#unfinished.values().filter(({ id }) => id > accepted);
       for (const { id } of late) this.#unfinished.delete(id);
       items.unshift(...late);
     }
@@ -155,8 +156,8 @@ export class Outbound {
   /** The link is closed. */
   abandon(reason: string): void {
     this.recall();
-    const items = [...this.#unfinished.values()];
-    this.#unfinished.clear();
+    const items = this.#unfinished.values();
+    for (const { id } of items) this.#unfinished.delete(id);
     for (const item of items) {
       this.#release(item);
       item.lost(reason, item.id <= this.#wire.messagesRead);
@@ -174,10 +175,10 @@ export class Outbound {
       this.#wire.record(RecordType.Open).text(channel.route);
     }
     item.id = ++this.#written;
-    this.#unfinished.set(item.id, item);
+    this.#unfinished.add(item);
     const out = this.#wire.record(RecordType.Message).number(channel.id);
     writeMessage(out, item, channel, item.envelope.key === undefined && this.#mayOvertake(channel));
-    this.#wire.wroteMessage(item.size);
+    this.#wire.wroteMessage(item.size, this.load);
   }
 
   /** Whether all else that is unfinished is on blocked channels, which hold up no other route. */

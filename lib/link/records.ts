@@ -1,8 +1,9 @@
 import { MAX_BRANCH_LENGTH, WHOLE } from '../message/branch.js';
-import type { Audience, Call, Callback, Envelope, Failure, Reply } from '../message/envelope.js';
+import { Call, Envelope } from '../message/envelope.js';
+import type { Audience, Callback, Failure, Reply } from '../message/envelope.js';
 import { ERROR_CODES, type KinoErrorCode } from '../message/kino-error.js';
 import { MAX_METADATA_LENGTH } from '../message/limits.js';
-import { NOTHING, type Payload } from '../message/payload.js';
+import { NOTHING, Payload } from '../message/payload.js';
 import { MAX_ROUTE_LENGTH } from '../message/route.js';
 import { isDialAddress } from '../network/address.js';
 import { is, parseChecked, ProtocolError, type Reader, type Writer } from './bytes.js';
@@ -132,12 +133,12 @@ export function readMessage(
   if (flags & Has.Call) {
     if (flags & Has.Callback) channel.lastCallback = readCallback(input, source);
     if (!channel.lastCallback) throw new ProtocolError('a call has no callback');
-    call = {
+    call = new Call({
       callback: channel.lastCallback,
       id: input.number(),
       branch: flags & Has.Branch ? input.text(MAX_BRANCH_LENGTH) : WHOLE,
       expiry: flags & Has.Expiry ? input.number() + source.clockOffset : deadline,
-    };
+    });
   }
   const hops = flags & Has.Hops ? input.number() : 0;
   const metadata = flags & Has.Metadata ? readMetadata(input) : undefined;
@@ -156,7 +157,7 @@ export function readMessage(
   const trace = flags & Has.Trace ? input.text(3 * MAX_METADATA_LENGTH) : undefined;
   const payload = readPayload(input, source.maxPayloadBytes);
   return {
-    envelope: {
+    envelope: new Envelope({
       route,
       serial,
       hops,
@@ -168,7 +169,7 @@ export function readMessage(
       key,
       origin,
       trace,
-    },
+    }),
     audience: (flags & 3) as Audience,
     attempt,
     overtakes: (flags & Has.Overtakes) !== 0,
@@ -270,5 +271,5 @@ function readPayload(input: Reader, maxBytes: number): Payload {
   const codec = CODECS[form & NAMED_CODEC] ?? input.text(MAX_NAME_BYTES);
   const size = input.size(maxBytes);
   const body = codec === 'json' ? input.textOf(size) : input.bytesOf(size);
-  return { codec, body, size, isPacket: (form & PACKET_BIT) !== 0 };
+  return new Payload({ codec, body, size, isPacket: (form & PACKET_BIT) !== 0 });
 }

@@ -7,8 +7,11 @@ const FRAME_MARK = 1;
 /** The mark, the frames newly acknowledged (32 bits), and the sender's clock (a double). */
 const HEADER_BYTES = 13;
 
-/** A frame leaves when it has this much, so that the peer works on it while the next is filled. */
-const FRAME_PAYLOADS = 64;
+/**
+ * A frame leaves when it has half of the messages in flight, so that the peer works on it while the
+ * next is filled. Fewer than the least are not worth a call into the addon.
+ */
+const FRAME_PAYLOADS = { least: 32, most: 128 };
 const FRAME_BYTES = 32 * 1024;
 /** An acknowledgement waits for a frame that is going anyway, unless it is for this much. */
 const ACK_BYTES = 16 * 1024;
@@ -38,6 +41,8 @@ export class Wire {
   #cargo: Cargo = { messages: 0, messageBytes: 0, replyBytes: 0 };
   #messagesWritten = 0;
   #payloads = 0;
+  /** The most messages in flight of late. */
+  #peak = 0;
   #framesOwed = 0;
   #bytesOwed = 0;
   #heardAt = 0;
@@ -64,18 +69,19 @@ export class Wire {
     return this.#out.number(type);
   }
 
-  wroteMessage(bytes: number): void {
+  wroteMessage(bytes: number, inFlight: number): void {
+    this.#peak = Math.max(inFlight, this.#peak - 1 / 16);
     this.#messagesWritten++;
     this.#cargo.messages++;
     this.#cargo.messageBytes += bytes;
     this.unreadMessageBytes += bytes;
-    this.#wrotePayload();
+    this.#wrotePayload(Math.max(FRAME_PAYLOADS.least, this.#peak / 2));
   }
 
   wroteReply(bytes: number): void {
     this.#cargo.replyBytes += bytes;
     this.unreadReplyBytes += bytes;
-    this.#wrotePayload();
+    this.#wrotePayload(Infinity);
   }
 
   /** Takes in a frame's header, and returns a reader of its records. */
@@ -130,8 +136,12 @@ export class Wire {
     this.#send(frame);
   }
 
-  #wrotePayload(): void {
-    if (++this.#payloads >= FRAME_PAYLOADS || this.#out.length >= FRAME_BYTES) this.flush();
+  #wrotePayload(enough: number): void {
+    if (
+      ++this.#payloads >= Math.min(enough, FRAME_PAYLOADS.most) ||
+      this.#out.length >= FRAME_BYTES
+    )
+      this.flush();
   }
 
   #flushSoon(): void {

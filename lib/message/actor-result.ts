@@ -18,11 +18,12 @@ export class ActorResult {
    * one handler. Wrap it in `emit`, `broadcast` or `to` for anything else.
    */
   static of(...messages: (object | ActorResult)[]): ActorResult {
-    return new ActorResult(
-      messages.flatMap((message) =>
-        message instanceof ActorResult ? message.outputs : output(message, 'unicast', NO_OPTIONS),
-      ),
-    );
+    const outputs: ActorOutput[] = [];
+    for (const message of messages) {
+      if (message instanceof ActorResult) outputs.push(...message.outputs);
+      else outputs.push(output(message, 'unicast', NO_OPTIONS));
+    }
+    return new ActorResult(outputs);
   }
 
   /** To one replica of each service that listens. It leaves the caller's callback behind. */

@@ -65,12 +65,15 @@ const check = options(CALL_OPTION_CHECKS);
 export const NO_OPTIONS: CallOptions = Object.freeze({});
 
 export function checkCallOptions(given: CallOptions | undefined): CallOptions {
-  return given === undefined ? NO_OPTIONS : check(given, 'call options');
+  const isEmpty =
+    given === undefined || (given?.constructor === Object && Object.keys(given).length === 0);
+  return isEmpty ? NO_OPTIONS : check(given, 'call options');
 }
 
 /** `more` over `base`; their metadata is joined. */
 export function mergeCallOptions<T extends CallOptions>(base: CallOptions, more: T): T {
   if (base === NO_OPTIONS) return more;
+  if (more === NO_OPTIONS) return base as T;
   const merged = { ...base, ...more };
   if (base.metadata && more.metadata) merged.metadata = { ...base.metadata, ...more.metadata };
   return merged;

@@ -30,13 +30,20 @@ export interface Callback {
 }
 
 /** The caller's wait for one flow. */
-export interface Call {
+export class Call {
   readonly callback: Callback;
   readonly id: number;
   /** The part of the flow that this message stands for. */
   readonly branch: string;
   /** When the caller stops waiting, on this node's clock. Unlike a deadline, it stops no step. */
   readonly expiry: number;
+
+  constructor(fields: Call) {
+    this.callback = fields.callback;
+    this.id = fields.id;
+    this.branch = fields.branch;
+    this.expiry = fields.expiry;
+  }
 }
 
 /** Who sent a message first, where a relay has passed it on. */
@@ -46,7 +53,11 @@ export interface Origin {
   readonly serial: number;
 }
 
-export interface Envelope {
+/**
+ * A class, like all that lives as long as a message does. After one burst in which the objects of a
+ * literal outlive a collection, V8 allocates all later ones in old space, which halves the rate.
+ */
+export class Envelope {
   readonly route: string;
   /** Counts its sender's messages. It orders them and, with the sender's id, names this one. */
   readonly serial: number;
@@ -65,6 +76,20 @@ export interface Envelope {
   readonly origin: Origin | undefined;
   /** What telemetry needs to make this message's spans part of a trace. It follows the flow. */
   readonly trace: string | undefined;
+
+  constructor(fields: Envelope) {
+    this.route = fields.route;
+    this.serial = fields.serial;
+    this.hops = fields.hops;
+    this.payload = fields.payload;
+    this.deadline = fields.deadline;
+    this.metadata = fields.metadata;
+    this.correlationId = fields.correlationId;
+    this.call = fields.call;
+    this.key = fields.key;
+    this.origin = fields.origin;
+    this.trace = fields.trace;
+  }
 }
 
 /** What a message counts for against a threshold. Both ends of a link get the same number. */

@@ -16,16 +16,23 @@ export interface Codec {
 }
 
 /** An encoded value. JSON stays text until it is written into a frame, which saves a buffer. */
-export interface Payload {
+export class Payload {
   readonly codec: string;
   readonly body: Buffer | string;
   readonly size: number;
   /** Whether the value is a whole Nest packet, as a custom serializer left it. */
   readonly isPacket: boolean;
+
+  constructor(fields: Payload) {
+    this.codec = fields.codec;
+    this.body = fields.body;
+    this.size = fields.size;
+    this.isPacket = fields.isPacket;
+  }
 }
 
 /** `undefined`, in every codec. */
-export const NOTHING: Payload = { codec: '', body: '', size: 0, isPacket: false };
+export const NOTHING = new Payload({ codec: '', body: '', size: 0, isPacket: false });
 
 export interface Encoding {
   readonly route: string;
@@ -67,7 +74,7 @@ export class Codecs {
     if (body === undefined) return NOTHING;
     const size = typeof body === 'string' ? Buffer.byteLength(body) : body.length;
     if (size > maxBytes) throw tooLarge(route, size, maxBytes);
-    return { codec, body, size, isPacket };
+    return new Payload({ codec, body, size, isPacket });
   }
 
   /** Decodes a fresh copy, as an instance of `type` if one is given. */

@@ -5,7 +5,7 @@ import { from, Observable, throwError } from 'rxjs';
 import { routeOf } from './patterns.js';
 import { ReplyPackets, type PacketListener } from './reply-packets.js';
 import { checkOneWayOptions, checkRequestOptions, rejecting } from '../hub/sending.js';
-import { request, sendOneWay, sendWithReceipt } from '../hub/sending.js';
+import { request, SENT, sendOneWay, sendWithReceipt } from '../hub/sending.js';
 import type { Expectation, Expected, OneWayOptions, RequestOptions } from '../hub/sending.js';
 import { StreamReader } from '../hub/stream-reader.js';
 import { checkCallOptions, mergeCallOptions, NO_OPTIONS } from '../message/call-options.js';
@@ -263,9 +263,15 @@ export class ClientKino extends ClientProxy<KinoEvents> {
   }
 }
 
+const COMPLETED = new Observable<void>((subscriber) => {
+  subscriber.next();
+  subscriber.complete();
+});
+
 function hot<T>(send: () => Promise<T>): Observable<T> {
   try {
-    return from(send());
+    const sending = send();
+    return sending === SENT ? (COMPLETED as Observable<T>) : from(sending);
   } catch (misuse) {
     return throwError(() => misuse);
   }

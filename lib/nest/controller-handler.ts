@@ -5,7 +5,7 @@ import * as rpcContextCreator from '@nestjs/microservices/context/rpc-context-cr
 import { isObservable, NEVER, type Observable } from 'rxjs';
 import { follow } from '../actors/follow.js';
 import type { Gate } from '../actors/gate.js';
-import type { Handler, HandlerOptions, ReceivedPacket } from '../actors/handler.js';
+import { ReceivedPacket, type Handler, type HandlerOptions } from '../actors/handler.js';
 import type { Job } from '../actors/job.js';
 import { prepareForPipes } from '../message/around-pipes.js';
 import { KinoError } from '../message/kino-error.js';
@@ -60,6 +60,7 @@ export class ControllerHandler implements Handler {
   readonly serialize: Handler['serialize'];
   readonly explain = explainError;
   readonly #pipeline: Pipeline;
+  readonly #args: [pattern: string];
   readonly #filters: Filters;
   readonly #hooks: HandlerHooks;
   readonly #messageClass: MessageClass | undefined;
@@ -69,6 +70,7 @@ export class ControllerHandler implements Handler {
     const { route, kind, options, gates, messageClass, pipeline } = binding;
     this.#messageClass = messageClass;
     this.route = route;
+    this.#args = [patternOf(route)];
     this.kind = kind;
     this.options = options;
     this.gates = gates;
@@ -94,9 +96,12 @@ export class ControllerHandler implements Handler {
       );
     }
     if (!this.#deserializer)
-      return this.#start(job, job.envelope.payload.isPacket ? Object(data) : { data, original });
+      return this.#start(
+        job,
+        new ReceivedPacket(job.envelope.payload.isPacket ? Object(data) : { data }, original),
+      );
     this.#deserialize(job, data).then(
-      (packet) => this.#start(job, Object(packet)),
+      (packet) => this.#start(job, new ReceivedPacket(Object(packet))),
       (error) => job.fail(explainError(error)),
     );
   }
@@ -132,7 +137,11 @@ export class ControllerHandler implements Handler {
 
   #start(job: Job, packet: ReceivedPacket): void {
     job.received = packet;
-    const context = (job.context = new KinoContext(job));
+    const { route } = job.envelope;
+    const context = (job.context = new KinoContext(
+      job,
+      route === this.route ? this.#args : [patternOf(route)],
+    ));
     // The pipeline rejects only when an exception filter has itself thrown.
     const fail = (error: unknown): void => job.fail(explainError(error));
     const take = (result: unknown): void =>

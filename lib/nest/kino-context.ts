@@ -1,7 +1,7 @@
 import { BaseRpcContext } from '@nestjs/microservices';
 import type { Job } from '../actors/job.js';
 import type { Metadata } from '../message/call-options.js';
-import { patternOf, routeName } from '../message/route.js';
+import { routeName } from '../message/route.js';
 
 /** The node that sent a message: in a flow, the step before. */
 export interface Sender {
@@ -15,8 +15,8 @@ export class KinoContext extends BaseRpcContext<[pattern: string]> {
   #metadata: Metadata | undefined;
 
   /** @internal */
-  constructor(job: Job) {
-    super([patternOf(job.envelope.route)]);
+  constructor(job: Job, args: [pattern: string]) {
+    super(args);
     this.#job = job;
   }
 

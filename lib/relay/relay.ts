@@ -3,7 +3,7 @@ import type { CallObserver, PendingCall } from '../hub/call.js';
 import type { Calls } from '../hub/calls.js';
 import { ANSWERED, WHOLE } from '../message/branch.js';
 import { NO_OPTIONS } from '../message/call-options.js';
-import type { Call, Callback, Envelope, Reply } from '../message/envelope.js';
+import { Call, Envelope, type Callback, type Reply } from '../message/envelope.js';
 import { amend, type KinoError } from '../message/kino-error.js';
 import type { Lane } from '../router/lane.js';
 
@@ -39,7 +39,11 @@ export class Relay {
     const { call } = job.envelope;
     const { attempt } = job.delivery.arrival;
     if (call) {
-      const own = { ...call, callback: this.#callbackFor(call.callback), id: this.#calls.nextId() };
+      const own = new Call({
+        ...call,
+        callback: this.#callbackFor(call.callback),
+        id: this.#calls.nextId(),
+      });
       const relayed = this.#calls.forward(
         this.#copy(job, own),
         lanes[0]!,
@@ -68,14 +72,14 @@ export class Relay {
 
   #copy(job: Job, call: Call | undefined): Envelope {
     const { envelope } = job;
-    return {
+    return new Envelope({
       ...envelope,
       serial: this.#calls.post.nextSerial(),
       call,
       trace: job.trace,
       origin: this.#keepsSender ? job.origin : undefined,
       correlationId: this.#keepsSender ? envelope.correlationId : job.correlationId,
-    };
+    });
   }
 
   /** Replies come to the far node, since only that can be reached from the far network. */

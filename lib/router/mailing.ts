@@ -5,7 +5,7 @@ import { KinoError, type KinoErrorCode } from '../message/kino-error.js';
 import { quoted, routeName } from '../message/route.js';
 import type { Timer } from '../runtime/clock.js';
 import type { Lane } from './lane.js';
-import type { Parcel, Watcher } from './parcel.js';
+import { Copies, type Parcel, type Watcher } from './parcel.js';
 import type { Post } from './post.js';
 
 /** Whoever sent a one-way message. */
@@ -13,7 +13,7 @@ export interface MailingSender {
   /** Called once: when every copy has been given to its channel, or has failed. */
   sent(error: KinoError | undefined): void;
   /** Called for each copy that fails, before or after `sent`. */
-  failed(error: KinoError, envelope: Envelope): void;
+  failed(error: KinoError, envelope: Envelope, distribution: MailingOrder['distribution']): void;
   /** Called once, after `sent`: when every copy has been finished, or has failed. */
   finished?(): void;
 }
@@ -28,11 +28,14 @@ export interface MailingOrder {
 }
 
 /** A message that nobody waits on here, from when it is sent until its copies are on their way. */
-export class Mailing implements Watcher {
+export class Mailing implements Watcher, MailingOrder {
+  readonly envelope: Envelope;
+  readonly distribution: MailingOrder['distribution'];
+  readonly attempt: number;
+  readonly options: CallOptions;
+  readonly sender: MailingSender;
   readonly #post: Post;
-  readonly #order: MailingOrder;
-  readonly #copies = { count: 0 };
-  readonly #parcels: Parcel[] = [];
+  readonly #copies = new Copies();
   /** Copies that are not given yet, plus one while there may be more to make. */
   #pending = 1;
   /** Copies that are not finished yet, plus one until the sender has heard `sent`. */
@@ -44,11 +47,15 @@ export class Mailing implements Watcher {
 
   constructor(post: Post, order: MailingOrder) {
     this.#post = post;
-    this.#order = order;
+    this.envelope = order.envelope;
+    this.distribution = order.distribution;
+    this.attempt = order.attempt ?? 1;
+    this.options = order.options;
+    this.sender = order.sender;
   }
 
   start(): void {
-    const { envelope, distribution, options } = this.#order;
+    const { envelope, distribution, options } = this;
     const { router } = this.#post;
     if (options.signal?.aborted) this.#stop('CANCELLED');
     else if (distribution === 'unicast') {
@@ -79,7 +86,7 @@ export class Mailing implements Watcher {
   }
 
   #subscribers(): readonly Lane[] {
-    const { envelope, distribution, options } = this.#order;
+    const { envelope, distribution, options } = this;
     const { to, node } = options;
     // As in kino, naming a node does not narrow a broadcast.
     const isDirect = node !== undefined && distribution === 'emit';
@@ -91,11 +98,10 @@ export class Mailing implements Watcher {
 
   #send(lane: Lane): void {
     const { router } = this.#post;
-    const parcel = router.parcel(this.#order.envelope, lane, this);
-    parcel.copies = this.#copies;
-    parcel.attempt = this.#order.attempt ?? 1;
+    const parcel = router.parcel(this.envelope, lane, this);
+    this.#copies.add(parcel);
+    parcel.attempt = this.attempt;
     this.#unfinished++;
-    this.#parcels.push(parcel);
     this.#pending++;
     router.send(parcel);
   }
@@ -115,7 +121,7 @@ export class Mailing implements Watcher {
       }
       if (router.directory.isComplete || this.#post.isClosed) this.#endSearch();
     };
-    const { envelope } = this.#order;
+    const { envelope } = this;
     const bytes = sizeOf(envelope) + OVERHEAD_BYTES;
     if (!router.outbox.hasRoom(searching, bytes)) {
       const { code, message } = router.outbox.refusal(envelope.route, searching);
@@ -136,19 +142,19 @@ export class Mailing implements Watcher {
 
   #endSearch(): void {
     const { directory, outage } = this.#post.router;
-    const route = quoted(this.#order.envelope.route);
+    const route = quoted(this.envelope.route);
     this.#stopWaiting?.();
     if (!directory.isComplete && !directory.hasNews) {
       const message = `Other nodes may listen to ${route}, but none is known. ${outage ?? ''}`;
       this.#report(this.#explain('UNAVAILABLE', message.trim()), true);
-    } else if (this.#parcels.length === 0) {
+    } else if (!this.#copies.latest) {
       this.#report(this.#explain('NO_ROUTE', `Nothing listens to ${route}.`), true);
     }
     this.#countDown();
   }
 
   #watchLimits(): void {
-    const { envelope, options } = this.#order;
+    const { envelope, options } = this;
     const { clock } = this.#post;
     const cancel = (): void => this.#stop('CANCELLED');
     let timer: Timer | undefined;
@@ -165,22 +171,22 @@ export class Mailing implements Watcher {
   /** Gives up on the copies that no channel has taken. */
   #stop(code: 'CANCELLED' | 'TIMEOUT'): void {
     this.#stopWaiting?.();
-    for (const parcel of this.#parcels.filter(
+    for (const parcel of [...this.#copies].filter(
       ({ state, target }) => state === 'waiting' && !target,
     )) {
       this.#post.router.withdraw(parcel);
       this.#unfinished--;
     }
     const what = code === 'TIMEOUT' ? 'timed out' : 'was cancelled';
-    const message = `${quoted(this.#order.envelope.route)} ${what} before it could be sent.`;
+    const message = `${quoted(this.envelope.route)} ${what} before it could be sent.`;
     this.#report(this.#explain(code, message), false);
     this.#pending = 1;
     this.#countDown();
   }
 
   #explain(code: KinoErrorCode, message: string): KinoError {
-    const { route, hops } = this.#order.envelope;
-    const mayHaveRun = hops > 0 || this.#parcels.some(({ target }) => target);
+    const { route, hops } = this.envelope;
+    const mayHaveRun = hops > 0 || [...this.#copies].some(({ target }) => target);
     return new KinoError(code, message, {
       route: routeName(route),
       node: this.#post.id,
@@ -191,7 +197,7 @@ export class Mailing implements Watcher {
   #report(error: KinoError, isExcused: boolean): void {
     this.#hasLostCopy = true;
     if (!isExcused) this.#error ??= error;
-    this.#order.sender.failed(error, this.#order.envelope);
+    this.sender.failed(error, this.envelope, this.distribution);
   }
 
   #countDown(): void {
@@ -203,11 +209,11 @@ export class Mailing implements Watcher {
   }
 
   #announceSent(): void {
-    this.#order.sender.sent(this.#error);
+    this.sender.sent(this.#error);
     this.#countFinished();
   }
 
   #countFinished(): void {
-    if (--this.#unfinished === 0) this.#order.sender.finished?.();
+    if (--this.#unfinished === 0) this.sender.finished?.();
   }
 }

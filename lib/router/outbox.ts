@@ -2,9 +2,12 @@ import { KinoError } from '../message/kino-error.js';
 import { quoted } from '../message/route.js';
 import type { KinoCounters } from '../observe/events.js';
 
+const SLACK = 256;
+
 /** What the outbox holds for one destination. */
 export class Account {
   bytes = 0;
+  isListed = false;
 }
 
 /** Counts all that a node holds for others, and decides who is refused when that is too much. */
@@ -12,7 +15,9 @@ export class Outbox {
   bytes = 0;
   readonly maxBytes: number;
   readonly #counters: KinoCounters;
-  readonly #holders = new Set<Account>();
+  /** Every account that holds something, and some that no longer do: they empty and fill all the time. */
+  #holders: Account[] = [];
+  #sweepAt = SLACK;
 
   constructor(maxBytes: number, counters: KinoCounters) {
     this.maxBytes = maxBytes;
@@ -27,17 +32,19 @@ export class Outbox {
   hasRoom(account: Account, bytes: number): boolean {
     if (this.bytes + bytes <= this.maxBytes || this.bytes === 0) return true;
     if (account.bytes + bytes > (1.5 * this.maxBytes - this.bytes) / 2) return false;
-    for (const other of this.#holders) if (other.bytes > account.bytes) return true;
-    return false;
+    return this.#holders.some((other) => other.bytes > account.bytes);
   }
 
   /** Copies of one message share their payload, so `ownBytes` is less for all but one of them. */
   add(account: Account, bytes: number, ownBytes = bytes): void {
-    const wasEmpty = account.bytes === 0;
     account.bytes += bytes;
     this.bytes += ownBytes;
-    if (account.bytes === 0) this.#holders.delete(account);
-    else if (wasEmpty) this.#holders.add(account);
+    if (account.isListed || account.bytes === 0) return;
+    account.isListed = true;
+    if (this.#holders.push(account) < this.#sweepAt) return;
+    for (const holder of this.#holders) holder.isListed = holder.bytes > 0;
+    this.#holders = this.#holders.filter(({ isListed }) => isListed);
+    this.#sweepAt = 2 * this.#holders.length + SLACK;
   }
 
   remove(account: Account, bytes: number, ownBytes = bytes): void {

@@ -35,8 +35,9 @@ export class Parcel implements Consignment {
   isWithdrawn = false;
   /** What became of the attempt before, which explains a failure better than the lack of a route. */
   loss: KinoError | undefined;
-  /** How many copies of the message are held, where there may be several. */
-  copies: { count: number } | undefined;
+  /** Where its message may have several copies: all of them, and the one made before this. */
+  copies: Copies | undefined;
+  sibling: Parcel | undefined;
 
   target: Target | undefined;
   link: Link | undefined;
@@ -73,6 +74,23 @@ export class Parcel implements Consignment {
 
   lost(reason: string, wasRead: boolean): void {
     this.keeper.lost(this, reason, wasRead);
+  }
+}
+
+/** The copies of one message. They share its payload. */
+export class Copies {
+  /** How many of them the outbox holds. */
+  count = 0;
+  latest: Parcel | undefined;
+
+  add(parcel: Parcel): void {
+    parcel.copies = this;
+    parcel.sibling = this.latest;
+    this.latest = parcel;
+  }
+
+  *[Symbol.iterator](): Generator<Parcel> {
+    for (let parcel = this.latest; parcel; parcel = parcel.sibling) yield parcel;
   }
 }
 

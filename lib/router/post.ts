@@ -1,6 +1,12 @@
 import type { Link } from '../link/link.js';
 import { encodeMetadata, type CallOptions } from '../message/call-options.js';
-import type { Call, Callback, Distribution, Envelope, Reply } from '../message/envelope.js';
+import {
+  Envelope,
+  type Call,
+  type Callback,
+  type Distribution,
+  type Reply,
+} from '../message/envelope.js';
 import { amend, KinoError } from '../message/kino-error.js';
 import { MAX_METADATA_LENGTH } from '../message/limits.js';
 import { classOfRoute } from '../message/message-class.js';
@@ -99,7 +105,7 @@ export class Post {
       const codec = this.codecs.forRoute(route);
       const maxBytes = this.maxMessageBytes;
       const payload = this.codecs.encode(value, { route, codec, maxBytes, isPacket });
-      return {
+      return new Envelope({
         route,
         serial: this.nextSerial(),
         hops,
@@ -112,7 +118,7 @@ export class Post {
         origin: undefined,
         // Baggage has no limit of its own, and a trace is not worth failing a message for.
         trace: trace !== undefined && trace.length <= MAX_METADATA_LENGTH ? trace : undefined,
-      };
+      });
     } catch (error) {
       const facts = { route: routeName(route), node: this.id, mayHaveRun: after !== undefined };
       throw amend(error as KinoError, facts);

@@ -156,7 +156,7 @@ export function enhancers({ serve, start, createServer, clientOf }: Transport) {
           .useGlobalPipes({ transform: (value) => step('pipe', value) })
           .useGlobalFilters({ catch: () => step('filter', of(null)) }),
     });
-    client[method]('work', {}).subscribe();
+    await outcomeOf(client[method]('work', {}));
     await until(() => steps.includes('filter'));
     expect([...new Set(steps)]).toEqual(['guard', 'interceptor', 'pipe', 'handler', 'filter']);
   });

@@ -1,4 +1,5 @@
-import { ClientKino, MemoryNetwork } from 'nestjs-kino';
+import { ClientKino } from 'nestjs-kino';
+import { MemoryNetwork } from 'nestjs-kino/testing';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { NETWORKS, startApp, startRendezvous } from '../support/cluster.js';
 import { logs } from '../support/logs.js';

@@ -4,7 +4,7 @@ import { NEVER } from 'rxjs';
 import { describe, expect, it } from 'vitest';
 import { NETWORKS, useCluster } from '../support/cluster.js';
 import { answering, hearing } from '../support/handlers.js';
-import { ask } from '../support/replies.js';
+import { ask, outcomeOf } from '../support/replies.js';
 import { failureOf, latch, until } from '../support/waiting.js';
 
 const named = (name: string, pattern = 'who') => ({
@@ -46,12 +46,12 @@ describe.each(NETWORKS)('send over %s', (network) => {
     await cluster.app('math', replica('idle'));
     const client = await cluster.client();
     const toBusy = client.with({ node: busy.id });
-    for (let count = 0; count < 5; count++) toBusy.send('who', { waits: true }).subscribe();
+    const waiting = Array.from({ length: 5 }, () => outcomeOf(toBusy.send('who', { waits: true })));
     await ask(toBusy, 'who');
 
     expect(await askInTurn(6, () => ask(client, 'who'))).toEqual(Array(6).fill('idle'));
     finish.open();
-    await busy.server.drain();
+    await Promise.all(waiting);
   });
 
   it('waits for a handler that appears later', async () => {

@@ -39,10 +39,10 @@ describe('overload, between processes', () => {
     await until(() => senders.every((sender) => sender.stats().outbox.waiting > 0));
     await Promise.all(senders.map((sender) => ask(sender, 'ping')));
 
-    // They offer 31 MiB. What was on its way when the inbox filled still arrives.
+    // They offer 2,000, and 512 fill the inbox. The five or so that each had on their way still arrive.
     const { inbox } = await worker.inspect();
     expect(inbox.bytes).toBeGreaterThan(8 * MiB);
-    expect(inbox.bytes).toBeLessThan(13 * MiB);
+    expect(inbox.messages).toBeLessThanOrEqual(512 + 50 * 6);
 
     await worker.resume();
     await Promise.all(sending);

@@ -2,6 +2,7 @@ import 'reflect-metadata';
 import fc from 'fast-check';
 import { KinoError } from 'nestjs-kino';
 import { describe, expect, it } from 'vitest';
+import { toJson } from '../../lib/message/json-codec.js';
 import { MAX_DEPTH } from '../../lib/message/limits.js';
 import { Codecs } from '../../lib/message/payload.js';
 import { mutated, SEEDED } from './arbitraries.js';
@@ -72,6 +73,22 @@ describe('the codecs', () => {
     fc.assert(
       fc.property(fc.jsonValue({ stringUnit: 'binary' }), (value) => {
         expect(roundTrip(value, 'json')).toEqual(JSON.parse(JSON.stringify(value)));
+      }),
+      SEEDED,
+    );
+  });
+
+  it('write the same text as JSON itself around a long string', () => {
+    const long = fc.string({ unit: 'binary' }).map((end) => 'x'.repeat(1024) + end);
+    const odd = fc.constantFrom(undefined, new Date(0), { toJSON: (key: string) => key }, () => {});
+    const key = fc.oneof(
+      fc.string({ unit: 'binary' }),
+      fc.constantFrom('__proto__', 'toJSON', '1'),
+    );
+    fc.assert(
+      fc.property(fc.array(fc.tuple(key, fc.oneof(long, odd, fc.jsonValue()))), (entries) => {
+        const value = Object.fromEntries(entries);
+        expect(toJson(value)).toBe(JSON.stringify(value));
       }),
       SEEDED,
     );

@@ -1,6 +1,6 @@
 import 'reflect-metadata';
 import fc from 'fast-check';
-import { MemoryNetwork } from 'nestjs-kino';
+import { MemoryNetwork } from 'nestjs-kino/testing';
 import { describe, expect, it } from 'vitest';
 import { follow } from '../../lib/actors/follow.js';
 import { request } from '../../lib/hub/sending.js';

@@ -1,5 +1,6 @@
 import { networkInterfaces } from 'node:os';
-import { ClientKino, MemoryNetwork, type KinoOptions } from 'nestjs-kino';
+import { ClientKino, type KinoOptions } from 'nestjs-kino';
+import { MemoryNetwork } from 'nestjs-kino/testing';
 import { describe, expect, it } from 'vitest';
 import { closeLater } from '../support/closing.js';
 import { startApp, startRendezvous, useCluster } from '../support/cluster.js';

@@ -1,6 +1,7 @@
 import { Injectable, Module } from '@nestjs/common';
 import { Test } from '@nestjs/testing';
-import { ClientKino, KINO_OPTIONS, KinoModule, MemoryNetwork, MessageHub } from 'nestjs-kino';
+import { ClientKino, KINO_OPTIONS, KinoModule, MessageHub } from 'nestjs-kino';
+import { MemoryNetwork } from 'nestjs-kino/testing';
 import { RendezvousModule, RendezvousServer, ServerKino, type KinoOptions } from 'nestjs-kino';
 import { describe, expect, it } from 'vitest';
 import { closeLater } from '../support/closing.js';

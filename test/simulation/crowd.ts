@@ -1,4 +1,4 @@
-import { MemoryNetwork } from 'nestjs-kino';
+import { MemoryNetwork } from 'nestjs-kino/testing';
 import { follow } from '../../lib/actors/follow.js';
 import { request } from '../../lib/hub/sending.js';
 import { KinoNode } from '../../lib/node/kino-node.js';

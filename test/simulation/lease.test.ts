@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { MemoryNetwork } from 'nestjs-kino';
+import { MemoryNetwork } from 'nestjs-kino/testing';
 import { describe, expect, it } from 'vitest';
 import { Lease, LEASE_MS, MAX_DRIFT } from '../../lib/rendezvous/lease.js';
 import { Dice, forSeeds, seedRuns } from './dice.js';

@@ -1,4 +1,5 @@
-import { MemoryNetwork, type DeadLetter, type HandlerOptions, type KinoError } from 'nestjs-kino';
+import { type DeadLetter, type HandlerOptions, type KinoError } from 'nestjs-kino';
+import { MemoryNetwork } from 'nestjs-kino/testing';
 import { range } from 'rxjs';
 import { follow } from '../../lib/actors/follow.js';
 import { Gate } from '../../lib/actors/gate.js';

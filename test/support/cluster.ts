@@ -4,12 +4,12 @@ import { Test } from '@nestjs/testing';
 import {
   ClientKino,
   KinoModule,
-  MemoryNetwork,
   MessageHub,
   RendezvousModule,
   RendezvousServer,
   ServerKino,
 } from 'nestjs-kino';
+import { MemoryNetwork } from 'nestjs-kino/testing';
 import type { ClientKinoOptions, DeadLetter, KinoOptions, RendezvousOptions } from 'nestjs-kino';
 import { afterAll, afterEach, beforeAll } from 'vitest';
 import { recordingLogger } from './logs.js';
