@@ -135,12 +135,7 @@ export class Calls {
   #callbackFor(codec: string, wish: Wish): Callback {
     let callbacks = this.#callbacks.get(codec);
     if (!callbacks) this.#callbacks.set(codec, (callbacks = new Map()));
-    const key =
-      typeof wish === 'string'
-        ? wish
-        : wish.length === 1
-          ? routeOfClass(wish[0])
-          : wish.map(routeOfClass).join();
+    const key = keyOf(wish);
     let callback = callbacks.get(key);
     if (!callback) {
       const { id: node, maxMessageBytes: maxBytes } = this.post;
@@ -181,4 +176,9 @@ export class Calls {
     const due = Math.max(next, now + 1 + this.#pending.size / 1000);
     if (due < this.#timerDue && this.#pending.size > 0) this.#wakeAt(due);
   };
+}
+
+function keyOf(wish: Wish): string {
+  if (typeof wish === 'string') return wish;
+  return wish.length === 1 ? routeOfClass(wish[0]) : wish.map(routeOfClass).join();
 }

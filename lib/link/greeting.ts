@@ -1,7 +1,7 @@
 import { is, parseChecked, ProtocolError } from './bytes.js';
 
 /** The wire protocol versions that this release speaks. */
-export const VERSIONS = [1];
+const VERSIONS = [1];
 
 const MAGIC = 'KINO';
 const MAX_GREETING_BYTES = 16 * 1024;

@@ -3,7 +3,8 @@ import { quoted } from '../message/route.js';
 import type { FullThreshold } from '../message/threshold.js';
 import { ProtocolError, type Reader } from './bytes.js';
 import { Load } from './load.js';
-import { MAX_ROUTE_BYTES, readMessage, RecordType, type Source } from './records.js';
+import { readMessage, type Source } from './message-record.js';
+import { MAX_ROUTE_BYTES, RecordType } from './records.js';
 import type { Wire } from './wire.js';
 
 /** What the names of one link's channels may add up to, each counted as at least 128 bytes. */

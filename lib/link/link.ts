@@ -1,48 +1,17 @@
 import { OVERHEAD_BYTES, type Reply } from '../message/envelope.js';
 import type { FullThreshold } from '../message/threshold.js';
-import { isDialAddress } from '../network/address.js';
 import type { Connection, ConnectionListener } from '../network/network.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { describeError } from '../runtime/log.js';
-import { is, ProtocolError, type Reader } from './bytes.js';
+import { ProtocolError, type Reader } from './bytes.js';
 import { greeting, readGreeting, Refusal } from './greeting.js';
+import { isHello, type Hello, type PeerIdentity } from './hello.js';
 import { Inbound, type Arrival } from './inbound.js';
+import { Liveness } from './liveness.js';
 import { Outbound } from './outbound.js';
-import { readReply, RecordType, writeReply } from './records.js';
+import { RecordType } from './records.js';
+import { readReply, writeReply } from './reply-record.js';
 import { Wire } from './wire.js';
-
-export const TICK_MS = 100;
-/** A peer that leaves a frame unacknowledged for more ticks than this is busy. */
-const BUSY_TICKS = 3;
-/** Silent ticks before a ping: while the link is in use, and once it has rested. */
-const PING_TICKS = { inUse: 2, atRest: 30 };
-const REST_TICKS = 50;
-
-export interface PeerIdentity {
-  readonly id: string;
-  /** Empty for a node without a name. */
-  readonly service: string;
-  readonly address: string;
-}
-
-interface Hello extends PeerIdentity {
-  /** The id that the dialler means to reach. An address may have passed to another node. */
-  readonly to: string;
-  readonly windowBytes: number;
-  /** Whether its inbox is full, which the first message must know already. */
-  readonly isFull: boolean;
-  readonly now: number;
-}
-
-const isHello = is.shaped<Hello>({
-  id: is.text,
-  service: is.text,
-  address: (address) => address === '' || isDialAddress(address),
-  to: is.text,
-  windowBytes: is.count,
-  isFull: is.flag,
-  now: Number.isFinite,
-});
 
 /** What a node does with the traffic of its links. */
 export interface Traffic {
@@ -100,10 +69,8 @@ export class Link implements ConnectionListener {
   readonly #connection: Connection;
   readonly #isDialler: boolean;
   readonly #source = { id: '', address: '', clockOffset: 0, maxPayloadBytes: 0 };
+  readonly #liveness = new Liveness();
   #saidFull = false;
-  #silentTicks = 0;
-  #unackedTicks = 0;
-  #lastUse = { written: 0, ticksAgo: 0 };
 
   constructor(owner: LinkOwner, { connect, isDialler, peer }: LinkEnd) {
     this.#owner = owner;
@@ -156,25 +123,19 @@ export class Link implements ConnectionListener {
     this.closed(reason);
   }
 
-  /** Called every `TICK_MS`. Counting ticks, not time, keeps a stall here from blaming the peer. */
+  /** Called every `TICK_MS`. */
   tick(): void {
     this.wire.acknowledgeSoon();
     if (this.state === 'opening' || this.wire.isAwaitingAck) {
-      if (++this.#unackedTicks > BUSY_TICKS) this.#setBusy(true);
-      return;
-    }
-    const { written } = this.outbound;
-    if (written === 0 || this.isPeerLeaving) return;
-    if (written > this.#lastUse.written) this.#lastUse = { written, ticksAgo: 0 };
-    const isInUse = ++this.#lastUse.ticksAgo < REST_TICKS;
-    if (++this.#silentTicks >= (isInUse ? PING_TICKS.inUse : PING_TICKS.atRest)) {
+      if (this.#liveness.isOverdue()) this.#setBusy(true);
+    } else if (!this.isPeerLeaving && this.#liveness.isPingDue(this.outbound.written)) {
       this.wire.record(RecordType.Ping);
     }
   }
 
   frame(frame: Buffer): void {
     if (this.state === 'closed') return;
-    this.#silentTicks = this.#unackedTicks = 0;
+    this.#liveness.heard();
     try {
       if (this.state === 'opening') this.#readHello(frame);
       else this.#readRecords(this.wire.receive(frame));

@@ -3,7 +3,8 @@ import type { FullThreshold } from '../message/threshold.js';
 import { Ledger } from '../runtime/ledger.js';
 import { ProtocolError } from './bytes.js';
 import { Load } from './load.js';
-import { RecordType, writeMessage, type Copy } from './records.js';
+import { writeMessage, type Copy } from './message-record.js';
+import { RecordType } from './records.js';
 import type { Wire } from './wire.js';
 
 /** A copy of a message in a link's care. Exactly one of the three methods ends that. */

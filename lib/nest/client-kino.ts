@@ -2,8 +2,6 @@ import { AsyncResource } from 'node:async_hooks';
 import { ClientProxy, type ReadPacket, type WritePacket } from '@nestjs/microservices';
 import { InvalidMessageException } from '@nestjs/microservices/errors/invalid-message.exception.js';
 import { from, Observable, throwError } from 'rxjs';
-import { routeOf } from './patterns.js';
-import { ReplyPackets, type PacketListener } from './reply-packets.js';
 import { checkOneWayOptions, checkRequestOptions, rejecting } from '../hub/sending.js';
 import { request, SENT, sendOneWay, sendWithReceipt } from '../hub/sending.js';
 import type { Expectation, Expected, OneWayOptions, RequestOptions } from '../hub/sending.js';
@@ -22,6 +20,8 @@ import type { Draft } from '../router/post.js';
 import { AppNode } from './app-node.js';
 import { ownSource, sharedSource, type ClientSource } from './client-source.js';
 import type { ClientKinoOptions } from './options.js';
+import { routeOf } from './patterns.js';
+import { ReplyPackets, type PacketListener } from './reply-packets.js';
 import type { KinoHandle } from './server-kino.js';
 
 /** A packet of Nest's, which for a typed message also knows its route and its call options. */

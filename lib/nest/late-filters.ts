@@ -32,18 +32,9 @@ export function lateFilters(
       if (!name) continue;
       const rethrow = inheritMetadata(methodOf(name), () => Promise.reject(error));
       const filtersOnly = { filters: true, guards: false, interceptors: false };
-      const unused = undefined;
-      return creator.create(
-        instance,
-        rethrow,
-        name,
-        unused,
-        unused,
-        unused,
-        unused,
-        filtersOnly,
-        'rpc',
-      )(data, context);
+      const defaults = [undefined, undefined, undefined, undefined] as const;
+      const filtered = creator.create(instance, rethrow, name, ...defaults, filtersOnly, 'rpc');
+      return filtered(data, context);
     }
     return Promise.reject(error);
   };

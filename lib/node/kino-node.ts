@@ -4,7 +4,6 @@ import type { Handler } from '../actors/handler.js';
 import { Inbox } from '../actors/inbox.js';
 import { Calls } from '../hub/calls.js';
 import { Schedules } from '../hub/schedules.js';
-
 import type { Link } from '../link/link.js';
 import { KinoError } from '../message/kino-error.js';
 import { Codecs } from '../message/payload.js';
@@ -21,6 +20,7 @@ import { waitFor } from '../runtime/wait.js';
 import { Inspector } from './inspector.js';
 import { Membership, type MembershipParts, type Presence } from './membership.js';
 import type { Settings } from './options.js';
+import { Shutdown } from './shutdown.js';
 import { listNodes, statsOf, type NodeInfo } from './stats.js';
 import { Subscriptions } from './subscriptions.js';
 
@@ -60,14 +60,13 @@ export class KinoNode {
   readonly #router: MessageRouter;
   readonly #handlers: HandlerTable;
   readonly #membership: Presence | undefined;
+  readonly #shutdown: Shutdown;
   readonly #isThread: boolean;
   readonly #status = new ReplaySubject<KinoStatus>(1);
   #relaying: Relaying | undefined;
   #isAnnounced = false;
   #isAnnouncementDue = false;
   #starting: Promise<void> | undefined;
-  #draining: Promise<void> | undefined;
-  #closing: Promise<void> | undefined;
 
   constructor(
     readonly settings: Settings,
@@ -134,6 +133,7 @@ export class KinoNode {
       statusChanged: (isUp) => this.#status.next(isUp ? 'connected' : 'reconnecting'),
     };
     this.#membership = presence?.(parts) ?? (settings.rendezvous && new Membership(parts));
+    this.#shutdown = new Shutdown(this, this.#membership, () => this.#status.next('disconnected'));
     router.directory.isComplete = !this.#membership;
     settings.network?.enlist?.(this);
   }
@@ -143,11 +143,11 @@ export class KinoNode {
   }
 
   get isDraining(): boolean {
-    return this.#draining !== undefined;
+    return this.#shutdown.isDraining;
   }
 
   get isClosing(): boolean {
-    return this.#closing !== undefined;
+    return this.#shutdown.isClosing;
   }
 
   /** This node can send to the handlers at once, and others once it is announced. */
@@ -207,18 +207,17 @@ export class KinoNode {
 
   /** Stops taking messages from other nodes, and waits for those that it has accepted. */
   drain(): Promise<void> {
-    return (this.#draining ??= Promise.resolve().then(() => this.#drain()));
+    return this.#shutdown.drain();
   }
 
   /** Drains, fails the calls that still wait, delivers what it owes, and closes its sockets. */
   close(): Promise<void> {
-    return (this.#closing ??= this.#close());
+    return this.#shutdown.close();
   }
 
   /** Closes at once, with no drain and no flush. */
-  halt(error = new KinoError('CLOSED', `${this.id} has shut down.`)): Promise<void> {
-    this.#draining ??= Promise.resolve();
-    return (this.#closing ??= this.#shutDown(error));
+  halt(error?: KinoError): Promise<void> {
+    return this.#shutdown.halt(error);
   }
 
   nodes(): NodeInfo[] {
@@ -278,61 +277,5 @@ export class KinoNode {
       await this.halt(new KinoError('UNAVAILABLE', message));
       throw error;
     }
-  }
-
-  async #drain(): Promise<void> {
-    const { gracePeriodMs } = this.settings;
-    this.schedules.abandon();
-    this.#router.chooser.isLeaving = true;
-    this.#router.reconsider();
-    this.#membership?.announce();
-    for (const link of this.#router.peers.links()) {
-      if (link.state === 'open' && !link.isLocal) link.inbound.sayGoodbye();
-    }
-    const isDone = await waitFor(this.runtime.clock, gracePeriodMs, () => this.#isIdle);
-    this.subscriptions.completeAll();
-    if (isDone) return;
-    this.inbox.abandon(
-      `${this.id} shut down, and this was not done within gracePeriodMs (${gracePeriodMs}).`,
-    );
-  }
-
-  /** A message from this node to itself is its own work from the moment it is sent. */
-  get #isIdle(): boolean {
-    const links = this.#router.peers.links();
-    return this.inbox.isIdle && links.every((link) => !link.isLocal || link.outbound.load === 0);
-  }
-
-  get #owesNothing(): boolean {
-    const links = this.#router.peers.links();
-    return (
-      this.post.searching.bytes === 0 &&
-      this.#router.waiting().length === 0 &&
-      links.every(({ outbound, wire }) => !outbound.hasBacklog && !wire.owesDelivery)
-    );
-  }
-
-  async #close(): Promise<void> {
-    const closed = new KinoError('CLOSED', `${this.id} has shut down.`);
-    await this.drain();
-    await waitFor(this.runtime.clock, this.settings.gracePeriodMs, () => {
-      // Work that it has given itself since the drain may still be making calls.
-      if (!this.#isIdle) return false;
-      this.calls.failAll(closed);
-      return this.#owesNothing;
-    });
-    await this.#shutDown(closed);
-  }
-
-  async #shutDown(error: KinoError): Promise<void> {
-    this.schedules.abandon();
-    this.subscriptions.completeAll();
-    this.inbox.abandon(error.message);
-    this.calls.failAll(error);
-    this.post.isClosed = true;
-    await this.#router.close(error);
-    await this.#membership?.close();
-    this.post.tracer?.close();
-    this.#status.next('disconnected');
   }
 }

@@ -75,7 +75,7 @@ const listen: Check<Address> = (value, name) =>
     ? { host: '', port: wholeNumber(0, 65_535)(Number(String(value).replace(':', '')), name) }
     : bindAddress(value, name);
 
-export const NODE_OPTION_CHECKS = {
+const NODE_OPTION_CHECKS = {
   rendezvous: addressList,
   service: label,
   listen,

@@ -9,7 +9,7 @@ import { describeError } from '../runtime/log.js';
 import { Relay } from './relay.js';
 
 /** The most bridges in a row. It also ends the round of a route that is gone, in a ring of them. */
-export const MAX_DISTANCE = 8;
+const MAX_DISTANCE = 8;
 /** Changes in the far network are passed on at most this often. */
 const GATHER_MS = 20;
 const MAX_CACHED_ORDERS = 10_000;

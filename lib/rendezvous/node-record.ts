@@ -1,5 +1,5 @@
 import { is, parseChecked, ProtocolError, type Reader, type Writer } from '../link/bytes.js';
-import type { PeerIdentity } from '../link/link.js';
+import type { PeerIdentity } from '../link/hello.js';
 import { DEFAULT_THRESHOLD, type FullThreshold } from '../message/threshold.js';
 import { isDialAddress } from '../network/address.js';
 import type { NodeDescription, Offer } from './offer.js';

@@ -1,4 +1,4 @@
-import type { PeerIdentity } from '../link/link.js';
+import type { PeerIdentity } from '../link/hello.js';
 import { DEFAULT_THRESHOLD, type FullThreshold } from '../message/threshold.js';
 
 /** What a node's handlers of one route do. */

@@ -1,4 +1,5 @@
-import { TICK_MS, type Link } from '../link/link.js';
+import type { Link } from '../link/link.js';
+import { TICK_MS } from '../link/liveness.js';
 import type { Channel } from '../link/outbound.js';
 import { routeName } from '../message/route.js';
 import type { ChannelEvent } from '../observe/events.js';

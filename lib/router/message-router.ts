@@ -1,4 +1,5 @@
-import type { PeerIdentity, Traffic } from '../link/link.js';
+import type { PeerIdentity } from '../link/hello.js';
+import type { Traffic } from '../link/link.js';
 import { Audience, OVERHEAD_BYTES, type Envelope } from '../message/envelope.js';
 import { amend, type KinoError } from '../message/kino-error.js';
 import { tooLarge } from '../message/payload.js';

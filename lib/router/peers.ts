@@ -1,5 +1,6 @@
-import { Link, TICK_MS } from '../link/link.js';
-import type { LinkEnd, LinkOwner, PeerIdentity, Traffic } from '../link/link.js';
+import type { PeerIdentity } from '../link/hello.js';
+import { Link, type LinkEnd, type LinkOwner, type Traffic } from '../link/link.js';
+import { TICK_MS } from '../link/liveness.js';
 import type { Reply } from '../message/envelope.js';
 import { dialAddress } from '../network/address.js';
 import type { Connection, Dialler } from '../network/network.js';
@@ -96,11 +97,6 @@ export class Peers {
     const peer = this.#peers.get(id);
     if (peer?.link?.state === 'open') return 'up';
     return peer?.problem !== undefined || peer?.hasLeft ? 'down' : undefined;
-  }
-
-  /** Why the peer cannot be reached, if that has been tried. */
-  problemOf(id: string): string | undefined {
-    return this.#peers.get(id)?.problem;
   }
 
   /** The peer's link, dialled if it has none. Throws if its address is malformed. */

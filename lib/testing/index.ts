@@ -1,3 +1,4 @@
 export { MemoryNetwork } from '../network/memory-network.js';
-export { TestNetwork } from './test-network.js';
-export type { AppBuilder, SentMessage, StartOptions, StubOptions } from './test-network.js';
+export type { SentMessage } from './sent-record.js';
+export type { StubOptions } from './stubs.js';
+export { TestNetwork, type AppBuilder, type StartOptions } from './test-network.js';

@@ -1,9 +1,5 @@
 import type { INestMicroservice } from '@nestjs/common';
-import type { Handler, HandlerOptions } from '../actors/handler.js';
-import type { Metadata } from '../message/call-options.js';
-import type { Distribution } from '../message/envelope.js';
-import { classOfRoute, type MessageClass } from '../message/message-class.js';
-import { routeName, withoutPartition } from '../message/route.js';
+import type { MessageClass } from '../message/message-class.js';
 import { AppNode } from '../nest/app-node.js';
 import { ClientKino } from '../nest/client-kino.js';
 import type { KinoContext } from '../nest/kino-context.js';
@@ -13,30 +9,14 @@ import { routeOf } from '../nest/patterns.js';
 import { ServerKino } from '../nest/server-kino.js';
 import { MemoryNetwork } from '../network/memory-network.js';
 import { SECURITY_CHECKS } from '../network/security.js';
-import { KinoNode } from '../node/kino-node.js';
-import { settingsOf } from '../node/options.js';
+import type { KinoNode } from '../node/kino-node.js';
 import type { DeadLetter } from '../observe/events.js';
 import { RendezvousServer } from '../rendezvous/rendezvous-server.js';
 import { systemClock } from '../runtime/clock.js';
 import { waitFor } from '../runtime/wait.js';
 import { Cuts, isCalled } from './cuts.js';
-import { stubHandler } from './stub-handler.js';
-
-/** One message that a member of a `TestNetwork` sent. Replies are not among them. */
-export interface SentMessage<T = unknown> {
-  readonly route: string;
-  /** A copy, as it was sent. A typed message is an instance of its class. */
-  readonly message: T;
-  readonly kind: 'request' | Distribution;
-  readonly service: string | undefined;
-  readonly node: string;
-  readonly metadata: Metadata | undefined;
-}
-
-export interface StubOptions extends HandlerOptions {
-  /** The service that it stands for. Default: `stub`. */
-  service?: string;
-}
+import { SentRecord, type SentMessage } from './sent-record.js';
+import { Stubs, type StubFunction, type StubOptions } from './stubs.js';
 
 /** What `Test.createTestingModule` returns. Spelled out, so that `@nestjs/testing` is no dependency. */
 export interface AppBuilder {
@@ -52,12 +32,6 @@ export interface AppBuilder {
 export interface StartOptions extends KinoOptions {
   /** Does what `main.ts` does before the app listens, such as adding global pipes and filters. */
   configure?: (app: INestMicroservice) => unknown;
-}
-
-interface StubService {
-  readonly node: KinoNode;
-  /** By route. */
-  readonly handlers: Map<string, Handler>;
 }
 
 const RENDEZVOUS = '127.0.0.1:7400';
@@ -76,8 +50,8 @@ export class TestNetwork {
   readonly #cuts = new Cuts(this.#memory, this.#nodes);
   readonly #apps: INestMicroservice[] = [];
   readonly #joined = new WeakSet<AppBuilder>();
-  readonly #stubs = new Map<string, StubService>();
-  readonly #sent: { route: string; sent: SentMessage }[] = [];
+  readonly #stubs = new Stubs((service) => this.options({ service, gracePeriodMs: 0 }));
+  readonly #sent = new SentRecord();
 
   constructor() {
     const runtime = nestRuntime({ isQuiet: true });
@@ -154,40 +128,25 @@ export class TestNetwork {
     handler: (data: T, context: KinoContext) => unknown,
     options?: StubOptions,
   ): Promise<() => Promise<void>>;
-  async stub(
+  stub(
     what: unknown,
-    handle: (data: never, context: KinoContext) => unknown,
-    { service = 'stub', ...options }: StubOptions = {},
+    handle: StubFunction,
+    options: StubOptions = {},
   ): Promise<() => Promise<void>> {
-    const { node, handlers } = this.#stubService(service);
-    const handler = stubHandler(node, what, handle, options);
-    const { route } = handler;
-    // Its runs are not waited for: a stub that never answers is how tests provoke a timeout.
-    const withdraw = (): void => {
-      if (handlers.has(route)) void node.removeHandlers([handlers.get(route)!]);
-      handlers.delete(route);
-    };
-    withdraw();
-    handlers.set(route, handler);
-    node.addHandlers([handler]);
-    await node.announce();
-    return async () => {
-      if (handlers.get(route) === handler) withdraw();
-      await node.announce();
-    };
+    return this.#stubs.add(what, handle, options);
   }
 
   /** The messages sent so far, oldest first: all, or those of one message class or pattern. */
   sent<T extends object>(type: MessageClass<T>): SentMessage<T>[];
   sent<T = unknown>(pattern?: unknown): SentMessage<T>[];
   sent(what?: unknown): SentMessage[] {
-    const wanted = what === undefined ? undefined : routeOf(what);
-    return this.#sent.filter(({ route }) => route === (wanted ?? route)).map(({ sent }) => sent);
+    return this.#sent.of(what === undefined ? undefined : routeOf(what));
   }
 
   /** Forgets the messages sent and the dead letters. */
   clear(): void {
-    this.#sent.length = this.deadLetters.length = 0;
+    this.#sent.clear();
+    this.deadLetters.length = 0;
   }
 
   /** Resolves when every message is finished or has failed. Scheduled ones are not waited for. */
@@ -232,20 +191,7 @@ export class TestNetwork {
     }
   }
 
-  #stubService(service: string): StubService {
-    const known = this.#stubs.get(service);
-    if (known && !known.node.isClosing) return known;
-    const settings = settingsOf(this.options({ service, gracePeriodMs: 0 }));
-    const fresh = {
-      node: new KinoNode(settings, nestRuntime({ isQuiet: true })),
-      handlers: new Map(),
-    };
-    this.#stubs.set(service, fresh);
-    return fresh;
-  }
-
   #enlist(node: KinoNode): void {
-    const { id, post, settings } = node;
     this.#nodes.add(node);
     this.#cuts.applyTo(node);
     node.status.subscribe((status) => status === 'disconnected' && this.#nodes.delete(node));
@@ -253,20 +199,7 @@ export class TestNetwork {
       'deadLetter',
       (letter) => this.#nodes.has(node) && this.deadLetters.push(letter),
     );
-    post.onSend = ({ route, payload, metadata }, kind) => {
-      const sent = {
-        route: routeName(route),
-        // Read on demand, so that no `@Transform` runs that the app would not have run.
-        get message() {
-          return post.codecs.decode(payload, route, classOfRoute(route));
-        },
-        kind,
-        service: settings.service,
-        node: id,
-        metadata: metadata === undefined ? undefined : JSON.parse(metadata),
-      };
-      this.#sent.push({ route: withoutPartition(route), sent });
-    };
+    this.#sent.watch(node);
   }
 
   #unfinished(): string[] {

@@ -1,0 +1,191 @@
+import { MAX_BRANCH_LENGTH, WHOLE } from '../message/branch.js';
+import { Call, Envelope, type Audience, type Callback } from '../message/envelope.js';
+import { MAX_METADATA_LENGTH } from '../message/limits.js';
+import { isDialAddress } from '../network/address.js';
+import { is, parseChecked, ProtocolError, type Reader, type Writer } from './bytes.js';
+import { MAX_JSON_BYTES, MAX_NAME_BYTES, MAX_ROUTE_BYTES } from './records.js';
+import { readPayload, writePayload } from './records.js';
+
+/** Which optional fields a Message has. The two lowest bits are its audience. */
+const Has = {
+  Deadline: 1 << 2,
+  Call: 1 << 3,
+  Hops: 1 << 4,
+  Metadata: 1 << 5,
+  Correlation: 1 << 6,
+  Callback: 1 << 7,
+  Branch: 1 << 8,
+  Attempt: 1 << 9,
+  Overtakes: 1 << 10,
+  Expiry: 1 << 11,
+  Key: 1 << 12,
+  Subject: 1 << 13,
+  Origin: 1 << 14,
+  Trace: 1 << 15,
+} as const;
+
+/** One copy of a message, as it crosses a link. */
+export interface Copy {
+  readonly envelope: Envelope;
+  readonly audience: Audience;
+  readonly attempt: number;
+}
+
+/** What both ends know of a channel. It keeps its last callback, so a run of calls sends theirs once. */
+export interface ChannelMemory {
+  readonly route: string;
+  lastCallback: Callback | undefined;
+}
+
+export function writeMessage(
+  out: Writer,
+  { envelope, audience, attempt }: Copy,
+  channel: ChannelMemory,
+  overtakes: boolean,
+): void {
+  const { route, call, deadline, hops, metadata, correlationId, key, origin, trace } = envelope;
+  const flags =
+    audience |
+    (deadline === Infinity ? 0 : Has.Deadline) |
+    (call ? callFlags(call, deadline, channel) : 0) |
+    (hops > 0 ? Has.Hops : 0) |
+    (metadata === undefined ? 0 : Has.Metadata) |
+    (correlationId === undefined ? 0 : Has.Correlation) |
+    (attempt > 1 ? Has.Attempt : 0) |
+    (overtakes ? Has.Overtakes : 0) |
+    (key === undefined ? 0 : Has.Key) |
+    (route === channel.route ? 0 : Has.Subject) |
+    (origin ? Has.Origin : 0) |
+    (trace === undefined ? 0 : Has.Trace);
+  out.number(flags).number(envelope.serial);
+  if (flags & Has.Deadline) out.number(wholeTime(deadline));
+  if (call) {
+    if (flags & Has.Callback) out.text(JSON.stringify((channel.lastCallback = call.callback)));
+    out.number(call.id);
+    if (flags & Has.Branch) out.text(call.branch);
+    if (flags & Has.Expiry) out.number(wholeTime(call.expiry));
+  }
+  if (hops > 0) out.number(hops);
+  if (metadata !== undefined) out.text(metadata);
+  if (correlationId !== undefined) out.text(correlationId);
+  if (attempt > 1) out.number(attempt);
+  if (key !== undefined) out.text(key);
+  if (flags & Has.Subject) out.text(route);
+  if (origin) out.text(origin.id).text(origin.service).number(origin.serial);
+  if (trace !== undefined) out.text(trace);
+  writePayload(out, envelope.payload);
+}
+
+function callFlags(call: Call, deadline: number, channel: ChannelMemory): number {
+  return (
+    Has.Call |
+    (call.callback === channel.lastCallback ? 0 : Has.Callback) |
+    (call.branch === WHOLE ? 0 : Has.Branch) |
+    (call.expiry === deadline ? 0 : Has.Expiry)
+  );
+}
+
+function wholeTime(time: number): number {
+  return Math.max(0, Math.min(Math.ceil(time), Number.MAX_SAFE_INTEGER));
+}
+
+/** What a reader must know about the link that a message came on. */
+export interface Source {
+  readonly id: string;
+  readonly address: string;
+  /** Add this to a time on the peer's clock to get the time here. */
+  readonly clockOffset: number;
+  readonly maxPayloadBytes: number;
+}
+
+export function readMessage(
+  input: Reader,
+  channel: ChannelMemory,
+  source: Source,
+): Copy & { readonly overtakes: boolean } {
+  const flags = input.number();
+  const serial = input.number();
+  const deadline = flags & Has.Deadline ? input.number() + source.clockOffset : Infinity;
+  let call: Call | undefined;
+  if (flags & Has.Call) {
+    if (flags & Has.Callback) channel.lastCallback = readCallback(input, source);
+    if (!channel.lastCallback) throw new ProtocolError('a call has no callback');
+    call = new Call({
+      callback: channel.lastCallback,
+      id: input.number(),
+      branch: flags & Has.Branch ? input.text(MAX_BRANCH_LENGTH) : WHOLE,
+      expiry: flags & Has.Expiry ? input.number() + source.clockOffset : deadline,
+    });
+  }
+  const hops = flags & Has.Hops ? input.number() : 0;
+  const metadata = flags & Has.Metadata ? readMetadata(input) : undefined;
+  const correlationId = flags & Has.Correlation ? input.text(MAX_NAME_BYTES) : undefined;
+  const attempt = flags & Has.Attempt ? input.number() : 1;
+  const key = flags & Has.Key ? input.text(MAX_NAME_BYTES) : undefined;
+  const route = flags & Has.Subject ? input.text(MAX_ROUTE_BYTES) : channel.route;
+  const origin =
+    flags & Has.Origin
+      ? {
+          id: input.text(MAX_NAME_BYTES),
+          service: input.text(MAX_NAME_BYTES),
+          serial: input.number(),
+        }
+      : undefined;
+  const trace = flags & Has.Trace ? input.text(3 * MAX_METADATA_LENGTH) : undefined;
+  const payload = readPayload(input, source.maxPayloadBytes);
+  return {
+    envelope: new Envelope({
+      route,
+      serial,
+      hops,
+      payload,
+      deadline,
+      metadata,
+      correlationId,
+      call,
+      key,
+      origin,
+      trace,
+    }),
+    audience: (flags & 3) as Audience,
+    attempt,
+    overtakes: (flags & Has.Overtakes) !== 0,
+  };
+}
+
+const isCallback = is.shaped<Callback>({
+  node: is.text,
+  address: (address) => address === '' || isDialAddress(address),
+  expect: is.listOf(is.text),
+  wants: (wants) => ['value', 'stream', 'message', 'receipt'].includes(wants as string),
+  codec: is.text,
+  maxBytes: is.count,
+});
+
+function readCallback(input: Reader, source: Source): Callback {
+  const text = input.text(MAX_JSON_BYTES);
+  const { node, address, expect, wants, codec, maxBytes } = parseChecked(
+    text,
+    'a callback',
+    isCallback,
+  );
+  return {
+    node,
+    address: node === source.id ? source.address : address,
+    expect,
+    wants,
+    codec,
+    maxBytes,
+  };
+}
+
+function readMetadata(input: Reader): string {
+  const text = input.text(3 * MAX_METADATA_LENGTH);
+  parseChecked(
+    text,
+    'metadata',
+    (value): value is object =>
+      value !== null && typeof value === 'object' && Object.values(value).every(is.text),
+  );
+  return text;
+}

@@ -1,0 +1,44 @@
+import { MAX_BRANCH_LENGTH } from '../message/branch.js';
+import type { Failure, Reply } from '../message/envelope.js';
+import { ERROR_CODES, type KinoErrorCode } from '../message/kino-error.js';
+import { is, parseChecked, type Reader, type Writer } from './bytes.js';
+import { MAX_JSON_BYTES, MAX_ROUTE_BYTES, readPayload, writePayload } from './records.js';
+
+const Says = { Last: 1, Type: 2, Failure: 4, Ended: 8 } as const;
+
+export function writeReply(out: Writer, reply: Reply): void {
+  const { callId, isLast, type, failure, ended, payload } = reply;
+  out.number(
+    (isLast ? Says.Last : 0) |
+      (type ? Says.Type : 0) |
+      (failure ? Says.Failure : 0) |
+      (ended ? Says.Ended : 0),
+  );
+  out.number(callId);
+  if (ended) out.text(ended);
+  if (type) out.text(type);
+  if (failure) out.text(JSON.stringify({ ...failure, message: failure.message.slice(0, 4096) }));
+  writePayload(out, payload);
+}
+
+const isFailure = is.shaped<Failure>({
+  code: (code) => ERROR_CODES.includes(code as KinoErrorCode),
+  message: is.text,
+  route: is.text,
+  node: is.text,
+  mayHaveRun: is.flag,
+  hops: is.count,
+});
+
+export function readReply(input: Reader, maxPayloadBytes: number): Reply {
+  const flags = input.number();
+  const callId = input.number();
+  const ended = flags & Says.Ended ? input.text(MAX_BRANCH_LENGTH) : undefined;
+  const type = flags & Says.Type ? input.text(MAX_ROUTE_BYTES) : undefined;
+  const failure =
+    flags & Says.Failure
+      ? parseChecked(input.text(MAX_JSON_BYTES), 'a failure', isFailure)
+      : undefined;
+  const payload = readPayload(input, maxPayloadBytes);
+  return { callId, isLast: (flags & Says.Last) !== 0, payload, type, failure, ended };
+}
