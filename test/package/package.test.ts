@@ -1,3 +1,4 @@
+import { spawnSync } from 'node:child_process';
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -21,6 +22,7 @@ const CASES = (['a tarball', 'a git URL'] as const).flatMap((source) =>
 );
 
 let folder: string;
+let tarball: string;
 let packed: string[];
 const consumers = new Map<string, { project: Project; typeErrors: string; withoutPeers: string }>();
 const printed = ({ stdout }: { stdout: string }) => stdout;
@@ -29,13 +31,12 @@ const printed = ({ stdout }: { stdout: string }) => stdout;
 beforeAll(async () => {
   folder = await mkdtemp(join(tmpdir(), 'nestjs-kino-'));
   const { gitUrl, pack } = await snapshot(join(folder, 'repository'));
-  const { tarball, files } = await pack(STALE_FILE);
-  packed = files;
+  ({ tarball, files: packed } = await pack(STALE_FILE));
   const installs = CASES.map(async ({ title, source, type, nest, tools }) => {
     const project = await install(await mkdtemp(join(folder, 'consumer-')), {
       type,
       dependencies: {
-        'nestjs-kino': source === 'a tarball' ? tarball : gitUrl,
+        'nestjs-kino': source === 'a tarball' ? `file:${tarball}` : gitUrl,
         '@nestjs/common': nest,
         '@nestjs/core': nest,
         '@nestjs/microservices': nest,
@@ -67,6 +68,17 @@ it('packs both builds with their typings, and nothing stale or private', () => {
   expect(packed).not.toContain(STALE_FILE);
   const allowed = /^(dist\/(esm|cjs)\/|(package\.json|LICENSE|README\.md|CHANGELOG\.md)$)/;
   expect(packed.filter((file) => !allowed.test(file))).toEqual([]);
+});
+
+it.each([
+  ['publint', ['--strict'], 'All good'],
+  ['attw', [], 'No problems found'],
+])('is clean by %s', (tool, flags, verdict) => {
+  const { status, stdout } = spawnSync('npx', ['--no', '--', tool, ...flags, tarball], {
+    encoding: 'utf8',
+  });
+  expect(stdout).toContain(verdict);
+  expect(status).toBe(0);
 });
 
 for (const { title, tools } of CASES) {

@@ -69,7 +69,7 @@ export async function snapshot(path: string) {
         filename: string;
         files: { path: string }[];
       }[];
-      return { tarball: `file:${join(path, filename)}`, files: files.map((file) => file.path) };
+      return { tarball: join(path, filename), files: files.map((file) => file.path) };
     },
   };
 }
