@@ -64,11 +64,14 @@ function conditionOf(service: ServiceView, { traffic }: View): { tone: string; w
   return { tone: 'idle', words: count('bridged') ? 'beyond a bridge' : 'idle' };
 }
 
-/** SVG has no `text-overflow`. */
+/** SVG has no `text-overflow`. The middle goes, since names so often share their start. */
 function fitted(text: string, width: number, fontSize: number): string {
   ruler.font = `600 ${fontSize}px ${getComputedStyle(document.body).fontFamily}`;
   if (ruler.measureText(text).width <= width) return text;
-  const kept = Array.from(text).slice(0, 40);
-  while (kept.length > 1 && ruler.measureText(`${kept.join('')}…`).width > width) kept.pop();
-  return `${kept.join('')}…`;
+  const letters = Array.from(text);
+  const shortened = (kept: number): string =>
+    [...letters.slice(0, kept >> 1), '…', ...letters.slice(-Math.ceil(kept / 2))].join('');
+  let kept = Math.min(letters.length, 40);
+  while (kept > 1 && ruler.measureText(shortened(kept)).width > width) kept--;
+  return shortened(kept);
 }

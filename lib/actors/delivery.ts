@@ -1,7 +1,7 @@
-import type { Arrival } from '../link/inbound.js';
+import type { Arrival, Outcome } from '../link/inbound.js';
 import type { Link } from '../link/link.js';
-import { KinoError, type KinoErrorCode } from '../message/kino-error.js';
-import { quoted } from '../message/route.js';
+import { amend, KinoError, type KinoErrorCode } from '../message/kino-error.js';
+import { quoted, routeName } from '../message/route.js';
 import type { Handler } from './handler.js';
 import type { Inbox } from './inbox.js';
 import { Job } from './job.js';
@@ -15,7 +15,8 @@ export class Delivery implements Task {
   readonly id: number;
   /** What the inbox has counted for it. */
   bytes = 0;
-  readonly #jobs: readonly Job[];
+  readonly jobs: readonly Job[];
+  #failure: KinoErrorCode | undefined;
   #unsettled: number;
   #holdsKey = false;
   #claims: number;
@@ -31,43 +32,59 @@ export class Delivery implements Task {
   ) {
     this.id = arrival.id;
     this.#unsettled = this.#claims = this.#creditClaims = handlers.length;
-    this.#jobs = handlers.map((handler) => new Job(this, handler));
+    this.jobs = handlers.map((handler) => new Job(this, handler));
   }
 
   start(): void {
     const { key } = this.arrival.envelope;
     const startJobs = (): void => {
-      for (const job of this.#jobs) job.start();
+      for (const job of this.jobs) job.start();
     };
     // Beyond a relay the key is kept by whoever runs the handler.
-    this.#holdsKey = key !== undefined && this.#jobs.some(({ handler }) => !handler.isRelay);
+    this.#holdsKey = key !== undefined && this.jobs.some(({ handler }) => !handler.isRelay);
     if (this.#holdsKey) this.inbox.keys.enter(key!, { start: startJobs });
     else startJobs();
   }
 
-  jobSettled(): void {
+  jobSettled(failure: KinoError | undefined): void {
+    // A caller has had the failure in a reply.
+    if (!this.arrival.envelope.call) this.#failure ??= failure?.code;
     if (--this.#unsettled === 0 && this.#holdsKey)
       this.inbox.keys.leave(this.arrival.envelope.key!);
-  }
-
-  isFor(handlers: ReadonlySet<Handler>): boolean {
-    return this.#jobs.some(({ handler }) => handlers.has(handler));
   }
 
   /** Only a flow's first step answers to its caller. Once it has begun, a flow runs to its end. */
   cancel(code: KinoErrorCode, message: string): void {
     const { call, hops } = this.arrival.envelope;
-    if (call && hops === 0) this.#jobs[0]!.cancel(new KinoError(code, message));
+    if (call && hops === 0) this.jobs[0]!.cancel(new KinoError(code, message));
   }
 
   pulled(values: number, bytes: number): void {
-    this.#jobs[0]!.pulled(values, bytes);
+    this.jobs[0]!.pulled(values, bytes);
+  }
+
+  /**
+   * Leaves a message that has not run to its sender, which may know another replica. Returns false
+   * if the sender is gone, or is this node. `error` is reported if it goes before it has heard.
+   */
+  giveBack(error: KinoError): boolean {
+    const { link, inbox } = this;
+    if (link.state !== 'open' || link.isLocal || this.#isFinished) return false;
+    const { envelope } = this.arrival;
+    this.#finish('unstarted');
+    if (!envelope.call || envelope.hops > 0) {
+      const facts = { route: routeName(envelope.route), node: inbox.post.id, mayHaveRun: true };
+      link.wire.ifUnread(() => inbox.post.deadLetter(amend(error, facts), envelope));
+    }
+    for (const job of this.jobs) job.cancel(error);
+    this.#forget();
+    return true;
   }
 
   abandon(error: KinoError): void {
-    const unconcluded = this.#jobs.filter((job) => !job.isConcluded);
+    const unconcluded = this.jobs.filter((job) => !job.isConcluded);
     // With every handler done, it is a hold that keeps the message.
-    for (const job of unconcluded.length > 0 ? unconcluded : this.#jobs.slice(0, 1))
+    for (const job of unconcluded.length > 0 ? unconcluded : this.jobs.slice(0, 1))
       job.abandon(error);
     this.#finish();
     this.#forget();
@@ -97,8 +114,8 @@ export class Delivery implements Task {
     if (--this.#claims === 0) this.#forget();
   }
 
-  #finish(): void {
-    if (!this.#isFinished) this.inbox.finished(this);
+  #finish(outcome: Outcome = this.#failure ?? 'done'): void {
+    if (!this.#isFinished) this.inbox.finished(this, outcome);
     this.#isFinished = true;
   }
 

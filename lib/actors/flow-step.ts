@@ -1,24 +1,17 @@
-import { ActorResult, type ActorOutput } from '../message/actor-result.js';
+import type { ActorOutput } from '../message/actor-result.js';
 import { ANSWERED, fork } from '../message/branch.js';
 import { Call, type Envelope } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
-import { isMessage, routeOfMessage } from '../message/message-class.js';
+import { routeOfMessage } from '../message/message-class.js';
 import { inPartition, patternOf, quoted } from '../message/route.js';
 import type { MailingOrder, MailingSender } from '../router/mailing.js';
 import type { Post } from '../router/post.js';
+import type { Timer } from '../runtime/clock.js';
 import type { Job } from './job.js';
+import { outputsOf } from './outputs.js';
 
 const MAX_TRACED_OUTPUTS = 100;
-
-/** The messages in what a handler yielded, if it is not a reply or a value to ignore. */
-export function outputsOf(value: unknown, job: Job): readonly ActorOutput[] | undefined {
-  if (value instanceof ActorResult) return value.outputs;
-  if (job.handler.kind !== 'typed' || job.responder.wantsValues) return undefined;
-  if (isMessage(value)) return ActorResult.of(value).outputs;
-  const isList =
-    Array.isArray(value) && value.every((item) => isMessage(item) || item instanceof ActorResult);
-  return isList ? ActorResult.of(...value).outputs : undefined;
-}
+const STUCK_MS = 250;
 
 /** Sends a job's outputs on: to the caller if it expects them, and else to their handlers. */
 export class FlowStep implements MailingSender {
@@ -28,6 +21,8 @@ export class FlowStep implements MailingSender {
   readonly #job: Job;
   readonly #post: Post;
   #waiting = 0;
+  #watch: Timer | undefined;
+  #runsAhead = false;
 
   constructor(job: Job) {
     this.#job = job;
@@ -40,7 +35,39 @@ export class FlowStep implements MailingSender {
     return this.#waiting > 0;
   }
 
-  send(outputs: readonly ActorOutput[], isLast: boolean): void {
+  /** Whether a generator may yield again. */
+  get hasRoom(): boolean {
+    return this.#waiting === 0 || this.#runsAhead;
+  }
+
+  /**
+   * A generator keeps its slot while it waits for a channel, and in a ring the messages on that
+   * channel wait for a slot. Depth grows along every other kind of wait, so such a cycle has a
+   * deeper message waiting on the generator's node. It then runs ahead, within the outbox.
+   */
+  watchForDeadlock(): void {
+    if (this.hasRoom) return;
+    const { delivery, envelope } = this.#job;
+    this.#watch = this.#post.clock.after(STUCK_MS, () => {
+      this.#runsAhead = delivery.inbox.hasJob(
+        (job) => job.isWaiting && job.envelope.hops > envelope.hops,
+      );
+      if (this.#runsAhead) this.#job.advance();
+      else this.watchForDeadlock();
+    });
+  }
+
+  /** Takes a value for which `isOutput` holds. */
+  send(value: unknown, isLast: boolean): void {
+    try {
+      this.#send(outputsOf(value), isLast);
+    } catch (error) {
+      if (!(error instanceof KinoError)) throw error;
+      this.#job.responder.fail(error, true);
+    }
+  }
+
+  #send(outputs: readonly ActorOutput[], isLast: boolean): void {
     const { responder, envelope } = this.#job;
     const expect = envelope.call?.callback.expect ?? [];
     if (envelope.trace !== undefined) {
@@ -75,7 +102,7 @@ export class FlowStep implements MailingSender {
   }
 
   sent(): void {
-    this.#waiting--;
+    if (--this.#waiting === 0) this.#watch?.cancel();
     this.#job.advance();
   }
 

@@ -1,3 +1,5 @@
+import { Readable } from 'node:stream';
+import { ReadableStream } from 'node:stream/web';
 import { concatMap, isObservable, of, Subject, takeUntil, type Observable } from 'rxjs';
 import type { Job } from './job.js';
 
@@ -20,7 +22,7 @@ export function follow(job: Job, result: unknown, whenStoppable?: Observable<unk
   }
 }
 
-function isAsyncIterable(value: unknown): value is AsyncIterable<unknown> {
+export function isAsyncIterable(value: unknown): value is AsyncIterable<unknown> {
   return typeof value === 'object' && value !== null && Symbol.asyncIterator in value;
 }
 
@@ -62,9 +64,8 @@ function subscribe(
 }
 
 /** Takes values only as fast as they can go on. Resolves to false if the producer threw. */
-async function pull(job: Job, source: AsyncIterable<unknown>): Promise<boolean> {
+async function pull(job: Job, given: AsyncIterable<unknown>): Promise<boolean> {
   const { clock } = job.delivery.inbox.post;
-  // A producer that is waiting for its next value cannot be interrupted, so the job goes on alone.
   let interrupt: (() => void) | undefined;
   const outer = job.onUnwanted;
   job.isPausable = true;
@@ -73,6 +74,11 @@ async function pull(job: Job, source: AsyncIterable<unknown>): Promise<boolean> 
     outer?.();
   };
   try {
+    // A web stream cannot be cancelled while its own iterator waits.
+    const source =
+      given instanceof ReadableStream
+        ? Readable.fromWeb(given, { objectMode: true, highWaterMark: 1 })
+        : given;
     const iterator = source[Symbol.asyncIterator]();
     for (let count = 1; !job.isUnwanted; count++) {
       const step = await new Promise<IteratorResult<unknown> | undefined>((resolve, reject) => {
@@ -86,9 +92,15 @@ async function pull(job: Job, source: AsyncIterable<unknown>): Promise<boolean> 
       await job.room();
       if (count % VALUES_PER_TURN === 0) await new Promise<void>((go) => clock.nextTurn(go));
     }
-    // A Node stream's iterator would wait for data before it honoured `return`.
-    (source as { destroy?(): void }).destroy?.();
-    Promise.resolve(iterator.return?.()).catch((error) => job.handler.explain(error));
+    // A Node stream's iterator would wait for data before it honoured `return`. One that was never
+    // read has no listener for its errors.
+    const stream = source as Partial<Readable>;
+    if (stream.destroy) stream.on?.('error', () => {}).destroy();
+    const returned = Promise.resolve(iterator.return?.()).catch((error) =>
+      job.handler.explain(error),
+    );
+    // A generator cannot be interrupted. The job goes on without it, unless that would free a slot.
+    if (job.isExclusive) await returned;
     return true;
   } catch (error) {
     if (job.handler.recover) job.handler.recover(job, error);

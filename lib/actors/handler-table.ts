@@ -1,7 +1,9 @@
+import type { Arrival } from '../link/inbound.js';
 import { Audience } from '../message/envelope.js';
 import { INSPECTION, quoted } from '../message/route.js';
 import type { FullThreshold } from '../message/threshold.js';
 import { INSPECTION_OFFER, Trait, type Offer } from '../rendezvous/offer.js';
+import { Affinity } from '../router/affinity.js';
 import type { Handler } from './handler.js';
 
 /** A route's handlers as one kind of sender sees them: this node sees the local ones too. */
@@ -11,6 +13,7 @@ class View {
   readonly #hearing: Record<Audience, readonly Handler[]>;
   readonly #answering: readonly (readonly Handler[])[];
   #turn = 0;
+  #affinity: Affinity | undefined;
 
   constructor(handlers: readonly Handler[], defaults: FullThreshold) {
     // As on Nest's own transports, either kind stands in where the other is missing.
@@ -46,8 +49,12 @@ class View {
     };
   }
 
-  select(audience: Audience): readonly Handler[] {
+  select({ audience, envelope: { key } }: Arrival): readonly Handler[] {
     if (audience !== Audience.One) return this.#hearing[audience];
+    if (key !== undefined && this.#answering.length > 1) {
+      this.#affinity ??= new Affinity(Object.keys(this.#answering));
+      return this.#answering[Number(this.#affinity.nodeFor(key))]!;
+    }
     this.#turn %= this.#answering.length;
     return this.#answering[this.#turn++]!;
   }
@@ -113,10 +120,11 @@ export class HandlerTable {
     return this.#entryOf(channel)?.allowance ?? (this.fallback?.(channel) && this.defaults);
   }
 
-  select(channel: string, audience: Audience, isLocal: boolean): readonly Handler[] {
+  select(arrival: Arrival, isLocal: boolean): readonly Handler[] {
+    const channel = arrival.channel.route;
     const entry = this.#entryOf(channel);
     if (entry)
-      return (isLocal || this.isPrivate ? entry.local : entry.remote)?.select(audience) ?? [];
+      return (isLocal || this.isPrivate ? entry.local : entry.remote)?.select(arrival) ?? [];
     const relay = this.fallback?.(channel);
     return relay ? [relay] : [];
   }

@@ -1,6 +1,5 @@
-import type { Arrival } from '../link/inbound.js';
+import type { Arrival, Outcome } from '../link/inbound.js';
 import type { Link } from '../link/link.js';
-import { RecordType } from '../link/records.js';
 import { OVERHEAD_BYTES } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import type { Post } from '../router/post.js';
@@ -8,7 +7,8 @@ import { Ledger } from '../runtime/ledger.js';
 import { Delivery } from './delivery.js';
 import { KeyGates } from './gate.js';
 import type { HandlerTable } from './handler-table.js';
-import type { Handler, JobWatcher } from './handler.js';
+import type { JobWatcher } from './handler.js';
+import type { Job } from './job.js';
 import { Agenda, Scheduler } from './scheduler.js';
 
 /** A full inbox takes more again at this fraction of its limit, so that it does not flap. */
@@ -52,11 +52,11 @@ export class Inbox {
     return this.#deliveries === 0;
   }
 
-  hasWorkFor(handlers: ReadonlySet<Handler>): boolean {
-    for (const { deliveries } of this.#sources.values()) {
-      for (const delivery of deliveries.values()) if (delivery.isFor(handlers)) return true;
-    }
-    return false;
+  /** Looks at every job of every message, so it is not for the path of each. */
+  hasJob(test: (job: Job) => boolean): boolean {
+    return [...this.#sources.values()].some(({ deliveries }) =>
+      deliveries.values().some(({ jobs }) => jobs.some(test)),
+    );
   }
 
   get isFull(): boolean {
@@ -64,8 +64,8 @@ export class Inbox {
   }
 
   arrived(link: Link, arrival: Arrival): void {
-    const handlers = this.handlers.select(arrival.channel.route, arrival.audience, link.isLocal);
-    if (handlers.length === 0) return link.inbound.release(arrival, RecordType.Return);
+    const handlers = this.handlers.select(arrival, link.isLocal);
+    if (handlers.length === 0) return link.inbound.release(arrival, 'unstarted');
 
     const source = this.#sources.get(link) ?? this.#addSource(link);
     const delivery = new Delivery(this, link, arrival, handlers);
@@ -93,11 +93,14 @@ export class Inbox {
     if (deliveries?.size === 0) this.#sources.delete(link);
   }
 
-  /** Gives up on all that is left. Its senders are told, and its handlers see their signal abort. */
+  /** Gives up on all that is left. What has not started goes back, and the rest sees its signal abort. */
   abandon(message: string): void {
     const error = new KinoError('CLOSED', message);
     for (const { deliveries } of this.#sources.values()) {
-      for (const delivery of deliveries.values()) delivery.abandon(error);
+      for (const delivery of deliveries.values()) {
+        const isUnstarted = delivery.jobs.every(({ isWaiting }) => isWaiting);
+        if (!(isUnstarted && delivery.giveBack(error))) delivery.abandon(error);
+      }
     }
   }
 
@@ -109,8 +112,8 @@ export class Inbox {
   }
 
   /** Returns the message's credit. */
-  finished({ link, arrival, bytes }: Delivery): void {
-    link.inbound.release(arrival, RecordType.Done);
+  finished({ link, arrival, bytes }: Delivery, outcome: Outcome): void {
+    link.inbound.release(arrival, outcome);
     this.messages--;
     this.bytes -= bytes;
     this.post.monitor.counters.finished++;

@@ -4,8 +4,9 @@ import { quoted } from '../message/route.js';
 import type { HandlingSpan } from '../observe/telemetry.js';
 import type { Timer } from '../runtime/clock.js';
 import type { Delivery } from './delivery.js';
-import { FlowStep, outputsOf } from './flow-step.js';
+import { FlowStep } from './flow-step.js';
 import type { Handler, ReceivedPacket } from './handler.js';
+import { isOutput } from './outputs.js';
 import { Responder } from './responder.js';
 import type { Task } from './scheduler.js';
 
@@ -27,6 +28,8 @@ export class Job implements Task {
   context: unknown;
   /** The request as the handler's adapter decoded it, before any pipe. */
   received: ReceivedPacket | undefined;
+  /** What a typed handler's method last gave, before any interceptor. */
+  returned: unknown;
   /** Set by whoever follows a stream of values: ends its producer. */
   onUnwanted: (() => void) | undefined;
   /** Set by a relay, which has no use for a signal. */
@@ -42,6 +45,7 @@ export class Job implements Task {
   #controller: AbortController | undefined;
   #deadlineTimer: Timer | undefined;
   #onRoom: (() => void) | undefined;
+  #hasYielded = false;
   #hasCredit = true;
   #gatesEntered = 0;
   #hasEnded = false;
@@ -79,13 +83,22 @@ export class Job implements Task {
     return this.#step?.routes ?? [];
   }
 
+  get isWaiting(): boolean {
+    return this.#state === 'waiting';
+  }
+
+  /** Whether other jobs may have to wait for this one to settle. */
+  get isExclusive(): boolean {
+    return this.handler.gates.length > 0 || this.envelope.key !== undefined;
+  }
+
   get isConcluded(): boolean {
     return this.#state === 'concluded';
   }
 
   /** Whether values are of no more use. A flow wants its outputs even when its caller has gone. */
   get isUnwanted(): boolean {
-    return this.responder.isOver && this.responder.wantsValues;
+    return this.responder.isOver && this.responder.wantsValues && (!this.#step || this.#hasYielded);
   }
 
   /** Made on first use, since most handlers never look. */
@@ -136,15 +149,19 @@ export class Job implements Task {
     const value = this.#held;
     if (value === NONE) return;
     this.#held = NONE;
-    const outputs = outputsOf(value, this);
-    if (outputs) (this.#step ??= new FlowStep(this)).send(outputs, isLast);
-    else this.responder.yield(value, isLast);
+    if (isOutput(value, this)) (this.#step ??= new FlowStep(this)).send(value, isLast);
+    else {
+      this.#hasYielded = true;
+      this.responder.yield(value, isLast);
+    }
     if (!isLast && this.isUnwanted) this.onUnwanted?.();
   }
 
   /** Resolves when the last value has gone on, and its reader or its channel can take another. */
   room(): Promise<void> | undefined {
-    return this.#hasRoom ? undefined : new Promise((resolve) => (this.#onRoom = resolve));
+    if (this.#hasRoom) return undefined;
+    if (this.isExclusive) this.#step?.watchForDeadlock();
+    return new Promise((resolve) => (this.#onRoom = resolve));
   }
 
   complete(): void {
@@ -184,7 +201,9 @@ export class Job implements Task {
 
   /** The node cannot wait for it any longer. */
   abandon(error: KinoError): void {
-    this.responder.abandon(error, this.#state !== 'waiting');
+    // What a relay has passed on is the next node's to report, unless a caller waits here.
+    const isPassedOn = this.handler.isRelay && !this.isWaiting && this.responder.isOver;
+    if (!isPassedOn || this.responder.hasBacklog) this.responder.abandon(error, !this.isWaiting);
     this.#abort(error);
   }
 
@@ -218,7 +237,7 @@ export class Job implements Task {
   }
 
   get #hasRoom(): boolean {
-    return this.responder.hasRoom && !this.#step?.isWaiting;
+    return this.responder.hasRoom && (this.#step?.hasRoom ?? true);
   }
 
   #settle(): void {
@@ -234,7 +253,7 @@ export class Job implements Task {
   #giveUpSlots(): void {
     this.#state = 'settled';
     for (const gate of this.handler.gates) gate.leave();
-    this.delivery.jobSettled();
+    this.delivery.jobSettled(this.responder.failure);
   }
 
   #abort(reason: KinoError): void {

@@ -1,10 +1,10 @@
-import { readFile } from 'node:fs/promises';
 import { Option, type Command } from 'commander';
 import { Guard } from '../dashboard/guard.js';
 import { DashboardServer } from '../dashboard/server.js';
 import { Watch } from '../dashboard/watch.js';
 import { bindAddress, formatAddress, isWildcard } from '../network/address.js';
 import { addJoinOptions, toolNode, type JoinFlags } from './join.js';
+import { readText } from './text-input.js';
 
 interface Flags extends JoinFlags {
   listen: string;
@@ -56,6 +56,8 @@ async function serve(flags: Flags): Promise<void> {
 async function readToken({ tokenFile }: Flags): Promise<string | undefined> {
   const { KINO_DASHBOARD_TOKEN } = process.env;
   return (
-    tokenFile === undefined ? KINO_DASHBOARD_TOKEN : await readFile(tokenFile, 'utf8')
+    tokenFile === undefined
+      ? KINO_DASHBOARD_TOKEN
+      : await readText(tokenFile, `the token file ${tokenFile}`)
   )?.trim();
 }

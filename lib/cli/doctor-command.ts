@@ -40,7 +40,11 @@ export function addDoctorCommand(program: Command): void {
 
 async function examine(tool: KinoNode, timeoutMs: number): Promise<Finding[]> {
   const probes = await probeRendezvous(tool, timeoutMs);
-  const findings = probes.map(judgeRendezvous);
+  const hasLeader = probes.some(({ welcome }) => welcome?.isLeader);
+  const findings = [
+    ...probes.map((probe) => judgeRendezvous(probe, hasLeader)),
+    ...judgeCluster(probes),
+  ];
   if (!probes.some(({ welcome }) => welcome)) return findings;
   const secret = tool.settings.secret
     ? 'The secret matches.'
@@ -49,7 +53,7 @@ async function examine(tool: KinoNode, timeoutMs: number): Promise<Finding[]> {
   try {
     await enter(tool);
   } catch (error) {
-    const remedy = probes.some(({ welcome }) => welcome?.isLeader)
+    const remedy = hasLeader
       ? 'Put that right and run this again: no node has been checked.'
       : 'The cluster has no leader. Start its members that are down, and check that they reach each other.';
     return [...findings, { check: 'join', status: 'fail', message: describeError(error), remedy }];
@@ -65,9 +69,27 @@ async function examine(tool: KinoNode, timeoutMs: number): Promise<Finding[]> {
   ];
 }
 
-function judgeRendezvous({ address, welcome, problem }: Probe): Finding {
+/** A member names its leader first, and its list after that. */
+function judgeCluster(probes: readonly Probe[]): Finding[] {
+  const welcomes = probes.flatMap(({ welcome }) => (welcome?.isClustered ? welcome : []));
+  const leaders = new Set(
+    welcomes.flatMap(({ isLeader, members }) => (isLeader ? members[0]! : [])),
+  );
+  if (leaders.size <= 1) return [];
+  return [
+    {
+      check: 'rendezvous',
+      status: 'fail',
+      message: `${[...leaders].join(' and ')} each lead, so the network is split.`,
+      remedy: 'Give every member the same --cluster. Stop them all before you start any.',
+    },
+  ];
+}
+
+function judgeRendezvous({ address, welcome, problem }: Probe, hasLeader: boolean): Finding {
   if (welcome) {
-    const role = welcome.isClustered ? (welcome.isLeader ? ', and leads' : ', and follows') : '';
+    const part = welcome.isLeader ? 'leads' : hasLeader ? 'follows' : 'has no leader';
+    const role = welcome.isClustered ? `, and ${part}` : '';
     return {
       check: 'rendezvous',
       status: 'ok',

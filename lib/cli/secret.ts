@@ -21,6 +21,8 @@ export function addSecretOptions(command: Command): Command {
 /** `KINO_PREVIOUS_SECRET` is for while a network changes its secret. */
 export async function readSecret({ secretFile }: SecretFlags): Promise<SecurityOptions['secret']> {
   const { KINO_SECRET, KINO_PREVIOUS_SECRET } = process.env;
+  if (secretFile === '')
+    throw new Error('KINO_SECRET_FILE or --secret-file is empty. Name a file, or leave it out.');
   const current =
     secretFile === undefined
       ? KINO_SECRET
@@ -29,5 +31,7 @@ export async function readSecret({ secretFile }: SecretFlags): Promise<SecurityO
     const source = secretFile === undefined ? 'KINO_SECRET' : `The secret file ${secretFile}`;
     throw new Error(`${source} is empty. Put the secret in it, or leave it out.`);
   }
+  if (current?.includes('\0'))
+    throw new Error(`The secret file ${secretFile} is not text. Save it as UTF-8.`);
   return current !== undefined && KINO_PREVIOUS_SECRET ? [current, KINO_PREVIOUS_SECRET] : current;
 }

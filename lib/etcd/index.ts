@@ -25,7 +25,7 @@ export function etcdElection({
 }: EtcdElectionOptions): Election {
   const hosts = [client.hosts ?? []].flat().flatMap((list) => String(list).split(','));
   const options = {
-    prefix: `election/${label(name, 'name')}/`,
+    prefix: `election/${encodeURIComponent(label(name, 'name'))}/`,
     ttlSeconds: wholeNumber(1)(ttlSeconds, 'ttlSeconds'),
     client: { ...client, hosts: hosts.map((host) => host.trim()).filter(Boolean) },
   };

@@ -1,3 +1,4 @@
+import { KinoError } from '../message/kino-error.js';
 import { Queue } from '../runtime/queue.js';
 
 /** What a stream's reader hears. `onTaken` is called when the consumer takes that value. */
@@ -57,7 +58,11 @@ export class StreamReader<T> implements AsyncIterableIterator<T> {
         this.#serve();
       },
       complete: () => end('done'),
-      error: (error) => end({ error }),
+      error: (error) => {
+        // A reader that has aborted wants no more, not even what has arrived.
+        if (error instanceof KinoError && error.code === 'CANCELLED') while (this.#values.shift());
+        end({ error });
+      },
     });
   }
 

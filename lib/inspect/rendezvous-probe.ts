@@ -1,5 +1,5 @@
 import { greeting } from '../link/greeting.js';
-import { formatAddress, type Address } from '../network/address.js';
+import { dialAddress, formatAddress, type Address } from '../network/address.js';
 import type { Host } from '../network/network.js';
 import { zmqNetwork } from '../network/zmq/zmq-network.js';
 import type { KinoNode } from '../node/kino-node.js';
@@ -11,7 +11,7 @@ type Answer = { welcome: Welcome; problem?: undefined } | { welcome?: undefined;
 
 export type Probe = { readonly address: string } & Answer;
 
-/** Greets each rendezvous of a tool's settings, and registers at none. */
+/** Greets each rendezvous of a tool's settings and each member that they name, and registers at none. */
 export async function probeRendezvous(tool: KinoNode, timeoutMs: number): Promise<Probe[]> {
   const { id: owner, settings, runtime } = tool;
   const { network = zmqNetwork, rendezvous = [], secret, peerTimeoutMs } = settings;
@@ -27,12 +27,17 @@ export async function probeRendezvous(tool: KinoNode, timeoutMs: number): Promis
       answers.find(({ welcome }) => welcome) ?? { problem: [...problems].join('; or ') }
     );
   };
-  return await Promise.all(
-    rendezvous.map(async (address) => ({
-      address: formatAddress(address),
-      ...(await probe(address).catch((error) => ({ problem: describeError(error) }))),
-    })),
-  );
+  const probeAll = (addresses: readonly Address[]): Promise<Probe[]> =>
+    Promise.all(
+      addresses.map(async (address) => ({
+        address: formatAddress(address),
+        ...(await probe(address).catch((error) => ({ problem: describeError(error) }))),
+      })),
+    );
+  const given = await probeAll(rendezvous);
+  const named = new Set(given.flatMap(({ welcome }) => welcome?.members ?? []));
+  for (const { address } of given) named.delete(address);
+  return [...given, ...(await probeAll(Array.from(named, (name) => dialAddress(name, 'member'))))];
 }
 
 function greet(host: Host, ip: Address, clock: Clock, timeoutMs: number): Promise<Answer> {

@@ -1,4 +1,5 @@
 import { sizeOf, type Audience, type Callback, type Envelope } from '../message/envelope.js';
+import type { KinoErrorCode } from '../message/kino-error.js';
 import { quoted } from '../message/route.js';
 import type { FullThreshold } from '../message/threshold.js';
 import { ProtocolError, type Reader } from './bytes.js';
@@ -9,6 +10,9 @@ import type { Wire } from './wire.js';
 
 /** What the names of one link's channels may add up to, each counted as at least 128 bytes. */
 const MAX_CHANNEL_BYTES = 8 * 1024 * 1024;
+
+/** What became of a message at its receiver. */
+export type Outcome = 'done' | 'unstarted' | KinoErrorCode;
 
 interface Channel {
   readonly route: string;
@@ -82,10 +86,12 @@ export class Inbound {
     return new Arrival({ id, envelope, audience, attempt, size, overtakes, channel });
   }
 
-  /** Returns a message's credit; with `Return`, the message too, unstarted. */
-  release(arrival: Arrival, how: typeof RecordType.Done | typeof RecordType.Return): void {
-    arrival.channel.load.remove(arrival.size, arrival.envelope.hops);
-    this.#wire.record(how).number(arrival.id);
+  /** Returns a message's credit; if it is `unstarted`, the message too. */
+  release({ id, channel, size, envelope }: Arrival, outcome: Outcome): void {
+    channel.load.remove(size, envelope.hops);
+    if (outcome === 'done') this.#wire.record(RecordType.Done).number(id);
+    else if (outcome === 'unstarted') this.#wire.record(RecordType.Return).number(id);
+    else this.#wire.record(RecordType.Failed).number(id).text(outcome);
   }
 
   /** Tells the sender how many messages were accepted. It takes all later ones elsewhere. */

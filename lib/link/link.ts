@@ -9,7 +9,7 @@ import { isHello, type Hello, type PeerIdentity } from './hello.js';
 import { Inbound, type Arrival } from './inbound.js';
 import { Liveness } from './liveness.js';
 import { Outbound } from './outbound.js';
-import { RecordType } from './records.js';
+import { readErrorCode, RecordType } from './records.js';
 import { readReply, writeReply } from './reply-record.js';
 import { Wire } from './wire.js';
 
@@ -152,6 +152,7 @@ export class Link implements ConnectionListener {
   closed(reason: string): void {
     if (this.state === 'closed') return;
     this.state = 'closed';
+    this.wire.closed();
     this.#owner.closed(this, reason);
   }
 
@@ -204,8 +205,15 @@ export class Link implements ConnectionListener {
           owner.replied(this, readReply(input, owner.maxPayloadBytes));
           break;
         case RecordType.Done:
+          this.outbound.settle(input.number()).finished(undefined);
+          break;
+        case RecordType.Failed: {
+          const [id, code] = [input.number(), readErrorCode(input)];
+          this.outbound.settle(id).finished(code);
+          break;
+        }
         case RecordType.Return:
-          this.outbound.settle(input.number(), type === RecordType.Done);
+          this.outbound.settle(input.number()).returned(true);
           break;
         case RecordType.Open:
           this.inbound.openChannel(input);

@@ -1,4 +1,5 @@
 import type { Callback } from '../message/envelope.js';
+import type { KinoErrorCode } from '../message/kino-error.js';
 import type { FullThreshold } from '../message/threshold.js';
 import { Ledger } from '../runtime/ledger.js';
 import { ProtocolError } from './bytes.js';
@@ -13,8 +14,8 @@ export interface Consignment extends Copy {
   channel: Channel | undefined;
   /** Its place among the link's messages, from 1; or 0 while it is not written. */
   id: number;
-  /** The peer has finished it. */
-  finished(): void;
+  /** The peer has finished it. A failure there has been reported there. */
+  finished(failure: KinoErrorCode | undefined): void;
   /** The peer has certainly not started it. */
   returned(isRouteGone: boolean): void;
   /** The link closed, and nobody knows whether it ran. */
@@ -128,14 +129,13 @@ export class Outbound {
     }
   }
 
-  /** The peer's Done or Return record. */
-  settle(id: number, isFinished: boolean): void {
+  /** Gives up a message that the peer has finished or returned. */
+  settle(id: number): Consignment {
     const item = this.#unfinished.get(id);
     if (!item) throw new ProtocolError(`message ${id} was finished twice, or never sent`);
     this.#unfinished.delete(id);
     this.#release(item);
-    if (isFinished) item.finished();
-    else item.returned(true);
+    return item;
   }
 
   /** Gives back what is not written, and what was written after the first `accepted` messages. */

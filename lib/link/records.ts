@@ -1,6 +1,7 @@
+import { ERROR_CODES, type KinoErrorCode } from '../message/kino-error.js';
 import { NOTHING, Payload } from '../message/payload.js';
 import { MAX_ROUTE_LENGTH } from '../message/route.js';
-import type { Reader, Writer } from './bytes.js';
+import { ProtocolError, type Reader, type Writer } from './bytes.js';
 
 /** What a frame is made of. `docs/protocol.md` gives each record's fields. */
 export const RecordType = {
@@ -15,6 +16,7 @@ export const RecordType = {
   Pressure: 9,
   Goodbye: 10,
   Close: 11,
+  Failed: 12,
 } as const;
 export type RecordType = (typeof RecordType)[keyof typeof RecordType];
 
@@ -22,6 +24,12 @@ export type RecordType = (typeof RecordType)[keyof typeof RecordType];
 export const MAX_ROUTE_BYTES = 6 * MAX_ROUTE_LENGTH + 4096;
 export const MAX_NAME_BYTES = 1024;
 export const MAX_JSON_BYTES = 256 * 1024;
+
+export function readErrorCode(input: Reader): KinoErrorCode {
+  const code = input.text(MAX_NAME_BYTES) as KinoErrorCode;
+  if (!ERROR_CODES.includes(code)) throw new ProtocolError('an error code is unknown');
+  return code;
+}
 
 const CODECS = [NOTHING.codec, 'json', 'msgpack'];
 const NAMED_CODEC = 3;

@@ -19,10 +19,11 @@ const ACK_BYTES = 16 * 1024;
 const DRIFT = 0.001;
 
 /** What a frame carried that its sender answers for until the peer has read it. */
-interface Cargo {
-  messages: number;
-  messageBytes: number;
-  replyBytes: number;
+class Cargo {
+  messages = 0;
+  messageBytes = 0;
+  replyBytes = 0;
+  onLoss: (() => void)[] | undefined;
 }
 
 /** Packs records into frames, and knows how many of them the peer's JavaScript has read. */
@@ -38,7 +39,7 @@ export class Wire {
   readonly #send: (frame: Buffer) => void;
   readonly #out = new Writer(HEADER_BYTES);
   readonly #unread = new Queue<Cargo>();
-  #cargo: Cargo = { messages: 0, messageBytes: 0, replyBytes: 0 };
+  #cargo = new Cargo();
   #messagesWritten = 0;
   #payloads = 0;
   /** The most messages in flight of late. */
@@ -82,6 +83,16 @@ export class Wire {
     this.#cargo.replyBytes += bytes;
     this.unreadReplyBytes += bytes;
     this.#wrotePayload(Infinity);
+  }
+
+  /** Runs `task` if the link closes before the peer has read the record that was written last. */
+  ifUnread(task: () => void): void {
+    (this.#cargo.onLoss ??= []).push(task);
+  }
+
+  closed(): void {
+    this.#unread.push(this.#cargo);
+    for (let cargo; (cargo = this.#unread.shift());) cargo.onLoss?.forEach((task) => task());
   }
 
   /** Takes in a frame's header, and returns a reader of its records. */
@@ -131,7 +142,7 @@ export class Wire {
     // A frame of acknowledgements alone is not acknowledged, or the exchange would never end.
     if (hasRecords) {
       this.#unread.push(this.#cargo);
-      this.#cargo = { messages: 0, messageBytes: 0, replyBytes: 0 };
+      this.#cargo = new Cargo();
     }
     this.#send(frame);
   }

@@ -1,4 +1,5 @@
 import { label, options, refuse } from '../runtime/checks.js';
+import { describeError } from '../runtime/log.js';
 import { shapeOf } from './class-shape.js';
 import { KinoError } from './kino-error.js';
 import { typedRoute, withoutPartition } from './route.js';
@@ -36,14 +37,28 @@ export function KinoMessage(identity: string, messageOptions: KinoMessageOptions
   };
 }
 
-/** Builds a message, or any class nested in one, with its fields type-checked. */
+/**
+ * Builds a message, or any class nested in one, with its fields type-checked. If `fields` is an
+ * instance, such as an entity, what its class `@Exclude()`s is left out.
+ */
 export function create<T extends object>(
   type: MessageClass<T>,
   fields: NoInfer<MessageFields<T>>,
 ): T {
   const shape = shapeOf(type);
   const message = shape.construct();
-  for (const key of Object.keys(fields)) shape.assign(message, key, Reflect.get(fields, key));
+  const own = classOf(fields);
+  const source =
+    typeof own === 'function' && own !== Object ? shapeOf(own as MessageClass) : undefined;
+  try {
+    for (const key of Object.keys(fields)) {
+      const wouldLeak = source?.ofProperty(key).leaves === false && shape.ofProperty(key).leaves;
+      if (!wouldLeak) shape.assign(message, key, Reflect.get(fields, key));
+    }
+  } catch (cause) {
+    const reason = `Cannot create ${type.name}: ${describeError(cause)}.`;
+    throw new KinoError('BAD_MESSAGE', reason, { cause });
+  }
   return message as T;
 }
 
@@ -66,7 +81,22 @@ export function isMessage(value: unknown): value is object {
   return routes.has(classOf(value) as object);
 }
 
+/** True as well for an instance of a message's subclass that lacks a decorator of its own. */
+export function isMessageLike(value: unknown): boolean {
+  for (let type = classOf(value); type; type = Object.getPrototypeOf(type)) {
+    if (routes.has(type)) return true;
+  }
+  return false;
+}
+
 export function routeOfMessage(message: unknown): string {
+  if (typeof message === 'function') {
+    const { name } = message;
+    throw new KinoError(
+      'BAD_MESSAGE',
+      `${name} is a class. Send an instance of a @KinoMessage: create(${name}, fields).`,
+    );
+  }
   return routeOfClass(classOf(message) ?? typeof message);
 }
 

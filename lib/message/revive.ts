@@ -9,8 +9,14 @@ export function revive<T extends object>(type: new (...args: never[]) => T, data
   return build(type, data, 0) as T;
 }
 
+/** Applies the `@Type` of one field of `type` to a value of that field. */
+export function reviveField(type: Class, key: string, value: unknown): unknown {
+  const declared = shapeOf(type).ofKey(key).type;
+  return declared ? convert(value, declared, { [key]: value }, 1) : value;
+}
+
 export function notAnObject(type: Class): Error {
-  return new TypeError(`a ${type.name} must be an object`);
+  return new TypeError(`${type.name} must be sent as an object`);
 }
 
 export function isRecord(value: unknown): value is Fields {

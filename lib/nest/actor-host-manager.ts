@@ -49,6 +49,8 @@ const checkPolicy = oneOf(...Object.values(ActorHostInstancePolicy));
 export class ActorHostManager {
   readonly #node: KinoNode;
   readonly #hosts = new Set<Host>();
+  /** An instance has one mailbox, however often it is assigned. */
+  readonly #mailboxes = new WeakMap<object, Gate>();
 
   /** @internal */
   constructor(node: KinoNode) {
@@ -89,7 +91,9 @@ export class ActorHostManager {
     const { scheduler } = this.#node.inbox;
     const { name } = actor.constructor;
     const mailbox = mailboxOf(actor);
-    const gate = mailbox && new Gate(mailbox.concurrency, scheduler);
+    if (mailbox && !this.#mailboxes.has(actor))
+      this.#mailboxes.set(actor, new Gate(mailbox.concurrency, scheduler));
+    const gate = this.#mailboxes.get(actor);
     const handlers = handlerNamesOf(Object.getPrototypeOf(actor)).map((key) => {
       const extras = Reflect.getMetadata(
         PATTERN_EXTRAS_METADATA,
@@ -121,15 +125,19 @@ function pipelineOf(
   actor: object,
   key: string,
 ): (data: unknown, context: KinoContext) => Promise<unknown> {
-  const parameters = Object.keys(
-    Reflect.getMetadata(PARAM_ARGS_METADATA, actor.constructor, key) ?? {},
+  const parameters: Record<string, { index: number; data?: string }> = Reflect.getMetadata(
+    PARAM_ARGS_METADATA,
+    actor.constructor,
+    key,
   );
-  const contextAt = parameters
-    .find((id) => id.startsWith(`${RpcParamtype.CONTEXT}:`))
-    ?.split(':')[1];
   return async (data, context) => {
     // The second parameter is the context even without `@Ctx()`.
-    const args = Object.assign([data, context], { [contextAt ?? 1]: context });
+    const args = [data, context];
+    for (const [id, { index, data: field }] of Object.entries(parameters)) {
+      const kind = Number.parseInt(id);
+      if (kind === RpcParamtype.CONTEXT) args[index] = context;
+      if (kind === RpcParamtype.PAYLOAD) args[index] = field ? Object(data)[field] : data;
+    }
     const result = await (Reflect.get(actor, key) as Method).apply(actor, args);
     return isObservable(result)
       ? result.pipe(catchError((error) => throwError(() => explainError(error))))

@@ -1,3 +1,4 @@
+import type { Type } from '@nestjs/common';
 import { MetadataScanner } from '@nestjs/core';
 import { PATTERN_EXTRAS_METADATA, PATTERN_METADATA } from '@nestjs/microservices/constants.js';
 import { options as checkOptions, refuse, wholeNumber } from '../runtime/checks.js';
@@ -35,6 +36,12 @@ export function Actor(options: ActorOptions): ClassDecorator {
       Reflect.defineMetadata(PATTERN_EXTRAS_METADATA, extras, prototype[key]);
     }
   };
+}
+
+/** Gives a subclass of an actor class a mailbox of its own, over the handlers that it adds too. */
+export function inheritMailbox(type: Type): void {
+  const inherited = !Reflect.hasOwnMetadata(MAILBOX, type) && Reflect.getMetadata(MAILBOX, type);
+  if (inherited) Actor(inherited)(type);
 }
 
 export function mailboxOf(actor: object): ActorOptions | undefined {

@@ -1,8 +1,9 @@
-import { Inject, Module, type OnApplicationBootstrap, type OnModuleDestroy } from '@nestjs/common';
+import { Inject, Module } from '@nestjs/common';
+import type { OnApplicationBootstrap, OnModuleDestroy, Type } from '@nestjs/common';
 import { ExternalContextCreator, ModulesContainer } from '@nestjs/core';
 import { Transport, type Server } from '@nestjs/microservices';
 import { TRANSPORT_METADATA } from '@nestjs/microservices/constants.js';
-import { handlerNamesOf } from './actor.js';
+import { handlerNamesOf, inheritMailbox } from './actor.js';
 import { AppNode } from './app-node.js';
 import { lateFilters } from './late-filters.js';
 import { KINO_TRANSPORT } from './options.js';
@@ -35,6 +36,8 @@ export class AppEdgeModule implements OnApplicationBootstrap, OnModuleDestroy {
         'KinoModule is imported twice. It is global: import it once, in the root module. A module for forWorkers gets it without an import.',
       );
     }
+    // Now, before Nest gives their handlers to the server.
+    for (const controller of controllersOf(modules)) inheritMailbox(controller);
     all.find(({ metatype }) => metatype === AppEdgeModule)!.distance = -1;
   }
 
@@ -67,16 +70,19 @@ export class AppEdgeModule implements OnApplicationBootstrap, OnModuleDestroy {
   }
 
   #checkAttachment(handlers: Declared[], servers: Server[]): void {
-    if (this.#app.isServerAttached || servers.some((server) => server instanceof ServerKino))
-      return;
-    // A handler without a transport may be meant for another server of the app.
-    const idle = handlers.find(
-      ({ transport }) =>
-        transport === KINO_TRANSPORT || (transport === undefined && servers.length === 0),
-    );
+    const { node, isServerAttached } = this.#app;
+    const isReachable = (server: Server): boolean =>
+      server instanceof ServerKino && ServerKino.isNetworked(server);
+    if (isServerAttached || servers.some(isReachable)) return;
+    const idle =
+      handlers.find(({ transport }) => transport === KINO_TRANSPORT) ??
+      handlers.find(({ transport }) => transport === undefined);
     if (!idle) return;
-    this.#app.node.runtime.log.warn(
-      `${idle.name} will get no messages, because ServerKino is not attached to this app. In ` +
+    // A handler without a transport may be meant for another server of the app.
+    const mayBeMeant =
+      idle.transport === undefined && servers.some((server) => !(server instanceof ServerKino));
+    node.runtime.log[mayBeMeant ? 'info' : 'warn'](
+      `${idle.name} will get no messages${mayBeMeant ? ' over kino' : ''}, because the ServerKino of KinoModule is not attached to this app. In ` +
         'main.ts, before app.init() or app.listen(), add: app.connectMicroservice({ strategy: ' +
         'app.get(ServerKino) }, { inheritAppConfig: true }); await app.startAllMicroservices(); ' +
         'Or, without HTTP: NestFactory.createMicroservice(AppModule, { inject: [ServerKino], ' +
@@ -90,12 +96,16 @@ interface Declared {
   readonly transport: unknown;
 }
 
+function controllersOf(modules: ModulesContainer): Type[] {
+  const wrappers = [...modules.values()].flatMap((module) => [...module.controllers.values()]);
+  return wrappers.flatMap(({ metatype }) => (metatype as Type | null) ?? []);
+}
+
 function handlersOf(modules: ModulesContainer): Declared[] {
-  const controllers = [...modules.values()].flatMap((module) => [...module.controllers.values()]);
-  return controllers.flatMap(({ metatype }) =>
-    handlerNamesOf(metatype?.prototype).map((key) => ({
-      name: `${metatype!.name}.${key}`,
-      transport: Reflect.getMetadata(TRANSPORT_METADATA, metatype!.prototype[key]),
+  return controllersOf(modules).flatMap(({ name, prototype }) =>
+    handlerNamesOf(prototype).map((key) => ({
+      name: `${name}.${key}`,
+      transport: Reflect.getMetadata(TRANSPORT_METADATA, prototype[key]),
     })),
   );
 }

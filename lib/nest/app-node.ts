@@ -10,7 +10,7 @@ import {
   type PacketOptions,
 } from './options.js';
 
-const BOOTSTRAP_REMINDER_MS = 10_000;
+const REMINDER_MS = 10_000;
 
 /** The one node of an app that imports `KinoModule`, and how far that app has come. */
 export class AppNode {
@@ -30,15 +30,12 @@ export class AppNode {
   /** Routes are announced when this and `bootstrapped` have both been called, in either order. */
   async serverListens(): Promise<void> {
     this.isServerAttached = this.#isListening = true;
+    this.#reminder?.cancel();
     if (this.#isBootstrapped) return this.node.announce();
     await this.node.start();
-    const { clock, log } = this.node.runtime;
-    this.#reminder ??= clock.after(BOOTSTRAP_REMINDER_MS, () => {
-      log.warn(
-        'No routes are announced yet, because the app has not bootstrapped. After ' +
-          'app.startAllMicroservices(), call app.init() or app.listen().',
-      );
-    });
+    this.#remind(
+      'the app has not bootstrapped. After app.startAllMicroservices(), call app.init() or app.listen()',
+    );
   }
 
   async bootstrapped(): Promise<void> {
@@ -46,10 +43,22 @@ export class AppNode {
     this.#reminder?.cancel();
     // An app without a server may still have actors, threads and subscriptions.
     if (this.#isListening || !this.isServerAttached) await this.node.announce();
+    else
+      this.#remind(
+        'ServerKino is not listening. Call app.startAllMicroservices(), or listen() on the microservice',
+      );
   }
 
   close(): Promise<void> {
     this.#reminder?.cancel();
     return this.node.close();
+  }
+
+  #remind(because: string): void {
+    const { clock, log } = this.node.runtime;
+    if (this.#isListening && this.#isBootstrapped) return;
+    this.#reminder = clock.after(REMINDER_MS, () =>
+      log.warn(`No routes are announced yet, because ${because}.`),
+    );
   }
 }

@@ -6,6 +6,7 @@ import type {
   OnModuleDestroy,
 } from '@nestjs/common';
 import { routeName } from '../message/route.js';
+import { formatAddress } from '../network/address.js';
 import { settingsOf, type NodeOptions, type Settings } from '../node/options.js';
 import type { KinoEvents, KinoStats } from '../observe/events.js';
 import { Bridge } from '../relay/bridge.js';
@@ -77,6 +78,15 @@ export type KinoBridgeAsyncOptions = ConfigurableModuleAsyncOptions<
 function createBridge(options: KinoBridgeOptions): Bridge {
   const { from, to, routes: listed } = check(options, 'bridge options');
   if (!from || !to || !listed) throw new TypeError('A bridge needs "from", "to" and "routes".');
+  const farAddresses = from.rendezvous!.map(formatAddress);
+  const shared = to
+    .rendezvous!.map(formatAddress)
+    .find((address) => farAddresses.includes(address));
+  if (shared && from.network === to.network) {
+    throw new TypeError(
+      `"from" and "to" both have the rendezvous ${shared}. A bridge joins two networks.`,
+    );
+  }
   return new Bridge({ from, to, routes: listed }, nestRuntime());
 }
 

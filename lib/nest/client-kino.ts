@@ -1,4 +1,5 @@
 import { AsyncResource } from 'node:async_hooks';
+import { inspect } from 'node:util';
 import { ClientProxy, type ReadPacket, type WritePacket } from '@nestjs/microservices';
 import { InvalidMessageException } from '@nestjs/microservices/errors/invalid-message.exception.js';
 import { from, Observable, throwError } from 'rxjs';
@@ -11,12 +12,13 @@ import type { CallOptions, Metadata } from '../message/call-options.js';
 import type { Distribution } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { isMessage, routeOfMessage } from '../message/message-class.js';
-import { patternOf } from '../message/route.js';
+import { patternOf, routeName } from '../message/route.js';
 import type { KinoNode, KinoStatus } from '../node/kino-node.js';
 import type { NodeInfo } from '../node/stats.js';
 import { waitForRoutes } from '../node/wait-for-routes.js';
 import type { KinoEvents, KinoStats } from '../observe/events.js';
 import type { Draft } from '../router/post.js';
+import { describeError } from '../runtime/log.js';
 import { AppNode } from './app-node.js';
 import { ownSource, sharedSource, type ClientSource } from './client-source.js';
 import type { ClientKinoOptions } from './options.js';
@@ -120,14 +122,14 @@ export class ClientKino extends ClientProxy<KinoEvents> {
   override emit<Result = void, Input = unknown>(pattern: unknown, data: Input): Observable<Result>;
   override emit<Result = void>(message: object, options?: CallOptions): Observable<Result>;
   override emit<Result>(pattern: unknown, data?: unknown): Observable<Result> {
-    return hot(() => this.dispatchEvent(this.packetOf(pattern, data)));
+    return this.hot(pattern, data, () => this.dispatchEvent(this.packetOf(pattern, data)));
   }
 
   /** As `emit`, but to every handler on every node. */
   broadcast(pattern: unknown, data: unknown): Observable<void>;
   broadcast(message: object, options?: CallOptions): Observable<void>;
   broadcast(pattern: unknown, data?: unknown): Observable<void> {
-    return hot(() => this.mail(this.packetOf(pattern, data), 'broadcast'));
+    return this.hot(pattern, data, () => this.mail(this.packetOf(pattern, data), 'broadcast'));
   }
 
   /**
@@ -215,6 +217,29 @@ export class ClientKino extends ClientProxy<KinoEvents> {
     return () => call.cancel();
   }
 
+  /** Nobody need subscribe, so a mistake is a dead letter as well as the Observable's error. */
+  private hot<T>(pattern: unknown, data: unknown, send: () => Promise<T>): Observable<T> {
+    try {
+      const sending = send();
+      return sending === SENT ? (COMPLETED as Observable<T>) : from(sending);
+    } catch (cause) {
+      const { id: node, post } = this.source.node();
+      const isTyped = isMessage(pattern);
+      const route = isTyped
+        ? routeOfMessage(pattern)
+        : typeof pattern === 'string'
+          ? pattern
+          : inspect(pattern);
+      const error = new KinoError('BAD_MESSAGE', describeError(cause), {
+        route: routeName(route),
+        node,
+        cause,
+      });
+      post.monitor.deadLetter(error, route, () => (isTyped ? pattern : data));
+      return throwError(() => cause);
+    }
+  }
+
   private mail(packet: Packet, distribution: Distribution): Promise<void> {
     return sendOneWay(this.source.node().post, this.draftOf(packet), distribution);
   }
@@ -267,12 +292,3 @@ const COMPLETED = new Observable<void>((subscriber) => {
   subscriber.next();
   subscriber.complete();
 });
-
-function hot<T>(send: () => Promise<T>): Observable<T> {
-  try {
-    const sending = send();
-    return sending === SENT ? (COMPLETED as Observable<T>) : from(sending);
-  } catch (misuse) {
-    return throwError(() => misuse);
-  }
-}

@@ -14,6 +14,7 @@ import { badMessage } from '../message/payload.js';
 import { patternOf } from '../message/route.js';
 import type { Binding } from './binding.js';
 import { KinoContext } from './kino-context.js';
+import { restored } from './past-interceptors.js';
 
 /** What a `ServerKino` lends to its handlers. */
 export interface HandlerHooks {
@@ -144,8 +145,10 @@ export class ControllerHandler implements Handler {
     ));
     // The pipeline rejects only when an exception filter has itself thrown.
     const fail = (error: unknown): void => job.fail(explainError(error));
-    const take = (result: unknown): void =>
-      follow(job, result, isObservable(result) ? whenStoppable(job, context) : undefined);
+    const take = (result: unknown): void => {
+      if (!isObservable(result)) return follow(job, result);
+      follow(job, this.#messageClass ? restored(job, result) : result, whenStoppable(job, context));
+    };
     let running: Promise<void> | undefined;
     try {
       const started = this.#hooks.start(

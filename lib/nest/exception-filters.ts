@@ -1,4 +1,4 @@
-import { STATUS_CODES } from 'node:http';
+import { STATUS_CODES, type ServerResponse } from 'node:http';
 import { Catch, HttpException, Logger } from '@nestjs/common';
 import type { ArgumentsHost, ExceptionFilter, HttpServer } from '@nestjs/common';
 import { BaseExceptionFilter } from '@nestjs/core';
@@ -73,17 +73,25 @@ const HTTP_STATUS_OF_REFUSAL: Partial<Record<KinoErrorCode, number>> = {
   TOO_LARGE: 413,
 };
 
-interface Response {
+interface Reply {
   readonly headersSent?: boolean;
   readonly sent?: boolean;
   status(code: number): { send(body: unknown): unknown };
   end?(): void;
 }
 
-/** What Nest's default filter needs of an adapter, as Express and Fastify both can do it. */
+/** Under Fastify, a middleware has Node's own response. */
+type Response = Reply | ServerResponse;
+
+/** What Nest's default filter needs of an adapter. A filter made with `new` has no way to the app's. */
 const adapter = {
-  isHeadersSent: (response: Response) => response.headersSent ?? response.sent,
-  reply: (response: Response, body: unknown, status: number) => response.status(status).send(body),
+  isHeadersSent: (response: Reply) => response.headersSent ?? response.sent,
+  reply: (response: Response, body: unknown, status: number) =>
+    'status' in response
+      ? response.status(status).send(body)
+      : response
+          .writeHead(status, { 'content-type': 'application/json; charset=utf-8' })
+          .end(JSON.stringify(body)),
   end: (response: Response) => response.end?.(),
 } as unknown as HttpServer;
 
@@ -115,7 +123,7 @@ abstract class KinoExceptionFilter implements ExceptionFilter {
     const statusCode =
       HTTP_STATUS[code] ?? (mayHaveRun ? undefined : HTTP_STATUS_OF_REFUSAL[code]) ?? 500;
     // The message names nodes and addresses, so it goes to the log and not to the client.
-    if (statusCode >= 500) this.#logger.error(printable(`${code}: ${message}`));
+    this.#logger[statusCode >= 500 ? 'error' : 'warn'](printable(`${code}: ${message}`));
     return new HttpException({ statusCode, message: STATUS_CODES[statusCode], code }, statusCode);
   }
 }

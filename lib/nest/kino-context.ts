@@ -20,10 +20,9 @@ export class KinoContext extends BaseRpcContext<[pattern: string]> {
     this.#job = job;
   }
 
-  /** @internal The payload as it was decoded, before any pipe. */
-  static received(context: KinoContext): unknown {
-    const { received } = context.#job;
-    return received?.original ?? received?.data;
+  /** @internal */
+  static jobOf(context: KinoContext): Job {
+    return context.#job;
   }
 
   /** The pattern, as Nest normalises it; or a typed message's identity. */

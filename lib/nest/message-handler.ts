@@ -4,14 +4,21 @@ import { RpcParamtype } from '@nestjs/microservices/enums/rpc-paramtype.enum.js'
 import { HANDLER_OPTION_CHECKS, type HandlerOptions } from '../actors/handler.js';
 import { reviveAfterPipes } from '../message/around-pipes.js';
 import { isMessage, routeOfClass, type MessageClass } from '../message/message-class.js';
-
-import { routeName } from '../message/route.js';
+import { reviveField } from '../message/revive.js';
+import { routeName, withoutPartition } from '../message/route.js';
 import { options as checkOptions } from '../runtime/checks.js';
 import { KinoContext } from './kino-context.js';
 import { KINO_TRANSPORT } from './options.js';
+import { noted } from './past-interceptors.js';
 
 export type Method = (this: unknown, ...args: unknown[]) => unknown;
-type Parameters = Record<string, { index: number; data?: unknown }>;
+
+interface Parameter {
+  readonly kind: RpcParamtype;
+  readonly index: number;
+  /** The field that `@Payload('field')` names. */
+  readonly data?: unknown;
+}
 
 /** Accepts a method only if its first parameter takes a `T`. */
 export type MessageHandlerDecorator<T> = <
@@ -58,17 +65,22 @@ export function MessageHandler<T extends object>(
       Reflect.defineMetadata('design:paramtypes', [type, ...types.slice(1)], target, key);
     }
 
-    const parameters: Parameters =
-      Reflect.getMetadata(PARAM_ARGS_METADATA, target.constructor, key) ?? {};
-    const first = Object.entries(parameters).find(([, { index }]) => index === 0);
-    if (!first) Payload()(target, key, 0);
-    if (!first || (first[0] === `${RpcParamtype.PAYLOAD}:0` && first[1].data === undefined)) {
-      const hasContext = Object.keys(parameters).some((id) =>
-        id.startsWith(`${RpcParamtype.CONTEXT}:`),
+    const parameters = (): Parameter[] =>
+      Object.entries<Omit<Parameter, 'kind'>>(
+        Reflect.getMetadata(PARAM_ARGS_METADATA, target.constructor, key) ?? {},
+      ).map(([id, parameter]) => ({ ...parameter, kind: Number.parseInt(id) }));
+    const isFree = (at: number): boolean => parameters().every(({ index }) => index !== at);
+    if (isFree(0)) Payload()(target, key, 0);
+    if (parameters().every(({ kind }) => kind !== RpcParamtype.CONTEXT)) {
+      const asked = types.indexOf(KinoContext);
+      Ctx()(
+        target,
+        key,
+        asked > 0 && isFree(asked) ? asked : Math.max(1, types.length, method.length),
       );
-      if (!hasContext) Ctx()(target, key, Math.max(1, types.length, method.length));
-      descriptor.value = reviving(type, method);
     }
+    const payloads = parameters().filter(({ kind }) => kind === RpcParamtype.PAYLOAD);
+    descriptor.value = reviving(type, method, payloads);
     MessagePattern(routeName(route), KINO_TRANSPORT, extras)(target, key, descriptor);
   };
 }
@@ -77,12 +89,21 @@ export function MessageHandler<T extends object>(
  * Builds the instance after Nest's pipes, not before: a `ValidationPipe` runs class-transformer on
  * whatever it is given, which would apply each `@Transform` a second time.
  */
-function reviving(type: MessageClass, method: Method): Method {
+function reviving(type: MessageClass, method: Method, payloads: readonly Parameter[]): Method {
+  const route = routeOfClass(type);
   return inheritMetadata(method, function (...args) {
     const context = args.find((arg) => arg instanceof KinoContext);
-    const received = context ? KinoContext.received(context) : args[0];
-    args[0] = reviveAfterPipes(type, args[0], received);
-    return method.apply(this, args);
+    const job = context && KinoContext.jobOf(context);
+    for (const { index, data: field } of payloads) {
+      const piped = args[index];
+      args[index] =
+        typeof field === 'string'
+          ? reviveField(type, field, piped)
+          : reviveAfterPipes(type, piped, job?.received?.original ?? job?.received?.data ?? piped);
+    }
+    const result = method.apply(this, args);
+    // Another handler may call this method with its own context, and do as it likes with the result.
+    return job && withoutPartition(job.handler.route) === route ? noted(job, result) : result;
   });
 }
 

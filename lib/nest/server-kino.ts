@@ -43,6 +43,11 @@ export class ServerKino extends Server<KinoEvents, KinoStatus> implements Custom
     };
   }
 
+  /** @internal */
+  static isNetworked(server: ServerKino): boolean {
+    return server.#node.settings.rendezvous !== undefined;
+  }
+
   /** The id of this app's node, which is new at each start. */
   get nodeId(): string {
     return this.#node.id;

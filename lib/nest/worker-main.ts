@@ -6,12 +6,14 @@ import { Module, type LogLevel, type Type } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import type { Note, ThreadData } from '../threads/notes.js';
 import { threadPresence } from '../threads/thread-presence.js';
+import { traceCarrier } from '../threads/trace-carrier.js';
 import { AppNode } from './app-node.js';
 import { KinoModule } from './kino-module.js';
 import type { KinoOptions } from './options.js';
 import { ServerKino } from './server-kino.js';
 
-const { module, address, options, needs, logLevels } = workerData as ThreadData;
+const { module, address, name, options, needs, logLevels, isTraced, isRecorded } =
+  workerData as ThreadData;
 const pool = parentPort!;
 const levels = logLevels as LogLevel[];
 
@@ -42,14 +44,20 @@ function moduleOfFile(): Type {
 }
 
 const UsersModule = moduleOfFile();
-// Nothing may be awaited from here until both listeners are on the port, or a note would be lost.
+// Nothing may be awaited from here until every listener is on the port, or a note would be lost.
 const closed = new Promise<void>((resolve) => {
   pool.on('message', (note: Note) => note.kind === 'close' && resolve());
 });
 const appNode = new AppNode(
-  { ...options, ...own },
-  { presence: (parts) => threadPresence(parts, pool, address) },
+  { ...options, telemetry: isTraced ? traceCarrier : undefined, ...own },
+  { name, presence: (parts) => threadPresence(parts, pool, address) },
 );
+const { post, schedules } = appNode.node;
+// Its handlers serve the app's own calls to the end, so the app's drain stops only its timers.
+pool.on('message', (note: Note) => note.kind === 'drain' && schedules.abandon());
+if (isRecorded) {
+  post.onSend = (envelope, how) => pool.postMessage({ kind: 'sent', envelope, how } satisfies Note);
+}
 
 @Module({
   imports: [

@@ -16,7 +16,8 @@ export interface SecurityOptions {
 const secret: Check<() => string[]> = (value, name) => {
   // Unlike other checks, this one never shows the value.
   const [current, previous, ...more]: unknown[] = [value].flat();
-  const secrets = previous === undefined ? [current] : [current, previous];
+  const isAlone = previous === undefined || (typeof previous === 'string' && !previous.trim());
+  const secrets = isAlone ? [current] : [current, previous];
   if (more.length > 0 || !secrets.every((text) => typeof text === 'string')) {
     throw new TypeError(`"${name}" must be a string, or [current, previous].`);
   }

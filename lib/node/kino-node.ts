@@ -29,12 +29,16 @@ export type KinoStatus = 'connected' | 'reconnecting' | 'disconnected';
 
 export interface NodeExtras {
   readonly listeners?: Listeners;
+  /** What its id starts with. Default: its service. */
+  readonly name?: string;
   /** In place of a rendezvous, for the nodes of a thread pool. */
   readonly presence?: (parts: MembershipParts) => Presence;
 }
 
 /** What a node that relays offers beside its own handlers. */
 export interface Relaying {
+  /** Counts changes that senders must hear of, even if `nodes` gives the same as before. */
+  readonly revision: number;
   nodes(): NodeDescription[];
   handlerOf(channel: string): Handler | undefined;
 }
@@ -55,6 +59,8 @@ export class KinoNode {
   readonly subscriptions: Subscriptions = new Subscriptions(this);
   readonly listeners: Listeners;
   readonly status: Observable<KinoStatus>;
+  /** Called when it starts to drain. */
+  readonly onDrain = new Set<() => void>();
 
   readonly #identity: { id: string; service: string; address: string };
   readonly #router: MessageRouter;
@@ -71,10 +77,10 @@ export class KinoNode {
   constructor(
     readonly settings: Settings,
     readonly runtime: Runtime,
-    { listeners = new Listeners(), presence }: NodeExtras = {},
+    { listeners = new Listeners(), name = settings.service ?? 'client', presence }: NodeExtras = {},
   ) {
     this.listeners = listeners;
-    const id = (this.id = freshId(settings.service ?? 'client', runtime));
+    const id = (this.id = freshId(name, runtime));
     const identity = (this.#identity = { id, service: settings.service ?? '', address: '' });
     const monitor = new Monitor(runtime.log, listeners);
     this.status = this.#status.pipe(distinctUntilChanged());
@@ -180,7 +186,7 @@ export class KinoNode {
     );
     for (const retire of retirements) retire();
     const removed = new Set(handlers);
-    await waitFor(clock, Infinity, () => !this.inbox.hasWorkFor(removed));
+    await waitFor(clock, Infinity, () => !this.inbox.hasJob(({ handler }) => removed.has(handler)));
   }
 
   relay(relaying: Relaying): void {
@@ -247,7 +253,7 @@ export class KinoNode {
     if (!this.#isOpen) return NodeRecord.of(this.#describePublicly());
     return NodeRecord.of(
       this.#describePublicly(),
-      this.#handlers.revision,
+      this.#handlers.revision + (this.#relaying?.revision ?? 0),
       this.#relaying?.nodes(),
     );
   }

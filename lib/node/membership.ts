@@ -138,7 +138,7 @@ export class Membership implements Presence {
     router.reconsider();
     if (!update.isComplete) return;
     this.#doubt ??= runtime.clock.after(Math.min(DOUBT_MS, settings.peerTimeoutMs), () => {
-      router.directory.strikeUnheard();
+      router.directory.doubtUnheard((node) => router.peers.linkTo(router.peers.of(node)));
       router.reconsider();
     });
   }

@@ -45,16 +45,17 @@ export class Shutdown {
     const { id, post, inbox, schedules, subscriptions, settings } = this.node;
     const { router, clock } = post;
     const { gracePeriodMs } = settings;
+    const deadline = clock.now() + gracePeriodMs;
     schedules.abandon();
+    for (const listener of this.node.onDrain) listener();
     router.chooser.isLeaving = true;
     router.reconsider();
     this.presence?.announce();
     for (const link of router.peers.links()) {
       if (link.state === 'open' && !link.isLocal) link.inbound.sayGoodbye();
     }
-    const isDone = await waitFor(clock, gracePeriodMs, () => this.#isIdle);
-    subscriptions.completeAll();
-    if (isDone) return;
+    await subscriptions.drain(gracePeriodMs);
+    if (await waitFor(clock, deadline - clock.now(), () => this.#isIdle)) return;
     inbox.abandon(
       `${id} shut down, and this was not done within gracePeriodMs (${gracePeriodMs}).`,
     );

@@ -4,6 +4,7 @@ import type { KinoError } from '../message/kino-error.js';
 import type { MessageClass } from '../message/message-class.js';
 import { tapOn } from '../message/route.js';
 import { describeError } from '../runtime/log.js';
+import { waitFor } from '../runtime/wait.js';
 import type { KinoNode } from './kino-node.js';
 
 /** A node's Observables of events. Each route is announced for as long as it has a subscriber. */
@@ -22,6 +23,17 @@ export class Subscriptions {
       if (this.#isOver) return subscriber.complete();
       return (this.#open.get(route)?.events ?? this.#eventsOf(route, type)).subscribe(subscriber);
     });
+  }
+
+  /** Delivers the events that have been accepted, and completes. A handler may be streaming them. */
+  async drain(withinMs: number): Promise<void> {
+    const { inbox, runtime } = this.#node;
+    await waitFor(
+      runtime.clock,
+      withinMs,
+      () => this.#open.size === 0 || !inbox.hasJob(({ handler }) => handler.kind === 'observer'),
+    );
+    this.completeAll();
   }
 
   /** No more events will come, so a response that streams them can end. */

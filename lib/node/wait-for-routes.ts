@@ -1,7 +1,7 @@
 import type { CallOptions } from '../message/call-options.js';
 
 import { KinoError, type KinoErrorCode } from '../message/kino-error.js';
-import { inPartition, quoted, routeName } from '../message/route.js';
+import { hasWildcards, inPartition, quoted, routeName, tapOn } from '../message/route.js';
 import { isReachable } from '../router/chooser.js';
 import type { Post } from '../router/post.js';
 
@@ -14,7 +14,9 @@ export function missingRoutes(
   return routes
     .map((route) => inPartition(route, options.partition))
     .filter((route) => {
-      const { local, remote } = post.router.routes.get(route).unicast(options.to, options.node);
+      const { local, remote } = post.router.routes
+        .get(hasWildcards(route) ? tapOn(route) : route)
+        .unicast(options.to, options.node);
       return !local && !remote.some(isReachable);
     });
 }

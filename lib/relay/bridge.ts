@@ -1,4 +1,5 @@
-import { hasWildcards, isTap, patternOf, routeName, withoutPartition } from '../message/route.js';
+import { hasWildcards, hears, isTap, patternOf, routeName } from '../message/route.js';
+import { tapOn, withoutPartition } from '../message/route.js';
 import { KinoNode } from '../node/kino-node.js';
 import type { Settings } from '../node/options.js';
 import { Listeners } from '../observe/monitor.js';
@@ -10,7 +11,7 @@ export interface BridgeSettings {
   readonly from: Settings;
   /** The network that gets to call them. */
   readonly to: Settings;
-  /** Names, and prefixes that end in `*`, `>` or a dot. */
+  /** Names, wildcards, and prefixes that end in `*`, `>` or a dot. */
   readonly routes: readonly string[];
 }
 
@@ -62,6 +63,7 @@ function filterOf(entries: readonly string[]): (route: string) => boolean {
   const prefixes = entries
     .filter((entry) => /[*>.]$/.test(entry))
     .map((entry) => entry.replace(/[*>]$/, ''));
+  const wildcards = entries.filter(hasWildcards).map(tapOn);
   return (route) => {
     const pattern = patternOf(route);
     const spellings = [pattern, routeName(withoutPartition(route)), routeName(route)];
@@ -72,7 +74,8 @@ function filterOf(entries: readonly string[]): (route: string) => boolean {
         : pattern;
     return (
       spellings.some((name) => names.has(name)) ||
-      prefixes.some((prefix) => fixed.startsWith(prefix))
+      prefixes.some((prefix) => fixed.startsWith(prefix)) ||
+      wildcards.some((tap) => !hasWildcards(pattern) && hears(tap, pattern))
     );
   };
 }

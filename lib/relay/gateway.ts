@@ -1,4 +1,5 @@
 import type { Handler } from '../actors/handler.js';
+import type { Job } from '../actors/job.js';
 import { KinoError } from '../message/kino-error.js';
 import { hears, quoted } from '../message/route.js';
 import type { KinoNode } from '../node/kino-node.js';
@@ -40,8 +41,19 @@ export class Gateway {
 
   constructor(parts: GatewayParts) {
     const { near, far, keepsSender } = (this.#parts = parts);
-    this.#relay = new Relay(far.calls, { keepsSender });
-    near.relay({ nodes: () => this.#beyond(), handlerOf: (channel) => this.#handlerOf(channel) });
+    const relaying = {
+      revision: 0,
+      nodes: () => this.#beyond(),
+      handlerOf: (channel: string) => this.#handlerOf(channel),
+    };
+    const giveBack = (job: Job, error: KinoError): boolean => {
+      // The sender shuns the offer until it has a new record, even if the route comes back at once.
+      relaying.revision++;
+      this.#changed();
+      return job.delivery.giveBack(error);
+    };
+    this.#relay = new Relay(far.calls, { keepsSender, giveBack });
+    near.relay(relaying);
     for (const node of [near, far]) node.post.router.onChange.add(this.#changed);
   }
 
@@ -69,7 +81,7 @@ export class Gateway {
   #beyond(): NodeDescription[] {
     const { near, far, lets } = this.#parts;
     const { threshold, maxMessageBytes } = near.settings;
-    const { directory } = far.post.router;
+    const { directory, routes, peers } = far.post.router;
     const nodes = [directory.self, ...directory.others()];
     this.#natives = new Set(
       nodes
@@ -83,15 +95,17 @@ export class Gateway {
       .toSorted((a, b) => a.distance - b.distance)
       .map((node) => {
         const offers = new Map<string, Offer>();
-        for (const [route, { traits }] of node.offers) {
+        for (const [route, offer] of node.offers) {
           const way = `${node.id}\n${route}`;
-          if (lets(route) && !seen.has(way)) offers.set(route, { traits, threshold });
+          if (!lets(route) || seen.has(way) || !routes.stands(node, offer)) continue;
+          offers.set(route, { traits: offer.traits, threshold });
           seen.add(way);
         }
         return {
           ...node,
           offers,
-          distance: node.distance + 1,
+          // A node out of reach is a step further still, so that a bridge which reaches it is preferred.
+          distance: node.distance + (peers.linkState(node.gateway.id) === 'down' ? 2 : 1),
           maxMessageBytes: Math.min(node.maxMessageBytes, maxMessageBytes),
         };
       })
@@ -109,7 +123,11 @@ export class Gateway {
   }
 
   #handlerFor(order: RelayOrder): Handler {
-    const { routes } = this.#parts.far.post.router;
+    const { far, lets } = this.#parts;
+    const { routes, directory } = far.post.router;
+    // By expecting a step of the far network's own, a caller would read it and cut the flow short.
+    const isPrivateStep = (route: string): boolean =>
+      !lets(route) && directory.offering(route).length > 0;
     return {
       route: order.route,
       kind: 'message',
@@ -118,11 +136,13 @@ export class Gateway {
       gates: [],
       explain: describeError,
       run: (job) => {
-        const { route } = job.envelope;
-        if (route === order.route || hears(order.route, route)) {
-          this.#relay.forward(job, [routes.get(order.route).lane(order)]);
-        } else
-          job.reject(new KinoError('NO_ROUTE', `${quoted(route)} does not cross this bridge.`));
+        const { route, call } = job.envelope;
+        const barred =
+          route === order.route || hears(order.route, route)
+            ? call?.callback.expect.find(isPrivateStep)
+            : route;
+        if (barred === undefined) this.#relay.forward(job, [routes.get(order.route).lane(order)]);
+        else job.reject(new KinoError('NO_ROUTE', `${quoted(barred)} does not cross this bridge.`));
       },
     };
   }

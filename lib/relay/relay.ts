@@ -4,7 +4,7 @@ import type { Calls } from '../hub/calls.js';
 import { ANSWERED, WHOLE } from '../message/branch.js';
 import { NO_OPTIONS } from '../message/call-options.js';
 import { Call, Envelope, type Callback, type Reply } from '../message/envelope.js';
-import { amend, type KinoError } from '../message/kino-error.js';
+import { amend, KinoError } from '../message/kino-error.js';
 import type { Lane } from '../router/lane.js';
 
 type Rename = (node: string) => string;
@@ -14,6 +14,8 @@ export interface RelayOptions {
   readonly keepsSender: boolean;
   /** The id under which callers know a node that an error names. */
   readonly rename?: Rename;
+  /** Gives a job back whose route has gone from the far side. Returns false if it cannot. */
+  readonly giveBack?: (job: Job, error: KinoError) => boolean;
 }
 
 /**
@@ -24,10 +26,12 @@ export class Relay {
   readonly #calls: Calls;
   readonly #keepsSender: boolean;
   readonly #rename: Rename;
+  readonly #giveBack: RelayOptions['giveBack'];
   readonly #callbacks = new WeakMap<Callback, Callback>();
 
   /** `calls` are those of the far node. */
-  constructor(calls: Calls, { keepsSender, rename = (node) => node }: RelayOptions) {
+  constructor(calls: Calls, { keepsSender, rename = (node) => node, giveBack }: RelayOptions) {
+    this.#giveBack = giveBack;
     this.#rename = rename;
     this.#calls = calls;
     this.#keepsSender = keepsSender;
@@ -38,6 +42,8 @@ export class Relay {
     const { post } = this.#calls;
     const { call } = job.envelope;
     const { attempt } = job.delivery.arrival;
+    const isGivenBack = (error: KinoError): boolean =>
+      error.code === 'NO_ROUTE' && (this.#giveBack?.(job, error) ?? false);
     if (call) {
       const own = new Call({
         ...call,
@@ -48,7 +54,7 @@ export class Relay {
         this.#copy(job, own),
         lanes[0]!,
         attempt,
-        new RelayedCall(job, call, this.#rename),
+        new RelayedCall(job, call, this.#rename, isGivenBack),
       );
       job.isPausable = true;
       job.onAbort = () => {
@@ -64,8 +70,16 @@ export class Relay {
       options: NO_OPTIONS,
       sender: {
         sent: () => {},
-        failed: (error, envelope) => post.deadLetter(error, envelope),
-        finished: () => job.complete(),
+        failed: (error, envelope) => isGivenBack(error) || post.deadLetter(error, envelope),
+        finished: (code) => {
+          // For tools and telemetry. The dead letter is where it failed.
+          if (code)
+            job.responder.failure = new KinoError(
+              code,
+              'It failed in a thread, or beyond a bridge.',
+            );
+          job.complete();
+        },
       },
     });
   }
@@ -110,6 +124,7 @@ class RelayedCall implements CallObserver {
     job: Job,
     call: Call,
     private readonly rename: Rename,
+    private readonly isGivenBack: (error: KinoError) => boolean,
   ) {
     this.#job = job;
     this.#call = call;
@@ -152,7 +167,7 @@ class RelayedCall implements CallObserver {
   failed(error: KinoError, hasExpired?: boolean): void {
     const { responder, envelope } = this.#job;
     // The caller has timed out by itself, and the flow runs on without it.
-    if (hasExpired) responder.stop();
+    if (hasExpired || this.isGivenBack(error)) responder.stop();
     else
       responder.report(
         amend(error, { node: error.node && this.rename(error.node) }),

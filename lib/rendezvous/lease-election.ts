@@ -38,7 +38,7 @@ class LeaseCampaign implements Campaign {
     }
     this.#isMessage = is.shaped<LeaseMessage>({
       kind: (kind) => ['ask', 'renew', 'grant', 'release'].includes(kind as string),
-      from: (from) => from !== address && members.includes(from as string),
+      from: (from) => members.includes(from as string),
       bidder: is.text,
       bid: is.count,
     });
@@ -58,8 +58,13 @@ class LeaseCampaign implements Campaign {
         `"cluster" is [${this.members.join()}] on one member and [${members.join()}] on another`,
       );
     }
-    return (frame) =>
-      this.#lease.receive(parseChecked(frame.toString(), 'a vote', this.#isMessage));
+    return (frame) => {
+      const vote = parseChecked(frame.toString(), 'a vote', this.#isMessage);
+      if (vote.from !== this.#candidate.address) return this.#lease.receive(vote);
+      throw new ProtocolError(
+        `a vote came from this member's own address, ${vote.from}: "advertise" names another member, or "cluster" lists this one twice`,
+      );
+    };
   }
 
   async close(): Promise<void> {

@@ -43,6 +43,11 @@ export function rendezvousSettingsOf(given: RendezvousOptions) {
         'environment variable unset? List every member, or leave the key out for one server.',
     );
   }
+  if ('election' in given && !election && !cluster) {
+    throw new TypeError(
+      '"election" is present but has no value, and each member would lead on its own.',
+    );
+  }
   if (cluster && election) throw new TypeError('Give "cluster" or "election", not both.');
   return {
     listen: DEFAULT_RENDEZVOUS,

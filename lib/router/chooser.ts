@@ -49,9 +49,8 @@ export class Chooser {
       const index = (lane.turn + step) % remote.length;
       const target = remote[index]!;
       const { link } = target.peer;
-      const isEligible = amongBusy
-        ? isReachable(target) && link?.state === 'open'
-        : isResponsive(target);
+      const isEligible = amongBusy ? isOpen(target) : isResponsive(target);
+      if (target.leadsTo !== undefined && isStandby(target, remote, amongBusy)) continue;
       const load = link?.outbound.load ?? 0;
       if (isEligible && load < bestLoad && this.#admits(target, parcel)) {
         best = index;
@@ -79,4 +78,16 @@ export function isReachable({ peer }: Target): boolean {
 
 function isResponsive(target: Target): boolean {
   return isReachable(target) && !target.peer.link?.isBusy;
+}
+
+/** Two ways to one node would lose the order, so each sender keeps to one replica of a bridge. */
+function isStandby({ leadsTo, peer }: Target, all: readonly Target[], amongBusy: boolean): boolean {
+  const isUsable = amongBusy ? isOpen : isResponsive;
+  return all.some(
+    (other) => other.leadsTo === leadsTo && other.peer.rank > peer.rank && isUsable(other),
+  );
+}
+
+function isOpen(target: Target): boolean {
+  return isReachable(target) && target.peer.link?.state === 'open';
 }

@@ -1,10 +1,11 @@
-import { isWildcardTap } from '../message/route.js';
+import type { PeerIdentity } from '../link/hello.js';
+import { isTap, isWildcardTap, patternOf } from '../message/route.js';
 import type { NodeRecord } from '../rendezvous/node-record.js';
 import type { NodeDescription } from '../rendezvous/offer.js';
 import type { Update } from '../rendezvous/protocol.js';
 
 /** What this node has seen of a peer for itself, if anything. */
-type LinkState = (id: string) => 'up' | 'down' | undefined;
+type LinkState = (id: string) => 'up' | 'down' | 'dialling' | undefined;
 
 /** What one node knows of the network: itself, and what the rendezvous has told it. */
 export class Directory {
@@ -23,6 +24,8 @@ export class Directory {
   /** Nodes that the rendezvous has struck off, and nodes that a new one has yet to hear from. */
   readonly #struck = new Set<string>();
   #unheard = new Set<string>();
+  readonly #doubted = new Set<string>();
+  #families = { epoch: -1, routes: new Map<string, string[]>() };
   #wildcards = { epoch: -1, taps: [] as string[] };
 
   constructor(
@@ -51,12 +54,21 @@ export class Directory {
     return this.self.offers.has(route) ? [this.self, ...others] : others;
   }
 
+  /** The other versions and partitions of a route that some node offers. */
+  relativesOf(route: string): readonly string[] {
+    if (this.#families.epoch !== this.epoch) {
+      const routes = new Map<string, string[]>();
+      for (const name of this.#routes().filter((known) => !isTap(known))) {
+        routes.set(patternOf(name), [...(routes.get(patternOf(name)) ?? []), name].slice(0, 5));
+      }
+      this.#families = { epoch: this.epoch, routes };
+    }
+    return this.#families.routes.get(patternOf(route))?.filter((name) => name !== route) ?? [];
+  }
+
   wildcardTaps(): readonly string[] {
     if (this.#wildcards.epoch !== this.epoch) {
-      const routes = new Set(
-        [...this.self.offers.keys(), ...this.#index().keys()].filter(isWildcardTap),
-      );
-      this.#wildcards = { epoch: this.epoch, taps: [...routes] };
+      this.#wildcards = { epoch: this.epoch, taps: this.#routes().filter(isWildcardTap) };
     }
     return this.#wildcards.taps;
   }
@@ -75,10 +87,16 @@ export class Directory {
     this.prune();
   }
 
-  /** The nodes that a new rendezvous has not heard from have had time enough. */
-  strikeUnheard(): void {
-    for (const id of this.#unheard) this.#struck.add(id);
-    this.prune();
+  /**
+   * The nodes that a new rendezvous has not heard from have had time enough. But one may only be
+   * busy, so each is dialled, and stays for as long as that connection does.
+   */
+  doubtUnheard(dial: (node: PeerIdentity) => void): void {
+    for (const id of this.#unheard) {
+      this.#doubted.add(id);
+      const { gateway } = this.#records.get(id)!.nodes[0]!;
+      if (this.#linkState(id) === undefined) dial(gateway);
+    }
   }
 
   /** A link that works outranks the word of the rendezvous, so call this again when one closes. */
@@ -86,6 +104,11 @@ export class Directory {
     this.epoch++;
     for (const id of this.#struck) if (this.#linkState(id) !== 'up') this.#remove(id);
     for (const id of this.#unheard) if (this.#linkState(id) === 'down') this.#remove(id);
+    for (const id of this.#doubted) if (this.#linkState(id) === undefined) this.#remove(id);
+  }
+
+  #routes(): string[] {
+    return [...new Set([...this.self.offers.keys(), ...this.#index().keys()])];
   }
 
   #index(): Map<string, Set<NodeDescription>> {
@@ -104,6 +127,7 @@ export class Directory {
     const record = this.#records.get(id);
     this.#records.delete(id);
     this.#struck.delete(id);
+    this.#doubted.delete(id);
     this.#unheard.delete(id);
     if (!record || this.#unindexed.delete(record)) return;
     for (const node of record.nodes) {

@@ -18,6 +18,8 @@ export interface Target {
   readonly peer: Peer;
   readonly isLocal: boolean;
   readonly channelName: string;
+  /** For a bridge, the nodes that it leads to. Bridges with the same are replicas. */
+  readonly leadsTo?: string;
   /** Its channel on the peer's link, once there is one. */
   channel: Channel | undefined;
 }
@@ -162,6 +164,10 @@ export class Lane implements Selector {
         ? target.offer
         : { ...target.offer, traits: target.offer.traits & ~Trait.Idempotent },
       channelName,
+      leadsTo: nodes
+        .flatMap(({ peer, node: { id } }) => (peer === target.peer ? id : []))
+        .toSorted()
+        .join(),
       channel: undefined,
     }));
   }

@@ -14,8 +14,8 @@ export interface MailingSender {
   sent(error: KinoError | undefined): void;
   /** Called for each copy that fails, before or after `sent`. */
   failed(error: KinoError, envelope: Envelope, distribution: MailingOrder['distribution']): void;
-  /** Called once, after `sent`: when every copy has been finished, or has failed. */
-  finished?(): void;
+  /** Called once, after `sent`: when every copy has been finished, or has failed here or there. */
+  finished?(failure: KinoErrorCode | undefined): void;
 }
 
 export interface MailingOrder {
@@ -36,6 +36,7 @@ export class Mailing implements Watcher, MailingOrder {
   readonly sender: MailingSender;
   readonly #post: Post;
   readonly #copies = new Copies();
+  #failure: KinoErrorCode | undefined;
   /** Copies that are not given yet, plus one while there may be more to make. */
   #pending = 1;
   /** Copies that are not finished yet, plus one until the sender has heard `sent`. */
@@ -76,6 +77,7 @@ export class Mailing implements Watcher, MailingOrder {
   }
 
   finished(parcel: Parcel): void {
+    this.#failure ??= parcel.failure;
     if (!parcel.target) this.#countDown();
     this.#countFinished();
   }
@@ -196,6 +198,7 @@ export class Mailing implements Watcher, MailingOrder {
 
   #report(error: KinoError, isExcused: boolean): void {
     this.#hasLostCopy = true;
+    this.#failure ??= error.code;
     if (!isExcused) this.#error ??= error;
     this.sender.failed(error, this.envelope, this.distribution);
   }
@@ -214,6 +217,6 @@ export class Mailing implements Watcher, MailingOrder {
   }
 
   #countFinished(): void {
-    if (--this.#unfinished === 0) this.sender.finished?.();
+    if (--this.#unfinished === 0) this.sender.finished?.(this.#failure);
   }
 }

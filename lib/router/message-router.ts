@@ -16,7 +16,8 @@ import { Parcel, type Line, type ParcelKeeper, type Watcher } from './parcel.js'
 import { Peers } from './peers.js';
 import { RouteTable } from './route-table.js';
 import type { Route } from './route.js';
-import { ambiguous, departed, dropped, peerLost, unroutable } from './routing-errors.js';
+import { ambiguous, departed, dropped, leftUnstarted, peerLost } from './routing-errors.js';
+import { stranded, unroutable } from './routing-errors.js';
 
 const MAX_ATTEMPTS = 3;
 
@@ -152,6 +153,7 @@ export class MessageRouter implements ParcelKeeper {
     if (parcel.isWithdrawn) this.#release(parcel);
     else this.#enqueue(parcel);
     if (!isRouteGone) return;
+    if (parcel.link!.isPeerLeaving) parcel.loss ??= leftUnstarted(parcel.lane, parcel.target!);
     this.routes.strike(parcel.target!, parcel.lane.route);
     this.#isReviewDue = true;
   }
@@ -242,6 +244,11 @@ export class MessageRouter implements ParcelKeeper {
       } else this.#fail(parcel, parcel.loss ?? departed(lane), true);
       return true;
     }
+    // A bridge does not wait for a handler to appear: its sender may know another way.
+    if (lane.within !== undefined && !lane.hasTargets && parcel.loss?.code !== 'PEER_LOST') {
+      this.#fail(parcel, stranded(lane), isCopy);
+      return true;
+    }
     const now = runtime.clock.now();
     lane.starvedSince ??= now;
     // A subscriber that is out of reach delays its producer once, not once for each event.
@@ -250,7 +257,11 @@ export class MessageRouter implements ParcelKeeper {
     const leftMs = start + limits.routeTimeoutMs - now;
     if (leftMs <= 0) {
       const outage = this.directory.hasNews ? undefined : this.outage;
-      this.#fail(parcel, parcel.loss ?? unroutable(lane, limits.routeTimeoutMs, outage), isCopy);
+      this.#fail(
+        parcel,
+        parcel.loss ?? unroutable(lane, limits.routeTimeoutMs, outage, this.directory),
+        isCopy,
+      );
       return true;
     }
     if (parcel.state === 'waiting') {

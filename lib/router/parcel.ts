@@ -1,7 +1,7 @@
 import type { Link } from '../link/link.js';
 import type { Channel, Consignment } from '../link/outbound.js';
 import { sizeOf, type Audience, type Envelope } from '../message/envelope.js';
-import type { KinoError } from '../message/kino-error.js';
+import type { KinoError, KinoErrorCode } from '../message/kino-error.js';
 import type { Lane, Target } from './lane.js';
 
 /** Whoever sent a message, and wants to know what became of each copy. */
@@ -35,6 +35,8 @@ export class Parcel implements Consignment {
   isWithdrawn = false;
   /** What became of the attempt before, which explains a failure better than the lack of a route. */
   loss: KinoError | undefined;
+  /** How a one-way message failed at its receiver, which has reported that. */
+  failure: KinoErrorCode | undefined;
   /** Where its message may have several copies: all of them, and the one made before this. */
   copies: Copies | undefined;
   sibling: Parcel | undefined;
@@ -64,7 +66,8 @@ export class Parcel implements Consignment {
     return this.id > 0 || this.attempt > 1 || this.envelope.hops > 0;
   }
 
-  finished(): void {
+  finished(failure: KinoErrorCode | undefined): void {
+    this.failure = failure;
     this.keeper.finished(this);
   }
 

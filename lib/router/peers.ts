@@ -29,7 +29,11 @@ export class Peer {
   /** What `on(...)` last said about it. */
   reported: 'peerUp' | 'peerBusy' | undefined;
 
-  constructor(public identity: PeerIdentity) {}
+  /** `rank` is drawn by each node for itself, which spreads senders over the replicas of a bridge. */
+  constructor(
+    public identity: PeerIdentity,
+    readonly rank: number,
+  ) {}
 }
 
 /** What the router must hear about its peers. */
@@ -88,15 +92,17 @@ export class Peers {
 
   of(identity: PeerIdentity): Peer {
     let peer = this.#peers.get(identity.id);
-    if (!peer) this.#peers.set(identity.id, (peer = new Peer(identity)));
+    if (!peer)
+      this.#peers.set(identity.id, (peer = new Peer(identity, this.#parts.runtime.random())));
     return peer;
   }
 
   /** What this node has seen of a peer for itself, if anything. */
-  linkState(id: string): 'up' | 'down' | undefined {
+  linkState(id: string): 'up' | 'down' | 'dialling' | undefined {
     const peer = this.#peers.get(id);
     if (peer?.link?.state === 'open') return 'up';
-    return peer?.problem !== undefined || peer?.hasLeft ? 'down' : undefined;
+    if (peer?.problem !== undefined || peer?.hasLeft) return 'down';
+    return peer?.link && 'dialling';
   }
 
   /** The peer's link, dialled if it has none. Throws if its address is malformed. */

@@ -1,5 +1,5 @@
 import { hears, INSPECTION, tapOn } from '../message/route.js';
-import { INSPECTION_OFFER, type Offer } from '../rendezvous/offer.js';
+import { INSPECTION_OFFER, type NodeDescription, type Offer } from '../rendezvous/offer.js';
 import type { Directory } from './directory.js';
 import type { Lane, Target } from './lane.js';
 import type { Peers } from './peers.js';
@@ -50,6 +50,11 @@ export class RouteTable {
     if (offer && node !== this.#directory.self) this.#stale.add(offer);
   }
 
+  /** Whether an offer in the directory still holds, by what this node has seen for itself. */
+  stands({ gateway }: NodeDescription, offer: Offer): boolean {
+    return !this.#peers.of(gateway).hasLeft && !this.#stale.has(offer);
+  }
+
   #open(name: string): Route {
     const route = this.#routes.get(name) ?? new Route(name);
     this.#routes.set(name, route);
@@ -77,7 +82,7 @@ export class RouteTable {
         channelName: route,
         channel: undefined,
       }))
-      .filter(({ offer, peer }) => !peer.hasLeft && !this.#stale.has(offer));
+      .filter(({ node, offer }) => this.stands(node, offer));
   }
 
   #sweep(): void {

@@ -5,6 +5,8 @@ import type { Selector } from './selector.js';
 
 export type FanOut = 'emit' | 'broadcast';
 
+const SLACK = 64;
+
 /** One route as a sender sees it: who takes it, and the lanes that lead there. */
 export class Route {
   /** The lanes that have parcels waiting. */
@@ -17,6 +19,7 @@ export class Route {
   /** The lanes of `send`, by service. They have a table of their own, as the most asked for. */
   readonly #plain = new Map<string | undefined, Lane>();
   readonly #others = new Map<string | undefined, Lane>();
+  #sweepAt = SLACK;
 
   constructor(readonly name: string) {}
 
@@ -64,6 +67,12 @@ export class Route {
   }
 
   #add(lanes: Map<string | undefined, Lane>, key: string | undefined, selector: Selector): Lane {
+    // Callers may name ever new nodes and services, whether or not they exist.
+    if (lanes.size >= this.#sweepAt) {
+      for (const [old, { hasTargets, isInUse }] of lanes)
+        if (!hasTargets && !isInUse) lanes.delete(old);
+      this.#sweepAt = 2 * lanes.size + SLACK;
+    }
     const lane = new Lane(this, selector);
     lane.aim(this.targets);
     lanes.set(key, lane);

@@ -1,9 +1,15 @@
 import { KinoError } from '../message/kino-error.js';
 import { quoted } from '../message/route.js';
+import type { Directory } from './directory.js';
 import type { Lane, Target } from './lane.js';
 
 /** Why nothing could take a lane's message. `outage` says why the directory is missing, if it is. */
-export function unroutable(lane: Lane, waitedMs: number, outage: string | undefined): KinoError {
+export function unroutable(
+  lane: Lane,
+  waitedMs: number,
+  outage: string | undefined,
+  directory: Directory,
+): KinoError {
   const route = quoted(lane.route.name);
   const [target] = lane.remote;
   if (target) {
@@ -14,8 +20,14 @@ export function unroutable(lane: Lane, waitedMs: number, outage: string | undefi
   const where = lane.node ? ` on node ${lane.node}` : lane.service ? ` in "${lane.service}"` : '';
   const message = `No handler for ${route}${where} appeared within routeTimeoutMs (${waitedMs}).`;
   return outage === undefined
-    ? new KinoError('NO_ROUTE', message)
+    ? new KinoError('NO_ROUTE', message + hintFor(lane, directory))
     : new KinoError('UNAVAILABLE', `${message} ${outage}`);
+}
+
+function hintFor({ route: { name } }: Lane, directory: Directory): string {
+  if (!directory.hasNews) return ' This node has no "rendezvous", so it knows no other.';
+  const related = directory.relativesOf(name);
+  return related.length > 0 ? ` There is one for ${related.map(quoted).join(', ')}.` : '';
 }
 
 export function ambiguous({ route, rivals = [] }: Lane): KinoError {
@@ -42,4 +54,17 @@ export function peerLost({ route }: Lane, { peer }: Target, reason: string): Kin
   const node = peer.identity;
   const message = `Lost ${node.id} before it finished ${quoted(route.name)}: ${reason}.`;
   return new KinoError('PEER_LOST', message, { node: node.id });
+}
+
+export function leftUnstarted({ route }: Lane, { peer }: Target): KinoError {
+  const node = peer.identity.id;
+  const message = `${node} shut down before it started ${quoted(route.name)}, and no other node took it.`;
+  return new KinoError('CLOSED', message, { node });
+}
+
+export function stranded({ route }: Lane): KinoError {
+  return new KinoError(
+    'NO_ROUTE',
+    `No handler for ${quoted(route.name)} is left beyond this bridge.`,
+  );
 }

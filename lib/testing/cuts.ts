@@ -22,10 +22,13 @@ export class Cuts {
     for (const [a, b] of this.#pairsOf(cut)) this.memory.cut(a, b);
   }
 
-  remove([one, other]: Cut): void {
+  /** Returns whether there was such a cut. */
+  remove([one, other]: Cut): boolean {
+    const before = this.#cuts.length;
     const names = other === undefined ? [one] : [one, other];
     this.#cuts = this.#cuts.filter((cut) => !names.every((name) => cut.includes(name)));
     for (const [a, b] of this.#pairsOf([one, other])) this.memory.heal(a, b);
+    return this.#cuts.length < before;
   }
 
   applyTo({ id }: KinoNode): void {

@@ -36,9 +36,13 @@ export class SentRecord {
     };
   }
 
-  /** Those of one route, in any partition, or all. */
+  /** Those of one route in any partition, or with one name, or all. */
   of(wanted: string | undefined): SentMessage[] {
-    return this.#entries.filter(({ route }) => route === (wanted ?? route)).map(({ sent }) => sent);
+    return this.#entries
+      .filter(
+        ({ route, sent }) => wanted === undefined || wanted === route || wanted === sent.route,
+      )
+      .map(({ sent }) => sent);
   }
 
   clear(): void {

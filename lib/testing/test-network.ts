@@ -168,8 +168,8 @@ export class TestNetwork {
 
   /** Undoes `cut`. */
   heal(one: string, other?: string): void {
-    this.#checkNames(one, other);
-    this.#cuts.remove([one, other]);
+    // The nodes of a cut may have crashed since.
+    if (!this.#cuts.remove([one, other])) this.#checkNames(one, other);
   }
 
   /** Kills a service's nodes, or the node with this id, without a word. */

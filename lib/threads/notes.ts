@@ -1,4 +1,5 @@
 import type { MessagePort } from 'node:worker_threads';
+import type { Distribution, Envelope } from '../message/envelope.js';
 import type { KinoErrorCode, KinoErrorFacts } from '../message/kino-error.js';
 import type { NodeOptions } from '../node/options.js';
 
@@ -7,7 +8,9 @@ export type Note =
   | { readonly kind: 'connect'; readonly port: MessagePort }
   /** From the pool: an update of the directory. From a thread that has bootstrapped: its record. */
   | { readonly kind: 'routes'; readonly frame: Uint8Array }
-  | { readonly kind: 'close' }
+  | { readonly kind: 'drain' | 'close' }
+  /** For a network in a test, which keeps a record. */
+  | { readonly kind: 'sent'; readonly envelope: Envelope; readonly how: 'request' | Distribution }
   | {
       readonly kind: 'deadLetter';
       readonly error: KinoErrorFacts & { readonly code: KinoErrorCode; readonly message: string };
@@ -20,6 +23,11 @@ export interface ThreadData {
   readonly module: string;
   /** Its address for the pool. */
   readonly address: string;
+  /** What its node's id starts with. */
+  readonly name: string;
+  /** Whether the app has telemetry, and whether it keeps a record of what is sent. */
+  readonly isTraced: boolean;
+  readonly isRecorded: boolean;
   readonly options: NodeOptions;
   /** The options of the app that cannot be copied to a thread, which its module must export. */
   readonly needs: readonly string[];

@@ -17,7 +17,7 @@ export interface PoolSettings {
   /** The script that each worker starts with. */
   readonly entry: string;
   readonly threads: number;
-  readonly data: Omit<ThreadData, 'address'>;
+  readonly data: Pick<ThreadData, 'module' | 'options' | 'needs' | 'logLevels'>;
 }
 
 /**
@@ -31,22 +31,22 @@ export class ThreadPool {
   readonly #app: KinoNode;
   readonly #node: KinoNode;
   readonly #threads: Thread[];
-  /** The last record of each thread. A dead one's routes stay offered while it is replaced. */
+  /** The last record of each thread. A dead one's routes stay offered unless its successor cannot start. */
   readonly #records: (NodeRecord | undefined)[] = [];
   readonly #standIns: StandIns;
   readonly #gateway: Gateway;
   #directory: Buffer | undefined;
+  #isUp = false;
   #starting: Promise<void> | undefined;
   #closing: Promise<void> | undefined;
 
   constructor(app: KinoNode, { entry, threads, data }: PoolSettings) {
-    const { runtime, settings } = (this.#app = app);
+    const { runtime, settings, post } = (this.#app = app);
+    const traits = { name: `${app.id}-thread`, isTraced: !!post.tracer, isRecorded: !!post.onSend };
     this.#node = new KinoNode(
       { ...settings, rendezvous: undefined, network: undefined, telemetry: undefined },
       runtime,
-      {
-        presence: (parts) => this.#presence(parts),
-      },
+      { name: `${app.id}-pool`, presence: (parts) => this.#presence(parts) },
     );
     this.#standIns = new StandIns(app, this.#node, (id) => this.#publicId(id));
     this.#gateway = new Gateway({
@@ -58,14 +58,15 @@ export class ThreadPool {
     this.#threads = Array.from({ length: threads }, (_, slot) => {
       const thread: Thread = new Thread({
         entry,
-        data: { ...data, address: threadAddress(slot) },
+        data: { ...data, ...traits, address: threadAddress(slot) },
         runtime,
         started: () => this.#directory && thread.tell({ kind: 'routes', frame: this.#directory }),
         heard: (note) => this.#hear(slot, note),
-        ended: () => this.#list([], this.#records[slot]?.id),
+        ended: (hadStarted) => this.#ended(slot, hadStarted),
       });
       return thread;
     });
+    app.onDrain.add(() => this.#threads.forEach((thread) => thread.tell({ kind: 'drain' })));
   }
 
   start(): Promise<void> {
@@ -81,6 +82,7 @@ export class ThreadPool {
       await this.#node.announce();
       await Promise.all(this.#threads.map((thread) => thread.start()));
       this.#offerRoutes();
+      this.#isUp = true;
       this.#node.reannounce();
     } catch (error) {
       await this.close();
@@ -135,17 +137,26 @@ export class ThreadPool {
       const read = (): unknown =>
         type && message ? Object.setPrototypeOf(message, type.prototype) : message;
       monitor.deadLetter(new KinoError(error.code, error.message, error), route, read);
+    } else if (note.kind === 'sent') {
+      const { payload } = note.envelope;
+      const body = typeof payload.body === 'string' ? payload.body : bufferOf(payload.body);
+      this.#app.post.onSend!({ ...note.envelope, payload: { ...payload, body } }, note.how);
     } else if (note.kind === 'routes') {
-      const isFirst = this.#records[slot] === undefined;
       this.#list([(this.#records[slot] = readRegistration(bufferOf(note.frame)))], undefined);
-      // At start-up `start` does this, where a handler that is refused can fail the app.
-      if (!isFirst && !this.#closing) this.#offerRoutesOrSay();
+      this.#offerRoutesOrSay();
     }
+  }
+
+  #ended(slot: number, hadStarted: boolean): void {
+    this.#list([], this.#records[slot]?.id);
+    if (hadStarted) return;
+    this.#records[slot] = undefined;
+    this.#offerRoutesOrSay();
   }
 
   /** Nobody outside knows the nodes of the pool, so their failures go under the app's id. */
   #publicId(id: string): string {
-    return [this.#node, ...this.#records].some((node) => node?.id === id) ? this.#app.id : id;
+    return id.startsWith(`${this.#app.id}-`) ? this.#app.id : id;
   }
 
   #list(records: NodeRecord[], gone: string | undefined): void {
@@ -166,6 +177,8 @@ export class ThreadPool {
   }
 
   #offerRoutesOrSay(): void {
+    // At start-up `start` does this, where a handler that is refused can fail the app.
+    if (!this.#isUp || this.#closing) return;
     try {
       this.#offerRoutes();
     } catch (error) {

@@ -5,6 +5,7 @@ import type { Runtime } from '../runtime/runtime.js';
 import { backoffMs } from '../runtime/wait.js';
 import type { Note, ThreadData } from './notes.js';
 
+const SLOW_START_MS = 10_000;
 const RESTART = { firstMs: 100, maxMs: 10_000 };
 
 export interface ThreadParts {
@@ -13,7 +14,7 @@ export interface ThreadParts {
   readonly runtime: Runtime;
   started(): void;
   heard(note: Note): void;
-  ended(): void;
+  ended(hadStarted: boolean): void;
 }
 
 /** One place in a pool, and whichever worker fills it: one that dies is replaced. */
@@ -36,18 +37,25 @@ export class Thread {
     let cause: unknown;
     let readySince: number | undefined;
     this.#exited = new Promise((resolve) => worker.once('exit', resolve));
+    const reminder = runtime.clock.after(SLOW_START_MS, () =>
+      runtime.log.warn(
+        `A worker for ${data.module} is still starting. Does one of its hooks hang?`,
+      ),
+    );
     started();
     return new Promise((resolve, reject) => {
       worker.on('error', (error) => (cause = error));
       worker.on('message', (note: Note) => {
         heard(note);
         if (note.kind !== 'routes') return;
+        reminder.cancel();
         readySince ??= runtime.clock.now();
         resolve();
       });
       worker.once('exit', (code) => {
         this.#worker = undefined;
-        ended();
+        reminder.cancel();
+        ended(readySince !== undefined);
         const reason = cause === undefined ? `it exited with code ${code}` : describeError(cause);
         if (readySince === undefined) {
           reject(new Error(`A worker for ${data.module} could not start: ${reason}`, { cause }));

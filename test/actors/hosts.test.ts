@@ -30,6 +30,15 @@ class Cashier {
 const managerOf = ({ app }: App) => app.get(ActorHostManager);
 
 onNetworks('an assigned actor', (cluster) => {
+  it('gets all the messages of a key, among several instances', async () => {
+    const app = await cluster.serve('shop');
+    for (const name of range(3)) managerOf(app).assignActor(new Clerk(() => name));
+    const places = () => Promise.all(range(40).map((key) => app.hub.request(order(1), { key })));
+    const first = await places();
+    expect(new Set(first).size).toBe(3);
+    expect(await places()).toEqual(first);
+  });
+
   async function shopWith(...actors: object[]) {
     const shop = await cluster.serve('shop', [], { gracePeriodMs: 10_000 });
     const client = await cluster.client({ routeTimeoutMs: 50 });

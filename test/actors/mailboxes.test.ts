@@ -58,6 +58,40 @@ onNetworks('@Actor', (cluster) => {
     return { app, stall, client: await cluster.client() };
   }
 
+  it('gives each subclass a mailbox of its own, over the handlers that it adds too', async () => {
+    const stall = new Stall();
+    @Actor({ concurrency: 1 })
+    class Base {
+      @MessagePattern('inherited')
+      inherited(@Payload() data: unknown, @Ctx() context: KinoContext) {
+        return stall.script(data, context);
+      }
+    }
+    @Controller()
+    class Derived extends Base {
+      @MessagePattern('added')
+      added(@Payload() data: unknown, @Ctx() context: KinoContext) {
+        return stall.script(data, context);
+      }
+    }
+    const app = await cluster.serve('desk', [Derived]);
+    const calls = ['inherited', 'added', 'added'].map((name) => ask(app.client, name));
+    await roundTrip(app.client, app);
+    stall.open();
+    await Promise.all(calls);
+    expect(stall.peak).toBe(1);
+  });
+
+  it('gives an instance one mailbox, however often it is assigned', async () => {
+    @Actor({ concurrency: 1 })
+    class Guarded extends Ledger {}
+    const { app, hub } = await cluster.serve('books');
+    const ledger = new Guarded();
+    for (const _ of range(2)) app.get(ActorHostManager).assignActor(ledger);
+    await Promise.all(range(10).map(() => hub.request(order(1))));
+    expect(ledger.total).toBe(10);
+  });
+
   it.each([1, 2])('runs %i at a time over all handlers and senders', async (concurrency) => {
     const { app, stall, client } = await deskWith(concurrency);
     const calls = [ask(client, 'ask', 0), tell(client, 'tell', 1), client.request(order(2))];

@@ -60,6 +60,17 @@ describe('a thread that dies', () => {
     expect(restarts()).toEqual([expect.stringContaining('a stray error')]);
   });
 
+  it('stops offering its routes while its successor cannot start', async () => {
+    const app = await startPress(1, { routeTimeoutMs: 25_000 });
+    const isOffered = () => app.client.nodes()[0]!.routes.includes('thread');
+    const thread = await ask(app.client, 'thread');
+    tellThreads('isJammed', true);
+    kill(app, thread);
+    await until(() => !isOffered());
+    tellThreads('isJammed', false);
+    expect(await ask(app.client, 'thread')).toBeGreaterThan(thread);
+  });
+
   it('is restarted with backoff until it starts, and then gets what it was running', async () => {
     const app = await startPress(1, { routeTimeoutMs: 25_000 });
     const repeated = ask(app.client, 'hold.idempotent');
@@ -102,6 +113,21 @@ describe('an app with threads, at shutdown', () => {
     await app.gate.run(1);
     await app.close();
     expect(await failureOf(request)).toMatchObject({ code: 'CLOSED', mayHaveRun: true });
+  });
+
+  it('stops their timers when it drains', async () => {
+    const app = await startPress(1);
+    await ask(app.client, 'schedule', 3_600_000);
+    await app.client.drain();
+    expect(await until(() => app.deadLetters[0])).toMatchObject({ route: 'review@1' });
+  });
+
+  it('reports a one-way message that outlasts the grace period once', async () => {
+    const app = await startPress(1, { gracePeriodMs: 50 });
+    await app.hub.sendOneWay(create(Chore, { id: 1 }));
+    await app.gate.run(1);
+    await app.close();
+    expect(app.deadLetters.filter(({ route }) => route === 'chore@1')).toHaveLength(1);
   });
 
   it('ends a thread that never yields', async () => {

@@ -38,21 +38,23 @@ const allFinished = (...senders: App[]) =>
 const heardBy = (...listeners: Listener[]) =>
   listeners.flatMap(({ heard }) => heard).toSorted((x, y) => x - y);
 
-/** Calls until each of the bridges has relayed something. */
-const useAll = (caller: App, pattern: string, bridges: Bridge[]) =>
+/** Starts callers until each of the bridges has relayed for one. */
+const useAll = (pattern: string, bridges: Bridge[]) =>
   until(async () => {
+    const caller = await b.app('probe');
     await ask(caller.client, pattern);
+    await caller.close();
     return bridges.every(({ bridge }) => bridge.stats().to.counters.received > 0);
   });
 
 describe('replicas of a bridge', () => {
-  it('share the work, and give an event once to each service and a broadcast once to each node', async () => {
+  it('share the senders, and give an event once to each service and a broadcast once to each node', async () => {
     const mail = [await startListener(a, 'mail'), await startListener(a, 'mail')];
     const [audit, own] = [await startListener(a, 'audit'), await startListener(b, 'cache')];
     const bridges = [await startBridge(a, b, ROUTES), await startBridge(a, b, ROUTES)];
     const caller = await b.app('web');
     await hearsOf(caller, ...mail, audit, own);
-    await useAll(caller, 'ping.mail', bridges);
+    await useAll('ping.mail', bridges);
 
     for (const index of range(100)) await tell(caller.client, 'news', index);
     await allFinished(caller);
@@ -63,6 +65,16 @@ describe('replicas of a bridge', () => {
     for (const index of range(20)) await completionOf(caller.client.broadcast('news', index));
     await allFinished(caller);
     expect(everyone.map((listener) => heardBy(listener))).toEqual(Array(4).fill(range(20)));
+  });
+
+  it("keep each sender's order", async () => {
+    const mail = await startListener(a, 'mail');
+    const bridges = [await startBridge(a, b, ROUTES), await startBridge(a, b, ROUTES)];
+    await useAll('ping.mail', bridges);
+    const caller = await b.app('web');
+    await Promise.all(range(200).map((index) => tell(caller.client, 'news', index)));
+    await allFinished(caller);
+    expect(mail.heard).toEqual(range(200));
   });
 
   it('are replaced one by one under load, with no failed call and no lost event', async () => {
@@ -76,7 +88,7 @@ describe('replicas of a bridge', () => {
     for (const round of range(3)) {
       const old = bridge;
       bridge = await start();
-      await useAll(caller, 'ping.mail', [bridge]);
+      await useAll('ping.mail', [bridge]);
       const closing = old.close();
       const telling = (async () => {
         for (const index of range(100))

@@ -3,6 +3,8 @@ import { startApp, startRendezvous } from '../support/cluster.js';
 import { freePort } from '../support/ports.js';
 import { answers } from '../support/scripted.js';
 import { fileWith, printed, run, utf16 } from './kino.js';
+import { freeAddresses, startMember, startMembers } from '../cluster/members.js';
+import { until } from '../support/waiting.js';
 
 const secret = 'a sécret that only this test uses';
 let rendezvous: Awaited<ReturnType<typeof startRendezvous>>;
@@ -72,6 +74,24 @@ describe('kino doctor', () => {
           `ok    ${id} at ${client.nodes()[0]!.address} answers.\n`,
       ),
     );
+  });
+
+  it('finds a member that is down, though it was given another', async () => {
+    const { leader, followers } = await startMembers(await freeAddresses(3));
+    await followers[0]!.close();
+    const { code, stdout } = await run(['doctor', '-r', leader.address]);
+    expect(stdout).toContain(`FAIL  Cannot reach the rendezvous at ${followers[0]!.address}`);
+    expect(code).toBe(1);
+  });
+
+  it('finds two leaders', async () => {
+    const addresses = await freeAddresses(2);
+    const members = await Promise.all(
+      addresses.map((listen) => startMember({ listen, cluster: [listen] })),
+    );
+    await until(() => members.every(({ server }) => server.isLeader));
+    const { code, stdout } = await run(['doctor', '-r', addresses.join()]);
+    expect([code, stdout]).toEqual([1, expect.stringContaining('the network is split')]);
   });
 
   it('says what to do about a missing secret', async () => {

@@ -2,8 +2,9 @@ import { ClientKino, create, ServerKino } from 'nestjs-kino';
 import { expect, it } from 'vitest';
 import { compile } from '../support/cluster.js';
 import { answers, handles, hears, onNetworks, recorded, Stall } from '../support/scripted.js';
-import { ask, Charge, Order, range, Receipt, roundTrip } from '../support/traffic.js';
+import { ask, Charge, Order, range, Receipt, roundTrip, tell } from '../support/traffic.js';
 import { failureOf, until } from '../support/waiting.js';
+import { outcomeOf } from '../support/replies.js';
 
 /** Longer than any test, so that a shutdown ends only because its work has. */
 const PATIENT = { gracePeriodMs: 60_000 };
@@ -20,6 +21,34 @@ const hooks = (make: (client: ClientKino) => object) => ({
 });
 
 onNetworks('shutting down', (cluster) => {
+  it('gives back what has not started when the grace period ends, for another replica', async () => {
+    const [work, heard] = [new Stall(), [] as number[]];
+    const leaving = await cluster.serve('worker', [hears('job', work.script, { concurrency: 1 })]);
+    const client = await cluster.client();
+    const deadLetters = recorded(client, 'deadLetter');
+    for (const index of range(5)) await tell(client, 'job', index);
+    await roundTrip(client, leaving);
+    await cluster.serve('worker', [hears('job', (index) => heard.push(index))]);
+    await leaving.close();
+
+    await expect.poll(() => heard).toEqual([1, 2, 3, 4]);
+    work.open();
+    expect([...leaving.deadLetters, ...deadLetters].map(({ message }) => message)).toEqual([0]);
+    expect(work.started).toEqual([0]);
+  });
+
+  it('ends a stream of observed events at once', async () => {
+    const feed = await cluster.serve(
+      'feed',
+      [answers('feed', (): unknown => feed.hub.observe('news'))],
+      PATIENT,
+    );
+    const outcome = outcomeOf((await cluster.client()).send('feed', {}));
+    await until(() => feed.client.nodes()[0]!.routes.includes('news'));
+    await feed.close();
+    expect(await outcome).toEqual({ values: [] });
+  });
+
   it("finishes what it accepted before the app's own onModuleDestroy hooks", async () => {
     const steps: string[] = [];
     const work = new Stall(() => steps.push('handled'));

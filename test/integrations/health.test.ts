@@ -102,3 +102,10 @@ it('asks a drop-in client about its own service, and says so if it has no client
   expect(await check('other')).toEqual({ kino: missing(['sum'])[1] });
   await expect(indicator.check('kino')).rejects.toThrow('needs KinoModule, or a ClientKino');
 });
+
+it('takes a wildcard for the listener of that wildcard', async () => {
+  const network = newNetwork();
+  await network.stub('user.*', () => {});
+  const { health } = await startChecked(network.options(), { routes: ['user.*'] });
+  expect(await health()).toEqual(UP);
+});

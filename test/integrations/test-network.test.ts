@@ -1,10 +1,11 @@
 import { RpcException } from '@nestjs/microservices';
-import { ActorResult, create } from 'nestjs-kino';
+import { ActorResult, create, KinoModule } from 'nestjs-kino';
 import { describe, expect, it } from 'vitest';
 import { answering, handling, hearing } from '../support/handlers.js';
 import { ask, Charge, Order, range, Receipt, Ship, tell } from '../support/traffic.js';
 import { failureOf, latch, until } from '../support/waiting.js';
-import { newNetwork, startService } from './apps.js';
+import { newNetwork, startService, builderOf } from './apps.js';
+import { workers } from '../actors/press.js';
 
 const codeOf = async (call: Promise<unknown>) => (await failureOf(call)).code;
 const nextTurn = () => new Promise((resolve) => setImmediate(resolve));
@@ -182,4 +183,26 @@ describe('failures', () => {
       `No service or node is called "shp". There are: ${client.nodeId}.`,
     );
   });
+});
+
+it('records what worker threads send, and finds a record by the name of its route', async () => {
+  const network = newNetwork();
+  await network.start(
+    builderOf({ imports: [KinoModule.forRoot({ service: 'press' }), workers('press')] }),
+  );
+  await ask(network.client(), 'start.flow');
+  await network.idle();
+  expect(network.sent('review@1')).toMatchObject([
+    { kind: 'request', service: 'press', message: { path: ['thread'] } },
+  ]);
+});
+
+it('heals a cut whose nodes have crashed', async () => {
+  const network = newNetwork();
+  await network.stub('ping', () => 'pong');
+  network.cut('stub');
+  network.crash('stub');
+  network.heal('stub');
+  await network.stub('ping', () => 'back');
+  expect(await ask(network.client(), 'ping')).toBe('back');
 });

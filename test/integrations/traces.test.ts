@@ -10,6 +10,7 @@ import { ask, Charge, Order, range, Receipt, Ship, tell } from '../support/traff
 import { failureOf, until } from '../support/waiting.js';
 import { endpoint, newNetwork, startHybrid, startService } from './apps.js';
 import { useTracing } from './telemetry.js';
+import { workers } from '../actors/press.js';
 
 @KinoMessage('placed')
 class Placed {}
@@ -171,4 +172,17 @@ it('makes no span, and lends a handler no context, when it is off', async () => 
   expect(await inSpan('root', () => ask(client, 'trace'))).toBe('none');
   await until(() => spans().length > 0);
   expect(tree()).toEqual(['root']);
+});
+
+it('follows a call from a worker thread, and shows the failure of an event there', async () => {
+  const { client } = await cluster.app('press', {
+    imports: [workers('press')],
+    controllers: [answering('echo', (data) => data)],
+    options: traced,
+  });
+  await ask(client, 'send', { pattern: 'echo', data: 1 });
+  await expect.poll(tree).toEqual(['request send', '  process send', '    process echo']);
+  await tell(client, 'spoiled');
+  const failed = await until(() => span('process spoiled'));
+  expect(failed.attributes['error.type']).toBe('HANDLER_FAILED');
 });

@@ -147,3 +147,24 @@ it('lets no field of a payload hide a method or a getter of its class', async ()
   const { hub } = await startTapped(handling(Received, (m) => [m.isAdmin, m.describe()]));
   expect(await hub.request(new Sent())).toEqual([false, 'a method']);
 });
+
+describe('create', () => {
+  @KinoMessage('user.created')
+  class UserCreated {
+    id!: number;
+  }
+
+  it('leaves out what the class of its source excludes', () => {
+    class Entity {
+      id = 1;
+      @Exclude() passwordHash = 'private';
+    }
+    expect({ ...create(UserCreated, new Entity()) }).toEqual({ id: 1 });
+  });
+
+  it.each(['__proto__', 'constructor'])('refuses the key %s as BAD_MESSAGE', (key) => {
+    expect(() => create(UserCreated, JSON.parse(`{"${key}":{}}`))).toThrow(
+      expect.objectContaining({ code: 'BAD_MESSAGE', mayHaveRun: false }),
+    );
+  });
+});

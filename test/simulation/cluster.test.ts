@@ -104,3 +104,20 @@ describe('a simulated crowd', () => {
     expect(await crowd.time.settle(crowd.call(nodes[0], 's999/49'))).toBe(nodes[999].id);
   }, 120_000);
 });
+
+it('keeps the routes of a blocked node, and not of a dead one, through a change of leader', async () => {
+  const crowd = new Crowd(1, 3);
+  const { time, network } = crowd;
+  await crowd.startCluster();
+  for (const name of ['caller', 'blocked', 'dead']) crowd.addNode(name, 1);
+  const [caller, blocked, dead] = crowd.nodes;
+  await time.settle(Promise.all(crowd.nodes.map(({ node }) => node.announce())));
+  await time.run(2_000);
+
+  blocked.machine.stall(60_000);
+  crowd.crashServer(crowd.leaders[0]);
+  dead.machine.isDead = true;
+  network.crash(dead.node.id);
+  await time.run(30_000);
+  expect(caller.node.nodes().map(({ service }) => service)).toEqual(['caller', 'blocked']);
+});

@@ -105,6 +105,10 @@ export const INVARIANTS: Record<string, (world: World) => void> = {
     }
   },
 
+  'each wildcard and subscription that matches hears an event once'({ news }) {
+    news.check();
+  },
+
   'a timer never has two messages running'({ runs, ticks, isStormy }) {
     for (const { plan, beside } of isStormy ? [] : runs.filter((run) => ticks.has(run.plan.id))) {
       assert.ok(beside.every((other) => other.plan.id !== plan.id));
@@ -195,10 +199,7 @@ export const INVARIANTS: Record<string, (world: World) => void> = {
         },
       );
     }
-    const ids = living
-      .filter(({ service }) => service.handlers.size > 0)
-      .map(({ node }) => node.id)
-      .toSorted();
+    const ids = living.map(({ node }) => node.id).toSorted();
     for (const { node } of living) {
       const offering = node.nodes().filter(({ routes }) => routes.length > 0);
       assert.deepEqual(offering.map(({ id }) => id).toSorted(), ids);

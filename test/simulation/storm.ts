@@ -32,6 +32,12 @@ export const FAULTS: Record<string, (world: World) => void> = {
     clock?.after(dice.between(1, 1_000), () => member.node.addHandlers(handlers));
   },
 
+  /** As a reader of a feed who comes or goes. */
+  subscription({ dice, living, news }) {
+    const member = dice.pick(living);
+    member?.machine.runtime.clock.nextTurn(() => news.toggle(member));
+  },
+
   bridgeRestart(world) {
     const span = world.dice.pick(world.spans.filter(({ state }) => state === 'up'));
     if (!span) return;
@@ -67,9 +73,19 @@ export const FAULTS: Record<string, (world: World) => void> = {
 export function burst(world: World) {
   const { dice, planner } = world;
   const member = dice.pick(world.living);
-  const kind = dice.pick(['request', 'request', 'oneWay', 'oneWay', 'stream', 'receipt', 'timer']);
+  const kind = dice.pick([
+    'request',
+    'request',
+    'oneWay',
+    'oneWay',
+    'stream',
+    'receipt',
+    'timer',
+    'news',
+  ]);
   const send = () => {
     if (kind === 'receipt') world.sendWithReceipt(member, planner.flow(dice.between(0, 2), false));
+    else if (kind === 'news') world.news.emit(member);
     else if (kind === 'timer') world.schedule(member, planner.step({ takesMs: 100 }));
     else if (kind === 'oneWay') {
       world.sendOneWay(member, planner.flow(dice.between(0, 4), false, planner.distribution()));

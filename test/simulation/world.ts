@@ -13,6 +13,7 @@ import { Bridge } from '../../lib/relay/bridge.js';
 import { RendezvousServer } from '../../lib/rendezvous/rendezvous-server.js';
 import { Dice } from './dice.js';
 import { Machine } from './machine.js';
+import { News } from './news.js';
 import { Answer, messageOf, Planner, resultOf, STEPS, type Plan } from './plans.js';
 import { VirtualTime } from './virtual-time.js';
 
@@ -84,6 +85,7 @@ export class World {
   readonly networks: number;
   readonly spans: Span[] = [];
   readonly receipts: { plan: Plan; member: Member; outcome?: 'kept' | 'broken' | 'early' }[] = [];
+  readonly news = new News(this);
   readonly ticks = new Set<number>();
   readonly #keysInUse = new Set<string>();
 
@@ -151,13 +153,17 @@ export class World {
       this.#handlerOf(member, route, options),
     );
     node.addHandlers(member.handlers);
+    this.news.listen(member);
     await node.announce();
   }
 
   async startBridge(from: number, to: number) {
     const machine = new Machine(this.time, this.network, this.dice);
     const [far, near] = [from, to].map((home) => this.#settings(home, 'bridge', machine));
-    const bridge = new Bridge({ from: far, to: near, routes: ['step*'] }, machine.runtime);
+    const bridge = new Bridge(
+      { from: far, to: near, routes: ['step*', 'news.*'] },
+      machine.runtime,
+    );
     this.spans.push({ bridge, machine, from, to, state: 'up' });
     bridge.listeners.add('deadLetter', (letter) => this.deadLetters.push(letter));
     await bridge.start().catch(() => {});
