@@ -43,14 +43,14 @@ export class FlowStep implements MailingSender {
   /**
    * A generator keeps its slot while it waits for a channel, and in a ring the messages on that
    * channel wait for a slot. Depth grows along every other kind of wait, so such a cycle has a
-   * deeper message waiting on the generator's node. It then runs ahead, within the outbox.
+   * generator for which a deeper message waits. That one runs ahead, within the outbox.
    */
   watchForDeadlock(): void {
     if (this.hasRoom) return;
-    const { delivery, envelope } = this.#job;
+    const { envelope } = this.#job;
     this.#watch = this.#post.clock.after(STUCK_MS, () => {
-      this.#runsAhead = delivery.inbox.hasJob(
-        (job) => job.isWaiting && job.envelope.hops > envelope.hops,
+      this.#runsAhead = waitingFor(this.#job).some(
+        ({ envelope: { hops } }) => hops > envelope.hops,
       );
       if (this.#runsAhead) this.#job.advance();
       else this.watchForDeadlock();
@@ -136,6 +136,18 @@ export class FlowStep implements MailingSender {
   #hasHandler({ message, options }: ActorOutput): boolean {
     const route = inPartition(routeOfMessage(message), options.partition);
     return this.#post.router.routes.get(route).targets.length > 0;
+  }
+}
+
+/** The jobs that wait for a slot or a key of `holder`'s, or for one that such a job holds. */
+function waitingFor(holder: Job): Job[] {
+  const waiting = holder.delivery.inbox.jobs().filter(({ isWaiting }) => isWaiting);
+  const held = new Set(holder.exclusions);
+  for (;;) {
+    const { size } = held;
+    const behind = waiting.filter(({ exclusions }) => exclusions.some((each) => held.has(each)));
+    for (const each of behind.flatMap(({ exclusions }) => exclusions)) held.add(each);
+    if (held.size === size) return behind;
   }
 }
 

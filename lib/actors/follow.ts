@@ -42,6 +42,11 @@ function subscribe(
     job.flush();
   };
   job.onUnwanted = () => unwanted.next();
+  job.isObserving = () => {
+    let isStoppable = hasEmitted;
+    whenStoppable.subscribe(() => (isStoppable = true)).unsubscribe();
+    return isStoppable && !pulling;
+  };
   source
     .pipe(takeUntil(unwanted.pipe(concatMap(() => (hasEmitted ? of(true) : whenStoppable)))))
     .subscribe({
@@ -100,7 +105,7 @@ async function pull(job: Job, given: AsyncIterable<unknown>): Promise<boolean> {
       job.handler.explain(error),
     );
     // A generator cannot be interrupted. The job goes on without it, unless that would free a slot.
-    if (job.isExclusive) await returned;
+    if (job.exclusions.length > 0) await returned;
     return true;
   } catch (error) {
     if (job.handler.recover) job.handler.recover(job, error);

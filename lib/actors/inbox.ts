@@ -52,11 +52,10 @@ export class Inbox {
     return this.#deliveries === 0;
   }
 
-  /** Looks at every job of every message, so it is not for the path of each. */
-  hasJob(test: (job: Job) => boolean): boolean {
-    return [...this.#sources.values()].some(({ deliveries }) =>
-      deliveries.values().some(({ jobs }) => jobs.some(test)),
-    );
+  /** Every job of every message, which is too slow for the path of each. */
+  jobs(): Job[] {
+    const deliveries = [...this.#sources.values()].flatMap((source) => source.deliveries.values());
+    return deliveries.flatMap(({ jobs }) => jobs);
   }
 
   get isFull(): boolean {

@@ -5,6 +5,7 @@ import type { HandlingSpan } from '../observe/telemetry.js';
 import type { Timer } from '../runtime/clock.js';
 import type { Delivery } from './delivery.js';
 import { FlowStep } from './flow-step.js';
+import type { Gate } from './gate.js';
 import type { Handler, ReceivedPacket } from './handler.js';
 import { isOutput } from './outputs.js';
 import { Responder } from './responder.js';
@@ -28,8 +29,10 @@ export class Job implements Task {
   context: unknown;
   /** The request as the handler's adapter decoded it, before any pipe. */
   received: ReceivedPacket | undefined;
-  /** What a typed handler's method last gave, before any interceptor. */
-  returned: unknown;
+  /** The outputs that a typed handler's method has given, and its interceptors not yet. */
+  returned: unknown[] | undefined;
+  /** Tells whether all that is left of its handler is an Observable. */
+  isObserving: (() => boolean) | undefined;
   /** Set by whoever follows a stream of values: ends its producer. */
   onUnwanted: (() => void) | undefined;
   /** Set by a relay, which has no use for a signal. */
@@ -45,7 +48,7 @@ export class Job implements Task {
   #controller: AbortController | undefined;
   #deadlineTimer: Timer | undefined;
   #onRoom: (() => void) | undefined;
-  #hasYielded = false;
+  #hasStreamed = false;
   #hasCredit = true;
   #gatesEntered = 0;
   #hasEnded = false;
@@ -87,9 +90,9 @@ export class Job implements Task {
     return this.#state === 'waiting';
   }
 
-  /** Whether other jobs may have to wait for this one to settle. */
-  get isExclusive(): boolean {
-    return this.handler.gates.length > 0 || this.envelope.key !== undefined;
+  /** The gates and the key at which other jobs may have to wait for this one to settle. */
+  get exclusions(): readonly (Gate | string)[] {
+    return [this.handler.gates, this.envelope.key ?? []].flat();
   }
 
   get isConcluded(): boolean {
@@ -98,7 +101,9 @@ export class Job implements Task {
 
   /** Whether values are of no more use. A flow wants its outputs even when its caller has gone. */
   get isUnwanted(): boolean {
-    return this.responder.isOver && this.responder.wantsValues && (!this.#step || this.#hasYielded);
+    return (
+      this.responder.isOver && this.responder.wantsValues && (!this.#step || this.#hasStreamed)
+    );
   }
 
   /** Made on first use, since most handlers never look. */
@@ -151,7 +156,7 @@ export class Job implements Task {
     this.#held = NONE;
     if (isOutput(value, this)) (this.#step ??= new FlowStep(this)).send(value, isLast);
     else {
-      this.#hasYielded = true;
+      this.#hasStreamed = this.envelope.call?.callback.wants === 'stream';
       this.responder.yield(value, isLast);
     }
     if (!isLast && this.isUnwanted) this.onUnwanted?.();
@@ -160,7 +165,7 @@ export class Job implements Task {
   /** Resolves when the last value has gone on, and its reader or its channel can take another. */
   room(): Promise<void> | undefined {
     if (this.#hasRoom) return undefined;
-    if (this.isExclusive) this.#step?.watchForDeadlock();
+    if (this.exclusions.length > 0) this.#step?.watchForDeadlock();
     return new Promise((resolve) => (this.#onRoom = resolve));
   }
 

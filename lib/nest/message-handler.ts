@@ -18,6 +18,7 @@ interface Parameter {
   readonly index: number;
   /** The field that `@Payload('field')` names. */
   readonly data?: unknown;
+  readonly pipes?: readonly unknown[];
 }
 
 /** Accepts a method only if its first parameter takes a `T`. */
@@ -79,7 +80,10 @@ export function MessageHandler<T extends object>(
         asked > 0 && isFree(asked) ? asked : Math.max(1, types.length, method.length),
       );
     }
-    const payloads = parameters().filter(({ kind }) => kind === RpcParamtype.PAYLOAD);
+    // What a later parameter's own pipes make of the payload is their affair.
+    const payloads = parameters().filter(
+      ({ kind, index, pipes }) => kind === RpcParamtype.PAYLOAD && (index === 0 || !pipes?.length),
+    );
     descriptor.value = reviving(type, method, payloads);
     MessagePattern(routeName(route), KINO_TRANSPORT, extras)(target, key, descriptor);
   };

@@ -4,6 +4,7 @@ import { isObservable, map, tap, type Observable } from 'rxjs';
 import { isAsyncIterable } from '../actors/follow.js';
 import type { Job } from '../actors/job.js';
 import { isOutput } from '../actors/outputs.js';
+import { ActorResult } from '../message/actor-result.js';
 import { KinoError } from '../message/kino-error.js';
 import { isRecord } from '../message/revive.js';
 import { quoted } from '../message/route.js';
@@ -16,30 +17,56 @@ import { quoted } from '../message/route.js';
 
 const MAX_WRAPPERS = 3;
 
-/** Passes on what a typed handler's method returned, and notes each value of it on the job. */
+/** Passes on what a typed handler's method returned, and notes its outputs on the job. */
 export function noted(job: Job, result: unknown): unknown {
   if (result instanceof Promise) return result.then((value) => noted(job, value));
-  if (isObservable(result)) return result.pipe(tap((value) => (job.returned = value)));
-  return (job.returned = result);
+  if (isObservable(result)) return result.pipe(tap((value) => note(job, value)));
+  note(job, result);
+  return result;
 }
 
-/** Puts back the messages that were only reshaped. If they were replaced, the step fails. */
+function note(job: Job, value: unknown): void {
+  if (goesOn(value, job)) (job.returned ??= []).push(value);
+}
+
+/** Puts back the outputs that were only reshaped. If one was replaced, the step fails. */
 export function restored(job: Job, intercepted: Observable<unknown>): Observable<unknown> {
-  const goesOn = (value: unknown): boolean => isOutput(value, job) || isAsyncIterable(value);
-  return intercepted.pipe(
-    map((value) => {
-      const { returned } = job;
-      job.returned = undefined;
-      if (!goesOn(returned) || goesOn(value)) return value;
-      const inside = unwrapped(value, MAX_WRAPPERS);
-      if (inside.includes(returned)) return returned;
-      const plain = instanceToPlain(returned);
-      if (inside.some((part) => isDeepStrictEqual(part, plain))) return returned;
-      const message =
-        `An interceptor or a filter replaced what the handler of ${quoted(job.envelope.route)} ` +
-        'returned, so no message was sent on. Let it pass messages and ActorResults through.';
-      return job.responder.fail(new KinoError('FLOW_ENDED', message), true);
-    }),
+  let hasStranger = false;
+  const restore = (value: unknown): unknown => {
+    const { returned = [] } = job;
+    if (goesOn(value, job)) {
+      returned.splice(0, Math.max(1, returned.indexOf(value) + 1));
+      return value;
+    }
+    const index = returned.findIndex((output) => isShapeOf(output, value));
+    hasStranger ||= index < 0 && returned.some(hasMessages);
+    return index < 0 ? value : returned.splice(index, 1)[0];
+  };
+  const complete = (): void => {
+    if (!hasStranger || !job.returned?.some(hasMessages)) return;
+    const message =
+      `An interceptor or a filter replaced what the handler of ${quoted(job.envelope.route)} ` +
+      'returned, so it was not sent on. Let messages and ActorResults pass as they are.';
+    job.responder.fail(new KinoError('FLOW_ENDED', message), true);
+  };
+  return intercepted.pipe(map(restore), tap({ complete }));
+}
+
+function goesOn(value: unknown, job: Job): boolean {
+  return isOutput(value, job) || isAsyncIterable(value);
+}
+
+function hasMessages(output: unknown): boolean {
+  return !(output instanceof ActorResult) || output.outputs.length > 0;
+}
+
+/** Whether `value` is `output` in wrappers, or as plain data. An empty object in a wrapper proves nothing. */
+function isShapeOf(output: unknown, value: unknown): boolean {
+  const parts = unwrapped(value, MAX_WRAPPERS);
+  if (parts.includes(output)) return true;
+  const plain = instanceToPlain(output);
+  return (Object.keys(plain).length > 0 ? parts : [value]).some((part) =>
+    isDeepStrictEqual(part, plain),
   );
 }
 

@@ -52,9 +52,13 @@ const appNode = new AppNode(
   { ...options, telemetry: isTraced ? traceCarrier : undefined, ...own },
   { name, presence: (parts) => threadPresence(parts, pool, address) },
 );
-const { post, schedules } = appNode.node;
-// Its handlers serve the app's own calls to the end, so the app's drain stops only its timers.
-pool.on('message', (note: Note) => note.kind === 'drain' && schedules.abandon());
+const { post, schedules, subscriptions, settings } = appNode.node;
+// The app's drain leaves its handlers alone, since they serve the app's own calls to the end.
+pool.on('message', (note: Note) => {
+  if (note.kind !== 'drain') return;
+  schedules.abandon();
+  void subscriptions.drain(settings.gracePeriodMs);
+});
 if (isRecorded) {
   post.onSend = (envelope, how) => pool.postMessage({ kind: 'sent', envelope, how } satisfies Note);
 }

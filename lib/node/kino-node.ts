@@ -186,7 +186,11 @@ export class KinoNode {
     );
     for (const retire of retirements) retire();
     const removed = new Set(handlers);
-    await waitFor(clock, Infinity, () => !this.inbox.hasJob(({ handler }) => removed.has(handler)));
+    await waitFor(
+      clock,
+      Infinity,
+      () => !this.inbox.jobs().some(({ handler }) => removed.has(handler)),
+    );
   }
 
   relay(relaying: Relaying): void {

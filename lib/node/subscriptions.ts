@@ -25,14 +25,13 @@ export class Subscriptions {
     });
   }
 
-  /** Delivers the events that have been accepted, and completes. A handler may be streaming them. */
+  /** Completes once the node has no work left but Observables, which may be waiting for just that. */
   async drain(withinMs: number): Promise<void> {
-    const { inbox, runtime } = this.#node;
-    await waitFor(
-      runtime.clock,
-      withinMs,
-      () => this.#open.size === 0 || !inbox.hasJob(({ handler }) => handler.kind === 'observer'),
-    );
+    const { inbox, post } = this.#node;
+    const isQuiet = (): boolean =>
+      post.router.peers.links().every(({ isLocal, wire }) => !isLocal || !wire.owesDelivery) &&
+      inbox.jobs().every(({ isObserving }) => isObserving?.());
+    await waitFor(post.clock, withinMs, () => (inbox.isIdle || this.#open.size > 0) && isQuiet());
     this.completeAll();
   }
 

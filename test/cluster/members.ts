@@ -1,4 +1,4 @@
-import { RendezvousModule, RendezvousServer } from 'nestjs-kino';
+import { RendezvousModule, RendezvousServer, ServerKino } from 'nestjs-kino';
 import type { ClientKino, KinoOptions, RendezvousOptions } from 'nestjs-kino';
 import { startLoad } from '../processes/workers.js';
 import { closeLater } from '../support/closing.js';
@@ -48,11 +48,15 @@ export async function startMembers(cluster: string[], options: RendezvousOptions
 /** An app that answers its own name with its node's id, and keeps each rendezvous that it joined. */
 export async function startNode(service: string, options: KinoOptions) {
   const joined: string[] = [];
+  // Calls can come before `startApp` has returned.
+  let id: string;
   const app = await startApp({
     options: { service, routeTimeoutMs: 15_000, ...options },
-    controllers: [answering(service, (): string => app.id)],
-    configure: (nest) =>
-      nest.on('rendezvousConnected', ({ address }: { address: string }) => joined.push(address)),
+    controllers: [answering(service, () => id)],
+    configure(nest) {
+      id = nest.get(ServerKino).nodeId;
+      nest.on('rendezvousConnected', ({ address }: { address: string }) => joined.push(address));
+    },
   });
   return closeLater({ ...app, joined });
 }

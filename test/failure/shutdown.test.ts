@@ -1,6 +1,7 @@
 import { ClientKino, create, ServerKino } from 'nestjs-kino';
+import { firstValueFrom } from 'rxjs';
 import { expect, it } from 'vitest';
-import { compile } from '../support/cluster.js';
+import { compile, type App } from '../support/cluster.js';
 import { answers, handles, hears, onNetworks, recorded, Stall } from '../support/scripted.js';
 import { ask, Charge, Order, range, Receipt, roundTrip, tell } from '../support/traffic.js';
 import { failureOf, until } from '../support/waiting.js';
@@ -35,6 +36,28 @@ onNetworks('shutting down', (cluster) => {
     work.open();
     expect([...leaving.deadLetters, ...deadLetters].map(({ message }) => message)).toEqual([0]);
     expect(work.started).toEqual([0]);
+  });
+
+  it('keeps a subscription for a handler that awaits it', async () => {
+    const work = new Stall(() => tell(shop.client, 'done', 'ok'));
+    const place = () => {
+      const done = firstValueFrom(shop.hub.observe('done'));
+      void tell(shop.client, 'work');
+      return done;
+    };
+    const shop: App = await cluster.serve(
+      'shop',
+      [answers('place', place), hears('work', work.script)],
+      PATIENT,
+    );
+    const client = await cluster.client();
+    const reply = ask(client, 'place');
+    await work.run(1);
+    const closing = shop.close();
+    await withdrawn(client, shop.id);
+    work.open();
+    expect(await reply).toBe('ok');
+    await closing;
   });
 
   it('ends a stream of observed events at once', async () => {

@@ -1,9 +1,9 @@
 import { ClassSerializerInterceptor, type CallHandler } from '@nestjs/common';
 import { Reflector } from '@nestjs/core';
 import { ActorResult, create } from 'nestjs-kino';
-import { map, of, type OperatorFunction } from 'rxjs';
-import { describe, expect, it } from 'vitest';
-import { handles, onNetworks } from '../support/scripted.js';
+import { concatMap, map, of, type OperatorFunction } from 'rxjs';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
+import { handles, onNetworks, Stall } from '../support/scripted.js';
 import { Charge, Order, range, Receipt } from '../support/traffic.js';
 import { failureOf, latch, until } from '../support/waiting.js';
 
@@ -44,10 +44,42 @@ onNetworks(
       ['an interceptor that wraps', [wrapper]],
       ['both', [wrapper, serializer]],
     ])('pass %s', (_, interceptors) => {
-      it.each(Object.entries(RESULTS))('as %s', async (__, step) => {
-        const { hub } = await shop(() => step(), {}, interceptors);
-        expect(await hub.request(order, { expect: Receipt })).toStrictEqual(create(Receipt, order));
-      });
+      // Both leave nothing of a generator by which to know it.
+      it.each(Object.entries(RESULTS).slice(0, interceptors.length > 1 ? -1 : undefined))(
+        'as %s',
+        async (__, step) => {
+          const { hub } = await shop(() => step(), {}, interceptors);
+          expect(await hub.request(order, { expect: Receipt })).toStrictEqual(
+            create(Receipt, order),
+          );
+        },
+      );
+    });
+
+    it('of an Observable all pass an asynchronous interceptor', async () => {
+      const slow = piping(concatMap(async (data) => ({ data })));
+      const { hub, charged } = await shop(() => of(charge(1), charge(2), 'done'), {}, [slow]);
+      await hub.sendOneWay(order);
+      await expect.poll(() => charged).toEqual([1, 2]);
+    });
+
+    it('of a generator with a slot are held back by a slow step that needs another slot', async () => {
+      const slow = new Stall();
+      let yielded = 0;
+      async function* produce() {
+        for (; yielded < 100; yielded++) yield charge(yielded);
+      }
+      const { hub } = await cluster.serve('shop', [
+        handles(Order, produce, { concurrency: 1 }),
+        handles(Charge, slow.script, { concurrency: 1, threshold: { messages: 3 } }),
+      ]);
+      vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
+      onTestFinished(() => void vi.useRealTimers());
+      await hub.sendOneWay(order);
+      await slow.run(1);
+      await vi.advanceTimersByTimeAsync(1_000);
+      vi.useRealTimers();
+      expect(yielded).toBe(3);
     });
 
     it('leave a reply to the interceptors', async () => {
@@ -56,7 +88,9 @@ onNetworks(
     });
 
     it('are not sent if an interceptor replaces them, and that is reported', async () => {
-      const { hub, charged } = await shop(() => charge(), {}, [piping(map(() => ({ ok: false })))]);
+      const { hub, charged } = await shop(() => Object.create(Charge.prototype), {}, [
+        piping(map(() => ({ ok: false, details: {} }))),
+      ]);
       expect(await failureOf(hub.sendOneWay(order, { receipt: true }))).toMatchObject({
         code: 'FLOW_ENDED',
         message: expect.stringContaining('An interceptor or a filter replaced'),
@@ -93,6 +127,14 @@ onNetworks(
       await hub.request(charge(9));
       resume.open();
       await expect.poll(() => charged).toEqual([0, 9, 1, 2, 3]);
+    });
+
+    it('of a generator all go on after its reply', async () => {
+      const { hub, charged } = await shop(async function* () {
+        yield* [ActorResult.of(charge(1)), 'accepted', ActorResult.of(charge(2))];
+      });
+      expect(await hub.request(order)).toBe('accepted');
+      await expect.poll(() => charged).toEqual([1, 2]);
     });
 
     it.each([

@@ -39,7 +39,15 @@ class WithField {
   }
 }
 
-it.each([Undecorated, Reordered, WithField])(
+@Controller()
+class WithPipe {
+  @MessageHandler(Basket)
+  take(basket: Basket, @Payload({ transform: () => 'piped' }) piped: string) {
+    return [basket instanceof Basket, piped === 'piped'];
+  }
+}
+
+it.each([Undecorated, Reordered, WithField, WithPipe])(
   'gives instances to the handler of %o',
   async (controller) => {
     const { hub } = closeLater(await startApp({ controllers: [controller] }));
