@@ -11,7 +11,7 @@ export class Agenda {
   isScheduled = false;
 }
 
-const MAX_BATCH = 128;
+const MAX_BATCH = 256;
 /** After this much work in a row, I/O and timers get a turn. */
 const SLICE_MS = 5;
 

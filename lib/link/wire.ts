@@ -11,7 +11,7 @@ const HEADER_BYTES = 13;
  * A frame leaves when it has half of the messages in flight, so that the peer works on it while the
  * next is filled. Fewer than the least are not worth a call into the addon.
  */
-const FRAME_PAYLOADS = { least: 32, most: 128 };
+const FRAME_PAYLOADS = { least: 32, most: 256 };
 const FRAME_BYTES = 32 * 1024;
 /** An acknowledgement waits for a frame that is going anyway, unless it is for this much. */
 const ACK_BYTES = 16 * 1024;

@@ -114,7 +114,7 @@ export const crowd: Contender = {
         (_, index) => `route.${index % spread}.${Math.floor(index / spread)}`,
       );
     const client = new ClientKino(optionsOf(venue));
-    await Promise.all(namesOf(routes, peers).map((name) => firstValueFrom(client.send(name, 0))));
+    for (const name of namesOf(routes, peers)) await firstValueFrom(client.send(name, 0));
     const used = namesOf(usedRoutes, usedPeers);
     return {
       request: (payload) => firstValueFrom(client.send(used[payload.n % used.length], payload)),
