@@ -75,7 +75,7 @@ export class Peers {
       identity,
       maxPayloadBytes: limits.maxMessageBytes,
       // What is on its way when the inbox fills still arrives, so each link may send only a sliver.
-      windowBytes: Math.max(64 * 1024, Math.floor(limits.maxInboxBytes / 256)),
+      windowBytes: Math.max(64 * 1024, Math.floor(limits.maxInboxBytes / 512)),
       opened: (link) => this.#opened(link),
       changed: (link) => this.#changed(link),
       closed: (link, reason) => this.#closed(link, reason),
