@@ -2,6 +2,7 @@ import type { Callback } from '../message/envelope.js';
 import type { KinoErrorCode } from '../message/kino-error.js';
 import type { FullThreshold } from '../message/threshold.js';
 import { Ledger } from '../runtime/ledger.js';
+import { Backlog } from './backlog.js';
 import { ProtocolError } from './bytes.js';
 import { Load } from './load.js';
 import { writeMessage, type Copy } from './message-record.js';
@@ -60,7 +61,7 @@ export class Outbound {
   readonly #blocked = new Set<Channel>();
   readonly #unfinished = new Ledger<Consignment>();
   /** Messages that wait, in order, for the handshake or for room in the peer's read window. */
-  readonly #backlog = new Set<Consignment>();
+  readonly #backlog = new Backlog<Consignment>();
   #windowBytes = 0;
   #opened = 0;
   #written = 0;
@@ -107,12 +108,13 @@ export class Outbound {
     channel.load.add(item.size, item.envelope.hops);
     if (!channel.load.fits(channel.threshold, 1)) this.block(channel);
     if (this.#backlog.size === 0 && this.#hasRoom) this.#write(item);
-    else this.#backlog.add(item);
+    else this.#backlog.push(item);
   }
 
   /** Drops a message that is not written yet. */
   remove(item: Consignment): void {
-    if (this.#backlog.delete(item)) this.#release(item);
+    this.#backlog.drop(item);
+    this.#release(item);
   }
 
   /** Lets messages be written while fewer than `windowBytes` of them are unread. */
@@ -121,12 +123,7 @@ export class Outbound {
   }
 
   writeBacklog(): void {
-    if (this.#backlog.size === 0) return;
-    for (const item of this.#backlog) {
-      if (!this.#hasRoom) return;
-      this.#backlog.delete(item);
-      this.#write(item);
-    }
+    while (this.#backlog.size > 0 && this.#hasRoom) this.#write(this.#backlog.shift()!);
   }
 
   /** Gives up a message that the peer has finished or returned. */
@@ -140,8 +137,7 @@ export class Outbound {
 
   /** Gives back what is not written, and what was written after the first `accepted` messages. */
   recall(accepted = Infinity): void {
-    const items = [...this.#backlog];
-    this.#backlog.clear();
+    const items = this.#backlog.takeAll();
     if (accepted < this.#written) {
       const late = this.#unfinished.values().filter(({ id }) => id > accepted);
       for (const { id } of late) this.#unfinished.delete(id);
