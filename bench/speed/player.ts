@@ -6,7 +6,7 @@ import { RendezvousModule } from 'nestjs-kino';
 import { obey } from '../support/obey.js';
 import { bareZeromq } from './contenders/bare-zeromq.js';
 import { HOST, QUIET, type Caller, type Payload, type Venue } from './contenders/contender.js';
-import { crowd, patterns, SECRET, typed } from './contenders/kino.js';
+import { amongWildcards, crowd, patterns, SECRET, typed } from './contenders/kino.js';
 import { moleculer } from './contenders/moleculer.js';
 import { grpc, nats, redis, tcp } from './contenders/nest.js';
 import { resolvePeers } from './peers.js';
@@ -16,6 +16,7 @@ const CONTENDERS = {
   secretPatterns: patterns(SECRET),
   typed: typed(),
   secretTyped: typed(SECRET),
+  amongWildcards,
   crowd,
   tcp,
   nats,

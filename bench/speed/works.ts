@@ -39,6 +39,7 @@ const typed = kino('kino, typed', 'typed');
 const secret = kino('kino, secret', 'secretPatterns');
 const secretTyped = kino('kino, typed, secret', 'secretTyped');
 const buffer = kino('kino, typed, Buffer', 'typed', { asBuffer: true });
+const amongWildcards = kino('kino, 100 wildcards', 'amongWildcards');
 const flow = kino('kino, flow', 'typed', { servers: 3 });
 
 const tcp: Entry = { label: 'Nest TCP', contender: 'tcp' };
@@ -103,8 +104,11 @@ export const WORKS: Record<string, Work> = {
   events: {
     title: 'Awaited 100-byte events, counted when handled',
     load: small(1, 'emit'),
-    entries: [patterns, ...withEvents],
-    targets: [{ of: patterns, against: withEvents, times: 2 }],
+    entries: [patterns, amongWildcards, ...withEvents],
+    targets: [
+      { of: patterns, against: withEvents, times: 2 },
+      { of: amongWildcards, against: [patterns] },
+    ],
   },
   large: {
     title: '64 KB requests, 16 in flight',

@@ -1,5 +1,5 @@
 import { Controller } from '@nestjs/common';
-import { Ctx, MessagePattern, Payload } from '@nestjs/microservices';
+import { Ctx, EventPattern, MessagePattern, Payload } from '@nestjs/microservices';
 import {
   ClientKino,
   create,
@@ -73,6 +73,20 @@ export function patterns(secret?: string): Contender {
     connect: (venue) => callPatterns(new ClientKino(optionsOf(venue, secret))),
   };
 }
+
+/** As `patterns`, beside a service with 100 wildcards that match none of its events. */
+export const amongWildcards: Contender = {
+  ...patterns(),
+  async serve(venue, index, handled) {
+    @Controller()
+    class Wildcards {
+      @EventPattern(Array.from({ length: 100 }, (_, topic) => `topic${topic}.*`))
+      hear(): void {}
+    }
+    await listen(Wildcards, serverOf(venue, 'wildcards'));
+    await patterns().serve(venue, index, handled);
+  },
+};
 
 export function typed(secret?: string): Contender {
   return {
