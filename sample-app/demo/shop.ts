@@ -35,13 +35,14 @@ export class Shop {
     return url;
   }
 
-  /** Stops the rendezvous last, so that no service sees it go. Rejects if any process failed. */
+  /**
+   * Stops the latest first, so that each event's sender goes before its listeners, and the
+   * rendezvous last. Rejects if any process failed.
+   */
   async close(): Promise<void> {
     this.#isClosed = true;
-    const [rendezvous, ...services] = this.#programs;
-    await Promise.allSettled(services.map((service) => service.stop()));
-    await rendezvous?.stop();
-    await Promise.all(services.map(({ ended }) => ended));
+    for (const program of this.#programs.toReversed()) await program.stop().catch(() => {});
+    await Promise.all(this.#programs.map(({ ended }) => ended));
   }
 
   #start(options: ProgramOptions): Promise<string> {
