@@ -49,3 +49,11 @@ export async function timed<T>(task: Promise<T>): Promise<[T, number]> {
   const start = performance.now();
   return [await task, performance.now() - start];
 }
+
+/** Prints lines of a table whose columns have these widths. */
+export function rowPrinter(widths: readonly number[]): (...cells: string[]) => void {
+  return (...cells) => {
+    const padded = cells.map((cell, index) => cell.padEnd(widths[index] ?? 0));
+    console.log(padded.join(' ').trimEnd());
+  };
+}

@@ -1,7 +1,7 @@
 /** Overload and failure, with real processes on loopback: what was measured, and what must hold. */
 import { arch, availableParallelism, platform } from 'node:os';
 import { Argument, Command, InvalidArgumentError } from 'commander';
-import type { Figure, Row } from './figures.js';
+import { rowPrinter, type Figure, type Row } from './figures.js';
 import { deploy, freeze, kill, rendezvous } from './rows/failure.js';
 import { flood } from './rows/flood.js';
 import { pipeline, rings, senders, stream, unread } from './rows/overload.js';
@@ -13,21 +13,12 @@ type Name = keyof typeof ROWS | 'soak';
 
 /** A row that takes this much longer than it means to has hung. */
 const PATIENCE_MS = 8 * 60_000;
-const WIDTHS = [11, 46, 40, 24];
+const print = rowPrinter([11, 46, 40, 24]);
 
 function parseDuration(text: string): number {
   const [, amount, unit] = /^([1-9]\d{0,3})([sm])$/.exec(text) ?? [];
   if (!amount) throw new InvalidArgumentError('Give seconds or minutes, such as 90s or 10m.');
   return Number(amount) * (unit === 'm' ? 60_000 : 1_000);
-}
-
-function print(...cells: string[]): void {
-  console.log(
-    cells
-      .map((cell, index) => cell.padEnd(WIDTHS[index] ?? 0))
-      .join(' ')
-      .trimEnd(),
-  );
 }
 
 async function measure(row: Row, limitMs: number): Promise<Figure[]> {

@@ -1,7 +1,7 @@
 /** A rendezvous cluster and large networks, with real processes and a secret, on loopback. */
 import { arch, availableParallelism, platform } from 'node:os';
 import { Argument, Command } from 'commander';
-import type { Figure } from '../resilience/figures.js';
+import { rowPrinter, type Figure } from '../resilience/figures.js';
 import { crowd, failover, peers, routes } from './rows.js';
 import { Site } from './site.js';
 
@@ -16,12 +16,7 @@ type Name = keyof typeof ROWS;
 
 /** A row that takes this long has hung. */
 const LIMIT_MS = 180_000;
-const WIDTHS = [9, 42, 22, 12];
-
-function print(...cells: string[]): void {
-  const padded = cells.map((cell, index) => cell.padEnd(WIDTHS[index] ?? 0));
-  console.log(padded.join(' ').trimEnd());
-}
+const print = rowPrinter([9, 42, 22, 12]);
 
 async function measure(name: Name): Promise<Figure[]> {
   const site = new Site();

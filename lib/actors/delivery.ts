@@ -37,13 +37,10 @@ export class Delivery implements Task {
 
   start(): void {
     const { key } = this.arrival.envelope;
-    const startJobs = (): void => {
-      for (const job of this.jobs) job.start();
-    };
     // Beyond a relay the key is kept by whoever runs the handler.
     this.#holdsKey = key !== undefined && this.jobs.some(({ handler }) => !handler.isRelay);
-    if (this.#holdsKey) this.inbox.keys.enter(key!, { start: startJobs });
-    else startJobs();
+    if (this.#holdsKey) this.inbox.keys.enter(key!, { start: () => this.#startJobs() });
+    else this.#startJobs();
   }
 
   jobSettled(failure: KinoError | undefined): void {
@@ -112,6 +109,10 @@ export class Delivery implements Task {
 
   release(): void {
     if (--this.#claims === 0) this.#forget();
+  }
+
+  #startJobs(): void {
+    for (const job of this.jobs) job.start();
   }
 
   #finish(outcome: Outcome = this.#failure ?? 'done'): void {

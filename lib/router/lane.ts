@@ -81,6 +81,11 @@ export class Lane implements Selector {
     return this.account.bytes > 0 || [...this.#pinned.values()].some((lane) => lane.isInUse);
   }
 
+  /** It leads nowhere and holds nothing, so it can be forgotten. */
+  get isObsolete(): boolean {
+    return !this.hasTargets && !this.isInUse;
+  }
+
   /** Whether an event that cannot go at once is dropped. */
   get drops(): boolean {
     return this.audience !== Audience.One && (this.traits & Trait.Drops) !== 0 && this.hasTargets;
@@ -147,7 +152,7 @@ export class Lane implements Selector {
     this.#affinity = undefined;
     for (const [id, lane] of this.#pinned) {
       lane.#setTargets(targets.filter((target) => idOf(target) === id));
-      if (!lane.hasTargets && !lane.isInUse) this.#pinned.delete(id);
+      if (lane.isObsolete) this.#pinned.delete(id);
     }
   }
 

@@ -34,7 +34,7 @@ export class Route {
     for (const lanes of [this.#plain, this.#others]) {
       for (const [key, lane] of lanes) {
         lane.aim(targets);
-        if (!lane.hasTargets && !lane.isInUse) lanes.delete(key);
+        if (lane.isObsolete) lanes.delete(key);
       }
     }
   }
@@ -69,8 +69,7 @@ export class Route {
   #add(lanes: Map<string | undefined, Lane>, key: string | undefined, selector: Selector): Lane {
     // Callers may name ever new nodes and services, whether or not they exist.
     if (lanes.size >= this.#sweepAt) {
-      for (const [old, { hasTargets, isInUse }] of lanes)
-        if (!hasTargets && !isInUse) lanes.delete(old);
+      for (const [old, { isObsolete }] of lanes) if (isObsolete) lanes.delete(old);
       this.#sweepAt = 2 * lanes.size + SLACK;
     }
     const lane = new Lane(this, selector);
