@@ -71,7 +71,10 @@ export class Delivery implements Task {
     this.#finish('unstarted');
     if (!envelope.call || envelope.hops > 0) {
       const facts = { route: routeName(envelope.route), node: inbox.post.id, mayHaveRun: true };
-      link.wire.ifUnread(() => inbox.post.deadLetter(amend(error, facts), envelope));
+      const { post } = inbox;
+      link.wire.whenRead((isRead) => {
+        if (!isRead) post.deadLetter(amend(error, facts), this.jobs[0]!.ownEnvelope, post.service);
+      });
     }
     for (const job of this.jobs) job.cancel(error);
     this.#forget();
@@ -83,7 +86,7 @@ export class Delivery implements Task {
     // With every handler done, it is a hold that keeps the message.
     for (const job of unconcluded.length > 0 ? unconcluded : this.jobs.slice(0, 1))
       job.abandon(error);
-    this.#finish();
+    this.#finish(this.arrival.envelope.call ? 'done' : error.code);
     this.#forget();
   }
 

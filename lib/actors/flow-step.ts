@@ -1,8 +1,9 @@
 import type { ActorOutput } from '../message/actor-result.js';
 import { ANSWERED, fork } from '../message/branch.js';
-import { Call, type Envelope } from '../message/envelope.js';
+import { Call, Envelope } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { routeOfMessage } from '../message/message-class.js';
+import { NOTHING } from '../message/payload.js';
 import { inPartition, patternOf, quoted } from '../message/route.js';
 import type { MailingOrder, MailingSender } from '../router/mailing.js';
 import type { Post } from '../router/post.js';
@@ -91,7 +92,7 @@ export class FlowStep implements MailingSender {
         this.#seal(output, isUnicast(output) ? calls.pop() : undefined),
       );
     } catch (error) {
-      return responder.report(error as KinoError, envelope.hops + 1, undefined);
+      return responder.report(error as KinoError, this.#unsealed(error as KinoError), undefined);
     }
     if (answer) responder.answer(answer.message, true);
     else if (mismatch) responder.fail(wrongVersion(mismatch, expect), true);
@@ -107,9 +108,14 @@ export class FlowStep implements MailingSender {
   }
 
   /** Events and broadcasts have left the caller behind. */
-  failed(error: KinoError, envelope: Envelope, distribution: MailingOrder['distribution']): void {
-    if (distribution === 'unicast') this.#job.responder.report(error, envelope.hops, envelope);
-    else this.#post.deadLetter(error, envelope);
+  failed(
+    error: KinoError,
+    envelope: Envelope,
+    service: string | undefined,
+    distribution: MailingOrder['distribution'],
+  ): void {
+    if (distribution === 'unicast') this.#job.responder.report(error, envelope, service);
+    else this.#post.deadLetter(error, envelope, service);
   }
 
   /** The caller's call for each of `count` messages. More values to come keep a share for them. */
@@ -131,6 +137,15 @@ export class FlowStep implements MailingSender {
       call,
       { hops: envelope.hops, metadata: envelope.metadata, correlationId, trace },
     );
+  }
+
+  /** Stands for an output that could not be encoded. */
+  #unsealed({ route = '' }: KinoError): Envelope {
+    const { envelope, correlationId } = this.#job;
+    const serial = this.#post.nextSerial();
+    const hops = envelope.hops + 1;
+    const own = { route, serial, hops, correlationId, payload: NOTHING, origin: undefined };
+    return new Envelope({ ...envelope, ...own });
   }
 
   #hasHandler({ message, options }: ActorOutput): boolean {

@@ -5,10 +5,13 @@ import type { FullThreshold } from '../message/threshold.js';
 import { INSPECTION_OFFER, Trait, type Offer } from '../rendezvous/offer.js';
 import { Affinity } from '../router/affinity.js';
 import type { Handler } from './handler.js';
+import { refusalOf, rivalsAmong } from './rivals.js';
 
 /** A route's handlers as one kind of sender sees them: this node sees the local ones too. */
 class View {
   readonly offer: Offer;
+  /** The methods that a unicast could mean, if there are several. */
+  readonly rivals: readonly string[] | undefined;
   /** By audience. For `One`, the handlers that take turns, each alone in a list. */
   readonly #hearing: Record<Audience, readonly Handler[]>;
   readonly #answering: readonly (readonly Handler[])[];
@@ -17,12 +20,14 @@ class View {
 
   constructor(handlers: readonly Handler[], defaults: FullThreshold) {
     // As on Nest's own transports, either kind stands in where the other is missing.
-    const allBut = (kind: Handler['kind']): readonly Handler[] => {
-      const others = handlers.filter((handler) => handler.kind !== kind);
-      return others.length > 0 ? others : handlers;
-    };
-    const listeners = allBut('message');
-    this.#answering = allBut('event').map((handler) => [handler]);
+    const listeners = allBut('message', handlers);
+    const answering = allBut(
+      'event',
+      handlers.filter(({ options }) => !options.eventsOnly),
+    );
+    this.rivals = rivalsAmong(answering);
+    const refusal = refusalOf(handlers[0]!.route, answering, this.rivals);
+    this.#answering = refusal ? [[refusal]] : answering.map((handler) => [handler]);
     this.#hearing = {
       [Audience.One]: [],
       [Audience.Service]: listeners.filter(({ options }) => !options.everyReplica),
@@ -33,13 +38,18 @@ class View {
     const thresholds = handlers.map(({ options }) => ({ ...defaults, ...options.threshold }));
     this.offer = {
       traits:
-        (handlers.some(({ kind }) => kind !== 'event' && kind !== 'observer') ? Trait.Answers : 0) |
+        (answering.some(({ kind }) => kind !== 'event' && kind !== 'observer')
+          ? Trait.Answers
+          : 0) |
         (this.#hearing[Audience.Service].length > 0 ? Trait.HearsForService : 0) |
         (this.#hearing[Audience.Replica].length > 0 ? Trait.HearsForReplica : 0) |
         (listeners.every(({ options }) => options.overflow === 'drop') ? Trait.Drops : 0) |
         (handlers.every(({ options }) => options.idempotent) ? Trait.Idempotent : 0) |
         (handlers.every(({ options }) => options.local) ? Trait.LocalOnly : 0) |
-        (handlers.every(({ kind }) => kind === 'observer') ? Trait.Observes : 0),
+        (handlers.every(({ kind }) => kind === 'observer') ? Trait.Observes : 0) |
+        (answering.length === 0 ? Trait.EventsOnly : 0) |
+        (answering.every(({ options }) => options.shared) ? Trait.Shared : 0) |
+        (this.rivals || answering.some(({ hasRivals }) => hasRivals) ? Trait.HasRivals : 0),
       // They share a channel, so the strictest has its way.
       threshold: {
         messages: Math.min(...thresholds.map(({ messages }) => messages)),
@@ -58,6 +68,11 @@ class View {
     this.#turn %= this.#answering.length;
     return this.#answering[this.#turn++]!;
   }
+}
+
+function allBut(kind: Handler['kind'], handlers: readonly Handler[]): readonly Handler[] {
+  const others = handlers.filter((handler) => handler.kind !== kind);
+  return others.length > 0 ? others : handlers;
 }
 
 interface Entry {
@@ -113,6 +128,11 @@ export class HandlerTable {
       this.#retiring.set(route, entry);
     }
     return () => void (this.#retiring.get(route) === entry && this.#retiring.delete(route));
+  }
+
+  /** The methods of this node that a unicast on `route` could mean, if there are several. */
+  rivalsFor(route: string): readonly string[] | undefined {
+    return this.#entries.get(route)?.local.rivals;
   }
 
   allowance(channel: string): FullThreshold | undefined {

@@ -28,6 +28,13 @@ export interface HandlerOptions {
    * three attempts at most.
    */
   idempotent?: boolean;
+  /** Hears events and broadcasts, and never takes a request or any other message for one handler. */
+  eventsOnly?: boolean;
+  /**
+   * Interchangeable with the route's other handlers, as while a route moves between services. It
+   * shares their unicasts, where it would otherwise make them ambiguous.
+   */
+  shared?: boolean;
 }
 
 export const HANDLER_OPTION_CHECKS = {
@@ -38,6 +45,8 @@ export const HANDLER_OPTION_CHECKS = {
   overflow: oneOf('wait', 'drop'),
   concurrency: wholeNumber(1),
   idempotent: flag,
+  eventsOnly: flag,
+  shared: flag,
 };
 
 /** A message in the terms of Nest's packets. A custom deserializer may supply any of it. */
@@ -63,6 +72,13 @@ export interface ReplyPacket {
   readonly isDisposed?: boolean;
 }
 
+/** A method of a class. Instances of the class share it. */
+export interface Method {
+  readonly type: object;
+  /** `Class.method`, for people. */
+  readonly name: string;
+}
+
 export interface Handler {
   readonly route: string;
   /**
@@ -73,6 +89,10 @@ export interface Handler {
   /** Whether it has the work done elsewhere: beyond a bridge, or in a thread. */
   readonly isRelay?: boolean;
   readonly options: HandlerOptions;
+  /** The code that it runs. Handlers that run different code are rivals for a route's unicasts. */
+  readonly method?: Method | undefined;
+  /** Whether it stands for handlers elsewhere that are rivals of each other. */
+  readonly hasRivals?: boolean;
   /** Each limits how many jobs run at a time. A job passes them in this order. */
   readonly gates: readonly Gate[];
   /** Starts the job, and sees to it that the job completes or fails. */

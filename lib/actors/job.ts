@@ -1,7 +1,8 @@
-import { messageIdOf, type Envelope, type Origin } from '../message/envelope.js';
+import { messageIdOf, Envelope, type Origin } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { quoted } from '../message/route.js';
 import type { HandlingSpan } from '../observe/telemetry.js';
+import { freshContext, type AsyncContext } from '../runtime/async-context.js';
 import type { Timer } from '../runtime/clock.js';
 import type { Delivery } from './delivery.js';
 import { FlowStep } from './flow-step.js';
@@ -54,6 +55,8 @@ export class Job implements Task {
   #hasEnded = false;
   #startedAt = 0;
   #span: HandlingSpan | undefined;
+  /** Where all of its user code runs, from when it starts. */
+  #asyncContext: AsyncContext | undefined;
 
   constructor(
     readonly delivery: Delivery,
@@ -121,22 +124,23 @@ export class Job implements Task {
     return this.delivery.inbox.post.codecs.decode(this.envelope.payload, this.envelope.route);
   }
 
+  /** Its envelope with the origin filled in, as a dead letter needs it. */
+  get ownEnvelope(): Envelope {
+    return new Envelope({ ...this.envelope, origin: this.origin });
+  }
+
   /** Called to begin with, and again by each gate as it lets the job in. */
   start(): void {
     const gate = this.handler.gates[this.#gatesEntered++];
     if (gate) return gate.enter(this);
-    const {
-      post: { clock, monitor },
-      watcher,
-    } = this.delivery.inbox;
+    const { clock, monitor } = this.delivery.inbox.post;
     this.#startedAt = clock.now();
     if (!this.#abortReason && this.#startedAt < this.envelope.deadline) {
       this.#state = 'running';
       // A handler holds a decoded copy beside the encoded one.
       if (!this.handler.isRelay)
         this.delivery.inbox.charge(this.delivery, this.envelope.payload.size);
-      this.#span = watcher.starting(this);
-      return this.#span ? this.#span.within(() => this.handler.run(this)) : this.handler.run(this);
+      return (this.#asyncContext = freshContext()).runInAsyncScope(this.#run, this);
     }
     monitor.counters.expired++;
     if (!this.#abortReason) this.responder.fail(this.#expiry(), false);
@@ -241,6 +245,12 @@ export class Job implements Task {
     this.delivery.release();
   }
 
+  #run(): void {
+    this.#span = this.delivery.inbox.watcher.starting(this);
+    if (this.#span) this.#span.within(() => this.handler.run(this));
+    else this.handler.run(this);
+  }
+
   get #hasRoom(): boolean {
     return this.responder.hasRoom && (this.#step?.hasRoom ?? true);
   }
@@ -264,9 +274,11 @@ export class Job implements Task {
   #abort(reason: KinoError): void {
     this.#abortReason ??= reason;
     this.#deadlineTimer?.cancel();
-    this.#controller?.abort(reason);
-    this.onAbort?.();
-    if (this.isUnwanted) this.onUnwanted?.();
+    this.#asyncContext?.runInAsyncScope(() => {
+      this.#controller?.abort(reason);
+      this.onAbort?.();
+      if (this.isUnwanted) this.onUnwanted?.();
+    });
     this.advance();
   }
 

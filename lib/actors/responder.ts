@@ -1,6 +1,6 @@
 import type { Link } from '../link/link.js';
 import { ANSWERED, UNTRACKED, WHOLE } from '../message/branch.js';
-import type { Call, Envelope, Reply } from '../message/envelope.js';
+import type { Call, Envelope, MessageIdentity, Reply } from '../message/envelope.js';
 import { amend, KinoError } from '../message/kino-error.js';
 import { isMessage, routeOfMessage } from '../message/message-class.js';
 import { NOTHING, type Payload } from '../message/payload.js';
@@ -94,8 +94,8 @@ export class Responder {
     const mayHaveRun = hasRun || hops > 0 || delivery.arrival.attempt > 1;
     this.report(
       amend(error, { route: routeName(route), node: this.#post.id, mayHaveRun }),
-      hops,
-      envelope,
+      this.#job.ownEnvelope,
+      this.#post.service,
     );
   }
 
@@ -106,18 +106,18 @@ export class Responder {
     this.fail(error, hasRun);
   }
 
-  /** Step `hops` of the flow failed: this one, or one that it tried to send. */
-  report(error: KinoError, hops: number, lost: Envelope | undefined): void {
+  /** A step of the flow failed in `service`: this one, or one that it tried to send. */
+  report(error: KinoError, lost: Envelope, service: string | undefined): void {
+    const { hops } = lost;
     const call = this.#call;
     this.failure ??= error;
     // A receipt is for the first step alone. After that its flow is one-way.
     const concernsCaller = call !== undefined && (hops === 0 || call.callback.wants !== 'receipt');
     const isAwaited =
       concernsCaller && !this.isOver && (hops === 0 || this.#post.clock.now() < call.expiry);
-    if (isAwaited && this.#link()) this.#sendFailure(error, hops);
-    else if (call && hops === 0) return;
-    else if (lost) this.#post.deadLetter(error, lost);
-    else this.#post.monitor.deadLetter(error, error.route!);
+    if (isAwaited && this.#link()) {
+      this.#sendFailure(error, hops, hops > 0 ? this.#post.identify(lost, service) : undefined);
+    } else if (!call || hops > 0) this.#post.deadLetter(error, lost, service);
   }
 
   pulled(values: number, bytes: number): void {
@@ -130,10 +130,10 @@ export class Responder {
     this.#closeOutflow();
   }
 
-  #sendFailure(error: KinoError, hops: number): void {
+  #sendFailure(error: KinoError, hops: number, about: MessageIdentity | undefined): void {
     const { code, message, route = '', node = '', mayHaveRun, details } = error;
     const { handler, envelope } = this.#job;
-    const failure = { code, message, route, node, mayHaveRun, hops };
+    const failure = { code, message, route, node, mayHaveRun, hops, about };
     const last = { callId: this.#call!.id, isLast: true };
     try {
       if (code === 'HANDLER_FAILED' && handler.serialize) {

@@ -1,8 +1,11 @@
 import { Option, type Command } from 'commander';
 import { probeRendezvous, type Probe } from '../inspect/rendezvous-probe.js';
 import { listedNodes, problemWith, reportOf, SHUTTING_DOWN } from '../inspect/survey.js';
+import { quoted } from '../message/route.js';
+import { claims } from '../node/clashes.js';
 import type { KinoNode } from '../node/kino-node.js';
 import type { NodeInfo } from '../node/stats.js';
+import { Trait } from '../rendezvous/offer.js';
 import { describeError } from '../runtime/log.js';
 import { parseDuration } from './duration.js';
 import { toolNode } from './join.js';
@@ -13,14 +16,18 @@ import { addToolCommand, enter, type ToolFlags } from './session.js';
 type Flags = ToolFlags & { timeout: number };
 
 interface Finding {
-  readonly check: 'rendezvous' | 'secret' | 'join' | 'node';
+  readonly check: 'rendezvous' | 'secret' | 'join' | 'node' | 'route';
   readonly status: 'ok' | 'warn' | 'fail';
   readonly message: string;
   readonly remedy?: string;
 }
 
 export function addDoctorCommand(program: Command): void {
-  addToolCommand(program, 'doctor', 'check the rendezvous, the secret and the address of each node')
+  addToolCommand(
+    program,
+    'doctor',
+    'check the rendezvous, the secret, the address of each node, and the routes',
+  )
     .addOption(
       new Option('-t, --timeout <time>', 'how long each address has to answer')
         .argParser(parseDuration)
@@ -66,7 +73,34 @@ async function examine(tool: KinoNode, timeoutMs: number): Promise<Finding[]> {
   return [
     ...findings,
     ...(await Promise.all(nodes.map((node) => judgeNode(tool, node, timeoutMs)))),
+    ...judgeRoutes(tool),
   ];
+}
+
+/** A warning, since a route that carries only events, or is always sent with `to`, works as it is. */
+function judgeRoutes(tool: KinoNode): Finding[] {
+  const claimants = new Map<string, Set<string>>();
+  const messages = new Set<string>();
+  for (const { service, offers } of tool.post.router.directory.others()) {
+    for (const [route, offer] of offers) {
+      if (!claims(route, offer)) continue;
+      claimants.set(route, (claimants.get(route) ?? new Set<string>()).add(`"${service}"`));
+      if (offer.traits & Trait.HasRivals) {
+        messages.add(
+          `Several methods in "${service}" handle ${quoted(route)}; its log names them.`,
+        );
+      }
+    }
+  }
+  for (const [route, services] of claimants) {
+    const names = [...services].toSorted().join(', ');
+    if (services.size > 1) messages.add(`Several services handle ${quoted(route)}: ${names}.`);
+  }
+  const remedy =
+    'A request that could mean either fails with AMBIGUOUS_ROUTE. Give a handler that only listens the option "eventsOnly", or an interchangeable one "shared".';
+  return [...messages]
+    .toSorted()
+    .map((message) => ({ check: 'route', status: 'warn', message, remedy }));
 }
 
 /** A member names its leader first, and its list after that. */

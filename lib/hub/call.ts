@@ -57,14 +57,16 @@ export class PendingCall implements Watcher {
     return this.#stream?.link;
   }
 
-  given(): void {}
+  readonly needsAcknowledgement = false;
+
+  progressed(): void {}
 
   finished(): void {
     if (!this.#isOver) this.observer.finished?.(this);
   }
 
   failed(parcel: Parcel, error: KinoError): void {
-    if (this.#isOver) this.calls.post.deadLetter(error, parcel.envelope);
+    if (this.#isOver) this.calls.post.deadLetter(error, parcel.envelope, parcel.service);
     else this.fail(error);
   }
 

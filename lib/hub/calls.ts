@@ -98,8 +98,9 @@ export class Calls {
     if (reply.ended === undefined) monitor.counters.lateReplies++;
     // A later step has failed, and the caller that would have heard of it has moved on.
     if (reply.failure && reply.failure.hops > 0) {
-      const { code, message, ...facts } = reply.failure;
-      monitor.deadLetter(new KinoError(code, message, facts), facts.route);
+      const { code, message, about, ...facts } = reply.failure;
+      const error = new KinoError(code, message, facts);
+      monitor.deadLetter(error, facts.route, () => ({ ...about, message: undefined }));
     }
   }
 

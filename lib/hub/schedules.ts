@@ -1,4 +1,4 @@
-import type { CallOptions } from '../message/call-options.js';
+import type { DeliveryOptions } from '../message/call-options.js';
 import { Envelope, OVERHEAD_BYTES, sizeOf, type Distribution } from '../message/envelope.js';
 import { amend, KinoError } from '../message/kino-error.js';
 import { quoted, routeName } from '../message/route.js';
@@ -6,7 +6,7 @@ import { Account } from '../router/outbox.js';
 import type { Draft, Post } from '../router/post.js';
 import type { Timer } from '../runtime/clock.js';
 
-export interface ScheduleOptions extends CallOptions {
+export interface ScheduleOptions extends DeliveryOptions {
   /** When it is first sent. Default: `everyMs`. */
   delayMs?: number;
   /** Sends it again at this rate. A turn is skipped while the last message is unfinished. */
@@ -21,11 +21,24 @@ export interface ScheduleHandle {
   cancel(): void;
 }
 
+/** A message that waits for its time, and the service that it is meant for, if it names one. */
+export interface Scheduled {
+  readonly envelope: Envelope;
+  readonly service: string | undefined;
+}
+
+export interface ScheduleWatcher {
+  added(scheduled: Scheduled): void;
+  removed(serial: number): void;
+}
+
 /** Messages that wait for their time. They count against the outbox meanwhile. */
 export class Schedules {
+  /** Set by a worker thread, whose pool must report its timers if it dies. */
+  watcher: ScheduleWatcher | undefined;
   readonly #post: Post;
   readonly #account = new Account();
-  readonly #waiting = new Map<ScheduleHandle, Envelope>();
+  readonly #waiting = new Map<ScheduleHandle, Scheduled>();
 
   constructor(post: Post) {
     this.#post = post;
@@ -55,6 +68,7 @@ export class Schedules {
     let isUnfinished = false;
     const cancel = (): void => {
       if (!this.#waiting.delete(handle)) return;
+      this.watcher?.removed(template.serial);
       timer?.cancel();
       unwatch?.();
       router.outbox.remove(this.#account, bytes);
@@ -75,7 +89,7 @@ export class Schedules {
         options,
         sender: {
           sent: () => {},
-          failed: (error, envelope) => post.deadLetter(error, envelope),
+          failed: (error, envelope, service) => post.deadLetter(error, envelope, service),
           finished: () => (isUnfinished = false),
         },
       });
@@ -86,7 +100,9 @@ export class Schedules {
     };
     const handle = { cancel };
     const unwatch = signal && post.signals.watch(signal, cancel);
-    this.#waiting.set(handle, template);
+    const scheduled = { envelope: template, service: options.to };
+    this.#waiting.set(handle, scheduled);
+    this.watcher?.added(scheduled);
     router.outbox.add(this.#account, bytes);
     if (signal?.aborted) cancel();
     else wait(due);
@@ -96,12 +112,13 @@ export class Schedules {
   /** Nothing is stored, so what still waits at shutdown becomes a dead letter. */
   abandon(): void {
     const { id: node } = this.#post;
-    for (const [handle, envelope] of this.#waiting) {
+    for (const [handle, { envelope, service }] of this.#waiting) {
       handle.cancel();
       const message = `${node} shut down while ${quoted(envelope.route)} was scheduled.`;
       this.#post.deadLetter(
         new KinoError('CLOSED', message, { route: routeName(envelope.route), node }),
         envelope,
+        service,
       );
     }
   }

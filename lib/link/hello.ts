@@ -8,6 +8,11 @@ export interface PeerIdentity {
   readonly address: string;
 }
 
+/** What a node can do beyond the records that every node reads. Unknown names are ignored. */
+export type Feature = 'window';
+
+export const FEATURES: readonly Feature[] = ['window'];
+
 /** What each end of a link says first. */
 export interface Hello extends PeerIdentity {
   /** The id that the dialler means to reach. An address may have passed to another node. */
@@ -16,6 +21,7 @@ export interface Hello extends PeerIdentity {
   /** Whether its inbox is full, which the first message must know already. */
   readonly isFull: boolean;
   readonly now: number;
+  readonly features?: readonly string[];
 }
 
 export const isHello = is.shaped<Hello>({
@@ -26,4 +32,5 @@ export const isHello = is.shaped<Hello>({
   windowBytes: is.count,
   isFull: is.flag,
   now: Number.isFinite,
+  features: (features) => features === undefined || is.listOf(is.text)(features),
 });

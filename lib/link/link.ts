@@ -5,10 +5,11 @@ import type { Runtime } from '../runtime/runtime.js';
 import { describeError } from '../runtime/log.js';
 import { ProtocolError, type Reader } from './bytes.js';
 import { greeting, readGreeting, Refusal } from './greeting.js';
-import { isHello, type Hello, type PeerIdentity } from './hello.js';
+import { FEATURES, isHello, type Hello, type PeerIdentity } from './hello.js';
 import { Inbound, type Arrival } from './inbound.js';
 import { Liveness } from './liveness.js';
 import { Outbound } from './outbound.js';
+import { ReadWindow, type WindowBudget } from './read-window.js';
 import { readErrorCode, RecordType } from './records.js';
 import { readReply, writeReply } from './reply-record.js';
 import { Wire } from './wire.js';
@@ -18,6 +19,7 @@ export interface Traffic {
   /** Undefined if the node has no handler for the route. */
   readonly thresholdOf: (route: string) => FullThreshold | undefined;
   isFull(): boolean;
+  readonly inboxBytes: () => number;
   arrived(link: Link, arrival: Arrival): void;
   cancelled(link: Link, id: number): void;
   pulled(link: Link, id: number, values: number, bytes: number): void;
@@ -31,8 +33,7 @@ export interface LinkOwner extends Traffic {
   readonly runtime: Runtime;
   readonly identity: PeerIdentity;
   readonly maxPayloadBytes: number;
-  /** How many bytes of messages a peer may have on their way here, unread. */
-  readonly windowBytes: number;
+  readonly windows: WindowBudget;
   /** The peer became busy or stopped being so, said goodbye, or changed its pressure. */
   changed(link: Link): void;
   /** A frame has been read to its end. */
@@ -70,6 +71,8 @@ export class Link implements ConnectionListener {
   readonly #isDialler: boolean;
   readonly #source = { id: '', address: '', clockOffset: 0, maxPayloadBytes: 0 };
   readonly #liveness = new Liveness();
+  /** Absent if the peer keeps to the window of the greeting. */
+  #window: ReadWindow | undefined;
   #saidFull = false;
 
   constructor(owner: LinkOwner, { connect, isDialler, peer }: LinkEnd) {
@@ -125,6 +128,8 @@ export class Link implements ConnectionListener {
 
   /** Called every `TICK_MS`. */
   tick(): void {
+    this.#window?.tick();
+    if (this.isLocal) return;
     this.wire.acknowledgeSoon();
     if (this.state === 'opening' || this.wire.isAwaitingAck) {
       if (this.#liveness.isOverdue()) this.#setBusy(true);
@@ -143,6 +148,7 @@ export class Link implements ConnectionListener {
       return this.#breakOff(error);
     }
     if (this.state !== 'open') return;
+    this.wire.notifyRead();
     if (this.isLocal) this.wire.acknowledgeSoon();
     this.outbound.writeBacklog();
     this.#setBusy(false);
@@ -153,28 +159,27 @@ export class Link implements ConnectionListener {
     if (this.state === 'closed') return;
     this.state = 'closed';
     this.wire.closed();
+    this.#window?.close();
     this.#owner.closed(this, reason);
   }
 
   #greet(): void {
-    const { identity, windowBytes, runtime } = this.#owner;
+    const { identity, windows, runtime } = this.#owner;
     const isFull = (this.#saidFull = this.#owner.isFull());
     const hello: Hello = {
       ...identity,
       to: this.peer.id,
-      windowBytes,
+      windowBytes: windows.leastBytes,
       isFull,
+      features: FEATURES,
       now: runtime.clock.now(),
     };
     this.#connection.send(greeting('node', hello));
   }
 
   #readHello(frame: Buffer): void {
-    const { id, service, address, to, windowBytes, isFull, now } = readGreeting(
-      frame,
-      'node',
-      isHello,
-    );
+    const hello = readGreeting(frame, 'node', isHello);
+    const { id, service, address, to, windowBytes, isFull, now, features = [] } = hello;
     const { identity, maxPayloadBytes } = this.#owner;
     if (to !== identity.id) throw new Refusal(`${to} is no longer at that address`);
     const isExpected = this.peer.id ? id === this.peer.id : id !== '' && id !== identity.id;
@@ -183,22 +188,33 @@ export class Link implements ConnectionListener {
     Object.assign(this.#source, { id, address, maxPayloadBytes });
     if (!this.#isDialler) this.#greet();
     this.wire.heardClock(now);
-    this.outbound.open(windowBytes);
+    this.outbound.windowBytes = windowBytes;
+    if (features.includes('window')) this.#window = this.#openWindow();
     this.state = 'open';
     if (isFull) this.#squeeze(true);
     this.reportPressure();
     this.#owner.opened(this);
   }
 
+  #openWindow(): ReadWindow {
+    return new ReadWindow(this.#owner.windows, (windowBytes, onHeard) => {
+      this.wire.record(RecordType.Window).number(windowBytes);
+      this.wire.whenRead(onHeard);
+    });
+  }
+
   #readRecords(input: Reader): void {
     const owner = this.#owner;
+    let messageBytes = 0;
     this.#source.clockOffset = this.wire.clockOffset;
     while (!input.isAtEnd && this.state === 'open') {
       const type = input.number();
       switch (type) {
         case RecordType.Message: {
           const arrival = this.inbound.read(input, this.#source);
-          if (arrival) owner.arrived(this, arrival);
+          if (!arrival) break;
+          messageBytes += arrival.size;
+          owner.arrived(this, arrival);
           break;
         }
         case RecordType.Reply:
@@ -227,6 +243,9 @@ export class Link implements ConnectionListener {
         case RecordType.Ping:
           this.wire.acknowledgeSoon();
           break;
+        case RecordType.Window:
+          this.outbound.windowBytes = input.number();
+          break;
         case RecordType.Pressure:
           this.#squeeze(input.number() !== 0);
           owner.changed(this);
@@ -245,6 +264,7 @@ export class Link implements ConnectionListener {
           throw new ProtocolError(`a record has the unknown type ${type}`);
       }
     }
+    if (messageBytes > 0 && this.state === 'open') this.#window?.received(messageBytes);
   }
 
   #squeeze(isSqueezed: boolean): void {

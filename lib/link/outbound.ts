@@ -9,12 +9,17 @@ import { writeMessage, type Copy } from './message-record.js';
 import { RecordType } from './records.js';
 import type { Wire } from './wire.js';
 
-/** A copy of a message in a link's care. Exactly one of the three methods ends that. */
+/** A copy of a message in a link's care. Exactly one of the last three methods ends that. */
 export interface Consignment extends Copy {
   readonly size: number;
   channel: Channel | undefined;
   /** Its place among the link's messages, from 1; or 0 while it is not written. */
   id: number;
+  /** Whether `read` is to be called, which costs the peer a prompt acknowledgement. */
+  readonly needsAcknowledgement: boolean;
+  written(): void;
+  /** The peer has read it and accepted it. */
+  read(): void;
   /** The peer has finished it. A failure there has been reported there. */
   finished(failure: KinoErrorCode | undefined): void;
   /** The peer has certainly not started it. */
@@ -55,6 +60,8 @@ export class Outbound {
   load = 0;
   /** Whether the peer's inbox is full, which shrinks every channel to one message. */
   isSqueezed = false;
+  /** Messages are written while fewer bytes of them than this are unread. The peer sets it. */
+  windowBytes = 0;
 
   readonly #wire: Wire;
   readonly #channels = new Map<string, Channel>();
@@ -62,7 +69,6 @@ export class Outbound {
   readonly #unfinished = new Ledger<Consignment>();
   /** Messages that wait, in order, for the handshake or for room in the peer's read window. */
   readonly #backlog = new Backlog<Consignment>();
-  #windowBytes = 0;
   #opened = 0;
   #written = 0;
 
@@ -117,11 +123,6 @@ export class Outbound {
     this.#release(item);
   }
 
-  /** Lets messages be written while fewer than `windowBytes` of them are unread. */
-  open(windowBytes: number): void {
-    this.#windowBytes = windowBytes;
-  }
-
   writeBacklog(): void {
     while (this.#backlog.size > 0 && this.#hasRoom) this.#write(this.#backlog.shift()!);
   }
@@ -162,7 +163,7 @@ export class Outbound {
   }
 
   get #hasRoom(): boolean {
-    return this.#wire.unreadMessageBytes < this.#windowBytes;
+    return this.#wire.unreadMessageBytes < this.windowBytes;
   }
 
   #write(item: Consignment): void {
@@ -175,7 +176,13 @@ export class Outbound {
     this.#unfinished.add(item);
     const out = this.#wire.record(RecordType.Message).number(channel.id);
     writeMessage(out, item, channel, item.envelope.key === undefined && this.#mayOvertake(channel));
+    if (item.needsAcknowledgement) this.#awaitAcknowledgement(item.id);
     this.#wire.wroteMessage(item.size, this.load);
+    item.written();
+  }
+
+  #awaitAcknowledgement(id: number): void {
+    this.#wire.whenRead((isRead) => isRead && this.#unfinished.get(id)?.read());
   }
 
   /** Whether all else that is unfinished is on blocked channels, which hold up no other route. */

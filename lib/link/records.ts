@@ -17,6 +17,7 @@ export const RecordType = {
   Goodbye: 10,
   Close: 11,
   Failed: 12,
+  Window: 13,
 } as const;
 export type RecordType = (typeof RecordType)[keyof typeof RecordType];
 

@@ -28,6 +28,7 @@ const isFailure = is.shaped<Failure>({
   node: is.text,
   mayHaveRun: is.flag,
   hops: is.count,
+  about: (about) => about === undefined || (typeof about === 'object' && about !== null),
 });
 
 export function readReply(input: Reader, maxPayloadBytes: number): Reply {

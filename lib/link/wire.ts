@@ -1,7 +1,7 @@
 import type { Clock } from '../runtime/clock.js';
 import { Queue } from '../runtime/queue.js';
 import { ProtocolError, Reader, Writer } from './bytes.js';
-import type { RecordType } from './records.js';
+import { RecordType } from './records.js';
 
 const FRAME_MARK = 1;
 /** The mark, the frames newly acknowledged (32 bits), and the sender's clock (a double). */
@@ -23,7 +23,7 @@ class Cargo {
   messages = 0;
   messageBytes = 0;
   replyBytes = 0;
-  onLoss: (() => void)[] | undefined;
+  listeners: ((isRead: boolean) => void)[] | undefined;
 }
 
 /** Packs records into frames, and knows how many of them the peer's JavaScript has read. */
@@ -39,7 +39,10 @@ export class Wire {
   readonly #send: (frame: Buffer) => void;
   readonly #out = new Writer(HEADER_BYTES);
   readonly #unread = new Queue<Cargo>();
+  /** Acknowledged frames whose listeners have yet to hear of that. */
+  readonly #read = new Queue<Cargo>();
   #cargo = new Cargo();
+  #isPingDue = false;
   #messagesWritten = 0;
   #payloads = 0;
   /** The most messages in flight of late. */
@@ -85,14 +88,25 @@ export class Wire {
     this.#wrotePayload(Infinity);
   }
 
-  /** Runs `task` if the link closes before the peer has read the record that was written last. */
-  ifUnread(task: () => void): void {
-    (this.#cargo.onLoss ??= []).push(task);
+  /**
+   * Calls `listener` when the peer has read the record that was written last, or when the link has
+   * closed without that. The peer is asked to acknowledge at once.
+   */
+  whenRead(listener: (isRead: boolean) => void): void {
+    (this.#cargo.listeners ??= []).push(listener);
+    this.#isPingDue = true;
+  }
+
+  /** Comes after a frame's records, which may say that a message that was read was not accepted. */
+  notifyRead(): void {
+    for (let cargo; (cargo = this.#read.shift());) cargo.listeners!.forEach((each) => each(true));
   }
 
   closed(): void {
+    this.notifyRead();
     this.#unread.push(this.#cargo);
-    for (let cargo; (cargo = this.#unread.shift());) cargo.onLoss?.forEach((task) => task());
+    for (let cargo; (cargo = this.#unread.shift());)
+      cargo.listeners?.forEach((each) => each(false));
   }
 
   /** Takes in a frame's header, and returns a reader of its records. */
@@ -103,6 +117,7 @@ export class Wire {
     for (let acked = frame.readUInt32LE(1); acked > 0; acked--) {
       const cargo = this.#unread.shift();
       if (!cargo) throw new ProtocolError('a frame was acknowledged that was never sent');
+      if (cargo.listeners) this.#read.push(cargo);
       this.messagesRead += cargo.messages;
       this.unreadMessageBytes -= cargo.messageBytes;
       this.unreadReplyBytes -= cargo.replyBytes;
@@ -132,6 +147,8 @@ export class Wire {
   }
 
   flush(): void {
+    if (this.#isPingDue) this.#out.number(RecordType.Ping);
+    this.#isPingDue = false;
     const hasRecords = this.#out.length > HEADER_BYTES;
     if (!hasRecords && this.#framesOwed === 0) return;
     const frame = this.#out.take();

@@ -1,4 +1,4 @@
-import { checkCallOptions, NO_OPTIONS, type CallOptions } from './call-options.js';
+import { checkDeliveryOptions, NO_OPTIONS, type DeliveryOptions } from './call-options.js';
 import type { Distribution } from './envelope.js';
 import { routeOfMessage } from './message-class.js';
 
@@ -6,7 +6,7 @@ import { routeOfMessage } from './message-class.js';
 export interface ActorOutput {
   readonly message: object;
   readonly distribution: Distribution;
-  readonly options: CallOptions;
+  readonly options: DeliveryOptions;
 }
 
 /** Messages that a handler sends on as the next steps of its flow. */
@@ -27,22 +27,26 @@ export class ActorResult {
   }
 
   /** To one replica of each service that listens. It leaves the caller's callback behind. */
-  static emit(message: object, options?: CallOptions): ActorResult {
-    return new ActorResult([output(message, 'emit', checkCallOptions(options))]);
+  static emit(message: object, options?: DeliveryOptions): ActorResult {
+    return new ActorResult([output(message, 'emit', checkDeliveryOptions(options))]);
   }
 
   /** To every handler on every node. It leaves the caller's callback behind. */
-  static broadcast(message: object, options?: CallOptions): ActorResult {
-    return new ActorResult([output(message, 'broadcast', checkCallOptions(options))]);
+  static broadcast(message: object, options?: DeliveryOptions): ActorResult {
+    return new ActorResult([output(message, 'broadcast', checkDeliveryOptions(options))]);
   }
 
   /** To one handler, chosen by `options`. */
-  static to(message: object, options: CallOptions): ActorResult {
-    return new ActorResult([output(message, 'unicast', checkCallOptions(options))]);
+  static to(message: object, options: DeliveryOptions): ActorResult {
+    return new ActorResult([output(message, 'unicast', checkDeliveryOptions(options))]);
   }
 }
 
-function output(message: object, distribution: Distribution, options: CallOptions): ActorOutput {
+function output(
+  message: object,
+  distribution: Distribution,
+  options: DeliveryOptions,
+): ActorOutput {
   // Fails inside the handler, where the stack shows which value was no message.
   routeOfMessage(message);
   return { message, distribution, options };

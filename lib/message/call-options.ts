@@ -1,4 +1,4 @@
-import { label, options, refuse, satisfying } from '../runtime/checks.js';
+import { flag, label, options, refuse, satisfying } from '../runtime/checks.js';
 import { MAX_METADATA_LENGTH } from './limits.js';
 import { KinoError } from './kino-error.js';
 
@@ -24,7 +24,15 @@ export interface CallOptions {
   partition?: string;
   /** String pairs that follow the flow, read with `ctx.getMetadata()`. */
   metadata?: Metadata;
+  /**
+   * For `emit`, `broadcast` and `sendOneWay`: completes only when every handler has finished the
+   * message. Fails if one failed, if one is away past `restartGraceMs`, or if there is none.
+   */
+  receipt?: boolean;
 }
+
+/** The options of a message that no caller waits for: a flow's next step, or a scheduled one. */
+export type DeliveryOptions = Omit<CallOptions, 'receipt'>;
 
 export type Metadata = Record<string, string>;
 
@@ -41,7 +49,7 @@ function checkMetadata(value: unknown, name: string): Metadata {
   return value as Metadata;
 }
 
-export const CALL_OPTION_CHECKS = {
+export const DELIVERY_OPTION_CHECKS = {
   timeoutMs: satisfying<number>(
     'a number of milliseconds above 0',
     (value) => typeof value === 'number' && value > 0,
@@ -60,7 +68,8 @@ export const CALL_OPTION_CHECKS = {
   metadata: checkMetadata,
 };
 
-const check = options(CALL_OPTION_CHECKS);
+const check = options({ ...DELIVERY_OPTION_CHECKS, receipt: flag });
+const checkDelivery = options(DELIVERY_OPTION_CHECKS);
 
 export const NO_OPTIONS: CallOptions = Object.freeze({});
 
@@ -68,6 +77,10 @@ export function checkCallOptions(given: CallOptions | undefined): CallOptions {
   const isEmpty =
     given === undefined || (given?.constructor === Object && Object.keys(given).length === 0);
   return isEmpty ? NO_OPTIONS : check(given, 'call options');
+}
+
+export function checkDeliveryOptions(given: DeliveryOptions | undefined): DeliveryOptions {
+  return given === undefined ? NO_OPTIONS : checkDelivery(given, 'call options');
 }
 
 /** `more` over `base`; their metadata is joined. */

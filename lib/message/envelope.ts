@@ -1,3 +1,4 @@
+import type { Metadata } from './call-options.js';
 import type { KinoErrorCode } from './kino-error.js';
 import type { Payload } from './payload.js';
 
@@ -100,8 +101,16 @@ export function sizeOf({ payload, metadata }: Envelope): number {
 /** What holding a message costs beside its payload, so that tiny ones are bounded too. */
 export const OVERHEAD_BYTES = 256;
 
-export function messageIdOf({ id, serial }: Origin): string {
+export function messageIdOf({ id, serial }: Pick<Origin, 'id' | 'serial'>): string {
   return `${id}.${serial}`;
+}
+
+/** What a dead letter needs in order to be attributed, and sent again. */
+export interface MessageIdentity {
+  readonly messageId?: string | undefined;
+  readonly correlationId?: string | undefined;
+  readonly metadata?: Metadata | undefined;
+  readonly service?: string | undefined;
 }
 
 /** A `KinoError` on its way to the caller. */
@@ -113,6 +122,8 @@ export interface Failure {
   readonly mayHaveRun: boolean;
   /** The step that failed; 0 is the caller's own message. */
   readonly hops: number;
+  /** A later step's message, for the dead letter that it becomes if its caller has gone. */
+  readonly about?: MessageIdentity | undefined;
 }
 
 export interface Reply {

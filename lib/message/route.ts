@@ -32,6 +32,13 @@ export function withoutPartition(route: string): string {
   return end < 0 ? route : route.slice(0, end);
 }
 
+/** Whether two typed routes have one identity and one partition, and differ in their version. */
+export function isOtherVersion(one: string, other: string): boolean {
+  const isComparable = isTypedRoute(one) && isTypedRoute(other) && one !== other;
+  const hasSamePartition = one.split(PARTITION)[1] === other.split(PARTITION)[1];
+  return isComparable && hasSamePartition && patternOf(one) === patternOf(other);
+}
+
 export function tapOn(route: string): string {
   return TAP + route;
 }

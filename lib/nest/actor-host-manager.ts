@@ -104,7 +104,9 @@ export class ActorHostManager {
           `${name}.${key} has a pattern, which needs a controller. An actor takes @MessageHandler.`,
         );
       }
-      const binding = bindingOf({ pattern: '', isEventHandler: false, extras }, scheduler, gate);
+      const method = { type: actor.constructor, name: `${name}.${key}` };
+      const declaration = { pattern: '', isEventHandler: false, extras, method };
+      const binding = bindingOf(declaration, scheduler, gate);
       return new ControllerHandler({ ...binding, pipeline: pipelineOf(actor, key) }, NO_HOOKS);
     });
     const twice = handlers.find(

@@ -2,7 +2,8 @@ import { Inject, Module } from '@nestjs/common';
 import type { OnApplicationBootstrap, OnModuleDestroy, Type } from '@nestjs/common';
 import { ExternalContextCreator, ModulesContainer } from '@nestjs/core';
 import { Transport, type Server } from '@nestjs/microservices';
-import { TRANSPORT_METADATA } from '@nestjs/microservices/constants.js';
+import { PATTERN_EXTRAS_METADATA, TRANSPORT_METADATA } from '@nestjs/microservices/constants.js';
+import type { Method } from '../actors/handler.js';
 import { handlerNamesOf, inheritMailbox } from './actor.js';
 import { AppNode } from './app-node.js';
 import { lateFilters } from './late-filters.js';
@@ -25,6 +26,7 @@ export class AppEdgeModule implements OnApplicationBootstrap, OnModuleDestroy {
     @Inject(ExternalContextCreator) creator: ExternalContextCreator,
   ) {
     app.lateFilters = lateFilters(modules, creator);
+    app.methodsOf = methodsByExtras(modules);
     this.#app = app;
     this.#modules = modules;
     const all = [...modules.values()];
@@ -99,6 +101,23 @@ interface Declared {
 function controllersOf(modules: ModulesContainer): Type[] {
   const wrappers = [...modules.values()].flatMap((module) => [...module.controllers.values()]);
   return wrappers.flatMap(({ metatype }) => (metatype as Type | null) ?? []);
+}
+
+/** It looks on first use, since `inheritMailbox` changes the extras until then. */
+function methodsByExtras(modules: ModulesContainer): (extras: object) => Method[] {
+  const methods = new Map<unknown, Method[]>();
+  return (wanted) => {
+    for (const type of methods.size === 0 ? controllersOf(modules) : []) {
+      for (const key of handlerNamesOf(type.prototype)) {
+        const extras = Reflect.getMetadata(PATTERN_EXTRAS_METADATA, type.prototype[key]);
+        methods.set(extras, [
+          ...(methods.get(extras) ?? []),
+          { type, name: `${type.name}.${key}` },
+        ]);
+      }
+    }
+    return methods.get(wanted) ?? [];
+  };
 }
 
 function handlersOf(modules: ModulesContainer): Declared[] {

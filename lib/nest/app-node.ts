@@ -1,3 +1,4 @@
+import type { Method } from '../actors/handler.js';
 import { KinoNode, type NodeExtras } from '../node/kino-node.js';
 import { settingsOf } from '../node/options.js';
 import type { Timer } from '../runtime/clock.js';
@@ -18,6 +19,8 @@ export class AppNode {
   readonly options: PacketOptions;
   isServerAttached = false;
   lateFilters: LateFilters | undefined;
+  /** The controllers' methods that have these extras, in the order in which Nest binds them. */
+  methodsOf: ((extras: object) => readonly Method[]) | undefined;
   #isListening = false;
   #isBootstrapped = false;
   #reminder: Timer | undefined;

@@ -6,7 +6,7 @@ import { hasWildcards, inPartition, tapOn } from '../message/route.js';
 import { options as checkOptions } from '../runtime/checks.js';
 
 /** What a handler's decorators say, in the terms of a node. */
-export interface Binding extends Pick<Handler, 'route' | 'kind' | 'options' | 'gates'> {
+export interface Binding extends Pick<Handler, 'route' | 'kind' | 'options' | 'gates' | 'method'> {
   readonly messageClass: MessageClass | undefined;
 }
 
@@ -15,12 +15,13 @@ interface Declaration {
   readonly pattern: string;
   readonly isEventHandler: boolean;
   readonly extras: Record<string, unknown>;
+  readonly method?: Handler['method'];
 }
 
 const check = checkOptions(HANDLER_OPTION_CHECKS);
 
 export function bindingOf(
-  { pattern, isEventHandler, extras }: Declaration,
+  { pattern, isEventHandler, extras, method }: Declaration,
   scheduler: Scheduler,
   mailbox: Gate | undefined,
 ): Binding {
@@ -31,8 +32,9 @@ export function bindingOf(
   const route = inPartition(messageClass ? routeOfClass(messageClass) : pattern, options.partition);
   return {
     route: isEventHandler && hasWildcards(route) ? tapOn(route) : route,
-    kind: messageClass ? 'typed' : isEventHandler ? 'event' : 'message',
+    kind: messageClass ? 'typed' : isEventHandler || options.eventsOnly ? 'event' : 'message',
     options,
+    method,
     // Its own gate comes first, so that a job that waits there takes no place in the mailbox.
     gates: [
       options.concurrency ? new Gate(options.concurrency, scheduler) : [],

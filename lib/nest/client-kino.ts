@@ -1,10 +1,10 @@
-import { AsyncResource } from 'node:async_hooks';
 import { inspect } from 'node:util';
 import { ClientProxy, type ReadPacket, type WritePacket } from '@nestjs/microservices';
 import { InvalidMessageException } from '@nestjs/microservices/errors/invalid-message.exception.js';
 import { from, Observable, throwError } from 'rxjs';
-import { checkOneWayOptions, checkRequestOptions, rejecting } from '../hub/sending.js';
-import { request, SENT, sendOneWay, sendWithReceipt } from '../hub/sending.js';
+import { checkRequestOptions, rejecting } from '../hub/sending.js';
+import { request } from '../hub/sending.js';
+import { refuseOneWay, SENT, sendOneWay } from '../hub/one-way.js';
 import type { Expectation, Expected, OneWayOptions, RequestOptions } from '../hub/sending.js';
 import { StreamReader } from '../hub/stream-reader.js';
 import { checkCallOptions, mergeCallOptions, NO_OPTIONS } from '../message/call-options.js';
@@ -18,6 +18,7 @@ import type { NodeInfo } from '../node/stats.js';
 import { waitForRoutes } from '../node/wait-for-routes.js';
 import type { KinoEvents, KinoStats } from '../observe/events.js';
 import type { Draft } from '../router/post.js';
+import { isolatedSubscribers } from '../runtime/async-context.js';
 import { describeError } from '../runtime/log.js';
 import { AppNode } from './app-node.js';
 import { ownSource, sharedSource, type ClientSource } from './client-source.js';
@@ -49,8 +50,8 @@ export class ClientKino extends ClientProxy<KinoEvents> {
       given instanceof AppNode
         ? sharedSource(given, this._status$)
         : ownSource(given, this._status$);
-    const { to } = this.source.options;
-    this.callOptions = to === undefined ? NO_OPTIONS : checkCallOptions({ to });
+    const { to, receipt } = this.source.options;
+    this.callOptions = (to ?? receipt) ? checkCallOptions({ to, receipt }) : NO_OPTIONS;
   }
 
   /** @internal */
@@ -60,7 +61,7 @@ export class ClientKino extends ClientProxy<KinoEvents> {
 
   /** Narrowed here: as a type argument of `ClientProxy` it would not fit `customClass`. */
   override get status(): Observable<KinoStatus> {
-    return super.status as Observable<KinoStatus>;
+    return isolatedSubscribers(super.status as Observable<KinoStatus>);
   }
 
   /** The id of this client's node, which is new at each start. */
@@ -117,7 +118,8 @@ export class ClientKino extends ClientProxy<KinoEvents> {
 
   /**
    * To one replica of each service that listens. It is sent without a subscriber, and completes
-   * when it has been given to its channels: await that to go at the listeners' pace.
+   * when its copies have left: await that to go at the listeners' pace. With `to` or `node` it
+   * completes when that target has its copy, and with `receipt` when every listener has finished.
    */
   override emit<Result = void, Input = unknown>(pattern: unknown, data: Input): Observable<Result>;
   override emit<Result = void>(message: object, options?: CallOptions): Observable<Result>;
@@ -148,15 +150,11 @@ export class ClientKino extends ClientProxy<KinoEvents> {
     return await request(this.source.node().calls, draft, wish);
   }
 
-  /** To one handler. Resolves when the message has been given to its channel, or with its receipt. */
+  /** To one handler. Resolves when the message has left, or with `receipt` when it is finished. */
   sendOneWay(message: object, given?: OneWayOptions): Promise<void> {
-    return rejecting(() => {
-      const [wantsReceipt, options] = checkOneWayOptions(given);
-      const packet = this.typedPacket(message, options);
-      return wantsReceipt
-        ? sendWithReceipt(this.source.node().calls, this.draftOf(packet))
-        : this.mail(packet, 'unicast');
-    });
+    return rejecting(() =>
+      this.mail(this.typedPacket(message, checkCallOptions(given)), 'unicast'),
+    );
   }
 
   /** Resolves when each pattern or message class has a handler. Rejects after `timeoutMs`. */
@@ -209,10 +207,8 @@ export class ClientKino extends ClientProxy<KinoEvents> {
   private call(packet: Packet, listener: PacketListener): () => void {
     const { serializer, deserializer } = this.source.options;
     if (!packet.typed && (serializer || deserializer)) this.assignPacketId(packet);
-    const { calls, post } = this.source.node();
-    // Replies arrive outside any caller's context. What a subscriber does next belongs to its trace.
-    const hear = post.tracer ? AsyncResource.bind(listener) : listener;
-    const observer = new ReplyPackets(hear, packet.typed ? undefined : deserializer, packet.id);
+    const { calls } = this.source.node();
+    const observer = new ReplyPackets(listener, packet.typed ? undefined : deserializer, packet.id);
     const call = calls.start(this.draftOf(packet), 'stream', observer);
     return () => call.cancel();
   }
@@ -235,13 +231,17 @@ export class ClientKino extends ClientProxy<KinoEvents> {
         node,
         cause,
       });
-      post.monitor.deadLetter(error, route, () => (isTyped ? pattern : data));
+      refuseOneWay(
+        post,
+        { route, value: isTyped ? pattern : data, options: this.callOptions },
+        error,
+      );
       return throwError(() => cause);
     }
   }
 
   private mail(packet: Packet, distribution: Distribution): Promise<void> {
-    return sendOneWay(this.source.node().post, this.draftOf(packet), distribution);
+    return sendOneWay(this.source.node().calls, this.draftOf(packet), distribution);
   }
 
   private packetOf(pattern: unknown, data: unknown): Packet {

@@ -2,7 +2,7 @@ import type { Observer } from 'rxjs';
 import { KinoNode, type KinoStatus } from '../node/kino-node.js';
 import { settingsOf } from '../node/options.js';
 import { Listeners } from '../observe/monitor.js';
-import { label } from '../runtime/checks.js';
+import { flag, label } from '../runtime/checks.js';
 import type { AppNode } from './app-node.js';
 import {
   nestRuntime,
@@ -48,7 +48,7 @@ export function sharedSource(
 
 /** A node of the client's own. As with Nest's clients, a call after `close` connects again. */
 export function ownSource(options: ClientKinoOptions, status: Observer<KinoStatus>): ClientSource {
-  const settings = settingsOf(options, { ...PACKET_OPTION_CHECKS, to: label });
+  const settings = settingsOf(options, { ...PACKET_OPTION_CHECKS, to: label, receipt: flag });
   const listeners = new Listeners();
   let current: KinoNode | undefined;
   return {

@@ -57,6 +57,7 @@ export class ControllerHandler implements Handler {
   readonly route: string;
   readonly kind: Handler['kind'];
   readonly options: HandlerOptions;
+  readonly method: Handler['method'];
   readonly gates: readonly Gate[];
   readonly serialize: Handler['serialize'];
   readonly explain = explainError;
@@ -74,6 +75,7 @@ export class ControllerHandler implements Handler {
     this.#args = [patternOf(route)];
     this.kind = kind;
     this.options = options;
+    this.method = binding.method;
     this.gates = gates;
     this.#pipeline = pipeline;
     this.#filters = binding.filters ?? ((error) => Promise.reject(error));

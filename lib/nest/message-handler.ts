@@ -85,7 +85,11 @@ export function MessageHandler<T extends object>(
       ({ kind, index, pipes }) => kind === RpcParamtype.PAYLOAD && (index === 0 || !pipes?.length),
     );
     descriptor.value = reviving(type, method, payloads);
-    MessagePattern(routeName(route), KINO_TRANSPORT, extras)(target, key, descriptor);
+    MessagePattern(routeName(route), KINO_TRANSPORT, { ...extras, declaredBy: name })(
+      target,
+      key,
+      descriptor,
+    );
   };
 }
 

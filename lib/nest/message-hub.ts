@@ -1,10 +1,15 @@
 import type { Observable } from 'rxjs';
 import type { ScheduleHandle, ScheduleOptions } from '../hub/schedules.js';
-import { checkOneWayOptions, checkRequestOptions, observerFor } from '../hub/sending.js';
-import { rejecting, request, sendOneWay, sendWithReceipt } from '../hub/sending.js';
+import { sendOneWay } from '../hub/one-way.js';
+import { checkRequestOptions, observerFor } from '../hub/sending.js';
+import { rejecting, request } from '../hub/sending.js';
 import type { Expectation, Expected, OneWayOptions, RequestOptions } from '../hub/sending.js';
 import { StreamReader } from '../hub/stream-reader.js';
-import { CALL_OPTION_CHECKS, checkCallOptions, type CallOptions } from '../message/call-options.js';
+import {
+  checkCallOptions,
+  DELIVERY_OPTION_CHECKS,
+  type CallOptions,
+} from '../message/call-options.js';
 import type { Distribution } from '../message/envelope.js';
 import { routeOfMessage, type MessageClass } from '../message/message-class.js';
 import { inPartition } from '../message/route.js';
@@ -24,7 +29,7 @@ const checkScheduleOptions = checkOptions({
   delayMs: milliseconds(0),
   everyMs: milliseconds(1),
   distribution: oneOf('unicast', 'emit', 'broadcast'),
-  ...CALL_OPTION_CHECKS,
+  ...DELIVERY_OPTION_CHECKS,
 });
 
 /** Sends typed messages, with promises. `KinoModule` provides it. */
@@ -60,22 +65,18 @@ export class MessageHub {
     });
   }
 
-  /** To one handler. Resolves when the message has been given to its channel, or with its receipt. */
+  /** To one handler. Resolves when the message has left, or with `receipt` when it is finished. */
   sendOneWay(message: object, given?: OneWayOptions): Promise<void> {
-    return rejecting(() => {
-      const [wantsReceipt, options] = checkOneWayOptions(given);
-      if (wantsReceipt) return sendWithReceipt(this.#node.calls, draftOf(message, options));
-      return sendOneWay(this.#node.post, draftOf(message, options), 'unicast');
-    });
+    return this.#send(message, 'unicast', given);
   }
 
   /** To one replica of each service that listens. Await it to go at their pace. */
-  emit(message: object, options?: CallOptions): Promise<void> {
+  emit(message: object, options?: OneWayOptions): Promise<void> {
     return this.#send(message, 'emit', options);
   }
 
   /** To every handler on every node. Await it to go at their pace. */
-  broadcast(message: object, options?: CallOptions): Promise<void> {
+  broadcast(message: object, options?: OneWayOptions): Promise<void> {
     return this.#send(message, 'broadcast', options);
   }
 
@@ -114,7 +115,7 @@ export class MessageHub {
 
   #send(message: object, distribution: Distribution, options?: CallOptions): Promise<void> {
     return rejecting(() =>
-      sendOneWay(this.#node.post, draftOf(message, checkCallOptions(options)), distribution),
+      sendOneWay(this.#node.calls, draftOf(message, checkCallOptions(options)), distribution),
     );
   }
 }

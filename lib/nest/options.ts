@@ -15,6 +15,8 @@ export interface KinoOptions extends NodeOptions {
 export interface ClientKinoOptions extends KinoOptions {
   /** Sends only to this service. */
   to?: string;
+  /** Its events complete only when every listener has finished them. Default: `false`. */
+  receipt?: boolean;
 }
 
 export const PACKET_OPTION_CHECKS = {
@@ -22,15 +24,19 @@ export const PACKET_OPTION_CHECKS = {
   deserializer: withMethods<Deserializer>('deserialize'),
 };
 
-export type PacketOptions = Pick<ClientKinoOptions, 'serializer' | 'deserializer' | 'to'>;
+export type PacketOptions = Pick<
+  ClientKinoOptions,
+  'serializer' | 'deserializer' | 'to' | 'receipt'
+>;
 
 /** What Nest's side keeps of the options. The secret is left behind. */
 export function packetOptionsOf({
   serializer,
   deserializer,
   to,
+  receipt,
 }: ClientKinoOptions): PacketOptions {
-  return { serializer, deserializer, to };
+  return { serializer, deserializer, to, receipt };
 }
 
 /** The transport id of `ServerKino`, for `@MessagePattern(pattern, KINO_TRANSPORT)`. */

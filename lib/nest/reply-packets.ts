@@ -2,15 +2,20 @@ import type { Deserializer, WritePacket } from '@nestjs/microservices';
 import type { CallObserver, PendingCall } from '../hub/call.js';
 import type { Reply } from '../message/envelope.js';
 import type { KinoError } from '../message/kino-error.js';
+import { currentContext } from '../runtime/async-context.js';
 
 /** `onTaken` returns a stream's credit. It is absent for the last packet. */
 export type PacketListener = (packet: WritePacket, onTaken?: () => void) => void;
 
-/** Turns a call's replies into the packets that Nest's own transports would have delivered. */
+/**
+ * Turns a call's replies into the packets that Nest's own transports would have delivered. They are
+ * delivered in the async context of the subscriber, so that operators such as `retry` keep it.
+ */
 export class ReplyPackets implements CallObserver {
   readonly #listener: PacketListener;
   readonly #deserializer: Deserializer | undefined;
   readonly #id: string | undefined;
+  readonly #context = currentContext();
   /** A deserializer may be asynchronous, and packets must keep their order all the same. */
   #previous: Promise<void> | undefined;
 
@@ -25,6 +30,14 @@ export class ReplyPackets implements CallObserver {
   }
 
   value(value: unknown, reply: Reply, call: PendingCall): void {
+    this.#context.runInAsyncScope(this.#value, this, value, reply, call);
+  }
+
+  failed(error: KinoError): void {
+    this.#context.runInAsyncScope(this.#failed, this, error);
+  }
+
+  #value(value: unknown, reply: Reply, call: PendingCall): void {
     const { isLast, payload } = reply;
     const packet = payload.isPacket
       ? (value as WritePacket)
@@ -36,7 +49,7 @@ export class ReplyPackets implements CallObserver {
   }
 
   /** A handler's failure reaches the caller as its filter left it, and any other as a `KinoError`. */
-  failed(error: KinoError): void {
+  #failed(error: KinoError): void {
     const isHandlers = error.code === 'HANDLER_FAILED' && error.details !== undefined;
     const packet = { err: isHandlers ? error.details : error, isDisposed: true };
     if (isHandlers && this.#deserializer)

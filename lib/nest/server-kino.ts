@@ -1,9 +1,12 @@
 import { Server, type CustomTransportStrategy, type MessageHandler } from '@nestjs/microservices';
+import type { Observable } from 'rxjs';
 import { Gate } from '../actors/gate.js';
+import type { Handler } from '../actors/handler.js';
 import { quoted } from '../message/route.js';
 import { KinoNode, type KinoStatus } from '../node/kino-node.js';
 import { settingsOf } from '../node/options.js';
 import type { KinoEvents, KinoStats } from '../observe/events.js';
+import { isolatedSubscribers } from '../runtime/async-context.js';
 import type { ActorOptions } from './actor.js';
 import { AppNode } from './app-node.js';
 import { bindingOf } from './binding.js';
@@ -20,6 +23,8 @@ export class ServerKino extends Server<KinoEvents, KinoStatus> implements Custom
   /** Set when `KinoModule` owns the node, and so decides when it is announced and closed. */
   readonly #app: AppNode | undefined;
   readonly #hooks: HandlerHooks;
+  /** The extras of the handlers that have been added, by pattern. */
+  readonly #declarations = new Map<string, object[]>();
   readonly #mailboxes = new Map<ActorOptions | undefined, Gate>();
 
   /** A server with a node of its own. With `KinoModule`, inject `ServerKino` instead. */
@@ -48,6 +53,10 @@ export class ServerKino extends Server<KinoEvents, KinoStatus> implements Custom
     return server.#node.settings.rendezvous !== undefined;
   }
 
+  override get status(): Observable<KinoStatus> {
+    return isolatedSubscribers(super.status);
+  }
+
   /** The id of this app's node, which is new at each start. */
   get nodeId(): string {
     return this.#node.id;
@@ -66,7 +75,7 @@ export class ServerKino extends Server<KinoEvents, KinoStatus> implements Custom
     if (mailbox && !this.#mailboxes.has(mailbox))
       this.#mailboxes.set(mailbox, new Gate(mailbox.concurrency, scheduler));
     const binding = bindingOf(
-      { pattern: name, isEventHandler, extras },
+      { pattern: name, isEventHandler, extras, method: this.#methodOf(name, extras) },
       scheduler,
       this.#mailboxes.get(mailbox),
     );
@@ -114,6 +123,19 @@ export class ServerKino extends Server<KinoEvents, KinoStatus> implements Custom
     if (this.#node.isStarted) return this.#node as T;
     throw new Error(
       'Not initialized. Please call the "listen"/"startAllMicroservices" method before accessing the server.',
+    );
+  }
+
+  /**
+   * Nest tells a server nothing of a handler's class. `KinoModule` finds it by the extras, which a
+   * subclass shares with its parent. Without that module, each handler counts as a class of its own.
+   */
+  #methodOf(pattern: string, extras: Record<string, unknown>): Handler['method'] {
+    const earlier = this.#declarations.get(pattern) ?? [];
+    this.#declarations.set(pattern, [...earlier, extras]);
+    const found = this.#app?.methodsOf?.(extras)[earlier.filter((each) => each === extras).length];
+    return (
+      found ?? { type: {}, name: String(extras.declaredBy ?? `handler ${earlier.length + 1}`) }
     );
   }
 }

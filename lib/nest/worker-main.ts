@@ -4,7 +4,7 @@ import 'reflect-metadata';
 import { parentPort, workerData } from 'node:worker_threads';
 import { Module, type LogLevel, type Type } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
-import type { Note, ThreadData } from '../threads/notes.js';
+import { compactEnvelope, type Note, type ThreadData } from '../threads/notes.js';
 import { threadPresence } from '../threads/thread-presence.js';
 import { traceCarrier } from '../threads/trace-carrier.js';
 import { AppNode } from './app-node.js';
@@ -59,6 +59,15 @@ pool.on('message', (note: Note) => {
   schedules.abandon();
   void subscriptions.drain(settings.gracePeriodMs);
 });
+schedules.watcher = {
+  added: ({ envelope, service }) =>
+    pool.postMessage({
+      kind: 'scheduled',
+      envelope: compactEnvelope(envelope),
+      service,
+    } satisfies Note),
+  removed: (serial) => pool.postMessage({ kind: 'unscheduled', serial } satisfies Note),
+};
 if (isRecorded) {
   post.onSend = (envelope, how) => pool.postMessage({ kind: 'sent', envelope, how } satisfies Note);
 }

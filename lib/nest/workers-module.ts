@@ -34,6 +34,7 @@ function createPool({ node, options }: AppNode, module: string, threads: number)
   // The copy of this package that the module itself imports, or injection would not match.
   const root = dirname(createRequire(module).resolve('nestjs-kino/package.json'));
   const { service, codec, timeoutMs, routeTimeoutMs, threshold, gracePeriodMs } = node.settings;
+  const { restartGraceMs } = node.settings;
   const { maxMessageBytes, maxInboxBytes, maxOutboxBytes, maxHops, maxStreams } = node.settings;
   const limits = { maxMessageBytes, maxInboxBytes, maxOutboxBytes, maxHops, maxStreams };
   const uncopyable = { ...options, codec: typeof codec === 'object' };
@@ -49,6 +50,7 @@ function createPool({ node, options }: AppNode, module: string, threads: number)
         routeTimeoutMs,
         threshold,
         gracePeriodMs,
+        restartGraceMs,
         ...limits,
       },
       needs: Object.entries(uncopyable).flatMap(([key, isSet]) => (isSet ? key : [])),

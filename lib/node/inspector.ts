@@ -141,7 +141,7 @@ export class Inspector implements JobWatcher {
           sender,
         });
       } catch (error) {
-        post.monitor.deadLetter(error as KinoError, INSPECTION);
+        post.monitor.deadLetter(error as KinoError, INSPECTION, () => ({ message: undefined }));
       }
     };
     const startedAt = post.clock.now();

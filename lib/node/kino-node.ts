@@ -17,6 +17,7 @@ import { Post } from '../router/post.js';
 import { describeError } from '../runtime/log.js';
 import { freshId, type Runtime } from '../runtime/runtime.js';
 import { waitFor } from '../runtime/wait.js';
+import { ClashLog } from './clashes.js';
 import { Inspector } from './inspector.js';
 import { Membership, type MembershipParts, type Presence } from './membership.js';
 import type { Settings } from './options.js';
@@ -67,6 +68,7 @@ export class KinoNode {
   readonly #handlers: HandlerTable;
   readonly #membership: Presence | undefined;
   readonly #shutdown: Shutdown;
+  readonly #clashes: ClashLog;
   readonly #isThread: boolean;
   readonly #status = new ReplaySubject<KinoStatus>(1);
   #relaying: Relaying | undefined;
@@ -96,6 +98,7 @@ export class KinoNode {
       traffic: {
         thresholdOf: (route) => this.#handlers.allowance(route),
         isFull: () => this.inbox.isFull,
+        inboxBytes: () => this.inbox.bytes,
         arrived: (link, arrival) => this.inbox.arrived(link, arrival),
         cancelled: (link, message) => this.inbox.cancelled(link, message),
         pulled: (link, message, values, bytes) => this.inbox.pulled(link, message, values, bytes),
@@ -107,8 +110,18 @@ export class KinoNode {
         },
       },
     }));
+    this.#clashes = new ClashLog(router.directory, runtime.log);
+    router.onChange.add(() => this.#isOpen && this.#clashes.review());
     const codecs = new Codecs(settings.codec);
-    this.post = new Post({ id, clock: runtime.clock, router, codecs, monitor, limits: settings });
+    this.post = new Post({
+      id,
+      service: identity.service,
+      clock: runtime.clock,
+      router,
+      codecs,
+      monitor,
+      limits: settings,
+    });
     this.calls = new Calls(this.post, settings.timeoutMs);
     const stats = (): KinoStats => this.stats();
     const tracer = (this.post.tracer = settings.telemetry?.attach({
@@ -166,7 +179,10 @@ export class KinoNode {
           'that it shares with its replicas.',
       );
     }
-    for (const handler of handlers) this.#handlers.add(handler);
+    for (const handler of handlers) {
+      this.#handlers.add(handler);
+      this.#clashes.handlerAdded(handler.route, this.#handlers.rivalsFor(handler.route));
+    }
     this.#handlersChanged();
   }
 
@@ -211,6 +227,7 @@ export class KinoNode {
   async announce(): Promise<void> {
     await this.start();
     this.#isAnnounced = true;
+    this.#clashes.review();
     this.#membership?.announce();
     await this.#membership?.settled();
   }

@@ -10,6 +10,7 @@ import type { Timer } from '../runtime/clock.js';
 import { describeError } from '../runtime/log.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { waitFor } from '../runtime/wait.js';
+import { flushAtExit } from './exit-flush.js';
 import type { Settings } from './options.js';
 import { NoWayYet, place } from './placement.js';
 
@@ -50,6 +51,7 @@ export class Membership implements Presence {
   #joining: Promise<void> | undefined;
   #retry: Timer | undefined;
   #doubt: Timer | undefined;
+  #stopFlushingAtExit: (() => void) | undefined;
   #isConnected = false;
   #hasReportedLoss = false;
   #isClosed = false;
@@ -85,6 +87,7 @@ export class Membership implements Presence {
     this.#isClosed = true;
     this.#isConnected = false;
     await this.#joining?.catch(() => {});
+    this.#stopFlushingAtExit?.();
     this.#retry?.cancel();
     this.#stopDoubting();
     this.#client?.close();
@@ -115,6 +118,7 @@ export class Membership implements Presence {
       port: advertise.port || this.#listener.address.port,
     });
     router.peers.dialler = host;
+    if (!settings.network) this.#stopFlushingAtExit = flushAtExit(() => router.peers.flush());
     router.outage = `The rendezvous at ${where} has not answered.`;
     this.#client = new RendezvousClient(
       {

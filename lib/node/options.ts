@@ -40,6 +40,11 @@ export interface NodeOptions extends SecurityOptions {
   maxStreams?: number;
   /** How long shutdown waits for accepted work. Default: 10 000. */
   gracePeriodMs?: number;
+  /**
+   * How long this node keeps events, and later steps of flows, for a service whose last replica has
+   * gone. Default: 30 000.
+   */
+  restartGraceMs?: number;
   /** When a peer whose process or host stopped answering counts as lost. Default: 10 000. */
   peerTimeoutMs?: number;
   /** Traces and metrics: `openTelemetry()` from `nestjs-kino/opentelemetry`. Default: none. */
@@ -59,6 +64,7 @@ const DEFAULTS = {
   maxHops: 1_000,
   maxStreams: 10_000,
   gracePeriodMs: 10_000,
+  restartGraceMs: 30_000,
   peerTimeoutMs: 10_000,
 };
 
@@ -91,6 +97,7 @@ const NODE_OPTION_CHECKS = {
   maxHops: wholeNumber(1, 100_000),
   maxStreams: wholeNumber(1),
   gracePeriodMs: milliseconds(0),
+  restartGraceMs: milliseconds(0),
   peerTimeoutMs: milliseconds(100, 2 ** 30),
   telemetry: withMethods<Telemetry>('attach'),
   // A network for tests has each of its nodes shown to it.

@@ -69,6 +69,7 @@ export class Shutdown {
       // Work that it has given itself since the drain may still be making calls.
       if (!this.#isIdle) return false;
       calls.failAll(closure);
+      post.versions.judgeAll();
       return this.#owesNothing;
     });
     await this.#stop(closure);
@@ -81,6 +82,7 @@ export class Shutdown {
     inbox.abandon(error.message);
     calls.failAll(error);
     post.isClosed = true;
+    post.versions.judgeAll();
     await post.router.close(error);
     await this.presence?.close();
     post.tracer?.close();

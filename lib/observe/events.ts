@@ -1,12 +1,19 @@
+import type { MessageIdentity } from '../message/envelope.js';
 import type { KinoError, KinoErrorCode } from '../message/kino-error.js';
 
-/** A one-way message that was not handled, or whose fate is unknown. */
-export interface DeadLetter {
+/**
+ * A one-way message that was not handled, or whose fate is unknown. `messageId`, `correlationId` and
+ * `metadata` are as its handler would have seen them, and `service` is the one that missed it.
+ */
+export interface DeadLetter extends MessageIdentity {
   readonly error: KinoError;
   readonly route: string;
   /** A copy of the message, if this node still has it and can decode it. */
   readonly message: unknown;
 }
+
+/** What a dead letter says about its message. */
+export type MessageFacts = Omit<DeadLetter, 'error' | 'route'>;
 
 export interface PeerEvent {
   readonly node: string;

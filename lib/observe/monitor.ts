@@ -1,8 +1,9 @@
 import type { KinoError } from '../message/kino-error.js';
 import { quoted, routeName } from '../message/route.js';
+import { isolated } from '../runtime/async-context.js';
 import { oneOf } from '../runtime/checks.js';
 import { describeError, type Log } from '../runtime/log.js';
-import type { KinoCounters, KinoEvents, RecentDeadLetter } from './events.js';
+import type { KinoCounters, KinoEvents, MessageFacts, RecentDeadLetter } from './events.js';
 
 type EventName = keyof KinoEvents;
 type EventOf<Name extends EventName> = Parameters<KinoEvents[Name]>[0];
@@ -36,7 +37,7 @@ export class Listeners {
   }
 }
 
-type DeadLetterSink = (error: KinoError, route: string, message: unknown) => void;
+type DeadLetterSink = (error: KinoError, route: string, facts: MessageFacts) => void;
 
 /** Where a node's parts report what happens. */
 export class Monitor {
@@ -69,11 +70,9 @@ export class Monitor {
   /** Listeners run in a microtask: one that throws or sends finds no table half changed. */
   emit<Name extends EventName>(name: Name, event: EventOf<Name>): void {
     for (const listener of this.#listeners.of(name)) {
-      Promise.resolve(event)
-        .then(listener)
-        .catch((error) => {
-          this.#log.warnSparingly(name, `A "${name}" listener threw: ${describeError(error)}`);
-        });
+      isolated(() => Promise.resolve(event).then(listener)).catch((error) => {
+        this.#log.warnSparingly(name, `A "${name}" listener threw: ${describeError(error)}`);
+      });
     }
   }
 
@@ -82,10 +81,10 @@ export class Monitor {
     this.#forward = sink;
   }
 
-  /** `read` decodes the message. It runs only if someone listens. */
-  deadLetter(error: KinoError, route: string, read?: () => unknown): void {
+  /** `describe` decodes the message. It runs only if someone listens. */
+  deadLetter(error: KinoError, route: string, describe: () => MessageFacts): void {
     this.counters.deadLetters++;
-    if (this.#forward) return this.#forward(error, route, tryTo(read));
+    if (this.#forward) return this.#forward(error, route, isolated(describe));
     // What a handler threw may quote the payload.
     const reason =
       error.code === 'HANDLER_FAILED' ? `A handler on ${error.node} failed.` : error.message;
@@ -96,15 +95,6 @@ export class Monitor {
       `Dead letter on ${quoted(route)} (${error.code}): ${reason}`,
     );
     if (this.#listeners.of('deadLetter').length === 0) return;
-    this.emit('deadLetter', { error, route: routeName(route), message: tryTo(read) });
-  }
-}
-
-/** A payload that cannot be decoded is a dead letter all the same. */
-function tryTo(read: (() => unknown) | undefined): unknown {
-  try {
-    return read?.();
-  } catch {
-    return undefined;
+    this.emit('deadLetter', { error, route: routeName(route), ...isolated(describe) });
   }
 }

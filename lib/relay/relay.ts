@@ -70,7 +70,8 @@ export class Relay {
       options: NO_OPTIONS,
       sender: {
         sent: () => {},
-        failed: (error, envelope) => isGivenBack(error) || post.deadLetter(error, envelope),
+        failed: (error, envelope, service) =>
+          isGivenBack(error) || post.deadLetter(error, envelope, service),
         finished: (code) => {
           // For tools and telemetry. The dead letter is where it failed.
           if (code)
@@ -165,14 +166,14 @@ class RelayedCall implements CallObserver {
   }
 
   failed(error: KinoError, hasExpired?: boolean): void {
-    const { responder, envelope } = this.#job;
+    const { responder } = this.#job;
     // The caller has timed out by itself, and the flow runs on without it.
     if (hasExpired || this.isGivenBack(error)) responder.stop();
     else
       responder.report(
         amend(error, { node: error.node && this.rename(error.node) }),
-        envelope.hops,
-        envelope,
+        this.#job.ownEnvelope,
+        undefined,
       );
     this.#job.complete();
   }

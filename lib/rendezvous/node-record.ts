@@ -5,10 +5,16 @@ import { isDialAddress } from '../network/address.js';
 import type { NodeDescription, Offer } from './offer.js';
 
 /** The most that one node's routes may take up. */
-const MAX_ROUTES_BYTES = 4 * 1024 * 1024;
+export const MAX_ROUTES_BYTES = 4 * 1024 * 1024;
 const MAX_NAME_BYTES = 1024;
 
-type Row = [route: string, traits: number, messages?: number, bytes?: number, drained?: number];
+export type Row = [
+  route: string,
+  traits: number,
+  messages?: number,
+  bytes?: number,
+  drained?: number,
+];
 
 interface Relayed {
   id: string;
@@ -25,7 +31,7 @@ interface Routes {
   relayed: Relayed[];
 }
 
-const isRows = is.listOf(
+export const isRows = is.listOf(
   (row) =>
     Array.isArray(row) &&
     (row.length === 2 || row.length === 5) &&
@@ -60,6 +66,7 @@ export class NodeRecord implements PeerIdentity {
   readonly maxMessageBytes: number;
   readonly #routes: Buffer;
   #nodes: NodeDescription[] | undefined;
+  #revision = 0;
 
   private constructor(header: Header, routes: Buffer) {
     this.id = header.id;
@@ -116,9 +123,19 @@ export class NodeRecord implements PeerIdentity {
     }
   }
 
+  /** 0 until the node offers its handlers, and again once it drains. */
+  get revision(): number {
+    return this.nodes.length > 0 ? this.#revision : 0;
+  }
+
   /** Throws a `ProtocolError` if the routes are malformed. */
   parse(): NodeDescription[] {
-    const { rows, relayed } = parseChecked(this.#routes.toString(), 'a list of routes', isRoutes);
+    const { revision, rows, relayed } = parseChecked(
+      this.#routes.toString(),
+      'a list of routes',
+      isRoutes,
+    );
+    this.#revision = revision;
     const itself = {
       id: this.id,
       service: this.service,
@@ -141,7 +158,7 @@ export class NodeRecord implements PeerIdentity {
   }
 }
 
-function rowsOf(offers: ReadonlyMap<string, Offer>): Row[] {
+export function rowsOf(offers: ReadonlyMap<string, Offer>): Row[] {
   return Array.from(offers, ([route, { traits, threshold }]): Row => {
     const { messages, bytes, resume } = threshold;
     const isDefault =
@@ -152,7 +169,7 @@ function rowsOf(offers: ReadonlyMap<string, Offer>): Row[] {
   });
 }
 
-function offersOf(rows: Row[]): Map<string, Offer> {
+export function offersOf(rows: Row[]): Map<string, Offer> {
   return new Map(
     rows.map(([route, traits, messages, bytes = 0, drained]) => {
       const resume = drained ? 'drained' : 'finished';

@@ -17,6 +17,12 @@ export const Trait = {
   LocalOnly: 32,
   /** All of them are subscriptions, which are owed nothing once they have ended. */
   Observes: 64,
+  /** All of them are `eventsOnly`, so none takes a unicast. */
+  EventsOnly: 128,
+  /** All that take unicasts are `shared`, so the node is no rival of another service. */
+  Shared: 256,
+  /** Different classes in this one node take unicasts, so it refuses each as ambiguous. */
+  HasRivals: 512,
 } as const;
 
 /** A node's offer to take one route. The threshold is the credit that each sender starts with. */

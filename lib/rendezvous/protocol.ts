@@ -1,7 +1,8 @@
 import { is, parseChecked, ProtocolError, Reader, Writer } from '../link/bytes.js';
 import { readGreeting } from '../link/greeting.js';
 import { isDialAddress } from '../network/address.js';
-import { NodeRecord } from './node-record.js';
+import type { Departure } from './departures.js';
+import { isRows, MAX_ROUTES_BYTES, NodeRecord, offersOf, rowsOf, type Row } from './node-record.js';
 
 const Kind = { Register: 1, Update: 2, Ping: 3 } as const;
 const Is = { Snapshot: 1, Complete: 2 } as const;
@@ -62,6 +63,8 @@ export interface Update {
   readonly isComplete: boolean;
   readonly records: readonly NodeRecord[];
   readonly removed: readonly string[];
+  /** For a node that has just joined: the services that left before it came. */
+  readonly departures?: readonly Departure[];
 }
 
 /** From a node: its whole record, which replaces the one before. */
@@ -78,13 +81,20 @@ export function readRegistration(frame: Buffer): NodeRecord {
   return record;
 }
 
-export function writeUpdate({ isSnapshot, isComplete, records, removed }: Update): Buffer {
+export function writeUpdate(update: Update): Buffer {
+  const { isSnapshot, isComplete, records, removed, departures = [] } = update;
   const out = new Writer().number(Kind.Update);
   out.number((isSnapshot ? Is.Snapshot : 0) | (isComplete ? Is.Complete : 0));
   out.number(records.length);
   for (const record of records) record.write(out);
   out.number(removed.length);
   for (const id of removed) out.text(id);
+  for (const { service, agoMs, offers } of departures) {
+    out
+      .text(service)
+      .number(Math.ceil(agoMs))
+      .text(JSON.stringify(rowsOf(offers)));
+  }
   return out.take();
 }
 
@@ -96,7 +106,23 @@ export function readUpdate(frame: Buffer): Update {
     isComplete: (flags & Is.Complete) !== 0,
     records: readList(input, () => NodeRecord.read(input)),
     removed: readList(input, () => input.text(MAX_ID_BYTES)),
+    departures: readDepartures(input),
   };
+}
+
+/** They take up the rest of the frame, so a node that knows nothing of them reads no further. */
+function readDepartures(input: Reader): Departure[] {
+  const departures: Departure[] = [];
+  while (!input.isAtEnd) {
+    const [service, agoMs] = [input.text(MAX_ID_BYTES), input.number()];
+    const rows = parseChecked(
+      input.text(MAX_ROUTES_BYTES),
+      'a departure',
+      (value): value is Row[] => isRows(value),
+    );
+    departures.push({ service, agoMs, offers: offersOf(rows) });
+  }
+  return departures;
 }
 
 function open(frame: Buffer, kind: number): Reader {

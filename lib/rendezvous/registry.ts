@@ -1,6 +1,7 @@
 import { ProtocolError } from '../link/bytes.js';
 import type { Connection } from '../network/network.js';
 import type { Clock, Timer } from '../runtime/clock.js';
+import { Departures } from './departures.js';
 import type { NodeRecord } from './node-record.js';
 import { PING_MS, writePing, writeUpdate } from './protocol.js';
 
@@ -9,6 +10,9 @@ export const SETTLE_MS = 1_200;
 /** The first change goes out at once; later ones gather for this long, plus a little per node. */
 const BATCH_MS = 5;
 const BATCH_MS_PER_NODE = 0.1;
+
+/** How long it can tell a new node of a service that has gone. Each node applies its own grace. */
+const DEPARTURES_MS = 10 * 60_000;
 
 interface Member {
   readonly connection: Connection;
@@ -25,6 +29,7 @@ export class Registry {
   readonly #members = new Map<string, Member>();
   readonly #ids = new Map<Connection, string>();
   readonly #changed = new Set<string>();
+  readonly #departures: Departures;
   readonly #settling: Timer;
   #isComplete = false;
   #publishing: Timer | undefined;
@@ -34,7 +39,7 @@ export class Registry {
 
   constructor(clock: Clock, settleMs: number) {
     this.#clock = clock;
-
+    this.#departures = new Departures(clock, DEPARTURES_MS);
     this.#settling = clock.after(settleMs, () => {
       this.#isComplete = true;
       this.#publishSoon();
@@ -52,6 +57,7 @@ export class Registry {
     const { id } = record;
     if ((this.#ids.get(connection) ?? id) !== id) throw new ProtocolError('a node changed its id');
     const member = this.#members.get(id);
+    if (member) this.#departures.compare(member.record, record);
     if (member?.connection === connection) member.record = record;
     else {
       // The node has noticed that its old connection is dead before this side has.
@@ -66,6 +72,7 @@ export class Registry {
   remove(connection: Connection): void {
     const id = this.#ids.get(connection);
     if (id === undefined) return;
+    this.#departures.compare(this.#members.get(id)!.record, undefined);
     this.#ids.delete(connection);
     this.#members.delete(id);
     this.#changed.add(id);
@@ -120,6 +127,7 @@ export class Registry {
         isComplete,
         records: members.map(({ record }) => record),
         removed: [],
+        departures: this.#departures.list(),
       });
       member.hasSnapshot = true;
       member.connection.send(snapshot);

@@ -1,11 +1,21 @@
 import type { PeerIdentity } from '../link/hello.js';
 import { isTap, isWildcardTap, patternOf } from '../message/route.js';
+import type { Departures } from '../rendezvous/departures.js';
 import type { NodeRecord } from '../rendezvous/node-record.js';
-import type { NodeDescription } from '../rendezvous/offer.js';
+import type { NodeDescription, Offer } from '../rendezvous/offer.js';
 import type { Update } from '../rendezvous/protocol.js';
 
 /** What this node has seen of a peer for itself, if anything. */
 type LinkState = (id: string) => 'up' | 'down' | 'dialling' | undefined;
+
+/** A service whose last replica has gone, less than `restartGraceMs` ago. */
+export interface Absence {
+  readonly service: string;
+  /** What it offered of one route. */
+  readonly offer: Offer;
+  /** How much longer it is waited for. */
+  readonly leftMs: number;
+}
 
 /** What one node knows of the network: itself, and what the rendezvous has told it. */
 export class Directory {
@@ -26,10 +36,13 @@ export class Directory {
   #unheard = new Set<string>();
   readonly #doubted = new Set<string>();
   #families = { epoch: -1, routes: new Map<string, string[]>() };
+  readonly #leaving = new Set<string>();
+  #present = { epoch: -1, services: new Set<string>() };
   #wildcards = { epoch: -1, taps: [] as string[] };
 
   constructor(
     readonly self: NodeDescription,
+    readonly departures: Departures,
     linkState: LinkState,
   ) {
     this.#linkState = linkState;
@@ -54,12 +67,31 @@ export class Directory {
     return this.self.offers.has(route) ? [this.self, ...others] : others;
   }
 
-  /** The other versions and partitions of a route that some node offers. */
+  /** The services that offered `route`, and have no replica at the moment. */
+  absentFrom(route: string): Absence[] {
+    const { keepMs } = this.departures;
+    return this.departures.list().flatMap(({ service, offers, agoMs }) => {
+      const offer = offers.get(route);
+      return offer && !this.#isPresent(service) ? { service, offer, leftMs: keepMs - agoMs } : [];
+    });
+  }
+
+  /** The node has said goodbye on a link, which may come before the rendezvous says so. */
+  markLeaving(id: string): void {
+    const record = this.#records.get(id);
+    if (!record || this.#leaving.has(id)) return;
+    this.#leaving.add(id);
+    this.departures.compare(record, undefined);
+  }
+
+  /** The other versions and partitions of a route that some node offers, or offered a moment ago. */
   relativesOf(route: string): readonly string[] {
     if (this.#families.epoch !== this.epoch) {
       const routes = new Map<string, string[]>();
       for (const name of this.#routes().filter((known) => !isTap(known))) {
-        routes.set(patternOf(name), [...(routes.get(patternOf(name)) ?? []), name].slice(0, 5));
+        const family = routes.get(patternOf(name));
+        if (family) family.push(name);
+        else routes.set(patternOf(name), [name]);
       }
       this.#families = { epoch: this.epoch, routes };
     }
@@ -73,15 +105,16 @@ export class Directory {
     return this.#wildcards.taps;
   }
 
-  apply({ isSnapshot, isComplete, records, removed }: Update): void {
+  apply({ isSnapshot, isComplete, records, removed, departures = [] }: Update): void {
     if (isSnapshot) this.#unheard = new Set(this.#records.keys());
     for (const record of records) {
       if (record.id === this.self.id) continue;
-      this.#remove(record.id);
+      this.#remove(record.id, record);
       this.#records.set(record.id, record);
       this.#unindexed.add(record);
     }
     for (const id of removed) if (this.#records.has(id)) this.#struck.add(id);
+    for (const departure of departures) this.departures.adopt(departure);
     this.hasNews = true;
     this.isComplete ||= isComplete;
     this.prune();
@@ -108,7 +141,18 @@ export class Directory {
   }
 
   #routes(): string[] {
-    return [...new Set([...this.self.offers.keys(), ...this.#index().keys()])];
+    const departed = this.departures.list().flatMap(({ offers }) => [...offers.keys()]);
+    return [...new Set([...this.self.offers.keys(), ...this.#index().keys(), ...departed])];
+  }
+
+  #isPresent(service: string): boolean {
+    if (this.#present.epoch !== this.epoch) {
+      const serving = [this.self, ...this.others()].filter(
+        ({ offers, gateway }) => offers.size > 0 && !this.#leaving.has(gateway.id),
+      );
+      this.#present = { epoch: this.epoch, services: new Set(serving.map((node) => node.service)) };
+    }
+    return this.#present.services.has(service);
   }
 
   #index(): Map<string, Set<NodeDescription>> {
@@ -123,8 +167,10 @@ export class Directory {
     return this.#byRoute;
   }
 
-  #remove(id: string): void {
+  #remove(id: string, successor?: NodeRecord): void {
     const record = this.#records.get(id);
+    if (record) this.departures.compare(record, successor);
+    if (!successor) this.#leaving.delete(id);
     this.#records.delete(id);
     this.#struck.delete(id);
     this.#doubted.delete(id);

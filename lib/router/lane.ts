@@ -1,9 +1,9 @@
 import type { Channel } from '../link/outbound.js';
 import { Audience } from '../message/envelope.js';
-import { isTypedRoute } from '../message/route.js';
 import { Trait, type NodeDescription, type Offer } from '../rendezvous/offer.js';
 import type { Timer } from '../runtime/clock.js';
 import { Affinity } from './affinity.js';
+import type { Absence } from './directory.js';
 import { Account } from './outbox.js';
 import { Line, type Parcel } from './parcel.js';
 import type { Peer } from './peers.js';
@@ -24,12 +24,16 @@ export interface Target {
   channel: Channel | undefined;
 }
 
-const TRAIT_NEEDED: Record<Audience, number> = {
-  [Audience.One]: ~0,
-  [Audience.Service]: Trait.HearsForService,
-  [Audience.Replica]: Trait.HearsForReplica,
-  [Audience.All]: ~0,
-};
+/** A service that is away, and when this node stops waiting for it. */
+export interface Awaited extends Pick<Absence, 'service' | 'offer'> {
+  readonly until: number;
+}
+
+function serves({ traits }: Offer, audience: Audience): boolean {
+  if (audience === Audience.One) return (traits & Trait.EventsOnly) === 0;
+  if (audience === Audience.Service) return (traits & Trait.HearsForService) !== 0;
+  return audience === Audience.All || (traits & Trait.HearsForReplica) !== 0;
+}
 
 /**
  * One destination: the messages of a route that may go to the same targets. They wait here, not
@@ -49,15 +53,20 @@ export class Lane implements Selector {
 
   local: Target | undefined;
   remote: readonly Target[] = [];
-  /** The services that a pattern could mean, if there are several. */
+  /** The services that a unicast could mean, if there are several. */
   rivals: string[] | undefined;
+  /** While it has no target: the service that had the last one, until that is back or overdue. */
+  absence: Awaited | undefined;
+  /** Whether the senders of all waiting copies have been told that those are kept. */
+  isKeeping = false;
   /** The traits that all of its targets had when it last had any. */
   traits = 0;
   /** The index in `remote` of the target whose turn is next, among equals. */
   turn = 0;
   /** Since when no target has been reachable. */
   starvedSince: number | undefined;
-  expiry: Timer | undefined;
+  /** Wakes the lane when its first parcel has waited as long as it may. */
+  expiry: { readonly at: number; readonly timer: Timer } | undefined;
 
   /** For messages with a key: a lane of one target each, by the id of its peer. */
   readonly #pinned = new Map<string, Lane>();
@@ -91,21 +100,22 @@ export class Lane implements Selector {
     return this.audience !== Audience.One && (this.traits & Trait.Drops) !== 0 && this.hasTargets;
   }
 
-  aim(all: readonly Target[]): void {
+  aim(all: readonly Target[], absences: readonly Awaited[]): void {
     const fitting = all.filter(
       ({ node, offer }) =>
-        offer.traits & TRAIT_NEEDED[this.audience] &&
+        serves(offer, this.audience) &&
         (this.service ?? node.service) === node.service &&
         (this.node ?? node.id) === node.id &&
         node.distance < (this.within ?? Infinity),
     );
-    const isPatternCall = this.audience === Audience.One && !isTypedRoute(this.route.name);
-    // A handler that is local only is this app's own word on what a pattern means.
-    const meant = isPatternCall ? prefer(prefer(fitting, Trait.Answers), Trait.LocalOnly) : fitting;
-    const distance = Math.min(...meant.map(({ node }) => node.distance));
+    const isUnicast = this.audience === Audience.One;
+    // A handler that is local only is this app's own word on what a route means.
+    const meant = isUnicast ? prefer(prefer(fitting, Trait.Answers), Trait.LocalOnly) : fitting;
+    const distance = meant.reduce((least, { node }) => Math.min(least, node.distance), Infinity);
     const nearest = meant.filter(({ node }) => node.distance === distance);
-    const services = new Set(nearest.map(({ node }) => node.service));
-    this.rivals = isPatternCall && services.size > 1 ? [...services].toSorted() : undefined;
+    this.rivals = isUnicast ? rivalsAmong(meant) : undefined;
+    this.absence = meant.length > 0 ? undefined : this.#absenceAmong(absences);
+    this.isKeeping &&= this.absence !== undefined;
     this.#setTargets(distance === 0 ? nearest : this.#bridgesTo(nearest, distance));
   }
 
@@ -141,8 +151,17 @@ export class Lane implements Selector {
     if (!line.first) this.lines.delete(hops);
     if (--this.waiting > 0) return;
     this.route.waiting.delete(this);
-    this.expiry?.cancel();
+    this.expiry?.timer.cancel();
     this.expiry = undefined;
+  }
+
+  /** One that is overdue stays, to explain why the parcels that waited for it fail. */
+  #absenceAmong(absences: readonly Awaited[]): Awaited | undefined {
+    if (this.node !== undefined || this.within !== undefined) return undefined;
+    const awaited = absences.find(
+      ({ service, offer }) => (this.service ?? service) === service && serves(offer, this.audience),
+    );
+    return awaited ?? (this.waiting > 0 ? this.absence : undefined);
   }
 
   #setTargets(targets: readonly Target[]): void {
@@ -176,6 +195,12 @@ export class Lane implements Selector {
       channel: undefined,
     }));
   }
+}
+
+function rivalsAmong(targets: readonly Target[]): string[] | undefined {
+  const exclusive = targets.filter(({ offer }) => !(offer.traits & Trait.Shared));
+  const services = new Set(exclusive.map(({ node }) => node.service));
+  return services.size > 1 ? [...services].toSorted() : undefined;
 }
 
 function idOf({ peer }: Target): string {

@@ -5,6 +5,7 @@ import { amend, type KinoError } from '../message/kino-error.js';
 import { tooLarge } from '../message/payload.js';
 import { routeName } from '../message/route.js';
 import type { Monitor } from '../observe/monitor.js';
+import { Departures } from '../rendezvous/departures.js';
 import { Trait, type NodeDescription } from '../rendezvous/offer.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { Blockages } from './blockages.js';
@@ -17,7 +18,7 @@ import { Peers } from './peers.js';
 import { RouteTable } from './route-table.js';
 import type { Route } from './route.js';
 import { ambiguous, departed, dropped, leftUnstarted, peerLost } from './routing-errors.js';
-import { stranded, unroutable } from './routing-errors.js';
+import { notBack, stranded, unroutable } from './routing-errors.js';
 
 const MAX_ATTEMPTS = 3;
 
@@ -30,6 +31,7 @@ export interface RouterParts {
   readonly traffic: Traffic;
   readonly limits: {
     readonly routeTimeoutMs: number;
+    readonly restartGraceMs: number;
     readonly maxMessageBytes: number;
     readonly maxInboxBytes: number;
     readonly maxOutboxBytes: number;
@@ -61,17 +63,19 @@ export class MessageRouter implements ParcelKeeper {
   constructor(parts: RouterParts) {
     const { runtime, monitor, self, limits } = (this.#parts = parts);
     this.outbox = new Outbox(limits.maxOutboxBytes, monitor.counters);
-    this.directory = new Directory(self, (id) => this.peers.linkState(id));
+    const departures = new Departures(runtime.clock, limits.restartGraceMs);
+    this.directory = new Directory(self, departures, (id) => this.peers.linkState(id));
     this.peers = new Peers({
       ...parts,
       outbox: this.outbox,
       watcher: {
         isListed: (id) => id === self.id || this.directory.has(id),
+        left: (id) => this.directory.markLeaving(id),
         changed: () => this.reconsider(),
         progressed: () => (this.#isReviewDue ? this.reconsider() : this.#pump()),
       },
     });
-    this.routes = new RouteTable(this.directory, this.peers);
+    this.routes = new RouteTable(this.directory, this.peers, runtime.clock);
     this.blockages = new Blockages(runtime.clock, monitor);
     this.chooser = new Chooser(this.peers, this.blockages);
   }
@@ -92,7 +96,9 @@ export class MessageRouter implements ParcelKeeper {
     const ownBytes = (copies?.count ? 0 : size) + OVERHEAD_BYTES;
     if (this.#closure) return this.#fail(parcel, this.#closure);
     if (!this.outbox.hasRoom(lane.account, ownBytes)) {
-      return this.#fail(parcel, this.outbox.refusal(lane.route.name, lane.account), lane.drops);
+      const isExcused =
+        lane.drops || (lane.absence !== undefined && lane.audience !== Audience.One);
+      return this.#fail(parcel, this.outbox.refusal(lane.route.name, lane.account), isExcused);
     }
     if (copies) copies.count++;
     this.outbox.add(lane.account, size + OVERHEAD_BYTES, ownBytes);
@@ -161,8 +167,12 @@ export class MessageRouter implements ParcelKeeper {
   lost(parcel: Parcel, reason: string, wasRead: boolean): void {
     const target = parcel.target!;
     this.#leaveLink(parcel);
+    if (parcel.isWithdrawn) return this.#release(parcel);
     // A receiver finishes what it has read, whether or not its sender stays to see it.
-    if (parcel.isWithdrawn || (this.#closure && wasRead)) return this.#release(parcel);
+    if (this.#closure && wasRead) {
+      this.#release(parcel);
+      return parcel.watcher.abandoned?.(parcel, this.#closure);
+    }
     const error = this.#closure ?? peerLost(parcel.lane, target, reason);
     const mayRetry = target.offer.traits & Trait.Idempotent && parcel.attempt < MAX_ATTEMPTS;
     if (!mayRetry) return this.#fail(parcel, error);
@@ -219,7 +229,6 @@ export class MessageRouter implements ParcelKeeper {
       return this.#fail(parcel, amend(error, { node: id }));
     }
     if (parcel.state === 'waiting') this.#dequeue(parcel);
-    const isFirst = parcel.target === undefined;
     const channel = this.chooser.channelOf(target);
     lane.starvedSince = undefined;
     target.peer.isWanted = true;
@@ -229,7 +238,6 @@ export class MessageRouter implements ParcelKeeper {
     this.#countGiven(parcel.size + OVERHEAD_BYTES);
     this.#parts.monitor.counters.sent++;
     channel.outbound.take(parcel, channel);
-    if (isFirst) parcel.watcher.given(parcel);
   }
 
   /** Nothing reachable takes the lane. The parcel waits for that to change, but only so long. */
@@ -251,6 +259,12 @@ export class MessageRouter implements ParcelKeeper {
     }
     const now = runtime.clock.now();
     lane.starvedSince ??= now;
+    const { absence } = lane;
+    if (absence && (isCopy || parcel.envelope.hops > 0)) {
+      if (now < absence.until) return this.#keep(parcel, absence.until);
+      this.#fail(parcel, notBack(lane, absence.service, limits.restartGraceMs), isCopy);
+      return true;
+    }
     // A subscriber that is out of reach delays its producer once, not once for each event.
     const ownStart = parcel.state === 'waiting' ? parcel.waitingSince : now;
     const start = isCopy ? lane.starvedSince : Math.max(lane.starvedSince, ownStart);
@@ -264,14 +278,31 @@ export class MessageRouter implements ParcelKeeper {
       );
       return true;
     }
-    if (parcel.state === 'waiting') {
-      lane.expiry ??= runtime.clock.after(leftMs, () => {
-        lane.expiry = undefined;
-        this.#stirred.add(lane.route);
-        this.#pump();
-      });
-    }
+    if (parcel.state === 'waiting') this.#wakeAt(lane, now + leftMs);
     return false;
+  }
+
+  /** The parcel waits for a service that is restarting. An event's producer does not wait with it. */
+  #keep({ lane, state }: Parcel, until: number): false {
+    if (state !== 'waiting') return false;
+    this.#wakeAt(lane, until);
+    if (lane.isKeeping || lane.audience === Audience.One) return false;
+    lane.isKeeping = true;
+    const parcels = [...lane.lines.values()].flatMap((line) => [...line]);
+    for (const parcel of parcels) parcel.watcher.progressed(parcel, 'kept');
+    return false;
+  }
+
+  #wakeAt(lane: Lane, at: number): void {
+    if (lane.expiry && lane.expiry.at <= at) return;
+    const { clock } = this.#parts.runtime;
+    lane.expiry?.timer.cancel();
+    const timer = clock.after(at - clock.now(), () => {
+      lane.expiry = undefined;
+      this.#stirred.add(lane.route);
+      this.#pump();
+    });
+    lane.expiry = { at, timer };
   }
 
   #laneOf({ home, envelope: { key } }: Parcel): Lane {
@@ -299,6 +330,7 @@ export class MessageRouter implements ParcelKeeper {
     this.#congested.add(lane.route);
     // Behind an older parcel of its line it cannot move, so there is nothing to try.
     if (!parcel.previous) this.#stirred.add(lane.route);
+    if (lane.isKeeping) parcel.watcher.progressed(parcel, 'kept');
   }
 
   #dequeue(parcel: Parcel): void {

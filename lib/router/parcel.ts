@@ -6,10 +6,14 @@ import type { Lane, Target } from './lane.js';
 
 /** Whoever sent a message, and wants to know what became of each copy. */
 export interface Watcher {
-  /** The copy has been given to a channel, for the first time. */
-  given(parcel: Parcel): void;
+  /** Whether it wants to hear of `read`. */
+  readonly needsAcknowledgement: boolean;
+  /** The copy is `kept` for a service that is away, `written` to a link, or `read` by its target. */
+  progressed(parcel: Parcel, stage: 'kept' | 'written' | 'read'): void;
   /** The copy has run, or nobody wants it any more. */
   finished(parcel: Parcel): void;
+  /** This node has closed. The copy's target has read it, and will finish it unseen. */
+  abandoned?(parcel: Parcel, closure: KinoError): void;
   /** `isExcused` marks the loss of one subscriber's copy, which is no failure of the producer's. */
   failed(parcel: Parcel, error: KinoError, isExcused: boolean): void;
 }
@@ -37,6 +41,8 @@ export class Parcel implements Consignment {
   loss: KinoError | undefined;
   /** How a one-way message failed at its receiver, which has reported that. */
   failure: KinoErrorCode | undefined;
+  /** Whether its sender has stopped waiting for this copy. */
+  isAccountedFor = false;
   /** Where its message may have several copies: all of them, and the one made before this. */
   copies: Copies | undefined;
   sibling: Parcel | undefined;
@@ -64,6 +70,24 @@ export class Parcel implements Consignment {
   /** Whether this message, or an earlier step of its flow, can have run. */
   get mayHaveRun(): boolean {
     return this.id > 0 || this.attempt > 1 || this.envelope.hops > 0;
+  }
+
+  /** The service that it is meant for, or else the one that it was given to. */
+  get service(): string | undefined {
+    return this.lane.service ?? this.target?.node.service ?? this.lane.absence?.service;
+  }
+
+  /** A bridge's acknowledgement says nothing of the node beyond it. */
+  get needsAcknowledgement(): boolean {
+    return this.watcher.needsAcknowledgement && this.target!.node.distance === 0;
+  }
+
+  written(): void {
+    this.watcher.progressed(this, 'written');
+  }
+
+  read(): void {
+    this.watcher.progressed(this, 'read');
   }
 
   finished(failure: KinoErrorCode | undefined): void {

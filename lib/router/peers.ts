@@ -1,6 +1,7 @@
 import type { PeerIdentity } from '../link/hello.js';
 import { Link, type LinkEnd, type LinkOwner, type Traffic } from '../link/link.js';
 import { TICK_MS } from '../link/liveness.js';
+import { WindowBudget } from '../link/read-window.js';
 import type { Reply } from '../message/envelope.js';
 import { dialAddress } from '../network/address.js';
 import type { Connection, Dialler } from '../network/network.js';
@@ -39,6 +40,8 @@ export class Peer {
 /** What the router must hear about its peers. */
 export interface PeerWatcher {
   isListed(id: string): boolean;
+  /** The peer has said goodbye. */
+  left(id: string): void;
   /** Waiting messages may now be able to move, or bound to fail. */
   changed(): void;
   progressed(): void;
@@ -74,8 +77,7 @@ export class Peers {
       runtime,
       identity,
       maxPayloadBytes: limits.maxMessageBytes,
-      // What is on its way when the inbox fills still arrives, so each link may send only a sliver.
-      windowBytes: Math.max(64 * 1024, Math.floor(limits.maxInboxBytes / 512)),
+      windows: new WindowBudget(limits.maxInboxBytes, traffic.inboxBytes),
       opened: (link) => this.#opened(link),
       changed: (link) => this.#changed(link),
       closed: (link, reason) => this.#closed(link, reason),
@@ -134,6 +136,20 @@ export class Peers {
     this.#countReplies(link);
   }
 
+  /**
+   * Sends at once what the links have written. Returns the bytes that their peers have not read,
+   * or `undefined` if they have read everything.
+   */
+  flush(): number | undefined {
+    const owing = this.links().filter(({ wire, isLocal }) => !isLocal && wire.owesDelivery);
+    for (const { wire } of owing) wire.flush();
+    if (owing.length === 0) return undefined;
+    return owing.reduce(
+      (sum, { wire }) => sum + wire.unreadMessageBytes + wire.unreadReplyBytes,
+      0,
+    );
+  }
+
   /** Forgets the peers that have no link and that the directory no longer lists. */
   prune(): void {
     for (const [id, peer] of this.#peers) {
@@ -168,7 +184,7 @@ export class Peers {
     return this.#parts.runtime.clock.after(TICK_MS, () => {
       const remote = this.links().filter((link) => !link.isLocal);
       this.#ticker = remote.length > 0 ? this.#tickLater() : undefined;
-      for (const link of remote) link.tick();
+      for (const link of this.links()) link.tick();
     });
   }
 
@@ -198,13 +214,19 @@ export class Peers {
 
   #changed(link: Link): void {
     const peer = this.of(link.peer);
-    peer.hasLeft ||= link.isPeerLeaving;
+    this.#noteLeaving(peer, link);
     const state = link.isBusy ? 'peerBusy' : 'peerUp';
     if (peer.link === link && link.state === 'open' && !link.isLocal && peer.reported !== state) {
       peer.reported = state;
       this.#parts.monitor.emit(state, eventOf(link.peer));
     }
     this.#parts.watcher.changed();
+  }
+
+  #noteLeaving(peer: Peer, link: Link): void {
+    if (!link.isPeerLeaving) return;
+    peer.hasLeft = true;
+    this.#parts.watcher.left(peer.identity.id);
   }
 
   #closed(link: Link, reason: string): void {
@@ -218,7 +240,7 @@ export class Peers {
     outbox.remove(account, account.bytes);
 
     const peer = this.#peers.get(link.peer.id);
-    if (peer) peer.hasLeft ||= link.isPeerLeaving;
+    if (peer) this.#noteLeaving(peer, link);
     if (peer?.link === link) {
       peer.link = this.links().find((l) => l.peer.id === link.peer.id && l.state === 'open');
       peer.problem = peer.link ? undefined : reason;

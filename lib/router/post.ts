@@ -2,6 +2,8 @@ import type { Link } from '../link/link.js';
 import { encodeMetadata, type CallOptions } from '../message/call-options.js';
 import {
   Envelope,
+  messageIdOf,
+  type MessageIdentity,
   type Call,
   type Callback,
   type Distribution,
@@ -19,6 +21,7 @@ import { Signals } from '../runtime/signals.js';
 import { Mailing, type MailingOrder } from './mailing.js';
 import type { MessageRouter } from './message-router.js';
 import { Account } from './outbox.js';
+import { VersionWatch } from './version-watch.js';
 
 /** A message before it is encoded. */
 export interface Draft {
@@ -40,6 +43,7 @@ export interface Lineage {
 
 export interface PostParts {
   readonly id: string;
+  readonly service: string;
   readonly clock: Clock;
   readonly router: MessageRouter;
   readonly codecs: Codecs;
@@ -54,6 +58,7 @@ export interface PostParts {
 /** The way out of a node for the hub and the actors alike: envelopes, one-way messages, replies. */
 export class Post {
   readonly id: string;
+  readonly service: string;
   readonly clock: Clock;
   readonly router: MessageRouter;
   readonly codecs: Codecs;
@@ -61,8 +66,9 @@ export class Post {
   readonly routeTimeoutMs: number;
   readonly maxMessageBytes: number;
   readonly signals = new Signals();
-  /** Events that wait for a complete directory. */
+  /** Events that wait for a complete directory, or for their producer to send another version. */
   readonly searching = new Account();
+  readonly versions: VersionWatch = new VersionWatch(this);
   isClosed = false;
   tracer: Tracer | undefined;
   /** Set by a network for tests, which keeps a record. */
@@ -70,8 +76,9 @@ export class Post {
   readonly #maxHops: number;
   #serial = 0;
 
-  constructor({ id, clock, router, codecs, monitor, limits }: PostParts) {
+  constructor({ id, service, clock, router, codecs, monitor, limits }: PostParts) {
     this.id = id;
+    this.service = service;
     this.clock = clock;
     this.router = router;
     this.codecs = codecs;
@@ -135,10 +142,24 @@ export class Post {
     new Mailing(this, order).start();
   }
 
-  deadLetter(error: KinoError, { route, payload }: Envelope): void {
-    this.monitor.deadLetter(error, route, () =>
-      this.codecs.decode(payload, route, classOfRoute(route)),
-    );
+  /** Reports a message that `service` has missed. */
+  deadLetter(error: KinoError, envelope: Envelope, service: string | undefined): void {
+    this.monitor.deadLetter(error, envelope.route, () => ({
+      message: this.#readBack(envelope),
+      ...this.identify(envelope, service),
+    }));
+  }
+
+  /** Takes an envelope that this node has sealed, or one that has an origin. */
+  identify(envelope: Envelope, service: string | undefined): MessageIdentity {
+    const { origin, serial, correlationId, metadata } = envelope;
+    const messageId = messageIdOf(origin ?? { id: this.id, serial });
+    return {
+      messageId,
+      correlationId: correlationId ?? messageId,
+      metadata: metadata === undefined ? undefined : JSON.parse(metadata),
+      service: service || undefined,
+    };
   }
 
   /** The link to a flow's caller: the one that the message came on, if that leads there. */
@@ -159,5 +180,15 @@ export class Post {
     if (size > 0 && !outbox.hasRoom(account, size)) return outbox.refusal(route, account);
     peers.reply(link, reply);
     return undefined;
+  }
+
+  /** A payload that cannot be decoded is a dead letter all the same. */
+  #readBack({ route, payload }: Envelope): unknown {
+    try {
+      const value = this.codecs.decode(payload, route, classOfRoute(route));
+      return payload.isPacket ? (Object(value).data ?? value) : value;
+    } catch {
+      return undefined;
+    }
   }
 }

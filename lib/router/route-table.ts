@@ -1,7 +1,8 @@
-import { hears, INSPECTION, tapOn } from '../message/route.js';
+import { hears, INSPECTION, isOtherVersion, tapOn } from '../message/route.js';
 import { INSPECTION_OFFER, type NodeDescription, type Offer } from '../rendezvous/offer.js';
+import type { Clock } from '../runtime/clock.js';
 import type { Directory } from './directory.js';
-import type { Lane, Target } from './lane.js';
+import type { Awaited, Lane, Target } from './lane.js';
 import type { Peers } from './peers.js';
 import { Route, type FanOut } from './route.js';
 
@@ -12,12 +13,16 @@ const SLACK = 4096;
 export class RouteTable {
   readonly #directory: Directory;
   readonly #peers: Peers;
+  readonly #clock: Clock;
+  /** When the first of the absences that routes know of is overdue. */
+  #reviewAt = Infinity;
   readonly #routes = new Map<string, Route>();
   /** Offers that their node has turned down since it announced them. */
   readonly #stale = new WeakSet<Offer>();
   #sweepAt = SLACK;
 
-  constructor(directory: Directory, peers: Peers) {
+  constructor(directory: Directory, peers: Peers, clock: Clock) {
+    this.#clock = clock;
     this.#directory = directory;
     this.#peers = peers;
   }
@@ -30,8 +35,15 @@ export class RouteTable {
   }
 
   refresh(route: Route): Route {
-    const { epoch } = this.#directory;
-    if (route.epoch !== epoch) route.aim(this.#targetsOf(route.name), epoch);
+    const directory = this.#directory;
+    if (this.#reviewAt < Infinity && this.#clock.now() >= this.#reviewAt) {
+      this.#reviewAt = Infinity;
+      directory.epoch++;
+    }
+    const { name, epoch } = route;
+    if (epoch !== directory.epoch) {
+      route.aim(this.#targetsOf(name), this.#absencesOf(name), directory.epoch);
+    }
     return route;
   }
 
@@ -41,6 +53,21 @@ export class RouteTable {
     return (route.fanOut[fanOut] ??= [route, ...this.#tapsOn(name)].flatMap((each) =>
       each.subscribers(fanOut),
     ));
+  }
+
+  /** The services that listen to other versions of a typed route and not to it, with those versions. */
+  otherVersions(name: string): ReadonlyMap<string, readonly string[]> {
+    const route = this.get(name);
+    if (route.otherVersions) return route.otherVersions;
+    const versions = new Map<string, string[]>();
+    for (const other of this.#directory.relativesOf(name)) {
+      if (!isOtherVersion(other, name)) continue;
+      for (const service of this.#open(other).services) {
+        versions.set(service, [...(versions.get(service) ?? []), other]);
+      }
+    }
+    for (const service of route.services) versions.delete(service);
+    return (route.otherVersions = versions);
   }
 
   /** The node has no such handler any more. Its next record will say what it has. */
@@ -65,6 +92,14 @@ export class RouteTable {
     const taps = new Set(this.#directory.wildcardTaps().filter((tap) => hears(tap, name)));
     if (this.#directory.offering(tapOn(name)).length > 0) taps.add(tapOn(name));
     return Array.from(taps, (tap) => this.#open(tap));
+  }
+
+  #absencesOf(route: string): Awaited[] {
+    return this.#directory.absentFrom(route).map(({ service, offer, leftMs }) => {
+      const until = this.#clock.now() + leftMs;
+      this.#reviewAt = Math.min(this.#reviewAt, until);
+      return { service, offer, until };
+    });
   }
 
   #targetsOf(route: string): Target[] {

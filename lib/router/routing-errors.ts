@@ -26,7 +26,10 @@ export function unroutable(
 
 function hintFor({ route: { name } }: Lane, directory: Directory): string {
   if (!directory.hasNews) return ' This node has no "rendezvous", so it knows no other.';
-  const related = directory.relativesOf(name);
+  const related = directory
+    .relativesOf(name)
+    .filter((other) => directory.offering(other).length > 0)
+    .slice(0, 5);
   return related.length > 0 ? ` There is one for ${related.map(quoted).join(', ')}.` : '';
 }
 
@@ -34,8 +37,14 @@ export function ambiguous({ route, rivals = [] }: Lane): KinoError {
   const names = rivals.map((service) => `"${service}"`).join(', ');
   return new KinoError(
     'AMBIGUOUS_ROUTE',
-    `Several services handle ${quoted(route.name)}: ${names}. Choose one with the "to" option.`,
+    `Several services handle ${quoted(route.name)}: ${names}. Choose one with the "to" option, or ` +
+      'give the handlers the option "eventsOnly" or "shared".',
   );
+}
+
+export function notBack({ route }: Lane, service: string, graceMs: number): KinoError {
+  const message = `"${service}" left, and was not back for ${quoted(route.name)} within restartGraceMs (${graceMs}).`;
+  return new KinoError('UNAVAILABLE', message);
 }
 
 export function departed({ route, node }: Lane): KinoError {

@@ -1,5 +1,5 @@
-import { AsyncResource } from 'node:async_hooks';
 import { performance } from 'node:perf_hooks';
+import { isolated } from './async-context.js';
 
 export interface Timer {
   cancel(): void;
@@ -19,16 +19,8 @@ export interface Clock {
 
 const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 const settled = Promise.resolve();
-const root = new AsyncResource('nestjs-kino');
 
-/**
- * Runs `task` outside the caller's async context. Batches and sockets serve many callers, so they
- * must not inherit the `AsyncLocalStorage` of whichever one came first.
- */
-export function detached<T>(task: () => T): T {
-  return root.runInAsyncScope(task);
-}
-
+/** Each task runs in an async context of its own, not in that of whoever scheduled it. */
 export const systemClock: Clock = {
   now: () => performance.now(),
 
@@ -38,14 +30,14 @@ export const systemClock: Clock = {
       timeout =
         leftMs > LONGEST_TIMEOUT_MS
           ? setTimeout(wait, LONGEST_TIMEOUT_MS, leftMs - LONGEST_TIMEOUT_MS)
-          : setTimeout(detached, Math.max(0, Math.ceil(leftMs)), task);
+          : setTimeout(isolated, Math.max(0, Math.ceil(leftMs)), task);
     };
     wait(delayMs);
     return { cancel: () => clearTimeout(timeout) };
   },
 
   // A tick queued from inside a microtask runs only when the microtask queue is empty.
-  soon: (task) => void settled.then(() => process.nextTick(detached, task)),
+  soon: (task) => void settled.then(() => process.nextTick(isolated, task)),
 
-  nextTurn: (task) => void setImmediate(detached, task),
+  nextTurn: (task) => void setImmediate(isolated, task),
 };

@@ -36,7 +36,12 @@ export interface StartOptions extends KinoOptions {
 
 const RENDEZVOUS = '127.0.0.1:7400';
 /** Nothing here has a real network to wait for. */
-const TIMINGS = { routeTimeoutMs: 500, peerTimeoutMs: 200, gracePeriodMs: 1_000 };
+const TIMINGS = {
+  routeTimeoutMs: 500,
+  peerTimeoutMs: 200,
+  gracePeriodMs: 1_000,
+  restartGraceMs: 1_000,
+};
 /** These come from an environment that a test does not have, and mean nothing without sockets. */
 const SOCKET_OPTIONS = new Set(['listen', 'advertise', ...Object.keys(SECURITY_CHECKS)]);
 

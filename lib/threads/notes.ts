@@ -1,7 +1,9 @@
 import type { MessagePort } from 'node:worker_threads';
+import type { Scheduled } from '../hub/schedules.js';
 import type { Distribution, Envelope } from '../message/envelope.js';
 import type { KinoErrorCode, KinoErrorFacts } from '../message/kino-error.js';
 import type { NodeOptions } from '../node/options.js';
+import type { MessageFacts } from '../observe/events.js';
 
 /** What a pool and its threads tell each other beside their links. */
 export type Note =
@@ -9,13 +11,16 @@ export type Note =
   /** From the pool: an update of the directory. From a thread that has bootstrapped: its record. */
   | { readonly kind: 'routes'; readonly frame: Uint8Array }
   | { readonly kind: 'drain' | 'close' }
+  /** The thread's timers, which the pool reports as dead letters if the thread dies. */
+  | ({ readonly kind: 'scheduled' } & Scheduled)
+  | { readonly kind: 'unscheduled'; readonly serial: number }
   /** For a network in a test, which keeps a record. */
   | { readonly kind: 'sent'; readonly envelope: Envelope; readonly how: 'request' | Distribution }
   | {
       readonly kind: 'deadLetter';
       readonly error: KinoErrorFacts & { readonly code: KinoErrorCode; readonly message: string };
       readonly route: string;
-      readonly message: unknown;
+      readonly facts: MessageFacts;
     };
 
 /** What a thread is started with. */
@@ -43,4 +48,19 @@ export function threadAddress(slot: number): string {
 
 export function bufferOf({ buffer, byteOffset, length }: Uint8Array): Buffer {
   return Buffer.from(buffer, byteOffset, length);
+}
+
+/** An envelope that was posted to another thread has its payload as a plain `Uint8Array`. */
+export function restoreEnvelope(posted: Envelope): Envelope {
+  const { payload } = posted;
+  const body = typeof payload.body === 'string' ? payload.body : bufferOf(payload.body);
+  return { ...posted, payload: { ...payload, body } };
+}
+
+/** Posting a small buffer would copy the whole pool of memory that it is a view of. */
+export function compactEnvelope(envelope: Envelope): Envelope {
+  const { payload } = envelope;
+  const body =
+    typeof payload.body === 'string' ? payload.body : bufferOf(new Uint8Array(payload.body));
+  return { ...envelope, payload: { ...payload, body } };
 }

@@ -12,6 +12,7 @@ export class StandIns {
   readonly #app: KinoNode;
   readonly #pool: KinoNode;
   readonly #relay: Relay;
+  readonly #method = { type: this, name: 'a handler in a worker' };
   readonly #current = new Map<string, { offer: string; handlers: Handler[] }>();
 
   constructor(app: KinoNode, pool: KinoNode, rename: (node: string) => string) {
@@ -43,11 +44,15 @@ export class StandIns {
       route,
       kind: has(Trait.Observes) ? 'observer' : has(Trait.Answers) ? 'typed' : 'event',
       isRelay: true,
+      method: this.#method,
+      hasRivals: has(Trait.HasRivals),
       options: {
         everyReplica,
         threshold,
         local: has(Trait.LocalOnly),
         idempotent: has(Trait.Idempotent),
+        eventsOnly: has(Trait.EventsOnly),
+        shared: has(Trait.Shared),
         overflow: has(Trait.Drops) ? 'drop' : 'wait',
       },
       gates: [],

@@ -1,12 +1,21 @@
+import type { Scheduled } from '../hub/schedules.js';
 import { amend, KinoError } from '../message/kino-error.js';
 import { classOfRoute } from '../message/message-class.js';
+import { quoted, routeName } from '../message/route.js';
 import { acceptPort, portDialler } from '../network/port-host.js';
 import { KinoNode } from '../node/kino-node.js';
 import type { MembershipParts, Presence } from '../node/membership.js';
 import { Gateway } from '../relay/gateway.js';
 import type { NodeRecord } from '../rendezvous/node-record.js';
-import { readRegistration, writeUpdate } from '../rendezvous/protocol.js';
-import { bufferOf, POOL_ADDRESS, threadAddress, type Note, type ThreadData } from './notes.js';
+import { readRegistration, readUpdate, writeUpdate } from '../rendezvous/protocol.js';
+import {
+  bufferOf,
+  POOL_ADDRESS,
+  restoreEnvelope,
+  threadAddress,
+  type Note,
+  type ThreadData,
+} from './notes.js';
 import { StandIns } from './stand-ins.js';
 import { Thread } from './thread.js';
 
@@ -33,6 +42,8 @@ export class ThreadPool {
   readonly #threads: Thread[];
   /** The last record of each thread. A dead one's routes stay offered unless its successor cannot start. */
   readonly #records: (NodeRecord | undefined)[] = [];
+  /** What each thread has scheduled, by serial. */
+  readonly #timers: Map<number, Scheduled>[];
   readonly #standIns: StandIns;
   readonly #gateway: Gateway;
   #directory: Buffer | undefined;
@@ -44,7 +55,13 @@ export class ThreadPool {
     const { runtime, settings, post } = (this.#app = app);
     const traits = { name: `${app.id}-thread`, isTraced: !!post.tracer, isRecorded: !!post.onSend };
     this.#node = new KinoNode(
-      { ...settings, rendezvous: undefined, network: undefined, telemetry: undefined },
+      {
+        ...settings,
+        rendezvous: undefined,
+        network: undefined,
+        telemetry: undefined,
+        restartGraceMs: 0,
+      },
       runtime,
       { name: `${app.id}-pool`, presence: (parts) => this.#presence(parts) },
     );
@@ -55,12 +72,13 @@ export class ThreadPool {
       lets: () => true,
       keepsSender: false,
     });
+    this.#timers = Array.from({ length: threads }, () => new Map());
     this.#threads = Array.from({ length: threads }, (_, slot) => {
       const thread: Thread = new Thread({
         entry,
         data: { ...data, ...traits, address: threadAddress(slot) },
         runtime,
-        started: () => this.#directory && thread.tell({ kind: 'routes', frame: this.#directory }),
+        started: () => this.#introduce(thread),
         heard: (note) => this.#hear(slot, note),
         ended: (hadStarted) => this.#ended(slot, hadStarted),
       });
@@ -103,9 +121,9 @@ export class ThreadPool {
     router.peers.dialler = portDialler(({ port: number }, port) =>
       this.#threads[number - 1]!.tell({ kind: 'connect', port }),
     );
-    monitor.forwardDeadLetters((error, route, message) => {
+    monitor.forwardDeadLetters((error, route, facts) => {
       const node = error.node && this.#publicId(error.node);
-      app.monitor.deadLetter(amend(error, { node }), route, () => message);
+      app.monitor.deadLetter(amend(error, { node }), route, () => facts);
     });
     return {
       start: async () => {},
@@ -126,21 +144,30 @@ export class ThreadPool {
     };
   }
 
+  /** A thread that starts while a service is away learns of that as a new node would. */
+  #introduce(thread: Thread): void {
+    if (!this.#directory) return;
+    const departures = this.#app.post.router.directory.departures.list();
+    const frame = writeUpdate({ ...readUpdate(this.#directory), departures });
+    thread.tell({ kind: 'routes', frame });
+  }
+
   #hear(slot: number, note: Note): void {
     const { router, monitor } = this.#node.post;
     if (note.kind === 'connect')
       acceptPort(note.port, (connection) => router.peers.accept(connection));
     else if (note.kind === 'deadLetter') {
-      const { error, route, message } = note;
+      const { error, route, facts } = note;
       const type = classOfRoute(route);
       // A clone has lost its class.
-      const read = (): unknown =>
-        type && message ? Object.setPrototypeOf(message, type.prototype) : message;
-      monitor.deadLetter(new KinoError(error.code, error.message, error), route, read);
+      if (type && facts.message) Object.setPrototypeOf(facts.message, type.prototype);
+      monitor.deadLetter(new KinoError(error.code, error.message, error), route, () => facts);
+    } else if (note.kind === 'scheduled') {
+      this.#timers[slot]!.set(note.envelope.serial, note);
+    } else if (note.kind === 'unscheduled') {
+      this.#timers[slot]!.delete(note.serial);
     } else if (note.kind === 'sent') {
-      const { payload } = note.envelope;
-      const body = typeof payload.body === 'string' ? payload.body : bufferOf(payload.body);
-      this.#app.post.onSend!({ ...note.envelope, payload: { ...payload, body } }, note.how);
+      this.#app.post.onSend!(restoreEnvelope(note.envelope), note.how);
     } else if (note.kind === 'routes') {
       this.#list([(this.#records[slot] = readRegistration(bufferOf(note.frame)))], undefined);
       this.#offerRoutesOrSay();
@@ -149,9 +176,23 @@ export class ThreadPool {
 
   #ended(slot: number, hadStarted: boolean): void {
     this.#list([], this.#records[slot]?.id);
+    this.#reportTimers(slot);
     if (hadStarted) return;
     this.#records[slot] = undefined;
     this.#offerRoutesOrSay();
+  }
+
+  #reportTimers(slot: number): void {
+    const { post } = this.#app;
+    const id = this.#records[slot]?.id ?? post.id;
+    for (const { envelope, service } of this.#timers[slot]!.values()) {
+      const { route, serial } = envelope;
+      const message = `A worker of ${post.id} died while ${quoted(route)} was scheduled.`;
+      const error = new KinoError('PEER_LOST', message, { route: routeName(route), node: post.id });
+      const origin = { id, service: post.service, serial };
+      post.deadLetter(error, { ...restoreEnvelope(envelope), origin }, service);
+    }
+    this.#timers[slot]!.clear();
   }
 
   /** Nobody outside knows the nodes of the pool, so their failures go under the app's id. */

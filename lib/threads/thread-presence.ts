@@ -23,7 +23,7 @@ export function threadPresence(
   identity.address = address;
   router.peers.dialler = portDialler((_, port) => tell({ kind: 'connect', port }));
   pool.on('message', hear);
-  monitor.forwardDeadLetters((error, route, message) => {
+  monitor.forwardDeadLetters((error, route, facts) => {
     const { code, route: failedAt, node, mayHaveRun } = error;
     const note = {
       kind: 'deadLetter',
@@ -31,10 +31,10 @@ export function threadPresence(
       route,
     } as const;
     try {
-      tell({ ...note, error: { ...note.error, details: error.details }, message });
+      tell({ ...note, error: { ...note.error, details: error.details }, facts });
     } catch {
       // What could not be encoded may not be cloned either.
-      tell({ ...note, message: undefined });
+      tell({ ...note, facts: { ...facts, message: undefined } });
     }
   });
   return {

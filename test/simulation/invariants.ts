@@ -10,6 +10,9 @@ function groups<T>(items: T[], keyOf: (item: T) => unknown) {
 
 const attemptOf = ({ job }: Run) => job.delivery.arrival.attempt;
 
+const listenersOf = ({ services }: World, { route }: Plan) =>
+  services.filter(({ handlers }) => handlers.has(route));
+
 export const INVARIANTS: Record<string, (world: World) => void> = {
   'every request settles exactly once'({ requests }) {
     for (const { member, outcomes, plan } of requests) {
@@ -102,6 +105,58 @@ export const INVARIANTS: Record<string, (world: World) => void> = {
       assert.notEqual(outcome, 'early');
       if (member.state !== 'crashed') assert.ok(outcome);
       if (!isStormy) assert.equal(outcome, plan.fails ? 'broken' : 'kept');
+    }
+  },
+
+  'a service that restarts hears each event, or a dead letter names it'(world) {
+    const hasCrashed = world.members.some(({ state }) => state === 'crashed');
+    for (const { plan, member } of world.hasOnlyRestarts ? world.oneWays : []) {
+      // A sender that has shut down leaves what its peers have read in their hands.
+      const isExcused = member.state === 'crashed' || (member.state === 'closed' && hasCrashed);
+      if (plan.distribution === 'unicast' || isExcused) continue;
+      const letters = world.deadLetters.filter(({ message }) => (message as Plan)?.id === plan.id);
+      for (const service of listenersOf(world, plan)) {
+        assert.ok(
+          world.runs.some((run) => run.plan.id === plan.id && run.member.service === service) ||
+            letters.some((letter) => (letter.service ?? service.name) === service.name),
+          `${plan.id} passed ${service.name} by`,
+        );
+      }
+    }
+  },
+
+  'nobody gives up on a service that returns within its grace'(world) {
+    if (!world.hasOnlyRestarts || world.hasLongAbsence) return;
+    const reasons = world.deadLetters.map(({ error }) => error.message);
+    assert.deepEqual(reasons.filter((reason) => /restartGraceMs|Nothing listens/.test(reason)), []);
+  },
+
+  'an event for one service completes only if that service has it'(world) {
+    for (const { plan, member, to, outcome } of world.confirmations.filter((each) => each.to)) {
+      if (member.state !== 'crashed') assert.ok(outcome, `${plan.id} never settled`);
+      const drops = to!.handlers.get(plan.route)!.overflow === 'drop';
+      if (!world.isStormy && !drops) assert.equal(outcome, 'kept');
+      if (outcome !== 'kept') continue;
+      // Once it has the copy, only its own end can keep it from running it.
+      assert.ok(
+        world.runs.some((run) => run.plan.id === plan.id && run.member.service === to) ||
+          world.members.some(({ service, state }) => service === to && state !== 'up'),
+        `${plan.id} never reached ${to!.name}`,
+      );
+    }
+  },
+
+  'the receipt of an event comes only when every listener has finished it'(world) {
+    for (const { plan, member, outcome, returned } of world.confirmations.filter(({ to }) => !to)) {
+      if (member.state !== 'crashed') assert.ok(outcome, `${plan.id} never settled`);
+      const listeners = listenersOf(world, plan);
+      const drops = listeners.some(({ handlers }) => handlers.get(plan.route)!.overflow === 'drop');
+      if (!world.isStormy && !drops) assert.equal(outcome, plan.fails ? 'broken' : 'kept');
+      if (outcome !== 'kept') continue;
+      assert.ok(returned.length > 0, `${plan.id} was confirmed unhandled`);
+      for (const service of world.isStormy && !world.hasOnlyRestarts ? [] : listeners) {
+        assert.ok(returned.some((run) => run.member.service === service), `${plan.id} in ${service.name}`);
+      }
     }
   },
 

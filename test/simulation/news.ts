@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { follow } from '../../lib/actors/follow.js';
-import { sendOneWay } from '../../lib/hub/sending.js';
+import { sendOneWay } from '../../lib/hub/one-way.js';
 import { tapOn } from '../../lib/message/route.js';
 import type { Member, World } from './world.js';
 
@@ -52,7 +52,7 @@ export class News {
     const { id } = this.world.planner.step();
     const subject = this.world.dice.pick(WILDCARDS['news.>']);
     this.#sent.push({ id, subject });
-    void sendOneWay(member.node.post, { route: subject, value: { id }, options: {} }, 'emit');
+    void sendOneWay(member.node.calls, { route: subject, value: { id }, options: {} }, 'emit');
   }
 
   check() {

@@ -1,4 +1,4 @@
-import type { World } from './world.js';
+import { RESTART_GRACE_MS, type World } from './world.js';
 
 /** The things that can go wrong. Each is put right again within a few seconds. */
 export const FAULTS: Record<string, (world: World) => void> = {
@@ -17,6 +17,15 @@ export const FAULTS: Record<string, (world: World) => void> = {
     member.state = 'closed';
     member.machine.runtime.clock.nextTurn(() => member.node.close());
     world.time.after(world.dice.between(0, 500), () => world.startNode(member.service));
+  },
+
+  outage(world) {
+    const member = world.dice.pick(world.living);
+    if (!member) return;
+    member.state = 'closed';
+    world.hasLongAbsence = true;
+    member.machine.runtime.clock.nextTurn(() => member.node.close());
+    world.time.after(RESTART_GRACE_MS + 1_000, () => world.startNode(member.service));
   },
 
   stall({ dice, living }) {
@@ -69,6 +78,8 @@ export const FAULTS: Record<string, (world: World) => void> = {
   },
 };
 
+export const RESTARTS = [FAULTS.crash, FAULTS.deploy, FAULTS.deploy, FAULTS.outage];
+
 /** A burst of one kind of traffic from one node. */
 export function burst(world: World) {
   const { dice, planner } = world;
@@ -80,11 +91,14 @@ export function burst(world: World) {
     'oneWay',
     'stream',
     'receipt',
+    'confirmed',
     'timer',
     'news',
   ]);
   const send = () => {
     if (kind === 'receipt') world.sendWithReceipt(member, planner.flow(dice.between(0, 2), false));
+    else if (kind === 'confirmed')
+      world.emitAndConfirm(member, planner.step({ distribution: dice.pick(['emit', 'broadcast'] as const) }));
     else if (kind === 'news') world.news.emit(member);
     else if (kind === 'timer') world.schedule(member, planner.step({ takesMs: 100 }));
     else if (kind === 'oneWay') {

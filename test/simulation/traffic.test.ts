@@ -2,7 +2,7 @@ import 'reflect-metadata';
 import { describe, expect, it } from 'vitest';
 import { forSeeds, seedRuns } from './dice.js';
 import { INVARIANTS } from './invariants.js';
-import { burst, FAULTS } from './storm.js';
+import { burst, FAULTS, RESTARTS } from './storm.js';
 import { World } from './world.js';
 
 const TRAFFIC_MS = 2_000;
@@ -24,7 +24,7 @@ async function simulate(seed: number) {
 
   const sometime = (task: () => void) => time.after(dice.between(0, TRAFFIC_MS), task);
   dice.times(4, 12, () => sometime(() => burst(world)));
-  const faults = Object.values(FAULTS);
+  const faults = world.hasOnlyRestarts ? RESTARTS : Object.values(FAULTS);
   if (world.isStormy) dice.times(1, 5, () => sometime(() => dice.pick(faults)(world)));
   await time.run(TRAFFIC_MS + (world.isStormy ? 7_000 : 0));
 

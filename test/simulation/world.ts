@@ -5,7 +5,7 @@ import { follow } from '../../lib/actors/follow.js';
 import { Gate } from '../../lib/actors/gate.js';
 import type { Handler } from '../../lib/actors/handler.js';
 import type { Job } from '../../lib/actors/job.js';
-import { sendOneWay, sendWithReceipt } from '../../lib/hub/sending.js';
+import { sendOneWay } from '../../lib/hub/one-way.js';
 import { routeOfClass } from '../../lib/message/message-class.js';
 import { KinoNode } from '../../lib/node/kino-node.js';
 import { settingsOf } from '../../lib/node/options.js';
@@ -63,6 +63,18 @@ export interface Request {
   outcomes: ({ value: unknown } | { error: KinoError })[];
 }
 
+export const RESTART_GRACE_MS = 4_000;
+
+/** An event whose sender waits for a receipt, or for the service `to` to have it. */
+export interface Confirmation {
+  plan: Plan;
+  member: Member;
+  to: Service | undefined;
+  outcome?: 'kept' | 'broken';
+  /** The runs of it that had returned when its sender went on. */
+  returned: Run[];
+}
+
 const rendezvousOf = (home: number) => `127.0.0.1:${7400 + home}`;
 
 /** Real nodes and a real rendezvous in virtual time, and a record of all that happens to them. */
@@ -80,11 +92,15 @@ export class World {
   /** Whether anything but its handlers will go wrong, and whether its inboxes are tiny. */
   readonly isStormy: boolean;
   readonly isCramped: boolean;
+  /** Whether its storm does nothing but restart nodes, and whether one stayed away past its grace. */
+  readonly hasOnlyRestarts: boolean;
+  hasLongAbsence = false;
   /** One for each network. Several networks are joined by a ring of bridges. */
   readonly rendezvous: { server: RendezvousServer; machine: Machine }[] = [];
   readonly networks: number;
   readonly spans: Span[] = [];
   readonly receipts: { plan: Plan; member: Member; outcome?: 'kept' | 'broken' | 'early' }[] = [];
+  readonly confirmations: Confirmation[] = [];
   readonly news = new News(this);
   readonly ticks = new Set<number>();
   readonly #keysInUse = new Set<string>();
@@ -99,6 +115,7 @@ export class World {
     this.planner = new Planner(dice);
     this.isStormy = dice.chance(0.7);
     this.isCramped = dice.chance(0.2);
+    this.hasOnlyRestarts = this.isStormy && dice.chance(0.4);
     this.networks = dice.pick([1, 1, 1, 2, 3]);
     this.services = dice.times(this.networks, 3, (index) => ({
       name: `s${index}`,
@@ -115,6 +132,7 @@ export class World {
           },
           concurrency: dice.pick([undefined, undefined, 1, 3]),
           idempotent: dice.chance(0.3),
+          shared: true,
           everyReplica: dice.chance(0.2),
           overflow: dice.chance(0.15) ? 'drop' : 'wait',
         });
@@ -188,16 +206,31 @@ export class World {
 
   sendOneWay(member: Member, plan: Plan) {
     this.oneWays.push({ plan, member });
-    void sendOneWay(member.node.post, this.#draftOf(plan, {}), plan.distribution);
+    void sendOneWay(member.node.calls, this.#draftOf(plan, {}), plan.distribution);
   }
 
   sendWithReceipt(member: Member, plan: Plan) {
     const receipt: World['receipts'][number] = { plan, member };
     this.receipts.push(receipt);
     const hasRun = () => this.runs.some((run) => run.plan.id === plan.id && run.hasReturned);
-    sendWithReceipt(member.node.calls, this.#draftOf(plan, {})).then(
+    sendOneWay(member.node.calls, this.#draftOf(plan, { receipt: true }), 'unicast').then(
       () => (receipt.outcome = hasRun() ? 'kept' : 'early'),
       () => (receipt.outcome = 'broken'),
+    );
+  }
+
+  emitAndConfirm(member: Member, plan: Plan) {
+    const listeners = this.services.filter(({ handlers }) => handlers.has(plan.route));
+    const to = this.dice.chance(0.5) ? this.dice.pick(listeners) : undefined;
+    const confirmation: Confirmation = { plan, member, to, returned: [] };
+    this.confirmations.push(confirmation);
+    const draft = this.#draftOf(plan, to ? { to: to.name } : { receipt: true });
+    sendOneWay(member.node.calls, draft, plan.distribution).then(
+      () => {
+        confirmation.outcome = 'kept';
+        confirmation.returned = this.runs.filter((run) => run.plan.id === plan.id && run.hasReturned);
+      },
+      () => (confirmation.outcome = 'broken'),
     );
   }
 
@@ -220,6 +253,7 @@ export class World {
       network,
       peerTimeoutMs: 1_000,
       routeTimeoutMs: 1_500,
+      restartGraceMs: RESTART_GRACE_MS,
       timeoutMs: this.isStormy ? 6_000 : 100_000,
       gracePeriodMs: this.dice.pick([50, 3_000]),
       threshold: { messages: this.dice.pick([2, 1024]) },

@@ -87,7 +87,8 @@ export function useCluster(kind: (typeof NETWORKS)[number], { newestFirst = fals
     network,
     /** What every member needs in order to join. */
     get options() {
-      return { rendezvous: rendezvous.address, network };
+      // The services of the test before have left, and are not to be waited for.
+      return { rendezvous: rendezvous.address, network, restartGraceMs: 0 };
     },
     async app(service: string, spec: AppSpec = {}) {
       const options = { ...cluster.options, service, gracePeriodMs: 1_000, ...spec.options };

@@ -2,7 +2,7 @@ import { createSocket } from 'node:dgram';
 import { lookup } from 'node:dns/promises';
 import { once } from 'node:events';
 import { isIPv6 } from 'node:net';
-import { detached } from '../../runtime/clock.js';
+import { isolated } from '../../runtime/async-context.js';
 import { describeError } from '../../runtime/log.js';
 import { formatAddress, type Address } from '../address.js';
 import type { Accept, Listener, Network } from '../network.js';
@@ -24,9 +24,9 @@ export const zmqNetwork: Network = {
     const first = async (address: Address): Promise<Address> => (await resolve(address))[0]!;
     return {
       listen: (address, accept) =>
-        detached(async () => listen(settings, await first(address), accept)),
+        isolated(async () => listen(settings, await first(address), accept)),
       dial: (address, listener) =>
-        detached(() => new DealerConnection(settings, first(address), listener)),
+        isolated(() => new DealerConnection(settings, first(address), listener)),
       resolve,
       interfaceToward,
     };

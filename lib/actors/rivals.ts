@@ -1,0 +1,40 @@
+import { KinoError } from '../message/kino-error.js';
+import { quoted } from '../message/route.js';
+import { describeError } from '../runtime/log.js';
+import type { Handler, Method } from './handler.js';
+
+/** The names of the different methods among `handlers`, if there are several that are not `shared`. */
+export function rivalsAmong(handlers: readonly Handler[]): string[] | undefined {
+  const methods: Method[] = [];
+  for (const { method, options } of handlers) {
+    if (!method || options.shared) continue;
+    if (!methods.some(({ type, name }) => type === method.type && name === method.name)) {
+      methods.push(method);
+    }
+  }
+  return methods.length > 1 ? methods.map(({ name }) => name) : undefined;
+}
+
+/** A handler that refuses every unicast, if a node has no one method to give them to. */
+export function refusalOf(
+  route: string,
+  answering: readonly Handler[],
+  rivals: readonly string[] | undefined,
+): Handler | undefined {
+  if (answering.length > 0 && !rivals) return undefined;
+  const error = rivals
+    ? new KinoError(
+        'AMBIGUOUS_ROUTE',
+        `Several methods of one app handle ${quoted(route)}: ${rivals.join(', ')}. Give all but one the option "eventsOnly" or "shared".`,
+      )
+    : // Only a sender that has not heard of the option chooses such a node.
+      new KinoError('NO_ROUTE', `This node's handlers of ${quoted(route)} are eventsOnly.`);
+  return {
+    route,
+    kind: 'typed',
+    options: {},
+    gates: [],
+    explain: describeError,
+    run: (job) => job.reject(error),
+  };
+}

@@ -1,0 +1,79 @@
+import type { Clock } from '../runtime/clock.js';
+import type { NodeRecord } from './node-record.js';
+import type { Offer } from './offer.js';
+
+/** The most services that are remembered. The one that left longest ago is forgotten first. */
+const MAX_SERVICES = 1_000;
+
+/** What a service offered when one of its replicas last left the network. */
+export interface Departure {
+  readonly service: string;
+  readonly offers: ReadonlyMap<string, Offer>;
+  readonly agoMs: number;
+}
+
+interface Entry {
+  readonly offers: Departure['offers'];
+  readonly node: string | undefined;
+  readonly at: number;
+}
+
+/**
+ * The latest departure of each service, for `keepMs`. A service that has no replica left is probably
+ * restarting, and this is how senders know what it would have taken.
+ */
+export class Departures {
+  readonly #entries = new Map<string, Entry>();
+
+  constructor(
+    private readonly clock: Clock,
+    readonly keepMs: number,
+  ) {}
+
+  /** Notes the nodes that leave when `after` replaces `before`, or when `before` is removed. */
+  compare(before: NodeRecord, after: NodeRecord | undefined): void {
+    if (this.keepMs === 0) return;
+    // A node that drains has revision 0. One that has only removed its handlers does not.
+    const staying = after?.nodes.filter(({ distance }) => distance > 0 || after.revision > 0) ?? [];
+    const ids = new Set(staying.map(({ id }) => id));
+    for (const { id, service, offers } of before.nodes) {
+      if (service === '' || ids.has(id)) continue;
+      const known = this.#entries.get(service);
+      // The time starts again when a node that has drained exits.
+      const last = offers.size === 0 && known?.node === id ? known.offers : offers;
+      if (last.size > 0) this.#set(service, { offers: last, node: id, at: this.clock.now() });
+    }
+  }
+
+  /** Takes over what another has noted, unless this one knows of a later departure. */
+  adopt({ service, offers, agoMs }: Departure): void {
+    const at = this.clock.now() - agoMs;
+    if (at > (this.#entries.get(service)?.at ?? -Infinity)) {
+      this.#set(service, { offers, node: undefined, at });
+    }
+  }
+
+  list(): Departure[] {
+    if (this.#entries.size === 0) return [];
+    const now = this.clock.now();
+    this.#forgetOld(now);
+    return Array.from(this.#entries, ([service, { offers, at }]) => ({
+      service,
+      offers,
+      agoMs: now - at,
+    }));
+  }
+
+  #set(service: string, entry: Entry): void {
+    this.#entries.delete(service);
+    this.#entries.set(service, entry);
+    this.#forgetOld(this.clock.now());
+  }
+
+  #forgetOld(now: number): void {
+    for (const [service, { at }] of this.#entries) {
+      if (now - at >= this.keepMs || this.#entries.size > MAX_SERVICES)
+        this.#entries.delete(service);
+    }
+  }
+}
