@@ -1,6 +1,6 @@
 import { TransformationType, type TypeMetadata } from 'class-transformer';
-import { defaultMetadataStorage as storage } from 'class-transformer/cjs/storage.js';
 import { refuseReservedKey } from './limits.js';
+import { decorationsOf, type Decorations } from './transformer-storage.js';
 
 export type Class = new (...args: never[]) => object;
 export type Fields = Record<string, unknown>;
@@ -30,6 +30,7 @@ export class ClassShape {
   readonly type: Class;
   /** Properties marked `@Expose()`: they exist even when the source lacks them, as getters do. */
   readonly exposed: readonly Field[];
+  readonly #decorations: Decorations;
   readonly #fields = new Map<string, Field>();
   readonly #renamed: ReadonlyMap<string, Field>;
   readonly #readOnly = new Set<string>();
@@ -37,7 +38,8 @@ export class ClassShape {
 
   constructor(type: Class) {
     this.type = type;
-    this.exposed = storage
+    this.#decorations = decorationsOf(type);
+    this.exposed = this.#decorations
       .getExposedMetadatas(type)
       .map(({ propertyName }) => this.ofProperty(propertyName!));
     this.#renamed = new Map(this.exposed.map((field) => [field.key, field]));
@@ -86,6 +88,7 @@ export class ClassShape {
 
   #describe(property: string): Field {
     const { type } = this;
+    const storage = this.#decorations;
     const passes = (direction: TransformationType): boolean =>
       !storage.getExcludedProperties(type, direction).includes(property) &&
       (storage.getStrategy(type) !== 'excludeAll' ||
@@ -105,7 +108,7 @@ export class ClassShape {
   }
 
   #transform(key: string, direction: TransformationType): Transform | undefined {
-    const steps = storage
+    const steps = this.#decorations
       .findTransformMetadatas(this.type, key, direction)
       .filter(({ options }) => !options?.groups?.length)
       .filter(({ options }) => direction === PLAIN_TO_CLASS || options?.toPlainOnly);

@@ -1,5 +1,6 @@
 import { label, options, refuse } from '../runtime/checks.js';
 import { describeError } from '../runtime/log.js';
+import { refuseHiddenDecorators } from './bundle-check.js';
 import { shapeOf } from './class-shape.js';
 import { KinoError } from './kino-error.js';
 import { typedRoute, withoutPartition } from './route.js';
@@ -31,6 +32,7 @@ const checkOptions = options({
 export function KinoMessage(identity: string, messageOptions: KinoMessageOptions = {}) {
   const { version = '1' } = checkOptions(messageOptions, '@KinoMessage options');
   const route = typedRoute(label(identity, '@KinoMessage identity'), version);
+  refuseHiddenDecorators(KinoMessage);
   return (type: MessageClass): void => {
     routes.set(type, route);
     classes.set(route, type);
