@@ -4,11 +4,13 @@ import { ExternalContextCreator, ModulesContainer } from '@nestjs/core';
 import { Transport, type Server } from '@nestjs/microservices';
 import { PATTERN_EXTRAS_METADATA, TRANSPORT_METADATA } from '@nestjs/microservices/constants.js';
 import type { Method } from '../actors/handler.js';
+import { ActorHostManager } from './actor-host-manager.js';
 import { handlerNamesOf, inheritMailbox } from './actor.js';
 import { AppNode } from './app-node.js';
 import { lateFilters } from './late-filters.js';
 import { KINO_TRANSPORT } from './options.js';
 import { ServerKino } from './server-kino.js';
+import { unassignedHandlers } from './unassigned-actors.js';
 
 /**
  * Nest runs hooks by each module's distance from the root: start-up from the far end, and shutdown
@@ -19,15 +21,18 @@ import { ServerKino } from './server-kino.js';
 export class AppEdgeModule implements OnApplicationBootstrap, OnModuleDestroy {
   readonly #app: AppNode;
   readonly #modules: ModulesContainer;
+  readonly #actors: ActorHostManager;
 
   constructor(
     @Inject(AppNode) app: AppNode,
     @Inject(ModulesContainer) modules: ModulesContainer,
     @Inject(ExternalContextCreator) creator: ExternalContextCreator,
+    @Inject(ActorHostManager) actors: ActorHostManager,
   ) {
     app.lateFilters = lateFilters(modules, creator);
     app.methodsOf = methodsByExtras(modules);
     this.#app = app;
+    this.#actors = actors;
     this.#modules = modules;
     const all = [...modules.values()];
     if (
@@ -51,11 +56,22 @@ export class AppEdgeModule implements OnApplicationBootstrap, OnModuleDestroy {
     const handlers = handlersOf(this.#modules);
     this.#checkAttachment(handlers, servers);
     if (registry) this.#checkTransports(handlers, servers);
+    this.#checkProviders();
     await this.#app.bootstrapped();
   }
 
   onModuleDestroy(): Promise<void> {
     return this.#app.node.drain();
+  }
+
+  /** Every other module's hooks have run by now, and with them their calls of `assignActor`. */
+  #checkProviders(): void {
+    const assigned = this.#actors.hosts.flatMap(({ actors }) => actors);
+    for (const name of unassignedHandlers(this.#modules, assigned)) {
+      this.#app.node.runtime.log.warn(
+        `${name} will get no messages: its class is a provider that has not been assigned. List the class under "controllers", or pass the provider to ActorHostManager.assignActor() in onModuleInit.`,
+      );
+    }
   }
 
   /** After a move from another transport, a handler that still names it would never run. */
