@@ -30,5 +30,6 @@ export async function toolNode(flags: JoinFlags, more: NodeOptions = {}): Promis
   // Checked here too, so that the error names what its reader has typed.
   addressList(rendezvous, '--rendezvous or KINO_RENDEZVOUS');
   const options = { rendezvous, insecure, secret: await readSecret(flags), service: TOOL_SERVICE };
-  return new KinoNode(settingsOf({ ...options, ...more }), systemRuntime(silent));
+  // A command ends in a moment, so it cannot keep events for a service that is restarting.
+  return new KinoNode(settingsOf({ ...options, restartGraceMs: 0, ...more }), systemRuntime(silent));
 }

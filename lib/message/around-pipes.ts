@@ -1,6 +1,7 @@
 import { types } from 'node:util';
 import type { TypeMetadata } from 'class-transformer';
 import { declaredClass, shapeOf, type Class, type Field, type Fields } from './class-shape.js';
+import { markFragileKeys } from './fragile-keys.js';
 import { refuseReservedKey } from './limits.js';
 import { isRecord, notAnObject, revive } from './revive.js';
 
@@ -12,7 +13,8 @@ import { isRecord, notAnObject, revive } from './revive.js';
 
 /**
  * Checks decoded data, and turns each `Map` of `@Type`d values into an array, which a pipe can
- * validate. Returns whether the data has been or may be changed, so that it is no longer the original.
+ * validate. It also marks the keys that a pipe would drop, which `unmarked` undoes. Returns whether the
+ * data has been or may be changed, so that it is no longer the original.
  */
 export function prepareForPipes(type: Class, data: unknown): boolean {
   if (!isRecord(data)) throw notAnObject(type);
@@ -21,14 +23,36 @@ export function prepareForPipes(type: Class, data: unknown): boolean {
   for (const key of Object.keys(data)) {
     refuseReservedKey(key);
     const declared = shape.ofKey(key).type;
-    if (!declared) continue;
     const value = data[key];
-    if (types.isMap(value)) data[key] = [...value.values()];
-    if (types.isMap(value) || declared.options?.discriminator) isAtRisk = true;
-    for (const item of itemsOf(value)) {
-      const itemType = isRecord(item) && declaredClass(declared, item, data);
-      if (itemType && prepareForPipes(itemType, item)) isAtRisk = true;
+    if (!declared) {
+      if (markFragileKeys(value)) isAtRisk = true;
+      continue;
     }
+    if (prepareDeclared(data, key, declared, data) || declared.options?.discriminator)
+      isAtRisk = true;
+  }
+  return isAtRisk;
+}
+
+/** Prepares `holder[key]`: a field that has a `@Type`, or an item at any depth of such a field. */
+function prepareDeclared(
+  holder: object,
+  key: string | number,
+  declared: TypeMetadata,
+  owner: object,
+): boolean {
+  const value: unknown = Reflect.get(holder, key);
+  if (typeof value !== 'object') return false;
+  if (isRecord(value)) {
+    const type = declaredClass(declared, value, owner);
+    return type && type !== Object ? prepareForPipes(type, value) : markFragileKeys(value);
+  }
+  if (!isCollection(value)) return false;
+  const items = itemsOf(value);
+  let isAtRisk = types.isMap(value);
+  if (isAtRisk) Reflect.set(holder, key, items);
+  for (const index of items.keys()) {
+    if (prepareDeclared(items, index, declared, owner)) isAtRisk = true;
   }
   return isAtRisk;
 }
@@ -38,6 +62,10 @@ export function reviveAfterPipes(type: Class, piped: unknown, original: unknown)
   const isBuilt = piped instanceof type;
   if (piped !== original) new Repair(isBuilt).object(piped, original, type);
   return isBuilt ? piped : revive(type, piped);
+}
+
+function isCollection(value: unknown): boolean {
+  return Array.isArray(value) || types.isMap(value) || types.isSet(value);
 }
 
 function itemsOf(value: unknown): unknown[] {
@@ -79,6 +107,8 @@ class Repair {
     const discriminator = type.options?.discriminator?.property;
     for (const [index, original] of itemsOf(before).entries()) {
       const item = items[index];
+      if (isCollection(original) && isCollection(item))
+        items[index] = this.#typed(item, original, type, owner);
       if (!isRecord(original) || typeof item !== 'object' || item === null) continue;
       if (discriminator && !this.isBuilt) (item as Fields)[discriminator] = original[discriminator];
       this.object(item, original, declaredClass(type, original, owner));

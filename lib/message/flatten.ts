@@ -1,10 +1,11 @@
 import { types } from 'node:util';
 import type { TypeMetadata } from 'class-transformer';
 import { declaredClass, shapeOf, type Class, type Field, type Fields } from './class-shape.js';
-import { MAX_DEPTH, refuseReservedKey, tooDeep } from './limits.js';
+import { MAX_DEPTH, refusePrototypeKey, refuseReservedKey, tooDeep } from './limits.js';
+import { refuseExtraFields, refuseOpaque } from './unsendable.js';
 
-/** A `Map` on its way out. MessagePack tells it from an object by this class. */
-export class FlatMap extends Map<unknown, unknown> {
+/** A `Map` on its way out, which JSON would otherwise write as `{}`. */
+class FlatMap extends Map<unknown, unknown> {
   toJSON(): never {
     throw new TypeError('JSON cannot carry a Map');
   }
@@ -15,8 +16,6 @@ class FlatSet extends Set<unknown> {
     throw new TypeError('JSON cannot carry a Set');
   }
 }
-
-const TypedArray = Object.getPrototypeOf(Uint8Array);
 
 /** The `@Type` of the field that a value sits in, and the object that has that field. */
 interface Slot {
@@ -42,8 +41,10 @@ function copy(value: unknown, depth: number, slot: Slot | undefined): unknown {
   const prototype = Object.getPrototypeOf(value);
   const isLiteral = prototype === Object.prototype || prototype === null;
   if (!isLiteral && !Array.isArray(value)) {
-    if (types.isDate(value)) return new Date(value.getTime());
-    if (types.isTypedArray(value)) return value instanceof TypedArray ? value : adopt(value);
+    if (types.isDate(value)) {
+      refuseExtraFields(value, 'Date');
+      return new Date(value.getTime());
+    }
     if (ArrayBuffer.isView(value) || types.isArrayBuffer(value)) return value;
   }
   if (depth >= MAX_DEPTH) throw tooDeep();
@@ -53,8 +54,12 @@ function copy(value: unknown, depth: number, slot: Slot | undefined): unknown {
     return items;
   }
   if (isLiteral) return copyObject(value, undefined, depth, slot);
-  if (types.isSet(value)) return new FlatSet(Array.from(value, (v) => copy(v, depth + 1, slot)));
+  if (types.isSet(value)) {
+    refuseExtraFields(value, 'Set');
+    return new FlatSet(Array.from(value, (v) => copy(v, depth + 1, slot)));
+  }
   if (types.isMap(value)) {
+    refuseExtraFields(value, 'Map');
     const map = new FlatMap();
     for (const [k, v] of value) map.set(copy(k, depth + 1, undefined), copy(v, depth + 1, slot));
     return map;
@@ -76,14 +81,16 @@ function copyObject(value: object, own: Class | undefined, depth: number, slot?:
     source = json as Fields;
   } else if (own && types.isNativeError(value)) {
     source = { ...source, name: value.name, message: value.message };
-  } else if (own && isOpaque(value)) {
-    throw new TypeError(`a ${own.name} cannot be sent`);
+  } else if (own || Symbol.asyncIterator in value) {
+    refuseOpaque(value);
   }
 
   const flat: Fields = {};
   const shape = type && shapeOf(type);
+  const isInstance = shape && type !== Object && source === value;
   for (const key of Object.keys(source)) {
-    refuseReservedKey(key);
+    if (isInstance) refuseReservedKey(key);
+    else refusePrototypeKey(key);
     if (shape) copyField(source, shape.ofProperty(key), flat, depth);
     else flat[key] = copy(source[key], depth + 1, undefined);
   }
@@ -106,21 +113,4 @@ function copyField(owner: Fields, field: Field, flat: Fields, depth: number): vo
   const { property, type, onDeparture } = field;
   const value = onDeparture ? onDeparture(owner[property], owner) : owner[property];
   flat[field.key] = copy(value, depth + 1, type && { type, owner });
-}
-
-/**
- * msgpackr knows a typed array by the base class of `Uint8Array`. Under jest that one comes from
- * another realm than the rest, which would leave as plain objects.
- */
-function adopt(array: NodeJS.TypedArray): unknown {
-  const constructor = Reflect.get(globalThis, array[Symbol.toStringTag]);
-  const view = new constructor(array.buffer as ArrayBuffer, array.byteOffset, array.length);
-  const prototype = Object.create(TypedArray.prototype, { constructor: { value: constructor } });
-  return Object.setPrototypeOf(view, prototype);
-}
-
-/** Built-ins that keep their content out of their properties, and would arrive as `{}`. */
-function isOpaque(value: object): boolean {
-  if (Symbol.toStringTag in value) return Object.keys(value).length === 0;
-  return types.isRegExp(value) || types.isBoxedPrimitive(value);
 }

@@ -8,9 +8,17 @@ export function tooDeep(): Error {
   return new RangeError(`it is cyclic, or nested deeper than ${MAX_DEPTH} levels`);
 }
 
-/** These keys would replace an instance's prototype or hide its class. */
+/** Assigning to this key would replace an object's prototype. */
+export function refusePrototypeKey(key: string): void {
+  if (key === '__proto__') {
+    throw new TypeError('the key "__proto__" is not allowed; use a Map for keys that are data');
+  }
+}
+
+/** An instance also cannot have a field named `constructor`, which would hide its class. */
 export function refuseReservedKey(key: string): void {
-  if (key === '__proto__' || key === 'constructor') {
-    throw new TypeError(`the key "${key}" is not allowed; use a Map for keys that are data`);
+  refusePrototypeKey(key);
+  if (key === 'constructor') {
+    throw new TypeError('the key "constructor" is allowed in plain objects, but not in a class');
   }
 }

@@ -3,7 +3,8 @@ import type { Class } from './class-shape.js';
 import { flatten } from './flatten.js';
 import { fromJson, toJson } from './json-codec.js';
 import { KinoError } from './kino-error.js';
-import { fromMsgpack, toMsgpack } from './msgpack-codec.js';
+import { fromMsgpack } from './msgpack-reader.js';
+import { toMsgpack } from './msgpack-writer.js';
 import { revive } from './revive.js';
 import { isTypedRoute, quoted } from './route.js';
 

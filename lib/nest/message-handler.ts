@@ -3,9 +3,10 @@ import { PARAM_ARGS_METADATA, PATTERN_METADATA } from '@nestjs/microservices/con
 import { RpcParamtype } from '@nestjs/microservices/enums/rpc-paramtype.enum.js';
 import { HANDLER_OPTION_CHECKS, type HandlerOptions } from '../actors/handler.js';
 import { reviveAfterPipes } from '../message/around-pipes.js';
+import { unmarked } from '../message/fragile-keys.js';
 import { isMessage, routeOfClass, type MessageClass } from '../message/message-class.js';
 import { reviveField } from '../message/revive.js';
-import { routeName, withoutPartition } from '../message/route.js';
+import { routeName } from '../message/route.js';
 import { options as checkOptions } from '../runtime/checks.js';
 import { KinoContext } from './kino-context.js';
 import { KINO_TRANSPORT } from './options.js';
@@ -30,11 +31,18 @@ export type MessageHandlerDecorator<T> = <
   descriptor: TypedPropertyDescriptor<Handler>,
 ) => void;
 
+/**
+ * The key, among a method's parameters, of a hidden last one that gets the context. Only a delivery
+ * fills it, which tells a delivery from a direct call, even one that passes a handler's context along.
+ */
+const DELIVERY_PARAMETER = `${RpcParamtype.CONTEXT}:delivery`;
+
 const check = checkOptions(HANDLER_OPTION_CHECKS);
 
 /**
  * Makes a controller's method a handler of a typed message, which it gets as its first parameter.
- * Guards, pipes, interceptors and filters apply as they do to `@MessagePattern`.
+ * Guards, pipes, interceptors and filters apply as they do to `@MessagePattern`. Calling the method
+ * directly is an ordinary call: it gets the very arguments that it is given.
  */
 export function MessageHandler<T extends object>(
   type: MessageClass<T>,
@@ -69,27 +77,32 @@ export function MessageHandler<T extends object>(
     const parameters = (): Parameter[] =>
       Object.entries<Omit<Parameter, 'kind'>>(
         Reflect.getMetadata(PARAM_ARGS_METADATA, target.constructor, key) ?? {},
-      ).map(([id, parameter]) => ({ ...parameter, kind: Number.parseInt(id) }));
+      )
+        .filter(([id]) => id !== DELIVERY_PARAMETER)
+        .map(([id, parameter]) => ({ ...parameter, kind: Number.parseInt(id) }));
     const isFree = (at: number): boolean => parameters().every(({ index }) => index !== at);
     if (isFree(0)) Payload()(target, key, 0);
-    if (parameters().every(({ kind }) => kind !== RpcParamtype.CONTEXT)) {
-      const asked = types.indexOf(KinoContext);
-      Ctx()(
-        target,
-        key,
-        asked > 0 && isFree(asked) ? asked : Math.max(1, types.length, method.length),
-      );
-    }
+    const asked = types.indexOf(KinoContext);
+    if (asked > 0 && isFree(asked)) Ctx()(target, key, asked);
+    const taken = parameters().map(({ index }) => index + 1);
+    // The second place is never the hidden one, because an actor always gets its context there.
+    const deliveryIndex = Math.max(2, types.length, method.length, ...taken);
+    Reflect.defineMetadata(
+      PARAM_ARGS_METADATA,
+      {
+        ...Reflect.getMetadata(PARAM_ARGS_METADATA, target.constructor, key),
+        [DELIVERY_PARAMETER]: { index: deliveryIndex, pipes: [] },
+      },
+      target.constructor,
+      key,
+    );
     // What a later parameter's own pipes make of the payload is their affair.
     const payloads = parameters().filter(
       ({ kind, index, pipes }) => kind === RpcParamtype.PAYLOAD && (index === 0 || !pipes?.length),
     );
-    descriptor.value = reviving(type, method, payloads);
-    MessagePattern(routeName(route), KINO_TRANSPORT, { ...extras, declaredBy: name })(
-      target,
-      key,
-      descriptor,
-    );
+    descriptor.value = reviving(type, method, payloads, deliveryIndex);
+    const named = { ...extras, declaredBy: name };
+    MessagePattern(routeName(route), KINO_TRANSPORT, named)(target, key, descriptor);
   };
 }
 
@@ -97,21 +110,27 @@ export function MessageHandler<T extends object>(
  * Builds the instance after Nest's pipes, not before: a `ValidationPipe` runs class-transformer on
  * whatever it is given, which would apply each `@Transform` a second time.
  */
-function reviving(type: MessageClass, method: Method, payloads: readonly Parameter[]): Method {
-  const route = routeOfClass(type);
+function reviving(
+  type: MessageClass,
+  method: Method,
+  payloads: readonly Parameter[],
+  deliveryIndex: number,
+): Method {
   return inheritMetadata(method, function (...args) {
-    const context = args.find((arg) => arg instanceof KinoContext);
-    const job = context && KinoContext.jobOf(context);
+    const context = args[deliveryIndex];
+    if (!(context instanceof KinoContext)) return method.apply(this, args);
+    // The method must not get the hidden argument, or it could pass it on with `...args`.
+    args.pop();
+    const job = KinoContext.jobOf(context);
+    const { data, original } = job.received!;
     for (const { index, data: field } of payloads) {
-      const piped = args[index];
+      const piped = original ? unmarked(args[index]) : args[index];
       args[index] =
         typeof field === 'string'
           ? reviveField(type, field, piped)
-          : reviveAfterPipes(type, piped, job?.received?.original ?? job?.received?.data ?? piped);
+          : reviveAfterPipes(type, piped, original ?? data);
     }
-    const result = method.apply(this, args);
-    // Another handler may call this method with its own context, and do as it likes with the result.
-    return job && withoutPartition(job.handler.route) === route ? noted(job, result) : result;
+    return noted(job, method.apply(this, args));
   });
 }
 

@@ -37,7 +37,7 @@ export class Directory {
   readonly #doubted = new Set<string>();
   #families = { epoch: -1, routes: new Map<string, string[]>() };
   readonly #leaving = new Set<string>();
-  #present = { epoch: -1, services: new Set<string>() };
+  #present = { epoch: -1, names: new Set<string>() };
   #wildcards = { epoch: -1, taps: [] as string[] };
 
   constructor(
@@ -72,7 +72,7 @@ export class Directory {
     const { keepMs } = this.departures;
     return this.departures.list().flatMap(({ service, offers, agoMs }) => {
       const offer = offers.get(route);
-      return offer && !this.#isPresent(service) ? { service, offer, leftMs: keepMs - agoMs } : [];
+      return offer && !this.isServing(service) ? { service, offer, leftMs: keepMs - agoMs } : [];
     });
   }
 
@@ -145,14 +145,15 @@ export class Directory {
     return [...new Set([...this.self.offers.keys(), ...this.#index().keys(), ...departed])];
   }
 
-  #isPresent(service: string): boolean {
+  /** Whether a node with this service name or id offers any route, and is not leaving. */
+  isServing(name: string): boolean {
     if (this.#present.epoch !== this.epoch) {
       const serving = [this.self, ...this.others()].filter(
         ({ offers, gateway }) => offers.size > 0 && !this.#leaving.has(gateway.id),
       );
-      this.#present = { epoch: this.epoch, services: new Set(serving.map((node) => node.service)) };
+      this.#present = { epoch: this.epoch, names: new Set(serving.flatMap(({ id, service }) => [id, service])) };
     }
-    return this.#present.services.has(service);
+    return this.#present.names.has(name);
   }
 
   #index(): Map<string, Set<NodeDescription>> {

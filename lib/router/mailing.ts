@@ -154,11 +154,13 @@ export class Mailing implements Watcher, MailingOrder {
     router.send(parcel);
   }
 
-  /** A sender that waits for a named target gives it as long to appear as a request would. */
+  /** A sender that waits for a named target gives it as long to appear as a request would. One that is there and does not listen fails at once. */
   #isSearchOver(hasListeners: boolean): boolean {
     const { isClosed, router } = this.#post;
     if (isClosed) return true;
-    return router.directory.isComplete && (hasListeners || this.until === 'sent' || !this.#target);
+    if (!router.directory.isComplete) return false;
+    if (hasListeners || this.until === 'sent' || !this.#target) return true;
+    return router.directory.isServing(this.options.node ?? this.options.to!);
   }
 
   /**

@@ -45,6 +45,18 @@ describe('a thread that dies', () => {
     expect(restarts()).toEqual([expect.stringContaining('died: it exited with code 7')]);
   });
 
+  it('has its timers reported as dead letters, but not those that have fired', async () => {
+    const app = await startPress(1, { routeTimeoutMs: 0 });
+    await ask(app.client, 'schedule', 0);
+    await until(() => app.deadLetters.length === 1);
+    await ask(app.client, 'schedule', 60_000);
+    kill(app, await ask(app.client, 'thread'));
+    const reviews = () => app.deadLetters.filter(({ route }) => route === 'review@1');
+    await until(() => reviews().length === 2);
+    expect(reviews().map(({ error }) => error.code)).toEqual(['NO_ROUTE', 'PEER_LOST']);
+    expect(reviews()[1]!.message).toStrictEqual(create(Review, { path: ['timer'] }));
+  });
+
   it("has an idempotent message delivered again, and spares the other's work", async () => {
     const app = await startPress(2);
     const repeated = ask(app.client, 'hold.idempotent');

@@ -17,6 +17,7 @@ export function useNetwork(name: string) {
     rendezvous: rendezvous.address,
     secret,
     gracePeriodMs: 0,
+    restartGraceMs: 0,
     ...options,
   });
   const app = async (service: string, controllers: Type[] = [], options: KinoOptions = {}) =>

@@ -1,7 +1,8 @@
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import { startApp, startRendezvous } from '../support/cluster.js';
 import { freePort } from '../support/ports.js';
-import { answers } from '../support/scripted.js';
+import { answers, handles } from '../support/scripted.js';
+import { Charge, Ship } from '../support/traffic.js';
 import { fileWith, printed, run, utf16 } from './kino.js';
 import { freeAddresses, startMember, startMembers } from '../cluster/members.js';
 import { until } from '../support/waiting.js';
@@ -114,5 +115,28 @@ describe('kino doctor', () => {
       remedy: expect.stringContaining('"advertise" option'),
     });
     expect([code, ok]).toEqual([1, false]);
+  });
+});
+
+describe('kino doctor, on routes', () => {
+  it('warns of rivals among services and within one, but not of those that say what they are', async () => {
+    const controllers = {
+      payments: [handles(Charge, () => 1), handles(Ship, () => 1), handles(Ship, () => 2)],
+      audit: [handles(Charge, () => 1)],
+      mail: [handles(Charge, () => 1, { eventsOnly: true }), handles(Ship, () => 1, { shared: true })],
+    };
+    for (const [service, own] of Object.entries(controllers)) {
+      const options = { rendezvous: rendezvous.address, secret, service };
+      onTestFinished((await startApp({ options, controllers: own })).close);
+    }
+    const { code, stdout } = await kino(['doctor', '--json'], { KINO_SECRET: secret });
+    const findings = JSON.parse(stdout).checks.filter(({ check }: any) => check === 'route');
+    expect([code, findings.map(({ status, message }: any) => `${status} ${message}`)]).toEqual([
+      0,
+      [
+        'warn Several methods in "payments" handle "ship@1"; its log names them.',
+        'warn Several services handle "charge@1": "audit", "payments".',
+      ],
+    ]);
   });
 });

@@ -7,7 +7,7 @@ import { latch, until } from '../support/waiting.js';
 import { MathController } from './math.js';
 import type { Transport } from './transport.js';
 
-export function events({ serve }: Transport) {
+export function events({ serve, isKino }: Transport) {
   it('sends an event that nobody subscribes to', async () => {
     const heard: unknown[] = [];
     const client = await serve(hearing('notification', (data) => heard.push(data)));
@@ -32,9 +32,12 @@ export function events({ serve }: Transport) {
     finish.open();
   });
 
-  it('completes an event that nothing listens to', async () => {
+  it('tells of an event that its service does not listen to, where TCP is silent', async () => {
     const client = await serve(MathController);
-    expect(await outcomeOf(client.emit('unheard', 1))).not.toHaveProperty('error');
+    const { error } = await outcomeOf(client.emit('unheard', 1));
+    expect((error as Error | undefined)?.message).toBe(
+      isKino ? 'Nothing in "math" listens to "unheard".' : undefined,
+    );
   });
 
   it('starts events in the order sent', async () => {

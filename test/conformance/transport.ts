@@ -60,7 +60,7 @@ function useKino(network: MemoryNetwork | undefined): Driver {
         gracePeriodMs: 100,
         ...options,
       }),
-    addressOf: () => ({ to: 'math', rendezvous: rendezvous.address, network }),
+    addressOf: () => ({ to: 'math', rendezvous: rendezvous.address, network, restartGraceMs: 0 }),
   };
 }
 

@@ -60,9 +60,9 @@ describe.each(NETWORKS)('typed routes over %s', (network) => {
     expect(await ask(client, 'orders.place@1')).toBe('route');
   });
 
-  it('shares a typed route among all its handlers, whatever their service', async () => {
+  it('shares a typed route among handlers that are shared, whatever their service', async () => {
     for (const name of ['a', 'b']) {
-      await cluster.app(name, { controllers: [handling(PlaceOrder, () => name)] });
+      await cluster.app(name, { controllers: [handling(PlaceOrder, () => name, { shared: true })] });
     }
     const client = await cluster.client();
     const seen = new Set();
@@ -70,9 +70,9 @@ describe.each(NETWORKS)('typed routes over %s', (network) => {
     expect(await client.request(new PlaceOrder(), { to: 'b' })).toBe('b');
   });
 
-  it('has the handlers of one app take unicasts in turn, and all get events', async () => {
+  it('has the shared handlers of one app take unicasts in turn, and all get events', async () => {
     const ran: string[] = [];
-    const controllers = ['a', 'b', 'c'].map((name) => handling(PlaceOrder, () => ran.push(name)));
+    const controllers = ['a', 'b', 'c'].map((name) => handling(PlaceOrder, () => ran.push(name), { shared: true }));
     await cluster.app('orders', { controllers });
     const { hub } = await cluster.app('gateway');
     for (let count = 0; count < 6; count++) await hub.request(new PlaceOrder());
@@ -157,7 +157,7 @@ describe.each(NETWORKS)('typed routes over %s', (network) => {
     const listeners = [];
     for (const name of ALL) {
       const controllers = [
-        handling(OrderPlaced, () => heard.push(name)),
+        handling(OrderPlaced, () => heard.push(name), { shared: true }),
         answering('ping', () => 1),
       ];
       listeners.push(await cluster.app(name, { controllers }));

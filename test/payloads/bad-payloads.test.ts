@@ -1,5 +1,7 @@
+import { Readable, Writable } from 'node:stream';
 import { RpcException } from '@nestjs/microservices';
 import { KinoError, type ClientKino, type Codec, type KinoOptions } from 'nestjs-kino';
+import { of } from 'rxjs';
 import { describe, expect, it } from 'vitest';
 import { useCluster } from '../support/cluster.js';
 import { answering, handling } from '../support/handlers.js';
@@ -25,13 +27,33 @@ const TOO_DEEP = [
 
 const BEYOND_MSGPACK = [
   ['a __proto__ key', JSON.parse('{"__proto__":{"isAdmin":true}}'), '__proto__'],
-  ['a constructor key', { a: [{ constructor: { prototype: { isAdmin: true } } }] }, 'constructor'],
+  [
+    'a constructor key in a class',
+    [Object.assign(new Parcel(), { constructor: 3 })],
+    'constructor',
+  ],
   ['a __proto__ key inside a Map', new Map([[1, JSON.parse('{"__proto__":1}')]]), '__proto__'],
   ['257 levels of Maps', nested(257, (inner) => new Map([[1, inner]])), '256'],
   ['a function', { callback() {} }, 'function'],
   ['a symbol', [Symbol('s')], 'symbol'],
   ['a promise that was not awaited', { user: Promise.resolve(1) }, 'Promise'],
   ['a RegExp', [/a/], 'RegExp'],
+  ['a Node Readable', { file: Readable.from(['a']) }, 'a Readable cannot be sent'],
+  ['a Node Writable', { file: new Writable() }, 'a Writable cannot be sent'],
+  ['a web ReadableStream', [new ReadableStream()], 'a ReadableStream cannot be sent'],
+  ['a web WritableStream', [new WritableStream()], 'a WritableStream cannot be sent'],
+  ['a Blob', [new Blob(['a'])], 'a Blob cannot be sent'],
+  ['an Observable', [of(1)], 'Observable cannot be sent'],
+  ['a generator', [(function* () {})()], 'a Generator cannot be sent'],
+  ['an async generator', [(async function* () {})()], 'AsyncGenerator cannot be sent'],
+  ['an async iterable literal', [{ async *[Symbol.asyncIterator]() {} }], 'cannot be sent'],
+  ['an iterator', [new Map([[1, 2]]).values()], 'cannot be sent'],
+  ['a promise with a field', [Object.assign(Promise.resolve(), { id: 1 })], 'a Promise cannot'],
+  ['a WeakMap', [new WeakMap()], 'a WeakMap cannot be sent'],
+  ['a SharedArrayBuffer', [new SharedArrayBuffer(1)], 'a SharedArrayBuffer cannot be sent'],
+  ['a Date with a field', [Object.assign(new Date(0), { zone: 'CET' })], 'its field "zone"'],
+  ['a Map with a field', [Object.assign(new Map(), { limit: 1 })], 'its field "limit"'],
+  ['a Set with a field', [Object.assign(new Set(), { limit: 1 })], 'its field "limit"'],
 ] as const;
 
 const asPattern = (client: ClientKino, value: unknown) => ask(client, 'echo', value);
@@ -147,6 +169,32 @@ describe.each(FORMS)('$form', ({ codec, echo, bad }) => {
       mayHaveRun: true,
     });
     expect(await echo(client, 'next')).toBe('next');
+  });
+});
+
+describe('half an emoji', () => {
+  const [high, low] = ['😀'[0]!, '😀'[1]!];
+  const places = Object.entries({
+    'a short string': `hi ${high}`,
+    'the start of a string': `${low} there`,
+    'a long string': 'x'.repeat(70_000) + high,
+    'a key': { [high]: 1 },
+    'a key of a Map': new Map([[high, 1]]),
+    'a Set': new Set([low + high]),
+  });
+
+  it.each(places)('in %s is refused by MessagePack', async (_, value) => {
+    const { client } = await cluster.app('echo', { controllers: echoing().controllers });
+    const error = await failureOf(asMessage(client, value));
+    expect(error).toMatchObject({ code: 'BAD_MESSAGE', mayHaveRun: false });
+    expect(error.message).toContain('lone surrogate');
+    expect(await asMessage(client, '😀 \ufffd')).toBe('😀 \ufffd');
+  });
+
+  it('arrives in JSON, which can escape it', async () => {
+    await cluster.app('echo', { controllers: echoing().controllers });
+    const client = await cluster.client({ codec: 'json' });
+    expect(await asMessage(client, { [high]: low })).toEqual({ [high]: low });
   });
 });
 

@@ -1,7 +1,8 @@
+import { inspect } from 'node:util';
 import { ValidationPipe } from '@nestjs/common';
 import { RpcException } from '@nestjs/microservices';
 import { Exclude, Expose, Transform, Type } from 'class-transformer';
-import { Allow, IsInt, IsOptional, ValidateNested } from 'class-validator';
+import { Allow, IsInt, IsOptional, ValidateBy, ValidateNested } from 'class-validator';
 import { create, KinoMessage, type MessageClass } from 'nestjs-kino';
 import { describe, expect, it } from 'vitest';
 import { useCluster } from '../support/cluster.js';
@@ -66,6 +67,12 @@ class Declared {
 @KinoMessage('classes.archive')
 class Archive {
   @ValidateNested() @Type(() => Attachment) byName!: Map<string, Attachment>;
+}
+
+@KinoMessage('classes.shelves')
+class Shelves {
+  @ValidateNested() @Type(() => Archive) rows!: Archive[][];
+  @ValidateNested() @Type(() => Attachment) indexes!: Map<string, Attachment>[];
 }
 
 class Note {
@@ -201,8 +208,32 @@ describe.each(Object.entries(PIPES))('with %s, a handler gets', (_pipe, options)
       'such values in the classes inside a Map',
       create(Archive, { byName: new Map([['a', create(Attachment, { content: builtIns() })]]) }),
     ],
+    [
+      'such values in collections within collections',
+      create(Shelves, {
+        rows: [
+          [
+            create(Archive, {
+              byName: new Map([['a', create(Attachment, { content: builtIns() })]]),
+            }),
+          ],
+        ],
+        indexes: [new Map([['b', create(Attachment, { content: builtIns() })]])],
+      }),
+    ],
   ])('%s', async (_, message) => {
     expect(await arrivalOf(message)).toStrictEqual(message);
+  });
+
+  it('keys that are named like members of Object, in their order', async () => {
+    const words = { a: 1, constructor: 3, prototype: 2, toString: 4, 'valueOf\u2060': 5, z: 6 };
+    const hostile = { constructor: { prototype: { isAdmin: true } } };
+    const content = { words, more: [hostile, new Set([words]), new Map([[1, words]])] };
+    const message = create(Upload, { content, attachments: [create(Attachment, { content })] });
+    const received = await arrivalOf(message);
+    const text = (value: unknown) => inspect(value, { depth: null });
+    expect(text(received)).toBe(text(message));
+    expect({}).not.toHaveProperty('isAdmin');
   });
 
   it('instances in place of the plain objects that the sender used', async () => {
@@ -245,6 +276,16 @@ describe.each(Object.entries(PIPES))('with %s, a handler gets', (_pipe, options)
   });
 
   if (!options) return;
+
+  it('nothing that is invalid under the key constructor', async () => {
+    const isCounts = (words: object) => Object.values(words).every(Number.isInteger);
+    @KinoMessage('classes.counts')
+    class Counts {
+      @ValidateBy({ name: 'isCounts', validator: { validate: isCounts } }) words!: object;
+    }
+    const counts = create(Counts, { words: { constructor: 'many' } });
+    expect((await failureOf(arrivalOf(counts))).details).toEqual({ invalid: ['words'] });
+  });
 
   it.each([
     ['an array', create(Order, { lines: [lineOf(1.5)] }), 'lines'],

@@ -37,11 +37,31 @@ const KEPT = {
     ['constructor', 2],
   ]),
   set: new Set([1, 'a', [2], new Set([new Map([[1n, Buffer.of(1)]])])]),
+  negativeZero: -0,
+  byteOrderMarks: ['\ufeffid', `\ufeff${'id,name\n'.repeat(100)}`, { '\ufeffid': 1 }],
+  wordsAsKeys: { words: { constructor: 3, prototype: 2, toString: 1, toJSON: 4, größe: 5 } },
   empties: [new Map(), new Set(), {}, []],
   absences: { undefined: undefined, null: null, list: [undefined, null] },
 };
 
 const CHANGED = [
+  ['a subclass of Uint8Array', new (class Hash extends Uint8Array {})([1, 2]), Uint8Array.of(1, 2)],
+  ['a subclass of Float64Array', new (class extends Float64Array {})([0.5]), Float64Array.of(0.5)],
+  [
+    'a subclass of Buffer',
+    Object.setPrototypeOf(
+      Buffer.of(1),
+      Object.create(Buffer.prototype, { constructor: { value: class Key {} } }),
+    ),
+    Buffer.of(1),
+  ],
+  ['a subclass of Date', new (class Day extends Date {})(5), new Date(5)],
+  [
+    'a subclass of Map',
+    new (class Index extends Map<number, number> {})([[1, 2]]),
+    new Map([[1, 2]]),
+  ],
+  ['a subclass of Set', new (class Tags extends Set<number> {})([1]), new Set([1])],
   ["a class's toJSON", { price: new Money() }, { price: '2.5 EUR' }],
   ["a literal's toJSON", [{ toJSON: () => ({ at: new Date(0) }) }], [{ at: new Date(0) }]],
   ['a URL', new URL('http://localhost/a?b=1'), 'http://localhost/a?b=1'],
@@ -79,7 +99,7 @@ describe.each(['over the network', 'within a process'])('MessagePack %s', (where
   it('delivers any mixture of these as sent', async () => {
     const client = await start(echoing().controllers);
     const anything = fc.anything({
-      key: fc.string().filter((key) => !['__proto__', 'constructor', 'toJSON'].includes(key)),
+      key: fc.string().filter((key) => !['__proto__', 'toJSON'].includes(key)),
       values: [
         fc.string(),
         fc.integer(),

@@ -1,7 +1,10 @@
 import 'reflect-metadata';
+import { inspect } from 'node:util';
 import fc from 'fast-check';
+import { addExtension, Packr } from 'msgpackr';
 import { KinoError } from 'nestjs-kino';
 import { describe, expect, it } from 'vitest';
+import { flatten } from '../../lib/message/flatten.js';
 import { toJson } from '../../lib/message/json-codec.js';
 import { MAX_DEPTH } from '../../lib/message/limits.js';
 import { Codecs } from '../../lib/message/payload.js';
@@ -20,8 +23,7 @@ const { value: richValue } = fc.letrec((tie) => ({
     { maxDepth: 4 },
     fc.oneof(
       fc.constantFrom(undefined, null, true, false),
-      // MessagePack writes -0 as the integer 0.
-      fc.double().filter((number) => !Object.is(number, -0)),
+      fc.double(),
       fc.maxSafeInteger(),
       fc.bigInt({ min: -(2n ** 200n), max: 2n ** 200n }),
       text,
@@ -57,6 +59,52 @@ function decodesOrRefuses(body: Buffer | string, codec: string) {
   }
   expect(Object.keys(Object.prototype)).toEqual([]);
 }
+
+describe('MessagePack on the wire', () => {
+  addExtension({
+    Class: (flatten(new Map()) as object).constructor,
+    type: 0x4b,
+    write: (map: Map<unknown, unknown>) => [...map].flat(),
+    read: (items) => items,
+  });
+  const msgpackr = new Packr({
+    useRecords: false,
+    variableMapSize: true,
+    moreTypes: true,
+    useToJSON: false,
+  });
+  const expectSameBytes = (value: unknown) => {
+    const { body } = encode([value], 'msgpack');
+    expect(body.toString('hex')).toBe(msgpackr.pack(flatten([value])).toString('hex'));
+    expect(inspect(decode(body, 'msgpack'), { depth: null })).toBe(
+      inspect([value], { depth: null }),
+    );
+  };
+
+  it('is byte for byte what msgpackr writes', () => {
+    // msgpackr writes -0 as the integer 0.
+    const values = richValue.filter((value) => !/-0\b(?!\.)/.test(fc.stringify(value)));
+    fc.assert(fc.property(values, expectSameBytes), SEEDED);
+  });
+
+  it('is so at each size where the format changes', () => {
+    const around = (n: number) => [n - 2, n - 1, n, n + 1];
+    for (const n of [...[16, 32, 128, 256].flatMap(around), 65_535, 65_536]) {
+      const numbers = Array.from({ length: n }, (_, index) => index);
+      const keys = Object.fromEntries(numbers.map((index) => [`k${index}`, -index - 1]));
+      const bytes = [Buffer.alloc(n, 1), new Int8Array(n), new ArrayBuffer(n)];
+      [numbers, keys, 'x'.repeat(n), 'é'.repeat(n / 2), ...bytes].forEach(expectSameBytes);
+    }
+    for (const n of [2 ** 31, 2 ** 32, 2 ** 34].flatMap(around)) {
+      expectSameBytes([n, -n, new Date(n * 1000), new Date(n * 1000 + 999), new Date(-n)]);
+    }
+    for (const bits of [64, 128, 65_536].flatMap(around)) {
+      const n = 2n ** BigInt(bits);
+      expectSameBytes([n - 1n, n, -n, -n - 1n]);
+    }
+    expectSameBytes([new Date(NaN), new Date(1), new DataView(Uint8Array.of(1, 2).buffer)]);
+  });
+});
 
 describe('the codecs', () => {
   it('deliver any supported value unchanged in MessagePack', () => {

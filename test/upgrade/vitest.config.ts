@@ -1,0 +1,7 @@
+import { defineConfig } from 'vitest/config';
+import base from '../../vitest.config.js';
+
+export default defineConfig({
+  ...base,
+  test: { ...base.test, include: ['test/upgrade/*.test.ts'], exclude: [] },
+});
