@@ -16,7 +16,13 @@ export default defineConfig({
   test: {
     include: ['test/**/*.test.ts'],
     // These need the npm registry, etcd, network namespaces, Chromium and git history, so each has its own command.
-    exclude: ['test/package/**', 'test/etcd/**', 'test/hosts/**', 'test/dashboard/browser/**', 'test/upgrade/**'],
+    exclude: [
+      'test/package/**',
+      'test/etcd/**',
+      'test/hosts/**',
+      'test/dashboard/browser/**',
+      'test/upgrade/**',
+    ],
     // zeromq aborts the process when a worker thread that uses it is terminated.
     pool: 'forks',
     // Most tests wait on sockets and timers, so more of them run at once than there are cores.

@@ -13,7 +13,10 @@ if (!existsSync(stamp)) {
   rmSync(folder, { recursive: true, force: true });
   mkdirSync(folder, { recursive: true });
   const paths = ['lib', 'test/fixtures', 'package.json', 'tsconfig.json'];
-  const input = execFileSync('git', ['archive', RELEASED, ...paths], { cwd: root, maxBuffer: 2 ** 26 });
+  const input = execFileSync('git', ['archive', RELEASED, ...paths], {
+    cwd: root,
+    maxBuffer: 2 ** 26,
+  });
   execFileSync('tar', ['-x', '-C', folder], { input });
   await tsc('-p', join(folder, 'lib'), '--outDir', join(folder, 'dist/esm'), '--noCheck');
   await tsc('-p', join(folder, 'test/fixtures'), '--noCheck');

@@ -31,5 +31,8 @@ export async function toolNode(flags: JoinFlags, more: NodeOptions = {}): Promis
   addressList(rendezvous, '--rendezvous or KINO_RENDEZVOUS');
   const options = { rendezvous, insecure, secret: await readSecret(flags), service: TOOL_SERVICE };
   // A command ends in a moment, so it cannot keep events for a service that is restarting.
-  return new KinoNode(settingsOf({ ...options, restartGraceMs: 0, ...more }), systemRuntime(silent));
+  return new KinoNode(
+    settingsOf({ ...options, restartGraceMs: 0, ...more }),
+    systemRuntime(silent),
+  );
 }

@@ -151,7 +151,10 @@ export class Directory {
       const serving = [this.self, ...this.others()].filter(
         ({ offers, gateway }) => offers.size > 0 && !this.#leaving.has(gateway.id),
       );
-      this.#present = { epoch: this.epoch, names: new Set(serving.flatMap(({ id, service }) => [id, service])) };
+      this.#present = {
+        epoch: this.epoch,
+        names: new Set(serving.flatMap(({ id, service }) => [id, service])),
+      };
     }
     return this.#present.names.has(name);
   }

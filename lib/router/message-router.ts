@@ -95,10 +95,12 @@ export class MessageRouter implements ParcelKeeper {
     const { lane, size, copies } = parcel;
     const ownBytes = (copies?.count ? 0 : size) + OVERHEAD_BYTES;
     if (this.#closure) return this.#fail(parcel, this.#closure);
-    if (!this.outbox.hasRoom(lane.account, ownBytes)) {
-      const isExcused =
-        lane.drops || (lane.absence !== undefined && lane.audience !== Audience.One);
-      return this.#fail(parcel, this.outbox.refusal(lane.route.name, lane.account), isExcused);
+    // Copies that are kept for an absent service must leave room for those that can be delivered.
+    const isKept = lane.absence !== undefined && lane.audience !== Audience.One;
+    const isOverShare = isKept && lane.account.bytes + size > this.outbox.maxBytes / 2;
+    if (isOverShare || !this.outbox.hasRoom(lane.account, ownBytes)) {
+      const refusal = this.outbox.refusal(lane.route.name, lane.account);
+      return this.#fail(parcel, refusal, lane.drops || isKept);
     }
     if (copies) copies.count++;
     this.outbox.add(lane.account, size + OVERHEAD_BYTES, ownBytes);
@@ -351,7 +353,9 @@ export class MessageRouter implements ParcelKeeper {
   #countGiven(bytes: number): void {
     const { maxBytes } = this.outbox;
     this.#givenBytes += bytes;
-    const isTight = this.#givenBytes > maxBytes / 2 && this.outbox.bytes > maxBytes / 2;
+    const { bytes: heldBytes } = this.outbox;
+    const isTight =
+      heldBytes > maxBytes / 2 && this.#givenBytes > Math.min(maxBytes / 2, maxBytes - heldBytes);
     this.chooser.maxChannelBytes = isTight ? maxBytes / 256 : Infinity;
   }
 

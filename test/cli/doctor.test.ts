@@ -123,7 +123,10 @@ describe('kino doctor, on routes', () => {
     const controllers = {
       payments: [handles(Charge, () => 1), handles(Ship, () => 1), handles(Ship, () => 2)],
       audit: [handles(Charge, () => 1)],
-      mail: [handles(Charge, () => 1, { eventsOnly: true }), handles(Ship, () => 1, { shared: true })],
+      mail: [
+        handles(Charge, () => 1, { eventsOnly: true }),
+        handles(Ship, () => 1, { shared: true }),
+      ],
     };
     for (const [service, own] of Object.entries(controllers)) {
       const options = { rendezvous: rendezvous.address, secret, service };

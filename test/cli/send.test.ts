@@ -74,7 +74,9 @@ describe('kino send', () => {
     await serve('b', who('b'));
     const send = ['send', 'who', '--partition', 'eu'];
     expect(await kino(send)).toEqual(
-      failed('AMBIGUOUS_ROUTE: Several services handle "who#eu": "a", "b". Choose one with --to, or give the handlers the option "eventsOnly" or "shared".'),
+      failed(
+        'AMBIGUOUS_ROUTE: Several services handle "who#eu": "a", "b". Choose one with --to, or give the handlers the option "eventsOnly" or "shared".',
+      ),
     );
     expect(await kino([...send, '--to', 'b', '--key', 'k', '-m', 'user=a=b', '-m', 'x='])).toEqual(
       printed('["b",{"user":"a=b","x":""}]\n'),

@@ -40,27 +40,33 @@ onNetworks(
       const client = await cluster.client({ to: 'mail', peerTimeoutMs: 200 });
       await tell(client, 'news');
       cluster.network!.cut(client.nodeId, mail.id);
-      expect(await failureOf(tell(client, 'news'))).toMatchObject({ code: 'PEER_LOST', node: mail.id });
+      expect(await failureOf(tell(client, 'news'))).toMatchObject({
+        code: 'PEER_LOST',
+        node: mail.id,
+      });
     });
   },
   ['memory'],
 );
 
 onNetworks('an event with a receipt', (cluster) => {
-  it.each(['emit', 'broadcast'] as const)('completes when every listener has finished its %s', async (how) => {
-    const [mail, audit] = [new Stall(), new Stall()];
-    const first = await cluster.serve('mail', [hears('news', mail.script)]);
-    await cluster.serve('audit', [hears('news', audit.script)]);
-    const client = await cluster.client({ receipt: true });
-    let isComplete = false;
-    const telling = completionOf(client[how]('news', 1)).then(() => (isComplete = true));
-    (await mail.run(1)).finish();
-    await audit.run(1);
-    await roundTrip(client, first);
-    expect(isComplete).toBe(false);
-    audit.open();
-    await telling;
-  });
+  it.each(['emit', 'broadcast'] as const)(
+    'completes when every listener has finished its %s',
+    async (how) => {
+      const [mail, audit] = [new Stall(), new Stall()];
+      const first = await cluster.serve('mail', [hears('news', mail.script)]);
+      await cluster.serve('audit', [hears('news', audit.script)]);
+      const client = await cluster.client({ receipt: true });
+      let isComplete = false;
+      const telling = completionOf(client[how]('news', 1)).then(() => (isComplete = true));
+      (await mail.run(1)).finish();
+      await audit.run(1);
+      await roundTrip(client, first);
+      expect(isComplete).toBe(false);
+      audit.open();
+      await telling;
+    },
+  );
 
   it('fails, naming the service, if one listener fails', async () => {
     await cluster.serve('mail', [handles(Order, () => {})]);
@@ -76,7 +82,10 @@ onNetworks('an event with a receipt', (cluster) => {
 
   it('fails if nobody listens', async () => {
     const client = await cluster.client({ receipt: true });
-    expect(await failureOf(tell(client, 'news'))).toMatchObject({ code: 'NO_ROUTE', mayHaveRun: false });
+    expect(await failureOf(tell(client, 'news'))).toMatchObject({
+      code: 'NO_ROUTE',
+      mayHaveRun: false,
+    });
   });
 
   it.each([
@@ -88,7 +97,9 @@ onNetworks('an event with a receipt', (cluster) => {
     const mail = await cluster.serve('mail', [hears('news', stall.script)]);
     const client = await cluster.client({ receipt: true });
     await roundTrip(client, mail);
-    const failure = failureOf(tell(client.with({ timeoutMs: code === 'TIMEOUT' ? 500 : Infinity }), 'news'));
+    const failure = failureOf(
+      tell(client.with({ timeoutMs: code === 'TIMEOUT' ? 500 : Infinity }), 'news'),
+    );
     await stall.run(1);
     await roundTrip(client, mail);
     if (code === 'CLOSED') await (what.includes('listener') ? mail : client).close();
@@ -96,7 +107,9 @@ onNetworks('an event with a receipt', (cluster) => {
   });
 
   it('is refused where nobody could wait for it', () => {
-    expect(() => ActorResult.emit(new Order(), { receipt: true } as object)).toThrow('Unknown key "receipt"');
+    expect(() => ActorResult.emit(new Order(), { receipt: true } as object)).toThrow(
+      'Unknown key "receipt"',
+    );
   });
 });
 
@@ -110,16 +123,22 @@ onNetworks('a dead letter', (cluster) => {
         return refuse();
       }),
     ]);
-    const { hub, id } = await cluster.serve('orders', [handles(Order, () => ActorResult.emit(create(Charge, { id: 7 })))]);
+    const { hub, id } = await cluster.serve('orders', [
+      handles(Order, () => ActorResult.emit(create(Charge, { id: 7 }))),
+    ]);
     await hub.sendOneWay(new Order(), { metadata: { tenant: 'acme' } });
     const letter = await until(() => audit.deadLetters[0]);
-    expect(seen).toEqual([{ messageId: `${id}.2`, correlationId: `${id}.1`, metadata: { tenant: 'acme' } }]);
+    expect(seen).toEqual([
+      { messageId: `${id}.2`, correlationId: `${id}.1`, metadata: { tenant: 'acme' } },
+    ]);
     expect(letter).toMatchObject({ ...seen[0], service: 'audit', message: { id: 7 } });
   });
 
   it('has them for a message that could not be encoded', async () => {
     const { client, deadLetters, id } = await cluster.serve('orders');
     await failureOf(tell(client.with({ to: 'mail', metadata: { tenant: 'acme' } }), 'news', 1n));
-    expect(deadLetters).toMatchObject([{ messageId: `${id}.1`, service: 'mail', metadata: { tenant: 'acme' }, message: 1n }]);
+    expect(deadLetters).toMatchObject([
+      { messageId: `${id}.1`, service: 'mail', metadata: { tenant: 'acme' }, message: 1n },
+    ]);
   });
 });

@@ -10,7 +10,10 @@ onNetworks(
     it.each([1, 4, 5_000])('delivers all %i of them', async (count) => {
       const heard: number[] = [];
       await cluster.serve('mail', [hears('event', ({ index }) => void heard.push(index))]);
-      const script = startFixture('hasty-script', { rendezvous: cluster.options.rendezvous, count });
+      const script = startFixture('hasty-script', {
+        rendezvous: cluster.options.rendezvous,
+        count,
+      });
       expect(await script.exited).toMatchObject({ code: 0 });
       await until(() => heard.length === count);
       expect(heard).toEqual(range(count));

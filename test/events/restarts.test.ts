@@ -15,7 +15,9 @@ onNetworks('a service whose only replica restarts', (cluster) => {
     const news = `news.${++tests}`;
     const heard: Record<string, unknown[]> = {};
     const listen = (service: string, pattern = news, options = {}) =>
-      cluster.serve(service, [hears(pattern, (data) => void (heard[service] ??= []).push(data), options)]);
+      cluster.serve(service, [
+        hears(pattern, (data) => void (heard[service] ??= []).push(data), options),
+      ]);
     return { news, heard, listen };
   }
   const stop = (app: App) => app.close();
@@ -64,16 +66,29 @@ onNetworks('a service whose only replica restarts', (cluster) => {
     const [mail] = [await listen('mail'), await listen('audit')];
     const client = await cluster.client({ restartGraceMs: 1_000 });
     const letters = recorded(client, 'deadLetter');
-    await client.with({ receipt: true }).emit(news, 0).forEach(() => {});
+    await client
+      .with({ receipt: true })
+      .emit(news, 0)
+      .forEach(() => {});
     await stop(mail);
     await tell(client.with({ metadata: { tenant: 'acme' } }), news, 1);
     const error = await failureOf(tell(client.with({ receipt: true }), news, 2));
-    expect(error).toMatchObject({ code: 'UNAVAILABLE', mayHaveRun: true, message: expect.stringContaining('"mail" left') });
+    expect(error).toMatchObject({
+      code: 'UNAVAILABLE',
+      mayHaveRun: true,
+      message: expect.stringContaining('"mail" left'),
+    });
     await until(() => client.stats().outbox.bytes === 0);
     await tell(client.with({ receipt: true }), news, 3);
     const messageId = `${client.nodeId}.2`;
     expect(letters).toMatchObject([
-      { message: 1, service: 'mail', messageId, correlationId: messageId, metadata: { tenant: 'acme' } },
+      {
+        message: 1,
+        service: 'mail',
+        messageId,
+        correlationId: messageId,
+        metadata: { tenant: 'acme' },
+      },
       { message: 2, service: 'mail' },
     ]);
   });
@@ -88,7 +103,9 @@ onNetworks('a service whose only replica restarts', (cluster) => {
     for (const _ of range(300)) await tell(client, news, 'x'.repeat(1_000));
     await until(() => heard.audit?.length === 300);
     expect(client.stats().outbox.bytes).toBeLessThanOrEqual(150_000);
-    expect(new Set(letters.map(({ error, service }) => `${error.code} ${service}`))).toEqual(new Set(['OVERLOADED mail']));
+    expect(new Set(letters.map(({ error, service }) => `${error.code} ${service}`))).toEqual(
+      new Set(['OVERLOADED mail']),
+    );
     await listen('mail');
     await until(() => heard.mail?.length === 300 - letters.length);
   });
@@ -108,12 +125,18 @@ onNetworks('a service whose only replica restarts', (cluster) => {
     class Second {}
     KinoMessage(`first.${++tests}`)(First);
     KinoMessage(`second.${tests}`)(Second);
-    const last = () => cluster.serve('shipping', [handles(Second, () => create(Receipt, { id: 1 }))]);
+    const last = () =>
+      cluster.serve('shipping', [handles(Second, () => create(Receipt, { id: 1 }))]);
     const options = { ...PATIENT, routeTimeoutMs: 10 };
-    const { hub } = await cluster.serve('orders', [handles(First, () => ActorResult.of(new Second()))], options);
+    const { hub } = await cluster.serve(
+      'orders',
+      [handles(First, () => ActorResult.of(new Second()))],
+      options,
+    );
     await stop(await last());
     const flow = hub.request(new First(), { expect: Receipt });
-    for (const _ of range(3)) expect(await failureOf(hub.request(new Second()))).toMatchObject({ code: 'NO_ROUTE' });
+    for (const _ of range(3))
+      expect(await failureOf(hub.request(new Second()))).toMatchObject({ code: 'NO_ROUTE' });
     await last();
     expect(await flow).toEqual({ id: 1 });
   });

@@ -18,17 +18,23 @@ const [v1, v2] = [create(PlacedV1, { id: 1 }), create(PlacedV2, { id: 1 })];
 onNetworks('an event of a version that a service does not hear', (cluster) => {
   async function startAll({ hasNewListener = true } = {}) {
     await cluster.serve('mail', [handles(PlacedV1, () => {})]);
-    if (hasNewListener) await cluster.serve('audit', [handles(PlacedV1, () => {}), handles(PlacedV2, () => {})]);
+    if (hasNewListener)
+      await cluster.serve('audit', [handles(PlacedV1, () => {}), handles(PlacedV2, () => {})]);
     return cluster.serve('orders');
   }
 
-  it.each([true, false])('is one dead letter that names the service and both versions (others hear it: %s)', async (hasNewListener) => {
-    const { hub, deadLetters, server } = await startAll({ hasNewListener });
-    await hub.emit(v2);
-    await until(() => server.stats().outbox.bytes === 0);
-    expect(deadLetters).toMatchObject([{ service: 'mail', route: 'placed@2', message: v2 }]);
-    expect(deadLetters[0]!.error.message).toContain('"mail" listens to "placed@1", but this node sends only "placed@2"');
-  });
+  it.each([true, false])(
+    'is one dead letter that names the service and both versions (others hear it: %s)',
+    async (hasNewListener) => {
+      const { hub, deadLetters, server } = await startAll({ hasNewListener });
+      await hub.emit(v2);
+      await until(() => server.stats().outbox.bytes === 0);
+      expect(deadLetters).toMatchObject([{ service: 'mail', route: 'placed@2', message: v2 }]);
+      expect(deadLetters[0]!.error.message).toContain(
+        '"mail" listens to "placed@1", but this node sends only "placed@2"',
+      );
+    },
+  );
 
   it.each([
     ['before', [v1, v2]],

@@ -193,7 +193,10 @@ onNetworks('when a message is finished', (cluster) => {
         clients.push((await cluster.serve(service, [step], TWO)).client);
       }
       const receipts = range(60).map((id) =>
-        clients[id % ring.length]!.request(create(Lap, { id, left: 7 }), { expect: Receipt, to: ring[id % ring.length] }),
+        clients[id % ring.length]!.request(create(Lap, { id, left: 7 }), {
+          expect: Receipt,
+          to: ring[id % ring.length],
+        }),
       );
       expect((await Promise.all(receipts)).map(({ id }) => id)).toEqual(range(60));
     },

@@ -28,7 +28,9 @@ async function startNetwork({ latencyMs = 0.1, senders = 1, maxInboxBytes = 256 
   });
   const state = { handled: 0, isStalled: false };
   const run = (job: any) => void (state.isStalled || (state.handled++, follow(job, undefined)));
-  listener!.node.addHandlers([{ route: 'news', kind: 'event', options: {}, gates: [], explain: String, run }]);
+  listener!.node.addHandlers([
+    { route: 'news', kind: 'event', options: {}, gates: [], explain: String, run },
+  ]);
   await time.settle(Promise.all([listener!, ...producers].map(({ node }) => node.announce())));
   await time.run(2_000);
   const emit = ({ node }: { node: KinoNode }, count: number) =>
@@ -57,7 +59,11 @@ it('fills its channel in each round trip of 50 ms', async () => {
 
 it('bounds what is on its way from many fast senders when their receiver stalls', async () => {
   const maxInboxBytes = 16 * MiB;
-  const { time, producers, listener, state, emit } = await startNetwork({ senders: 20, maxInboxBytes, latencyMs: 5 });
+  const { time, producers, listener, state, emit } = await startNetwork({
+    senders: 20,
+    maxInboxBytes,
+    latencyMs: 5,
+  });
   for (const producer of producers) emit(producer, 100);
   await time.run(1_000, () => state.handled === 2_000);
   state.isStalled = true;

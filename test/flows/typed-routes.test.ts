@@ -62,7 +62,9 @@ describe.each(NETWORKS)('typed routes over %s', (network) => {
 
   it('shares a typed route among handlers that are shared, whatever their service', async () => {
     for (const name of ['a', 'b']) {
-      await cluster.app(name, { controllers: [handling(PlaceOrder, () => name, { shared: true })] });
+      await cluster.app(name, {
+        controllers: [handling(PlaceOrder, () => name, { shared: true })],
+      });
     }
     const client = await cluster.client();
     const seen = new Set();
@@ -72,7 +74,9 @@ describe.each(NETWORKS)('typed routes over %s', (network) => {
 
   it('has the shared handlers of one app take unicasts in turn, and all get events', async () => {
     const ran: string[] = [];
-    const controllers = ['a', 'b', 'c'].map((name) => handling(PlaceOrder, () => ran.push(name), { shared: true }));
+    const controllers = ['a', 'b', 'c'].map((name) =>
+      handling(PlaceOrder, () => ran.push(name), { shared: true }),
+    );
     await cluster.app('orders', { controllers });
     const { hub } = await cluster.app('gateway');
     for (let count = 0; count < 6; count++) await hub.request(new PlaceOrder());

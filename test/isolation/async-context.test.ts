@@ -29,7 +29,9 @@ onNetworks('the async context of user code', (cluster) => {
     await cluster.serve('api', [login, answers('who', who, { concurrency: 3 })]);
     const [alice, other] = [await cluster.client(), await cluster.client()];
     const burst = range(200).map(() => (ask(alice, 'login'), ask(other, 'who')));
-    expect(new Set([...(await Promise.all(burst)), await ask(other, 'who')])).toEqual(new Set(['nobody']));
+    expect(new Set([...(await Promise.all(burst)), await ask(other, 'who')])).toEqual(
+      new Set(['nobody']),
+    );
   });
 
   it("is not the caller's, even within one app", async () => {
@@ -43,17 +45,20 @@ onNetworks('the async context of user code', (cluster) => {
     const { hub, client } = await cluster.serve('api', [hears('news', note), hears('news', note)]);
     for (const _ of range(2)) {
       user.run('bob', () => hub.observe('news').subscribe(note));
-      hub.on('deadLetter', note);
+      hub.on('deadLetter', () => note());
       user.run('bob', () => client.status.subscribe(note).unsubscribe());
     }
-    for (const pattern of ['news', 'news', 'unheard']) await user.run('bob', () => tell(client, pattern));
+    for (const pattern of ['news', 'news', 'unheard'])
+      await user.run('bob', () => tell(client, pattern));
     await until(() => found.length === 12);
     expect(new Set(found)).toEqual(new Set(['nobody']));
   });
 
   it('is empty for each turn of a timer', async () => {
     const found: string[] = [];
-    const { hub } = await cluster.serve('api', [handles(Order, () => void found.push(visit('alice')))]);
+    const { hub } = await cluster.serve('api', [
+      handles(Order, () => void found.push(visit('alice'))),
+    ]);
     const ticking = user.run('bob', () => hub.schedule(create(Order, { id: 1 }), { everyMs: 1 }));
     await until(() => found.length >= 3);
     ticking.cancel();
@@ -65,9 +70,14 @@ onNetworks('the async context of user code', (cluster) => {
       user.enterWith(name);
       for (const _ of range(300)) yield who();
     }
-    await cluster.serve('api', [answers('names', (name) => user.run(name, () => names(name))), answers('who', who)]);
+    await cluster.serve('api', [
+      answers('names', (name) => user.run(name, () => names(name))),
+      answers('who', who),
+    ]);
     const client = await cluster.client();
-    const streams = await Promise.all(['alice', 'bob'].map((name) => readAll(client.stream('names', name))));
+    const streams = await Promise.all(
+      ['alice', 'bob'].map((name) => readAll(client.stream('names', name))),
+    );
     const strangers = streams.map(({ values }, index) => values.includes(['bob', 'alice'][index]));
     expect([strangers, await ask(client, 'who')]).toEqual([[false, false], 'nobody']);
   });
@@ -100,11 +110,17 @@ onNetworks('the async context of user code', (cluster) => {
       if (tenants.push(context.getMetadata()?.tenant) === 1) throw new RpcException('once');
       return 'ok';
     };
-    await cluster.serve('api', [answers('flaky', flaky), answers('fail', () => Promise.reject(new RpcException('no')))]);
+    await cluster.serve('api', [
+      answers('flaky', flaky),
+      answers('fail', () => Promise.reject(new RpcException('no'))),
+    ]);
     const client = await cluster.client();
     client.setOnDispatchHook((packet) => void (packet.metadata = { tenant: who() }));
     const seen: string[] = [];
-    const retried = client.send('flaky', {}).pipe(retry(1), tap(() => seen.push(who())));
+    const retried = client.send('flaky', {}).pipe(
+      retry(1),
+      tap(() => seen.push(who())),
+    );
     const failed = client.send('fail', {}).pipe(catchError(() => of(who())));
     await user.run('acme', () => lastValueFrom(retried));
     expect([tenants, seen]).toEqual([['acme', 'acme'], ['acme']]);
@@ -114,7 +130,9 @@ onNetworks('the async context of user code', (cluster) => {
   it('gives each subscriber of one observe an object of its own', async () => {
     const { hub, client } = await cluster.serve('api');
     const seen: unknown[] = [];
-    hub.observe<any>('news').subscribe((data) => seen.push(Object.assign(data, { text: 'changed' })));
+    hub
+      .observe<any>('news')
+      .subscribe((data) => seen.push(Object.assign(data, { text: 'changed' })));
     hub.observe('news').subscribe((data) => seen.push(data));
     await tell(client, 'news', { text: 'sent' });
     await until(() => seen.length === 2);

@@ -128,7 +128,10 @@ export const INVARIANTS: Record<string, (world: World) => void> = {
   'nobody gives up on a service that returns within its grace'(world) {
     if (!world.hasOnlyRestarts || world.hasLongAbsence) return;
     const reasons = world.deadLetters.map(({ error }) => error.message);
-    assert.deepEqual(reasons.filter((reason) => /restartGraceMs|Nothing listens/.test(reason)), []);
+    assert.deepEqual(
+      reasons.filter((reason) => /restartGraceMs|Nothing listens/.test(reason)),
+      [],
+    );
   },
 
   'an event for one service completes only if that service has it'(world) {
@@ -155,7 +158,10 @@ export const INVARIANTS: Record<string, (world: World) => void> = {
       if (outcome !== 'kept') continue;
       assert.ok(returned.length > 0, `${plan.id} was confirmed unhandled`);
       for (const service of world.isStormy && !world.hasOnlyRestarts ? [] : listeners) {
-        assert.ok(returned.some((run) => run.member.service === service), `${plan.id} in ${service.name}`);
+        assert.ok(
+          returned.some((run) => run.member.service === service),
+          `${plan.id} in ${service.name}`,
+        );
       }
     }
   },

@@ -98,7 +98,10 @@ export function burst(world: World) {
   const send = () => {
     if (kind === 'receipt') world.sendWithReceipt(member, planner.flow(dice.between(0, 2), false));
     else if (kind === 'confirmed')
-      world.emitAndConfirm(member, planner.step({ distribution: dice.pick(['emit', 'broadcast'] as const) }));
+      world.emitAndConfirm(
+        member,
+        planner.step({ distribution: dice.pick(['emit', 'broadcast'] as const) }),
+      );
     else if (kind === 'news') world.news.emit(member);
     else if (kind === 'timer') world.schedule(member, planner.step({ takesMs: 100 }));
     else if (kind === 'oneWay') {

@@ -228,7 +228,9 @@ export class World {
     sendOneWay(member.node.calls, draft, plan.distribution).then(
       () => {
         confirmation.outcome = 'kept';
-        confirmation.returned = this.runs.filter((run) => run.plan.id === plan.id && run.hasReturned);
+        confirmation.returned = this.runs.filter(
+          (run) => run.plan.id === plan.id && run.hasReturned,
+        );
       },
       () => (confirmation.outcome = 'broken'),
     );

@@ -20,7 +20,9 @@ describe.each([
 ])('released and current nodes, at a %s rendezvous with the secret %j', (version, secret) => {
   async function startFleet() {
     const { address: rendezvous } =
-      version === 'released' ? await startReleasedRendezvous(secret) : closeLater(await startRendezvous({ secret }));
+      version === 'released'
+        ? await startReleasedRendezvous(secret)
+        : closeLater(await startRendezvous({ secret }));
     const options = { rendezvous, secret };
     const startOld = async () => {
       const child = startReleased('worker', { ...options, service: 'old' });
@@ -29,7 +31,9 @@ describe.each([
     };
     const old = await startOld();
     const controllers = [step, answers('echo', (data) => data)];
-    const app = closeLater(await startApp({ options: { ...options, service: 'new' }, controllers }));
+    const app = closeLater(
+      await startApp({ options: { ...options, service: 'new' }, controllers }),
+    );
     return { ...app, options, old, startOld };
   }
 
@@ -40,11 +44,19 @@ describe.each([
     const { values } = await readAll(client.stream('download', { count: 300, bytes: 10_000 }));
     expect(values).toHaveLength(300);
     const flows = range(500).map((index) =>
-      hub.request(create(Relay, { index, path: ['new', 'old', 'new'] }), { to: 'old', expect: Arrived }),
+      hub.request(create(Relay, { index, path: ['new', 'old', 'new'] }), {
+        to: 'old',
+        expect: Arrived,
+      }),
     );
     expect((await Promise.all(flows)).map(({ index }) => index)).toEqual(range(500));
 
-    const caller = startReleased('caller', { ...options, pattern: 'echo', data: 'x'.repeat(5_000), count: 2_000 });
+    const caller = startReleased('caller', {
+      ...options,
+      pattern: 'echo',
+      data: 'x'.repeat(5_000),
+      count: 2_000,
+    });
     expect(new Set(await caller.report<string[]>('outcomes'))).toEqual(new Set(['replied']));
     const complaints = [...logs, ...old.stdout, ...old.stderr, ...caller.stdout];
     expect(complaints.filter((line) => line.includes('Closed the link'))).toEqual([]);

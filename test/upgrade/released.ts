@@ -1,7 +1,8 @@
 import { fileURLToPath } from 'node:url';
 import { Child } from '../support/processes.js';
 
-const built = (path: string) => fileURLToPath(new URL(`../../build/released/${path}`, import.meta.url));
+const built = (path: string) =>
+  fileURLToPath(new URL(`../../build/released/${path}`, import.meta.url));
 
 /** Runs a fixture of the last release, on that release. */
 export function startReleased(name: string, settings: object) {
@@ -10,7 +11,11 @@ export function startReleased(name: string, settings: object) {
 
 export async function startReleasedRendezvous(secret: string | undefined) {
   const args = ['rendezvous', '--listen', '127.0.0.1:0'];
-  const child = new Child(built('dist/esm/cli/main.js'), args, secret ? { KINO_SECRET: secret } : {});
+  const child = new Child(
+    built('dist/esm/cli/main.js'),
+    args,
+    secret ? { KINO_SECRET: secret } : {},
+  );
   const [, address] = await child.line(/listening on (\S+)/);
   return { address: address! };
 }
