@@ -1,20 +1,27 @@
 import { Readable } from 'node:stream';
 import { ReadableStream } from 'node:stream/web';
-import { concatMap, isObservable, of, Subject, takeUntil, type Observable } from 'rxjs';
+import { isObservable, of, Subject, switchMap, takeUntil, type Observable } from 'rxjs';
 import type { Job } from './job.js';
 
 /** A producer that never has to wait still lets I/O in after this many values. */
 const VALUES_PER_TURN = 256;
 
 /**
- * Feeds what a handler returned into its job: one value, an Observable, or an `AsyncIterable`.
- *
- * Under an interceptor even a plain handler comes as an Observable. Unsubscribing from that would
- * stop nothing, and free the job's slot while the handler still ran. So it happens only once
- * `whenStoppable` has emitted.
+ * A handler's method that runs behind an Observable, as it does behind an interceptor. Unsubscribing
+ * does not stop such a method, so its job must keep its slot until the method has ended.
  */
-export function follow(job: Job, result: unknown, whenStoppable?: Observable<unknown>): void {
-  if (isObservable(result)) subscribe(job, result, whenStoppable ?? of(true));
+export interface HiddenMethod {
+  /** Emits once unsubscribing would stop all that is left of the handler. */
+  readonly whenStoppable: Observable<unknown>;
+  /** Set while the method is known to run. Resolves when it has ended. */
+  readonly running?: Promise<unknown> | undefined;
+}
+
+const NOTHING_HIDDEN: HiddenMethod = { whenStoppable: of(true) };
+
+/** Feeds what a handler returned into its job: one value, an Observable, or an `AsyncIterable`. */
+export function follow(job: Job, result: unknown, method = NOTHING_HIDDEN): void {
+  if (isObservable(result)) subscribe(job, result, method);
   else if (isAsyncIterable(result)) void pull(job, result).then((isOk) => isOk && job.complete());
   else {
     job.next(result);
@@ -26,11 +33,8 @@ export function isAsyncIterable(value: unknown): value is AsyncIterable<unknown>
   return typeof value === 'object' && value !== null && Symbol.asyncIterator in value;
 }
 
-function subscribe(
-  job: Job,
-  source: Observable<unknown>,
-  whenStoppable: Observable<unknown>,
-): void {
+function subscribe(job: Job, source: Observable<unknown>, method: HiddenMethod): void {
+  const { whenStoppable } = method;
   const { clock } = job.delivery.inbox.post;
   const unwanted = new Subject<void>();
   /** An interceptor passes a handler's `AsyncIterable` on as a value. */
@@ -45,10 +49,10 @@ function subscribe(
   job.isObserving = () => {
     let isStoppable = hasEmitted;
     whenStoppable.subscribe(() => (isStoppable = true)).unsubscribe();
-    return isStoppable && !pulling;
+    return isStoppable && !pulling && !method.running;
   };
   source
-    .pipe(takeUntil(unwanted.pipe(concatMap(() => (hasEmitted ? of(true) : whenStoppable)))))
+    .pipe(takeUntil(unwanted.pipe(switchMap(() => (hasEmitted ? of(true) : whenStoppable)))))
     .subscribe({
       next(value) {
         hasEmitted = true;
@@ -61,11 +65,27 @@ function subscribe(
         if (!isFlushDue) clock.soon(flush);
         isFlushDue = true;
       },
-      error: (details) => job.fail(details),
+      error: (details) => fail(job, method, details),
       complete: () =>
-        pulling ? void pulling.then((isOk) => isOk && job.complete()) : job.complete(),
+        pulling
+          ? void pulling.then((isOk) => isOk && complete(job, method))
+          : complete(job, method),
     });
   if (job.isUnwanted) unwanted.next();
+}
+
+/** The caller has its answer at once, but the job keeps its slot until the method has ended. */
+function complete(job: Job, method: HiddenMethod): void {
+  if (!method.running) return job.complete();
+  job.flush(true);
+  void method.running.then(() => complete(job, method));
+}
+
+function fail(job: Job, method: HiddenMethod, details: unknown): void {
+  if (!method.running) return job.fail(details);
+  job.flush();
+  job.responder.fail(job.failureOf(details), true);
+  complete(job, method);
 }
 
 /** Takes values only as fast as they can go on. Resolves to false if the producer threw. */

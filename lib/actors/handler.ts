@@ -73,7 +73,7 @@ export interface ReplyPacket {
 }
 
 /** A method of a class. Instances of the class share it. */
-export interface Method {
+export interface MethodIdentity {
   readonly type: object;
   /** `Class.method`, for people. */
   readonly name: string;
@@ -90,7 +90,7 @@ export interface Handler {
   readonly isRelay?: boolean;
   readonly options: HandlerOptions;
   /** The code that it runs. Handlers that run different code are rivals for a route's unicasts. */
-  readonly method?: Method | undefined;
+  readonly method?: MethodIdentity | undefined;
   /** Whether it stands for handlers elsewhere that are rivals of each other. */
   readonly hasRivals?: boolean;
   /** Each limits how many jobs run at a time. A job passes them in this order. */

@@ -1,11 +1,11 @@
 import { KinoError } from '../message/kino-error.js';
 import { quoted } from '../message/route.js';
 import { describeError } from '../runtime/log.js';
-import type { Handler, Method } from './handler.js';
+import type { Handler, MethodIdentity } from './handler.js';
 
 /** The names of the different methods among `handlers`, if there are several that are not `shared`. */
 export function rivalsAmong(handlers: readonly Handler[]): string[] | undefined {
-  const methods: Method[] = [];
+  const methods: MethodIdentity[] = [];
   for (const { method, options } of handlers) {
     if (!method || options.shared) continue;
     if (!methods.some(({ type, name }) => type === method.type && name === method.name)) {

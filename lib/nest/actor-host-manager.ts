@@ -1,5 +1,3 @@
-import { PARAM_ARGS_METADATA, PATTERN_EXTRAS_METADATA } from '@nestjs/microservices/constants.js';
-import { RpcParamtype } from '@nestjs/microservices/enums/rpc-paramtype.enum.js';
 import { catchError, isObservable, throwError } from 'rxjs';
 import { Gate } from '../actors/gate.js';
 import type { Handler } from '../actors/handler.js';
@@ -9,8 +7,9 @@ import { oneOf } from '../runtime/checks.js';
 import { handlerNamesOf, mailboxOf } from './actor.js';
 import { bindingOf } from './binding.js';
 import { ControllerHandler, explainError, NO_HOOKS } from './controller-handler.js';
+import type { Method } from './inherit-metadata.js';
 import type { KinoContext } from './kino-context.js';
-import type { Method } from './message-handler.js';
+import { extrasOf, parametersOf, RpcParamtype } from './nest-internals.js';
 
 /** Which host `assignActor` chooses. */
 export enum ActorHostInstancePolicy {
@@ -95,10 +94,7 @@ export class ActorHostManager {
       this.#mailboxes.set(actor, new Gate(mailbox.concurrency, scheduler));
     const gate = this.#mailboxes.get(actor);
     const handlers = handlerNamesOf(Object.getPrototypeOf(actor)).map((key) => {
-      const extras = Reflect.getMetadata(
-        PATTERN_EXTRAS_METADATA,
-        Reflect.get(Object.getPrototypeOf(actor), key),
-      );
+      const extras = extrasOf(Reflect.get(Object.getPrototypeOf(actor), key));
       if (!extras.messageClass) {
         throw new TypeError(
           `${name}.${key} has a pattern, which needs a controller. An actor takes @MessageHandler.`,
@@ -127,18 +123,13 @@ function pipelineOf(
   actor: object,
   key: string,
 ): (data: unknown, context: KinoContext) => Promise<unknown> {
-  const parameters: Record<string, { index: number; data?: string }> = Reflect.getMetadata(
-    PARAM_ARGS_METADATA,
-    actor.constructor,
-    key,
-  );
+  const parameters = parametersOf(actor.constructor, key);
   return async (data, context) => {
     // The second parameter is the context even without `@Ctx()`.
     const args = [data, context];
-    for (const [id, { index, data: field }] of Object.entries(parameters)) {
-      const kind = Number.parseInt(id);
+    for (const { kind, index, data: field } of parameters) {
       if (kind === RpcParamtype.CONTEXT) args[index] = context;
-      if (kind === RpcParamtype.PAYLOAD) args[index] = field ? Object(data)[field] : data;
+      if (kind === RpcParamtype.PAYLOAD) args[index] = field ? Object(data)[field as string] : data;
     }
     const result = await (Reflect.get(actor, key) as Method).apply(actor, args);
     return isObservable(result)

@@ -1,8 +1,9 @@
 import type { Type } from '@nestjs/common';
 import { MetadataScanner } from '@nestjs/core';
-import { PATTERN_EXTRAS_METADATA, PATTERN_METADATA } from '@nestjs/microservices/constants.js';
 import { options as checkOptions, refuse, wholeNumber } from '../runtime/checks.js';
-import { inheritMetadata, type Method } from './message-handler.js';
+import type { Method } from './inherit-metadata.js';
+import { isWatchable, watchable } from './method-watch.js';
+import { addExtras, isHandler } from './nest-internals.js';
 
 export interface ActorOptions {
   /** At most this many of its handlers run at a time. `1` makes its state safe across awaits. */
@@ -22,20 +23,23 @@ export function Actor(options: ActorOptions): ClassDecorator {
     const mailbox: ActorOptions = { concurrency };
     const { prototype } = target;
     Reflect.defineMetadata(MAILBOX, mailbox, target);
+    watchHandlers(prototype);
     // A server sees nothing of a controller but its methods' extras.
-    for (const key of handlerNamesOf(prototype)) {
-      const method: Method = prototype[key];
-      // An inherited method is shared with other classes, which have mailboxes of their own.
-      if (!Object.hasOwn(prototype, key)) {
-        const value = inheritMetadata(method, function (...args) {
-          return method.apply(this, args);
-        });
-        Object.defineProperty(prototype, key, { value, writable: true, configurable: true });
-      }
-      const extras = { ...Reflect.getMetadata(PATTERN_EXTRAS_METADATA, method), mailbox };
-      Reflect.defineMetadata(PATTERN_EXTRAS_METADATA, extras, prototype[key]);
-    }
+    for (const key of handlerNamesOf(prototype)) addExtras(prototype[key], { mailbox });
   };
+}
+
+/**
+ * Makes each handler of a class `watchable`. An inherited method is shared with other classes, which
+ * have mailboxes of their own, so the class gets its own wrapper for that too.
+ */
+export function watchHandlers(prototype: object): void {
+  for (const key of handlerNamesOf(prototype)) {
+    const method: Method = Reflect.get(prototype, key);
+    if (Object.hasOwn(prototype, key) && isWatchable(method)) continue;
+    const value = watchable(method);
+    Object.defineProperty(prototype, key, { value, writable: true, configurable: true });
+  }
 }
 
 /** Gives a subclass of an actor class a mailbox of its own, over the handlers that it adds too. */
@@ -52,5 +56,5 @@ export function mailboxOf(actor: object): ActorOptions | undefined {
 export function handlerNamesOf(prototype: object | null): string[] {
   return new MetadataScanner()
     .getAllMethodNames(prototype)
-    .filter((key) => Reflect.hasMetadata(PATTERN_METADATA, Reflect.get(prototype!, key)));
+    .filter((key) => isHandler(Reflect.get(prototype!, key)));
 }

@@ -2,12 +2,13 @@ import { Inject, Module } from '@nestjs/common';
 import type { OnApplicationBootstrap, OnModuleDestroy, Type } from '@nestjs/common';
 import { ExternalContextCreator, ModulesContainer } from '@nestjs/core';
 import { Transport, type Server } from '@nestjs/microservices';
-import { PATTERN_EXTRAS_METADATA, TRANSPORT_METADATA } from '@nestjs/microservices/constants.js';
-import type { Method } from '../actors/handler.js';
+import type { MethodIdentity } from '../actors/handler.js';
 import { ActorHostManager } from './actor-host-manager.js';
 import { handlerNamesOf, inheritMailbox } from './actor.js';
 import { AppNode } from './app-node.js';
+import { boundToItself } from './behind-proxies.js';
 import { lateFilters } from './late-filters.js';
+import { extrasOf, serversOf, setDistance, transportOf } from './nest-internals.js';
 import { KINO_TRANSPORT } from './options.js';
 import { ServerKino } from './server-kino.js';
 import { unassignedHandlers } from './unassigned-actors.js';
@@ -45,17 +46,15 @@ export class AppEdgeModule implements OnApplicationBootstrap, OnModuleDestroy {
     }
     // Now, before Nest gives their handlers to the server.
     for (const controller of controllersOf(modules)) inheritMailbox(controller);
-    all.find(({ metatype }) => metatype === AppEdgeModule)!.distance = -1;
+    setDistance(modules, AppEdgeModule, -1);
+    boundToItself(this);
   }
 
   async onApplicationBootstrap(): Promise<void> {
-    // Early releases of Nest 11 keep no registry of servers.
-    const registry = this.#modules.getRpcTargetRegistry?.<Server>();
-    const servers: Server[] = [];
-    registry?.subscribe((server) => servers.push(server)).unsubscribe();
+    const servers = serversOf(this.#modules);
     const handlers = handlersOf(this.#modules);
     this.#checkAttachment(handlers, servers);
-    if (registry) this.#checkTransports(handlers, servers);
+    this.#checkTransports(handlers, servers);
     this.#checkProviders();
     await this.#app.bootstrapped();
   }
@@ -120,12 +119,12 @@ function controllersOf(modules: ModulesContainer): Type[] {
 }
 
 /** It looks on first use, since `inheritMailbox` changes the extras until then. */
-function methodsByExtras(modules: ModulesContainer): (extras: object) => Method[] {
-  const methods = new Map<unknown, Method[]>();
+function methodsByExtras(modules: ModulesContainer): (extras: object) => MethodIdentity[] {
+  const methods = new Map<unknown, MethodIdentity[]>();
   return (wanted) => {
     for (const type of methods.size === 0 ? controllersOf(modules) : []) {
       for (const key of handlerNamesOf(type.prototype)) {
-        const extras = Reflect.getMetadata(PATTERN_EXTRAS_METADATA, type.prototype[key]);
+        const extras = extrasOf(type.prototype[key]);
         methods.set(extras, [
           ...(methods.get(extras) ?? []),
           { type, name: `${type.name}.${key}` },
@@ -140,7 +139,7 @@ function handlersOf(modules: ModulesContainer): Declared[] {
   return controllersOf(modules).flatMap(({ name, prototype }) =>
     handlerNamesOf(prototype).map((key) => ({
       name: `${name}.${key}`,
-      transport: Reflect.getMetadata(TRANSPORT_METADATA, prototype[key]),
+      transport: transportOf(prototype[key]),
     })),
   );
 }

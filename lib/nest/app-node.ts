@@ -1,7 +1,8 @@
-import type { Method } from '../actors/handler.js';
+import type { MethodIdentity } from '../actors/handler.js';
 import { KinoNode, type NodeExtras } from '../node/kino-node.js';
 import { settingsOf } from '../node/options.js';
 import type { Timer } from '../runtime/clock.js';
+import { boundToItself } from './behind-proxies.js';
 import type { LateFilters } from './late-filters.js';
 import {
   nestRuntime,
@@ -20,7 +21,7 @@ export class AppNode {
   isServerAttached = false;
   lateFilters: LateFilters | undefined;
   /** The controllers' methods that have these extras, in the order in which Nest binds them. */
-  methodsOf: ((extras: object) => readonly Method[]) | undefined;
+  methodsOf: ((extras: object) => readonly MethodIdentity[]) | undefined;
   #isListening = false;
   #isBootstrapped = false;
   #reminder: Timer | undefined;
@@ -28,6 +29,7 @@ export class AppNode {
   constructor(options: KinoOptions, extras?: NodeExtras) {
     this.node = new KinoNode(settingsOf(options, PACKET_OPTION_CHECKS), nestRuntime(), extras);
     this.options = packetOptionsOf(options);
+    boundToItself(this);
   }
 
   /** Routes are announced when this and `bootstrapped` have both been called, in either order. */

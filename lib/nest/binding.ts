@@ -4,10 +4,14 @@ import type { Scheduler } from '../actors/scheduler.js';
 import { routeOfClass, type MessageClass } from '../message/message-class.js';
 import { hasWildcards, inPartition, tapOn } from '../message/route.js';
 import { options as checkOptions } from '../runtime/checks.js';
+import type { Method } from './inherit-metadata.js';
+import { wrapperOf } from './method-watch.js';
 
 /** What a handler's decorators say, in the terms of a node. */
 export interface Binding extends Pick<Handler, 'route' | 'kind' | 'options' | 'gates' | 'method'> {
   readonly messageClass: MessageClass | undefined;
+  /** The handler's method, if it has been made `watchable`. */
+  readonly wrapper: Method | undefined;
 }
 
 /** The same in Nest's terms, with the pattern normalised. */
@@ -41,5 +45,6 @@ export function bindingOf(
       mailbox ?? [],
     ].flat(),
     messageClass,
+    wrapper: wrapperOf(extras),
   };
 }

@@ -11,6 +11,7 @@ import { settingsOf, type NodeOptions, type Settings } from '../node/options.js'
 import type { KinoEvents, KinoStats } from '../observe/events.js';
 import { Bridge } from '../relay/bridge.js';
 import { options as checkOptions, refuse, type Check } from '../runtime/checks.js';
+import { boundToItself } from './behind-proxies.js';
 import { nestRuntime } from './options.js';
 import { routeOf } from './patterns.js';
 
@@ -87,7 +88,7 @@ function createBridge(options: KinoBridgeOptions): Bridge {
       `"from" and "to" both have the rendezvous ${shared}. A bridge joins two networks.`,
     );
   }
-  return new Bridge({ from, to, routes: listed }, nestRuntime());
+  return boundToItself(new Bridge({ from, to, routes: listed }, nestRuntime()));
 }
 
 /** Offers some routes of one network in another, and relays them. Import it once for each direction. */
@@ -97,7 +98,7 @@ function createBridge(options: KinoBridgeOptions): Bridge {
     {
       provide: KinoBridge,
       inject: [Bridge],
-      useFactory: (bridge: Bridge) => new KinoBridge(bridge),
+      useFactory: (bridge: Bridge) => boundToItself(new KinoBridge(bridge)),
     },
   ],
   exports: [KinoBridge],
@@ -112,6 +113,7 @@ export class KinoBridgeModule
   constructor(@Inject(Bridge) bridge: Bridge) {
     super();
     this.#bridge = bridge;
+    boundToItself(this);
   }
 
   static override forRoot(options: KinoBridgeOptions): DynamicModule {

@@ -1,6 +1,5 @@
 import { inspect } from 'node:util';
 import { ClientProxy, type ReadPacket, type WritePacket } from '@nestjs/microservices';
-import { InvalidMessageException } from '@nestjs/microservices/errors/invalid-message.exception.js';
 import { from, Observable, throwError } from 'rxjs';
 import { checkRequestOptions, rejecting } from '../hub/sending.js';
 import { request } from '../hub/sending.js';
@@ -21,7 +20,9 @@ import type { Draft } from '../router/post.js';
 import { isolatedSubscribers } from '../runtime/async-context.js';
 import { describeError } from '../runtime/log.js';
 import { AppNode } from './app-node.js';
+import { MayGoUnawaited } from './behind-proxies.js';
 import { ownSource, sharedSource, type ClientSource } from './client-source.js';
+import { InvalidMessageException } from './nest-internals.js';
 import type { ClientKinoOptions } from './options.js';
 import { routeOf } from './patterns.js';
 import { ReplyPackets, type PacketListener } from './reply-packets.js';
@@ -36,9 +37,12 @@ interface Packet extends ReadPacket {
 
 /** A Nest `ClientProxy` that reaches every service of a network. */
 export class ClientKino extends ClientProxy<KinoEvents> {
-  // Not `#private`: a view made by `with` inherits from its client, and so keeps a subclass's ways.
+  // A view made by `with` inherits from its client, so that it keeps a subclass's overrides. These are
+  // ordinary properties because JavaScript's private fields are not inherited.
   private readonly source: ClientSource;
   private readonly callOptions: CallOptions;
+  /** This client or view itself, even where `this` is a proxy that instruments it. */
+  private readonly unproxied: object = this;
 
   /** A client with a node of its own. With `KinoModule`, inject `ClientKino` instead. */
   constructor(options?: ClientKinoOptions);
@@ -84,7 +88,9 @@ export class ClientKino extends ClientProxy<KinoEvents> {
   /** A view of this client whose calls use `options`. */
   with(options: CallOptions): this {
     const callOptions = mergeCallOptions(this.callOptions, checkCallOptions(options));
-    return Object.create(this, { callOptions: { value: callOptions } });
+    // A view of a proxy would inherit methods that are bound to the client, and lose its options.
+    const view: this = Object.create(this.unproxied, { callOptions: { value: callOptions } });
+    return Object.defineProperty(view, 'unproxied', { value: view });
   }
 
   /** To one handler. Each subscription sends again, and unsubscribing cancels. */
@@ -151,6 +157,7 @@ export class ClientKino extends ClientProxy<KinoEvents> {
   }
 
   /** To one handler. Resolves when the message has left, or with `receipt` when it is finished. */
+  @MayGoUnawaited
   sendOneWay(message: object, given?: OneWayOptions): Promise<void> {
     return rejecting(() =>
       this.mail(this.typedPacket(message, checkCallOptions(given)), 'unicast'),
@@ -200,6 +207,7 @@ export class ClientKino extends ClientProxy<KinoEvents> {
     });
   }
 
+  @MayGoUnawaited
   protected dispatchEvent<T>(packet: ReadPacket): Promise<T> {
     return this.mail(packet, 'emit') as Promise<T>;
   }
@@ -240,6 +248,7 @@ export class ClientKino extends ClientProxy<KinoEvents> {
     }
   }
 
+  @MayGoUnawaited
   private mail(packet: Packet, distribution: Distribution): Promise<void> {
     return sendOneWay(this.source.node().calls, this.draftOf(packet), distribution);
   }

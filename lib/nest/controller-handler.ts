@@ -1,9 +1,8 @@
 import type { ArgumentsHost } from '@nestjs/common';
 import { BaseRpcExceptionFilter } from '@nestjs/microservices';
 import type { Deserializer, Serializer } from '@nestjs/microservices';
-import * as rpcContextCreator from '@nestjs/microservices/context/rpc-context-creator.js';
 import { isObservable, NEVER, type Observable } from 'rxjs';
-import { follow } from '../actors/follow.js';
+import { follow, type HiddenMethod } from '../actors/follow.js';
 import type { Gate } from '../actors/gate.js';
 import { ReceivedPacket, type Handler, type HandlerOptions } from '../actors/handler.js';
 import type { Job } from '../actors/job.js';
@@ -13,7 +12,10 @@ import type { MessageClass } from '../message/message-class.js';
 import { badMessage } from '../message/payload.js';
 import { patternOf } from '../message/route.js';
 import type { Binding } from './binding.js';
+import type { Method } from './inherit-metadata.js';
 import { KinoContext } from './kino-context.js';
+import { MethodWatch } from './method-watch.js';
+import { getHandlerObservableNotifier } from './nest-internals.js';
 import { restored } from './past-interceptors.js';
 
 /** What a `ServerKino` lends to its handlers. */
@@ -24,6 +26,7 @@ export interface HandlerHooks {
   end(context: KinoContext): void;
 }
 
+/** For a handler that no server runs, and that therefore has no interceptors. */
 export const NO_HOOKS: HandlerHooks = {
   serializer: undefined,
   deserializer: undefined,
@@ -47,11 +50,6 @@ export function explainError(error: unknown): unknown {
   return details;
 }
 
-/** Recent versions of Nest tell when the Observable under its interceptors is the handler's own. */
-const { getHandlerObservableNotifier: notifierOf } = { ...rpcContextCreator } as {
-  getHandlerObservableNotifier?: (context: unknown) => Observable<unknown> | undefined;
-};
-
 /** Runs a controller's method on each job. */
 export class ControllerHandler implements Handler {
   readonly route: string;
@@ -66,6 +64,7 @@ export class ControllerHandler implements Handler {
   readonly #filters: Filters;
   readonly #hooks: HandlerHooks;
   readonly #messageClass: MessageClass | undefined;
+  readonly #wrapper: Method | undefined;
   readonly #deserializer: Deserializer | undefined;
 
   constructor(binding: Binding & { pipeline: Pipeline; filters?: Filters }, hooks: HandlerHooks) {
@@ -80,6 +79,7 @@ export class ControllerHandler implements Handler {
     this.#pipeline = pipeline;
     this.#filters = binding.filters ?? ((error) => Promise.reject(error));
     this.#hooks = hooks;
+    this.#wrapper = binding.wrapper;
     const { serializer, deserializer } = kind === 'typed' ? NO_HOOKS : hooks;
     this.serialize =
       serializer &&
@@ -149,7 +149,7 @@ export class ControllerHandler implements Handler {
     const fail = (error: unknown): void => job.fail(explainError(error));
     const take = (result: unknown): void => {
       if (!isObservable(result)) return follow(job, result);
-      follow(job, this.#messageClass ? restored(job, result) : result, whenStoppable(job, context));
+      this.#subscribe(job, this.#messageClass ? restored(job, result) : result);
     };
     let running: Promise<void> | undefined;
     try {
@@ -162,10 +162,25 @@ export class ControllerHandler implements Handler {
       fail(error);
     }
   }
+
+  /** `result` is the handler's own Observable or that of its interceptors, which look alike. */
+  #subscribe(job: Job, result: Observable<unknown>): void {
+    if (this.#hooks === NO_HOOKS) return follow(job, result);
+    // A watch turns on `AsyncLocalStorage`, which before Node 24 slows every promise of the process.
+    // So a job that excludes no other goes without one, if Nest can say when to unsubscribe.
+    const needsWatch = job.exclusions.length > 0 || !getHandlerObservableNotifier;
+    if (!this.#wrapper || !needsWatch) return follow(job, result, unwatchedMethodOf(job));
+    const watch = new MethodWatch(job, this.#wrapper);
+    watch.during(() => follow(job, result, watch));
+  }
 }
 
-function whenStoppable(job: Job, context: KinoContext): Observable<unknown> | undefined {
-  if (notifierOf) return notifierOf(context);
-  // With no way to tell, a caller that wants one value is taken to have called a plain handler.
-  return job.envelope.call?.callback.wants === 'stream' ? undefined : NEVER;
+/** What can be known of a method without watching it. In doubt, the job keeps its slot. */
+function unwatchedMethodOf(job: Job): HiddenMethod | undefined {
+  if (getHandlerObservableNotifier) {
+    const whenStoppable = getHandlerObservableNotifier(job.context);
+    return whenStoppable && { whenStoppable };
+  }
+  const isStream = job.envelope.call?.callback.wants === 'stream';
+  return isStream && job.exclusions.length === 0 ? undefined : { whenStoppable: NEVER };
 }

@@ -6,6 +6,7 @@ import { BaseRpcExceptionFilter } from '@nestjs/microservices';
 import { throwError } from 'rxjs';
 import { ERROR_CODES, KinoError, type KinoErrorCode } from '../message/kino-error.js';
 import { printable } from '../runtime/log.js';
+import { boundToItself } from './behind-proxies.js';
 
 /** What `KinoRpcExceptionFilter` makes of an `HttpException`. */
 export interface CarriedHttpException {
@@ -44,7 +45,8 @@ function carried(error: unknown): Carried | undefined {
   }
   if (error instanceof KinoError) {
     const { code, message, route, node, mayHaveRun, details } = error;
-    return carried(details) ?? { status: 'error', code, message, route, node, mayHaveRun, details };
+    const nested = (mayHaveRun ? carriedFromHandler : carried)(details);
+    return nested ?? { status: 'error', code, message, route, node, mayHaveRun, details };
   }
   // A `send` gives its caller the plain object that a filter produced.
   if (error instanceof Error) return undefined;
@@ -58,20 +60,24 @@ function carried(error: unknown): Carried | undefined {
   return { status: 'error', message, statusCode, response: { statusCode, message } };
 }
 
-const HTTP_STATUS: Partial<Record<KinoErrorCode, number>> = {
-  NO_ROUTE: 503,
-  UNAVAILABLE: 503,
-  OVERLOADED: 503,
-  PEER_LOST: 503,
-  CLOSED: 503,
-  TIMEOUT: 504,
-};
+/** A service could not be reached, or could not take the message. */
+const OUTAGES: readonly KinoErrorCode[] = [
+  'NO_ROUTE',
+  'UNAVAILABLE',
+  'OVERLOADED',
+  'PEER_LOST',
+  'CLOSED',
+];
 
-/** These are the fault of the HTTP request only if it was refused before anything ran. */
-const HTTP_STATUS_OF_REFUSAL: Partial<Record<KinoErrorCode, number>> = {
-  BAD_MESSAGE: 400,
-  TOO_LARGE: 413,
-};
+function httpStatusOf({ code, mayHaveRun }: CarriedKinoError): number {
+  if (code === 'TIMEOUT') return 504;
+  // Clients and proxies take a 503 as leave to try again, which is safe only if nothing has run.
+  if (OUTAGES.includes(code)) return mayHaveRun ? 502 : 503;
+  // These are the fault of the HTTP request only if it was refused before anything ran.
+  if (code === 'BAD_MESSAGE' && !mayHaveRun) return 400;
+  if (code === 'TOO_LARGE' && !mayHaveRun) return 413;
+  return 500;
+}
 
 interface Reply {
   readonly headersSent?: boolean;
@@ -104,6 +110,10 @@ abstract class KinoExceptionFilter implements ExceptionFilter {
   readonly #http = new BaseExceptionFilter(adapter);
   readonly #rpc = new BaseRpcExceptionFilter();
 
+  constructor() {
+    boundToItself(this);
+  }
+
   catch(exception: unknown, host: ArgumentsHost): unknown {
     if (host.getType() === 'rpc') {
       const error = carriedFromHandler(exception);
@@ -120,11 +130,11 @@ abstract class KinoExceptionFilter implements ExceptionFilter {
   #toHttp(error: Carried): HttpException {
     if ('statusCode' in error) return new HttpException(error.response, error.statusCode);
     const { code, mayHaveRun, message } = error;
-    const statusCode =
-      HTTP_STATUS[code] ?? (mayHaveRun ? undefined : HTTP_STATUS_OF_REFUSAL[code]) ?? 500;
+    const statusCode = httpStatusOf(error);
     // The message names nodes and addresses, so it goes to the log and not to the client.
     this.#logger[statusCode >= 500 ? 'error' : 'warn'](printable(`${code}: ${message}`));
-    return new HttpException({ statusCode, message: STATUS_CODES[statusCode], code }, statusCode);
+    const body = { statusCode, message: STATUS_CODES[statusCode], code, mayHaveRun };
+    return new HttpException(body, statusCode);
   }
 }
 

@@ -4,9 +4,11 @@ import type { OnApplicationShutdown, OnModuleInit } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 
 import { RendezvousServer } from '../rendezvous/rendezvous-server.js';
+import { watchHandlers } from './actor.js';
 import { ActorHostManager } from './actor-host-manager.js';
 import { AppEdgeModule } from './app-edge-module.js';
 import { AppNode } from './app-node.js';
+import { boundToItself } from './behind-proxies.js';
 import { ClientKino } from './client-kino.js';
 import { MessageHub } from './message-hub.js';
 import type { KinoOptions } from './options.js';
@@ -37,12 +39,12 @@ export type KinoAsyncOptions = ConfigurableModuleAsyncOptions<KinoOptions, 'crea
     {
       provide: MessageHub,
       inject: [AppNode],
-      useFactory: ({ node }: AppNode) => new MessageHub(node),
+      useFactory: ({ node }: AppNode) => boundToItself(new MessageHub(node)),
     },
     {
       provide: ActorHostManager,
       inject: [AppNode],
-      useFactory: ({ node }: AppNode) => new ActorHostManager(node),
+      useFactory: ({ node }: AppNode) => boundToItself(new ActorHostManager(node)),
     },
   ],
   exports: [AppNode, ServerKino, ClientKino, MessageHub, ActorHostManager],
@@ -59,6 +61,12 @@ export class KinoModule
     super();
     this.#modules = modules;
     this.#app = app;
+    // Nest gives the controllers' methods to the server after it has built every module.
+    for (const { controllers } of modules.values()) {
+      for (const { metatype } of controllers.values())
+        if (metatype) watchHandlers(metatype.prototype);
+    }
+    boundToItself(this);
   }
 
   /** With no `rendezvous` key the app is a network of one. */

@@ -1,8 +1,8 @@
 import type { ExternalContextCreator, ModulesContainer } from '@nestjs/core';
-import { PATTERN_EXTRAS_METADATA } from '@nestjs/microservices/constants.js';
 import { handlerNamesOf } from './actor.js';
+import { inheritMetadata } from './inherit-metadata.js';
 import type { KinoContext } from './kino-context.js';
-import { inheritMetadata } from './message-handler.js';
+import { extrasOf } from './nest-internals.js';
 
 /** Resolves to a filter's answer. Rejects with what a filter produced, or with `error` if none did. */
 export type LateFilters = (
@@ -27,7 +27,7 @@ export function lateFilters(
     ])) {
       const methodOf = (key: string) => Reflect.get(instance, key);
       const name = handlerNamesOf(Object.getPrototypeOf(instance)).find(
-        (key) => Reflect.getMetadata(PATTERN_EXTRAS_METADATA, methodOf(key)) === extras,
+        (key) => extrasOf(methodOf(key)) === extras,
       );
       if (!name) continue;
       const rethrow = inheritMetadata(methodOf(name), () => Promise.reject(error));

@@ -1,6 +1,4 @@
 import { Ctx, MessagePattern, Payload } from '@nestjs/microservices';
-import { PARAM_ARGS_METADATA, PATTERN_METADATA } from '@nestjs/microservices/constants.js';
-import { RpcParamtype } from '@nestjs/microservices/enums/rpc-paramtype.enum.js';
 import { HANDLER_OPTION_CHECKS, type HandlerOptions } from '../actors/handler.js';
 import { reviveAfterPipes } from '../message/around-pipes.js';
 import { unmarked } from '../message/fragile-keys.js';
@@ -8,19 +6,18 @@ import { isMessage, routeOfClass, type MessageClass } from '../message/message-c
 import { reviveField } from '../message/revive.js';
 import { routeName } from '../message/route.js';
 import { options as checkOptions } from '../runtime/checks.js';
+import { inheritMetadata, type Method } from './inherit-metadata.js';
 import { KinoContext } from './kino-context.js';
+import { watchable } from './method-watch.js';
+import {
+  addHiddenContext,
+  isHandler,
+  parametersOf,
+  RpcParamtype,
+  type Parameter,
+} from './nest-internals.js';
 import { KINO_TRANSPORT } from './options.js';
 import { noted } from './past-interceptors.js';
-
-export type Method = (this: unknown, ...args: unknown[]) => unknown;
-
-interface Parameter {
-  readonly kind: RpcParamtype;
-  readonly index: number;
-  /** The field that `@Payload('field')` names. */
-  readonly data?: unknown;
-  readonly pipes?: readonly unknown[];
-}
 
 /** Accepts a method only if its first parameter takes a `T`. */
 export type MessageHandlerDecorator<T> = <
@@ -30,12 +27,6 @@ export type MessageHandlerDecorator<T> = <
   key: string | symbol,
   descriptor: TypedPropertyDescriptor<Handler>,
 ) => void;
-
-/**
- * The key, among a method's parameters, of a hidden last one that gets the context. Only a delivery
- * fills it, which tells a delivery from a direct call, even one that passes a handler's context along.
- */
-const DELIVERY_PARAMETER = `${RpcParamtype.CONTEXT}:delivery`;
 
 const check = checkOptions(HANDLER_OPTION_CHECKS);
 
@@ -55,7 +46,7 @@ export function MessageHandler<T extends object>(
     const method = descriptor.value!;
     const name = `${target.constructor.name}.${String(key)}`;
     const types: MessageClass[] = Reflect.getMetadata('design:paramtypes', target, key) ?? [];
-    if (Reflect.hasOwnMetadata(PATTERN_METADATA, method)) {
+    if (isHandler(method)) {
       throw new TypeError(`${name} has two handler decorators. Give each its own method.`);
     }
     // The compiler cannot tell apart two classes with the same fields.
@@ -75,27 +66,16 @@ export function MessageHandler<T extends object>(
     }
 
     const parameters = (): Parameter[] =>
-      Object.entries<Omit<Parameter, 'kind'>>(
-        Reflect.getMetadata(PARAM_ARGS_METADATA, target.constructor, key) ?? {},
-      )
-        .filter(([id]) => id !== DELIVERY_PARAMETER)
-        .map(([id, parameter]) => ({ ...parameter, kind: Number.parseInt(id) }));
+      parametersOf(target.constructor, key).filter(({ isHidden }) => !isHidden);
     const isFree = (at: number): boolean => parameters().every(({ index }) => index !== at);
     if (isFree(0)) Payload()(target, key, 0);
     const asked = types.indexOf(KinoContext);
     if (asked > 0 && isFree(asked)) Ctx()(target, key, asked);
     const taken = parameters().map(({ index }) => index + 1);
-    // The second place is never the hidden one, because an actor always gets its context there.
+    // Only a delivery fills this hidden parameter, which tells it from a direct call, even one that
+    // passes a context along. It is never the second, because an actor always gets its context there.
     const deliveryIndex = Math.max(2, types.length, method.length, ...taken);
-    Reflect.defineMetadata(
-      PARAM_ARGS_METADATA,
-      {
-        ...Reflect.getMetadata(PARAM_ARGS_METADATA, target.constructor, key),
-        [DELIVERY_PARAMETER]: { index: deliveryIndex, pipes: [] },
-      },
-      target.constructor,
-      key,
-    );
+    addHiddenContext(target.constructor, key, deliveryIndex);
     // What a later parameter's own pipes make of the payload is their affair.
     const payloads = parameters().filter(
       ({ kind, index, pipes }) => kind === RpcParamtype.PAYLOAD && (index === 0 || !pipes?.length),
@@ -103,6 +83,7 @@ export function MessageHandler<T extends object>(
     descriptor.value = reviving(type, method, payloads, deliveryIndex);
     const named = { ...extras, declaredBy: name };
     MessagePattern(routeName(route), KINO_TRANSPORT, named)(target, key, descriptor);
+    descriptor.value = watchable(descriptor.value);
   };
 }
 
@@ -132,13 +113,4 @@ function reviving(
     }
     return noted(job, method.apply(this, args));
   });
-}
-
-/** Nest keeps what decorators have said on the method itself, so its wrapper needs all of that. */
-export function inheritMetadata(method: Method, wrapper: Method): Method {
-  Object.defineProperty(wrapper, 'name', { value: method.name });
-  for (const key of Reflect.getOwnMetadataKeys(method)) {
-    Reflect.defineMetadata(key, Reflect.getOwnMetadata(key, method), wrapper);
-  }
-  return wrapper;
 }

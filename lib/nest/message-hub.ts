@@ -17,6 +17,7 @@ import type { KinoNode } from '../node/kino-node.js';
 import type { KinoEvents } from '../observe/events.js';
 import type { Draft } from '../router/post.js';
 import { label, milliseconds, oneOf, options as checkOptions } from '../runtime/checks.js';
+import { MayGoUnawaited } from './behind-proxies.js';
 import { routeOf } from './patterns.js';
 
 export interface ObserveOptions {
@@ -66,16 +67,19 @@ export class MessageHub {
   }
 
   /** To one handler. Resolves when the message has left, or with `receipt` when it is finished. */
+  @MayGoUnawaited
   sendOneWay(message: object, given?: OneWayOptions): Promise<void> {
     return this.#send(message, 'unicast', given);
   }
 
   /** To one replica of each service that listens. Await it to go at their pace. */
+  @MayGoUnawaited
   emit(message: object, options?: OneWayOptions): Promise<void> {
     return this.#send(message, 'emit', options);
   }
 
   /** To every handler on every node. Await it to go at their pace. */
+  @MayGoUnawaited
   broadcast(message: object, options?: OneWayOptions): Promise<void> {
     return this.#send(message, 'broadcast', options);
   }

@@ -3,6 +3,7 @@ import type { Deserializer, Serializer } from '@nestjs/microservices';
 import type { NodeOptions } from '../node/options.js';
 import { withMethods } from '../runtime/checks.js';
 import { systemRuntime, type Runtime } from '../runtime/runtime.js';
+import { checkNestVersion } from './nest-version.js';
 
 /** Options of `KinoModule` and `ServerKino`. */
 export interface KinoOptions extends NodeOptions {
@@ -42,8 +43,12 @@ export function packetOptionsOf({
 /** The transport id of `ServerKino`, for `@MessagePattern(pattern, KINO_TRANSPORT)`. */
 export const KINO_TRANSPORT: unique symbol = Symbol.for('nestjs-kino');
 
-/** A quiet one logs only what has gone wrong. */
+/**
+ * What a node or a rendezvous runs on in a Nest app. Each starts here, so this is where a Nest that is
+ * too old is refused. A quiet runtime logs only what has gone wrong.
+ */
 export function nestRuntime({ isQuiet = false } = {}): Runtime {
+  checkNestVersion();
   const logger = new Logger('Kino');
   return systemRuntime({
     log: (line) => isQuiet || logger.log(line),

@@ -1,5 +1,5 @@
-import { transformPatternToRoute } from '@nestjs/microservices/utils/transform-pattern.utils.js';
 import { routeOfClass } from '../message/message-class.js';
+import { transformPatternToRoute } from './nest-internals.js';
 
 /** The route of a message class, or of a pattern as Nest normalises it. */
 export function routeOf(classOrPattern: unknown): string {

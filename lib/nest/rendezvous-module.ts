@@ -6,6 +6,7 @@ import type {
 } from '@nestjs/common';
 import type { RendezvousOptions } from '../rendezvous/rendezvous-options.js';
 import { RendezvousServer } from '../rendezvous/rendezvous-server.js';
+import { boundToItself } from './behind-proxies.js';
 import { nestRuntime } from './options.js';
 
 const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } =
@@ -25,7 +26,8 @@ export type RendezvousAsyncOptions = ConfigurableModuleAsyncOptions<
     {
       provide: RendezvousServer,
       inject: [MODULE_OPTIONS_TOKEN],
-      useFactory: (options: RendezvousOptions) => new RendezvousServer(options, nestRuntime()),
+      useFactory: (options: RendezvousOptions) =>
+        boundToItself(new RendezvousServer(options, nestRuntime())),
     },
   ],
   exports: [RendezvousServer],
@@ -37,6 +39,7 @@ export class RendezvousModule extends ConfigurableModuleClass implements OnAppli
   constructor(@Inject(RendezvousServer) server: RendezvousServer) {
     super();
     this.#server = server;
+    boundToItself(this);
   }
 
   static override forRoot(options: RendezvousOptions = {}): DynamicModule {

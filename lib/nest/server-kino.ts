@@ -9,6 +9,7 @@ import type { KinoEvents, KinoStats } from '../observe/events.js';
 import { isolatedSubscribers } from '../runtime/async-context.js';
 import type { ActorOptions } from './actor.js';
 import { AppNode } from './app-node.js';
+import { boundToItself } from './behind-proxies.js';
 import { bindingOf } from './binding.js';
 import { ControllerHandler, type HandlerHooks } from './controller-handler.js';
 import { KINO_TRANSPORT, nestRuntime, PACKET_OPTION_CHECKS, type KinoOptions } from './options.js';
@@ -46,11 +47,17 @@ export class ServerKino extends Server<KinoEvents, KinoStatus> implements Custom
       start: (context, run) => this.onProcessingStartHook(this.transportId, context, run),
       end: (context) => this.onProcessingEndHook?.(this.transportId, context),
     };
+    boundToItself(this);
   }
 
   /** @internal */
   static isNetworked(server: ServerKino): boolean {
-    return server.#node.settings.rendezvous !== undefined;
+    // `server` may be a proxy, through which a private field cannot be read.
+    return server.hasRendezvous;
+  }
+
+  private get hasRendezvous(): boolean {
+    return this.#node.settings.rendezvous !== undefined;
   }
 
   override get status(): Observable<KinoStatus> {

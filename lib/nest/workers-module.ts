@@ -7,6 +7,8 @@ import { ModulesContainer } from '@nestjs/core';
 import { options as checkOptions, refuse, wholeNumber } from '../runtime/checks.js';
 import { ThreadPool } from '../threads/thread-pool.js';
 import { AppNode } from './app-node.js';
+import { boundToItself } from './behind-proxies.js';
+import { setDistance } from './nest-internals.js';
 
 export interface KinoWorkersOptions {
   /**
@@ -73,9 +75,8 @@ class WorkersModule implements OnModuleInit, OnApplicationShutdown {
     @Inject(ModulesContainer) modules: ModulesContainer,
   ) {
     this.#pool = pool;
-    for (const module of modules.values()) {
-      if (module.metatype === WorkersModule) module.distance = Number.MAX_SAFE_INTEGER;
-    }
+    setDistance(modules, WorkersModule, Number.MAX_SAFE_INTEGER);
+    boundToItself(this);
   }
 
   onModuleInit(): Promise<void> {
@@ -93,7 +94,7 @@ export function workersModule(options: KinoWorkersOptions): DynamicModule {
     'worker options',
   );
   const useFactory = (app: AppNode | undefined): ThreadPool => {
-    if (app) return createPool(app, module, threads);
+    if (app) return boundToItself(createPool(app, module, threads));
     throw new Error('KinoModule.forWorkers(...) needs KinoModule.forRoot(...) in the same app.');
   };
   return {

@@ -1,6 +1,7 @@
 import { Inject, Injectable, Optional } from '@nestjs/common';
 import { HealthIndicatorService, type HealthIndicatorResult } from '@nestjs/terminus';
 import { routeName } from '../message/route.js';
+import { boundToItself } from '../nest/behind-proxies.js';
 import { ClientKino } from '../nest/client-kino.js';
 import { routeOf } from '../nest/patterns.js';
 import { missingRoutes } from '../node/wait-for-routes.js';
@@ -24,6 +25,7 @@ export class KinoHealthIndicator {
   ) {
     this.#indicators = indicators;
     this.#client = client;
+    boundToItself(this);
   }
 
   /**

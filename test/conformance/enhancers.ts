@@ -13,6 +13,7 @@ import { compile } from '../support/cluster.js';
 import { answering, hearing } from '../support/handlers.js';
 import { ask, INTERNAL_ERROR, outcomeOf } from '../support/replies.js';
 import { failureOf, until } from '../support/waiting.js';
+import { NEST_HAS } from './nest-features.js';
 import type { Transport } from './transport.js';
 
 const FORBIDDEN = { status: 'error', message: 'Forbidden resource' };
@@ -219,7 +220,10 @@ export function enhancers({ serve, start, createServer, clientOf }: Transport) {
     const client = await clientOf(strategy);
 
     for (const pattern of [...Object.keys(failures), 'guard', 'pipe', 'interceptor']) {
-      expect.soft(await failureOf(ask(client, pattern)), pattern).toEqual(INTERNAL_ERROR);
+      const failure = await failureOf(ask(client, pattern));
+      const isInStream = pattern === 'stream' || pattern === 'interceptor';
+      if (NEST_HAS.errorHiding || !isInStream)
+        expect.soft(failure, pattern).toEqual(INTERNAL_ERROR);
     }
     expect(await failureOf(ask(client, 'filtered'))).toBe('kept');
     expect(await ask(client, 'one')).toBe(1);

@@ -5,6 +5,7 @@ import { expect, it } from 'vitest';
 import { answering } from '../support/handlers.js';
 import { ask, INTERNAL_ERROR, outcomeOf } from '../support/replies.js';
 import { failureOf, until } from '../support/waiting.js';
+import { NEST_HAS } from './nest-features.js';
 import type { Transport } from './transport.js';
 
 const throwing = (error: unknown) => () => {
@@ -33,7 +34,6 @@ const ERRORS: [string, () => unknown, unknown][] = [
   ['rejects with an RpcException', () => Promise.reject(new RpcException('test')), REFUSED],
   ['streams an RpcException', () => throwError(() => new RpcException('test')), REFUSED],
   ['throws an RpcException of an object', throwing(new RpcException({ code: 1 })), { code: 1 }],
-  ['throws an RpcException of an Error', throwing(new RpcException(new Error())), INTERNAL_ERROR],
   ['throws an HttpException', throwing(new NotFoundException()), INTERNAL_ERROR],
   ['throws an Error', throwing(new Error('private')), INTERNAL_ERROR],
   ['throws a string', throwing('private'), INTERNAL_ERROR],
@@ -49,6 +49,14 @@ export function replies({ serve, start, clientOf, Client }: Transport) {
   it.each(ERRORS)('fails with plain data when the handler %s', async (_, handle, error) => {
     const client = await serve(answering('reply', handle));
     expect(await outcomeOf(client.send('reply', {}))).toStrictEqual({ values: [], error });
+  });
+
+  it.runIf(NEST_HAS.errorHiding)('hides an Error that is inside an RpcException', async () => {
+    const client = await serve(answering('reply', throwing(new RpcException(new Error()))));
+    expect(await outcomeOf(client.send('reply', {}))).toStrictEqual({
+      values: [],
+      error: INTERNAL_ERROR,
+    });
   });
 
   it('gives the values that came before an error, and then the error', async () => {

@@ -4,6 +4,7 @@ import { expect, it } from 'vitest';
 import { answering, hearing } from '../support/handlers.js';
 import { ask, INTERNAL_ERROR, outcomeOf } from '../support/replies.js';
 import { failureOf, until } from '../support/waiting.js';
+import { NEST_HAS } from './nest-features.js';
 import type { Transport } from './transport.js';
 
 const controllers = [
@@ -34,7 +35,7 @@ export function serializers({ start }: Transport) {
     expect(await failureOf(ask(client, 'fail'))).toEqual(REFUSED);
   });
 
-  it('carries events and their metadata in that format', async () => {
+  it.runIf(NEST_HAS.dispatchHook)('carries events and their metadata in that format', async () => {
     const heard: unknown[] = [];
     const { client } = await start({
       controllers: [hearing('event', (data, context) => heard.push(data, context.getMetadata()))],

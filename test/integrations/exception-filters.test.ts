@@ -49,9 +49,9 @@ async function startGateway(options: KinoOptions, respond: Parameters<typeof end
 }
 
 /** The whole answer, so that any address, node id or stack in it would show. */
-const refusal = (statusCode: number, message: string, code: string) => ({
+const refusal = (statusCode: number, message: string, code: string, mayHaveRun: boolean) => ({
   status: statusCode,
-  body: { statusCode, message, code },
+  body: { statusCode, message, code, mayHaveRun },
 });
 const notFound = (message: string) => ({
   status: 404,
@@ -110,7 +110,7 @@ describe.each([
     expect(await buy()).toEqual(
       verb === 'send'
         ? { status: 500, body: { statusCode: 500, message: 'Internal server error' } }
-        : refusal(500, 'Internal Server Error', 'HANDLER_FAILED'),
+        : refusal(500, 'Internal Server Error', 'HANDLER_FAILED', true),
     );
     expect(logs.join('\n')).toContain('No database at 10.0.0.7');
   });
@@ -120,42 +120,72 @@ describe.each([
     const remove = await network.stub(Charge, throwing(new NotFoundException('No card')));
     expect(await buy()).toEqual(notFound('No card'));
     await remove();
-    expect(await buy()).toEqual(refusal(503, 'Service Unavailable', 'NO_ROUTE'));
+    expect(await buy()).toEqual(refusal(502, 'Bad Gateway', 'NO_ROUTE', true));
   });
 
   it('answers 413 to a message that is too large', async () => {
     const { buy } = await shop(() => ({}), { maxMessageBytes: 1000 });
-    expect(await buy('9'.repeat(2000))).toEqual(refusal(413, 'Payload Too Large', 'TOO_LARGE'));
+    expect(await buy('9'.repeat(2000))).toEqual(
+      refusal(413, 'Payload Too Large', 'TOO_LARGE', false),
+    );
   });
 
   it('answers 400 to a message that cannot be encoded', async () => {
     const { buy } = await shop(() => ({}));
     const tooDeep = JSON.parse('['.repeat(300) + ']'.repeat(300));
-    expect(await buy(tooDeep)).toEqual(refusal(400, 'Bad Request', 'BAD_MESSAGE'));
+    expect(await buy(tooDeep)).toEqual(refusal(400, 'Bad Request', 'BAD_MESSAGE', false));
   });
 
   it('answers 500 when it is the reply that is too large', async () => {
     const { buy } = await shop(() => 'x'.repeat(2000), { maxMessageBytes: 1000 });
-    expect(await buy()).toEqual(refusal(500, 'Internal Server Error', 'TOO_LARGE'));
+    expect(await buy()).toEqual(refusal(500, 'Internal Server Error', 'TOO_LARGE', true));
   });
 
   it('answers 504 at the deadline', async () => {
     const { open, opened } = latch();
     const { buy } = await shop(() => opened, { timeoutMs: 50 });
-    expect(await buy().finally(open)).toEqual(refusal(504, 'Gateway Timeout', 'TIMEOUT'));
+    expect(await buy().finally(open)).toEqual(refusal(504, 'Gateway Timeout', 'TIMEOUT', true));
   });
 
-  it('answers 503 when the service crashes, and logs which node it was', async () => {
+  it('answers 502 when the service crashes, and logs which node it was', async () => {
     const { network, buy } = await shop(() => network.crash('shop'));
-    expect(await buy()).toEqual(refusal(503, 'Service Unavailable', 'PEER_LOST'));
+    expect(await buy()).toEqual(refusal(502, 'Bad Gateway', 'PEER_LOST', true));
     expect(logs).toContainEqual(expect.stringMatching(/^error: PEER_LOST: .*shop-/));
   });
 });
 
-it.each(['UNAVAILABLE', 'OVERLOADED', 'CLOSED'] as const)('answers 503 to %s', async (code) => {
-  const error = new KinoError(code, 'shop-1 at 10.0.0.7:7400', { node: 'shop-1' });
-  const http = await startGateway({}, throwing(error));
-  expect(await http()).toEqual(refusal(503, 'Service Unavailable', code));
+describe.each(['NO_ROUTE', 'UNAVAILABLE', 'OVERLOADED', 'PEER_LOST', 'CLOSED'] as const)(
+  '%s',
+  (code) => {
+    it.each([
+      [503, 'Service Unavailable', false],
+      [502, 'Bad Gateway', true],
+    ])('is a %i %s when mayHaveRun is %s', async (status, text, mayHaveRun) => {
+      const error = new KinoError(code, 'shop-1 at 10.0.0.7:7400', { node: 'shop-1', mayHaveRun });
+      const http = await startGateway({}, throwing(error));
+      expect(await http()).toEqual(refusal(status, text, code, mayHaveRun));
+    });
+  },
+);
+
+it('answers 503 while no step can run, and 502 once the first has run', async () => {
+  const network = newNetwork();
+  const http = await startGateway(network.options(), (client) =>
+    client.request(new Charge(), { expect: Receipt }),
+  );
+  expect(await http()).toEqual(refusal(503, 'Service Unavailable', 'NO_ROUTE', false));
+  let charges = 0;
+  await network.stub(Charge, () => (charges++, new Order()));
+  expect(await http()).toEqual(refusal(502, 'Bad Gateway', 'NO_ROUTE', true));
+  expect(charges).toBe(1);
+});
+
+it("answers 502 when a handler's own filter passes on a nested call that did not run", async () => {
+  const network = newNetwork();
+  const nested = { status: 'error', code: 'NO_ROUTE', message: 'No handler', mayHaveRun: false };
+  await startService(network, 'orders', [handling(Order, throwing(new RpcException(nested)))]);
+  const http = await startGateway(network.options(), (client) => client.request(new Order()));
+  expect(await http()).toEqual(refusal(502, 'Bad Gateway', 'NO_ROUTE', true));
 });
 
 it('answers with the HttpException of a later step of a flow', async () => {

@@ -1,0 +1,103 @@
+/*
+ * Every part of Nest that this package uses and Nest does not document. No other file may reach for
+ * one. test/nest/internals.test.ts has a test for each, which names the part if Nest changes it.
+ */
+import type { Type } from '@nestjs/common';
+import type { ModulesContainer } from '@nestjs/core';
+import type { Server } from '@nestjs/microservices';
+import {
+  PARAM_ARGS_METADATA,
+  PATTERN_EXTRAS_METADATA,
+  PATTERN_METADATA,
+  TRANSPORT_METADATA,
+} from '@nestjs/microservices/constants.js';
+import * as rpcContextCreator from '@nestjs/microservices/context/rpc-context-creator.js';
+import { RpcParamtype } from '@nestjs/microservices/enums/rpc-paramtype.enum.js';
+import type { Observable } from 'rxjs';
+
+export { InvalidMessageException } from '@nestjs/microservices/errors/invalid-message.exception.js';
+export { transformPatternToRoute } from '@nestjs/microservices/utils/transform-pattern.utils.js';
+export { RpcParamtype };
+
+/** A parameter of a handler that has a decorator, such as `@Payload()` or `@Ctx()`. */
+export interface Parameter {
+  /** `NaN` for a decorator of the app's own. */
+  readonly kind: RpcParamtype;
+  readonly index: number;
+  /** The field that `@Payload('field')` names. */
+  readonly data?: unknown;
+  readonly pipes?: readonly unknown[];
+  /** Whether it is the one that `addHiddenContext` added. */
+  readonly isHidden: boolean;
+}
+
+const HIDDEN_CONTEXT = `${RpcParamtype.CONTEXT}:hidden`;
+
+/** The decorated parameters of the method `key` of a class. */
+export function parametersOf(type: object, key: string | symbol): Parameter[] {
+  return Object.entries<Omit<Parameter, 'kind'>>(
+    Reflect.getMetadata(PARAM_ARGS_METADATA, type, key) ?? {},
+  ).map(([id, parameter]) => ({
+    ...parameter,
+    kind: Number.parseInt(id),
+    isHidden: id === HIDDEN_CONTEXT,
+  }));
+}
+
+/** Has Nest pass the context at `index`, in place of any earlier hidden one, as of a parent class. */
+export function addHiddenContext(type: object, key: string | symbol, index: number): void {
+  const parameters = {
+    ...Reflect.getMetadata(PARAM_ARGS_METADATA, type, key),
+    [HIDDEN_CONTEXT]: { index, pipes: [] },
+  };
+  Reflect.defineMetadata(PARAM_ARGS_METADATA, parameters, type, key);
+}
+
+/** Whether a method has `@MessagePattern`, `@EventPattern` or a decorator built on them. */
+export function isHandler(method: object): boolean {
+  return Reflect.hasMetadata(PATTERN_METADATA, method);
+}
+
+/** The transport that a handler's decorator names, if it names one. */
+export function transportOf(method: object): unknown {
+  return Reflect.getMetadata(TRANSPORT_METADATA, method);
+}
+
+/** The very object that Nest gives to a server as a handler's `extras`. */
+export function extrasOf(method: object): Record<string | symbol, unknown> {
+  return Reflect.getMetadata(PATTERN_EXTRAS_METADATA, method);
+}
+
+/** Adds to a handler's `extras`. It makes a new object, since another method may share the old. */
+export function addExtras(method: object, extras: object): void {
+  Reflect.defineMetadata(PATTERN_EXTRAS_METADATA, { ...extrasOf(method), ...extras }, method);
+}
+
+/** The servers that have been attached to the app so far. */
+export function serversOf(modules: ModulesContainer): Server[] {
+  const servers: Server[] = [];
+  modules
+    .getRpcTargetRegistry<Server>()
+    .subscribe((server) => servers.push(server))
+    .unsubscribe();
+  return servers;
+}
+
+/**
+ * Moves a module in the order of lifecycle hooks. Nest starts modules from the greatest distance to
+ * the least, and stops them in the opposite order.
+ */
+export function setDistance(modules: ModulesContainer, type: Type, distance: number): void {
+  for (const module of modules.values()) {
+    if (module.metatype === type) module.distance = distance;
+  }
+}
+
+/**
+ * Only recent versions of Nest have this, so no guarantee may rest on it. It gives an Observable that
+ * emits once the handler has returned an Observable, or `undefined` if it has no interceptors.
+ */
+// The namespace is copied so that a bundler does not report the export as missing from older versions.
+export const { getHandlerObservableNotifier } = { ...rpcContextCreator } as {
+  getHandlerObservableNotifier?: (context: unknown) => Observable<unknown> | undefined;
+};
