@@ -1,6 +1,7 @@
 import type { ModulesContainer } from '@nestjs/core';
-import { PATTERN_EXTRAS_METADATA } from '@nestjs/microservices/constants.js';
+
 import { handlerNamesOf } from './actor.js';
+import { extrasOf } from './nest-internals.js';
 
 /**
  * The `@MessageHandler` methods, as `Class.method`, of providers that can get no messages. Nest binds
@@ -27,5 +28,5 @@ export function unassignedHandlers(modules: ModulesContainer, actors: readonly o
 }
 
 function isTypedHandler(method: object): boolean {
-  return Boolean(Reflect.getMetadata(PATTERN_EXTRAS_METADATA, method)?.messageClass);
+  return Boolean(extrasOf(method)?.messageClass);
 }
