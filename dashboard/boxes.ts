@@ -1,7 +1,7 @@
 import type { ServiceView, View } from '../lib/dashboard/view.js';
 import { classes, svg } from './dom.js';
 import { counted, failureShare, isFailing, rate, serviceName } from './format.js';
-import type { Point, Size } from './layout.js';
+import type { Point, Size } from './geometry.js';
 
 const ruler = document.createElement('canvas').getContext('2d')!;
 

@@ -1,5 +1,6 @@
 import type { TrafficView } from '../lib/dashboard/view.js';
-import { edgeKey, type Layout, type Point, type Size } from './layout.js';
+import type { Layout, Point, Size } from './geometry.js';
+import { edgeKey } from './layout.js';
 
 const ARROW = 7;
 

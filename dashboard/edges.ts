@@ -2,7 +2,7 @@ import type { TrafficView } from '../lib/dashboard/view.js';
 import { classes, svg } from './dom.js';
 import { shapeOf, type Placement } from './edge-shape.js';
 import { failureShare, isFailing, rate, serviceName } from './format.js';
-import type { Point } from './layout.js';
+import type { Point } from './geometry.js';
 
 /** Up to this many edges each have a label. Beyond it, those in trouble and the busiest few do. */
 const FEW = 16;

@@ -2,7 +2,8 @@ import type { View } from '../lib/dashboard/view.js';
 import { drawService } from './boxes.js';
 import { classes, find, html, show, svg } from './dom.js';
 import { drawEdges } from './edges.js';
-import { arrange, edgeKey, MIN_SCALE, type Layout } from './layout.js';
+import type { Layout } from './geometry.js';
+import { arrange, edgeKey, MIN_SCALE } from './layout.js';
 
 const ROOMY = { box: { width: 172, height: 56 }, columnGap: 96, rowGap: 28 };
 const COMPACT = { box: { width: 160, height: 26 }, columnGap: 84, rowGap: 9 };

@@ -1,30 +1,7 @@
 import { Graph, layout } from '@dagrejs/dagre';
 import type { TrafficView } from '../lib/dashboard/view.js';
+import type { Layout, Point, Size, Spacing } from './geometry.js';
 import { fold, pack } from './packing.js';
-
-export interface Point {
-  readonly x: number;
-  readonly y: number;
-}
-
-export interface Size {
-  readonly width: number;
-  readonly height: number;
-}
-
-export interface Spacing {
-  readonly box: Size;
-  readonly columnGap: number;
-  readonly rowGap: number;
-  /** The width that there is to fill. */
-  readonly width: number;
-}
-
-export interface Layout extends Size {
-  readonly centres: ReadonlyMap<string, Point>;
-  /** Where an edge crosses the columns between its ends, by `edgeKey`. */
-  readonly crossings: ReadonlyMap<string, readonly Point[]>;
-}
 
 /** Layout takes seconds on a dense graph, so only the busiest edges shape it. All are drawn. */
 const MAX_SHAPING_EDGES = 120;

@@ -1,4 +1,4 @@
-import type { Layout, Point, Spacing } from './layout.js';
+import type { Layout, Point, Spacing } from './geometry.js';
 
 const LANE_HEIGHT = 4;
 const MIN_COLUMNS = 3;

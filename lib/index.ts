@@ -1,6 +1,6 @@
-export type { HandlerOptions } from './actors/handler.js';
+export type { HandlerOptions } from './actors/handler-options.js';
 export type { ScheduleHandle, ScheduleOptions } from './hub/schedules.js';
-export type { Expectation, Expected, OneWayOptions, RequestOptions } from './hub/sending.js';
+export type { Expectation, Expected, OneWayOptions, RequestOptions } from './hub/hub.js';
 export { ActorResult } from './message/actor-result.js';
 export type { CallOptions, Metadata } from './message/call-options.js';
 export { KinoError, type KinoErrorCode } from './message/kino-error.js';

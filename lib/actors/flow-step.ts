@@ -1,82 +1,117 @@
 import type { ActorOutput } from '../message/actor-result.js';
 import { ANSWERED, fork } from '../message/branch.js';
-import { Call, Envelope } from '../message/envelope.js';
+import { Envelope, ReplyTo } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { routeOfMessage } from '../message/message-class.js';
 import { NOTHING } from '../message/payload.js';
 import { inPartition, patternOf, quoted } from '../message/route.js';
-import type { MailingOrder, MailingSender } from '../router/mailing.js';
-import type { Post } from '../router/post.js';
-import type { Timer } from '../runtime/clock.js';
-import type { Job } from './job.js';
-import { outputsOf } from './outputs.js';
+import type { DeadLetters } from '../observe/dead-letters.js';
+import type { Encoder } from '../router/encoder.js';
+import type { Loss, OneWayObserver } from '../router/fan-out.js';
+import type { Publisher } from '../router/publisher.js';
+import type { RouteTable } from '../router/route-table.js';
+import type { Clock, Timer } from '../runtime/clock.js';
+import { nextStepsOf } from './outputs.js';
+import type { Responder } from './responder.js';
 
 const MAX_TRACED_OUTPUTS = 100;
+/** How long a generator waits for a channel before it is checked for a deadlock. */
 const STUCK_MS = 250;
 
+export interface FlowStepParts {
+  readonly clock: Clock;
+  readonly encoder: Encoder;
+  readonly publisher: Publisher;
+  readonly routes: RouteTable;
+  readonly deadLetters: DeadLetters;
+}
+
+/** The job whose outputs a flow step sends. */
+export interface FlowStepOwner {
+  readonly envelope: Envelope;
+  readonly correlationId: string;
+  readonly trace: string | undefined;
+  readonly responder: Responder;
+  /** Something that the job waits for may have happened. */
+  advance(): void;
+}
+
 /** Sends a job's outputs on: to the caller if it expects them, and else to their handlers. */
-export class FlowStep implements MailingSender {
+export class FlowStep implements OneWayObserver {
   /** The part of the flow that this step has not passed on to a later one, if any is left. */
   branch: string | undefined;
-  routes: readonly string[] | undefined;
-  readonly #job: Job;
-  readonly #post: Post;
-  #waiting = 0;
-  #watch: Timer | undefined;
+  /** The routes of its first outputs, if its message is traced. */
+  routes: readonly string[] = [];
+  readonly #parts: FlowStepParts;
+  readonly #job: FlowStepOwner;
+  #unsent = 0;
+  #deadlockCheck: Timer | undefined;
   #runsAhead = false;
 
-  constructor(job: Job) {
+  constructor(parts: FlowStepParts, job: FlowStepOwner) {
+    this.#parts = parts;
     this.#job = job;
-    this.#post = job.delivery.inbox.post;
-    this.branch = job.envelope.call?.branch;
+    this.branch = job.envelope.replyTo?.branch;
   }
 
-  /** Whether an output has yet to be given to its channel. That keeps the input unfinished. */
+  /** Whether an output has yet to leave. That keeps the input unfinished. */
   get isWaiting(): boolean {
-    return this.#waiting > 0;
+    return this.#unsent > 0;
   }
 
   /** Whether a generator may yield again. */
   get hasRoom(): boolean {
-    return this.#waiting === 0 || this.#runsAhead;
+    return this.#unsent === 0 || this.#runsAhead;
   }
 
   /**
-   * A generator keeps its slot while it waits for a channel, and in a ring the messages on that
-   * channel wait for a slot. Depth grows along every other kind of wait, so such a cycle has a
-   * generator for which a deeper message waits. That one runs ahead, within the outbox.
+   * A generator keeps its slot while it waits for a channel, which can deadlock. Say that A yields to
+   * B, and B yields to A, each with `concurrency: 1`. A's output waits for B's full channel, whose
+   * messages wait for B's slot, whose output in turn waits for A's. In any such cycle, one generator
+   * holds up a message that is deeper in its flow than its own. That one is paused no more, and its
+   * outputs count against the outbox instead.
    */
-  watchForDeadlock(): void {
+  watchForDeadlock(holdsUpDeeperJob: () => boolean): void {
     if (this.hasRoom) return;
-    const { envelope } = this.#job;
-    this.#watch = this.#post.clock.after(STUCK_MS, () => {
-      this.#runsAhead = waitingFor(this.#job).some(
-        ({ envelope: { hops } }) => hops > envelope.hops,
-      );
+    this.#deadlockCheck = this.#parts.clock.after(STUCK_MS, () => {
+      this.#runsAhead = holdsUpDeeperJob();
       if (this.#runsAhead) this.#job.advance();
-      else this.watchForDeadlock();
+      else this.watchForDeadlock(holdsUpDeeperJob);
     });
   }
 
-  /** Takes a value for which `isOutput` holds. */
+  /** Takes an `ActorResult`, a message, or a list of those. */
   send(value: unknown, isLast: boolean): void {
+    let outputs: readonly ActorOutput[];
     try {
-      this.#send(outputsOf(value), isLast);
+      outputs = nextStepsOf(value);
     } catch (error) {
       if (!(error instanceof KinoError)) throw error;
-      this.#job.responder.fail(error, true);
+      return this.#job.responder.fail(error, true);
     }
+    this.#send(outputs, isLast);
+  }
+
+  reached(): void {
+    if (--this.#unsent === 0) this.#deadlockCheck?.cancel();
+    this.#job.advance();
+  }
+
+  /** Only a unicast carries the flow on to its caller. A lost event is a dead letter. */
+  lost({ error, envelope, service, isUnicast }: Loss): void {
+    if (isUnicast) this.#job.responder.report(error, envelope, service);
+    else this.#parts.deadLetters.report(error, envelope, service);
   }
 
   #send(outputs: readonly ActorOutput[], isLast: boolean): void {
     const { responder, envelope } = this.#job;
-    const expect = envelope.call?.callback.expect ?? [];
+    const expect = envelope.replyTo?.callback.expect ?? [];
     if (envelope.trace !== undefined) {
       const routes = outputs.map(({ message }) => routeOfMessage(message));
-      this.routes = [...(this.routes ?? []), ...routes].slice(0, MAX_TRACED_OUTPUTS);
+      this.routes = [...this.routes, ...routes].slice(0, MAX_TRACED_OUTPUTS);
     }
     const isAnswer = (output: ActorOutput): boolean =>
-      isUnicast(output) && expect.includes(routeOfMessage(output.message));
+      isForOne(output) && expect.includes(routeOfMessage(output.message));
     const answer = outputs.find(isAnswer);
     const mismatch = answer ? undefined : outputs.find((output) => isOtherVersion(output, expect));
     const onward = outputs.filter(
@@ -86,92 +121,77 @@ export class FlowStep implements MailingSender {
 
     let envelopes: Envelope[];
     try {
-      const calls = this.#shareCall(onward.filter(isUnicast).length, isLast);
+      const shares = this.#shareCaller(onward.filter(isForOne).length, isLast);
       // All or none, so that one message that cannot be encoded does not leave a step half taken.
       envelopes = onward.map((output) =>
-        this.#seal(output, isUnicast(output) ? calls.pop() : undefined),
+        this.#encode(output, isForOne(output) ? shares.pop() : undefined),
       );
     } catch (error) {
-      return responder.report(error as KinoError, this.#unsealed(error as KinoError), undefined);
+      return responder.report(error as KinoError, this.#placeholder(error as KinoError), undefined);
     }
     if (answer) responder.answer(answer.message, true);
     else if (mismatch) responder.fail(wrongVersion(mismatch, expect), true);
-    this.#waiting += envelopes.length;
+    this.#unsent += envelopes.length;
     for (const [index, { distribution, options }] of onward.entries()) {
-      this.#post.mail({ envelope: envelopes[index]!, distribution, options, sender: this });
+      this.#parts.publisher.publish({
+        envelope: envelopes[index]!,
+        distribution,
+        options,
+        observer: this,
+      });
     }
   }
 
-  sent(): void {
-    if (--this.#waiting === 0) this.#watch?.cancel();
-    this.#job.advance();
-  }
-
-  /** Events and broadcasts have left the caller behind. */
-  failed(
-    error: KinoError,
-    envelope: Envelope,
-    service: string | undefined,
-    distribution: MailingOrder['distribution'],
-  ): void {
-    if (distribution === 'unicast') this.#job.responder.report(error, envelope, service);
-    else this.#post.deadLetter(error, envelope, service);
-  }
-
-  /** The caller's call for each of `count` messages. More values to come keep a share for them. */
-  #shareCall(count: number, isLast: boolean): Call[] {
-    const { call } = this.#job.envelope;
-    if (call?.callback.wants !== 'message' || count === 0) return [];
+  /** Gives each of `count` messages a branch of the flow. Values that are still to come keep one too. */
+  #shareCaller(count: number, isLast: boolean): ReplyTo[] {
+    const { replyTo } = this.#job.envelope;
+    if (replyTo?.callback.wants !== 'message' || count === 0) return [];
     const branches = fork(this.branch!, isLast ? count : count + 1);
     this.branch = isLast ? undefined : branches.pop();
     return branches.map((branch) =>
-      branch === call.branch ? call : new Call({ ...call, branch }),
+      branch === replyTo.branch ? replyTo : new ReplyTo({ ...replyTo, branch }),
     );
   }
 
-  #seal({ message, options }: ActorOutput, call: Call | undefined): Envelope {
+  #encode({ message, options }: ActorOutput, replyTo: ReplyTo | undefined): Envelope {
     const { envelope, correlationId, trace } = this.#job;
-    return this.#post.seal(
+    const { encoder } = this.#parts;
+    return encoder.encode(
       { route: routeOfMessage(message), value: message, options },
-      this.#post.deadlineIn(options.timeoutMs),
-      call,
+      encoder.deadlineIn(options.timeoutMs),
+      replyTo,
       { hops: envelope.hops, metadata: envelope.metadata, correlationId, trace },
     );
   }
 
-  /** Stands for an output that could not be encoded. */
-  #unsealed({ route = '' }: KinoError): Envelope {
+  /** Stands, in the report of its failure, for an output that could not be encoded. */
+  #placeholder({ route = '' }: KinoError): Envelope {
     const { envelope, correlationId } = this.#job;
-    const serial = this.#post.nextSerial();
+    const serial = this.#parts.encoder.nextSerial();
     const hops = envelope.hops + 1;
-    const own = { route, serial, hops, correlationId, payload: NOTHING, origin: undefined };
-    return new Envelope({ ...envelope, ...own });
+    return new Envelope({
+      ...envelope,
+      route,
+      serial,
+      hops,
+      correlationId,
+      payload: NOTHING,
+      origin: undefined,
+    });
   }
 
   #hasHandler({ message, options }: ActorOutput): boolean {
     const route = inPartition(routeOfMessage(message), options.partition);
-    return this.#post.router.routes.get(route).targets.length > 0;
+    return this.#parts.routes.get(route).targets.length > 0;
   }
 }
 
-/** The jobs that wait for a slot or a key of `holder`'s, or for one that such a job holds. */
-function waitingFor(holder: Job): Job[] {
-  const waiting = holder.delivery.inbox.jobs().filter(({ isWaiting }) => isWaiting);
-  const held = new Set(holder.exclusions);
-  for (;;) {
-    const { size } = held;
-    const behind = waiting.filter(({ exclusions }) => exclusions.some((each) => held.has(each)));
-    for (const each of behind.flatMap(({ exclusions }) => exclusions)) held.add(each);
-    if (held.size === size) return behind;
-  }
-}
-
-function isUnicast({ distribution }: ActorOutput): boolean {
+function isForOne({ distribution }: ActorOutput): boolean {
   return distribution === 'unicast';
 }
 
 function isOtherVersion(output: ActorOutput, expect: readonly string[]): boolean {
-  if (!isUnicast(output) || expect.length === 0) return false;
+  if (!isForOne(output) || expect.length === 0) return false;
   const identity = patternOf(routeOfMessage(output.message));
   return expect.some((route) => patternOf(route) === identity);
 }

@@ -1,5 +1,5 @@
 import { Queue } from '../runtime/queue.js';
-import { Agenda, type Scheduler, type Task } from './scheduler.js';
+import { TaskQueue, type Scheduler, type Task } from './scheduler.js';
 
 /** Lets a limited number of tasks run at a time, in the order that they came. */
 export class Gate implements Task {
@@ -7,7 +7,7 @@ export class Gate implements Task {
   readonly #scheduler: Scheduler;
   /** Bounded by the credit of the channels that feed it. */
   readonly #waiting = new Queue<Task>();
-  readonly #agenda = new Agenda();
+  readonly #queue = new TaskQueue();
   #running = 0;
 
   constructor(limit: number, scheduler: Scheduler) {
@@ -27,8 +27,8 @@ export class Gate implements Task {
 
   leave(): void {
     this.#running--;
-    // Through the scheduler, so the next task is not on this one's stack or in its async context.
-    if (this.#waiting.length > 0) this.#scheduler.add(this.#agenda, this);
+    // Through the scheduler, so that a long queue does not become a deep stack.
+    if (this.#waiting.length > 0) this.#scheduler.add(this.#queue, this);
   }
 
   /** Starts the task that has waited longest, if there is room. */

@@ -1,14 +1,16 @@
-import type { Arrival } from '../link/inbound.js';
+import type { Delivery } from '../link/link-receiver.js';
 import { Audience } from '../message/envelope.js';
-import { INSPECTION, quoted } from '../message/route.js';
+import { KinoError } from '../message/kino-error.js';
+import { quoted } from '../message/route.js';
 import type { FullThreshold } from '../message/threshold.js';
-import { INSPECTION_OFFER, Trait, type Offer } from '../rendezvous/offer.js';
+import { MAX_ROUTES_BYTES } from '../rendezvous/node-record.js';
+import { Trait, type Offer } from '../rendezvous/offer.js';
 import { Affinity } from '../router/affinity.js';
 import type { Handler } from './handler.js';
 import { refusalOf, rivalsAmong } from './rivals.js';
 
 /** A route's handlers as one kind of sender sees them: this node sees the local ones too. */
-class View {
+class HandlerGroup {
   readonly offer: Offer;
   /** The methods that a unicast could mean, if there are several. */
   readonly rivals: readonly string[] | undefined;
@@ -38,28 +40,28 @@ class View {
     const thresholds = handlers.map(({ options }) => ({ ...defaults, ...options.threshold }));
     this.offer = {
       traits:
-        (answering.some(({ kind }) => kind !== 'event' && kind !== 'observer')
-          ? Trait.Answers
-          : 0) |
+        (answering.some(({ kind }) => kind !== 'event') ? Trait.Answers : 0) |
         (this.#hearing[Audience.Service].length > 0 ? Trait.HearsForService : 0) |
         (this.#hearing[Audience.Replica].length > 0 ? Trait.HearsForReplica : 0) |
         (listeners.every(({ options }) => options.overflow === 'drop') ? Trait.Drops : 0) |
         (handlers.every(({ options }) => options.idempotent) ? Trait.Idempotent : 0) |
         (handlers.every(({ options }) => options.local) ? Trait.LocalOnly : 0) |
-        (handlers.every(({ kind }) => kind === 'observer') ? Trait.Observes : 0) |
+        (handlers.every(({ traits = 0 }) => traits & Trait.Ephemeral) ? Trait.Ephemeral : 0) |
         (answering.length === 0 ? Trait.EventsOnly : 0) |
         (answering.every(({ options }) => options.shared) ? Trait.Shared : 0) |
-        (this.rivals || answering.some(({ hasRivals }) => hasRivals) ? Trait.HasRivals : 0),
+        (this.rivals || answering.some(({ traits = 0 }) => traits & Trait.HasRivals)
+          ? Trait.HasRivals
+          : 0),
       // They share a channel, so the strictest has its way.
       threshold: {
-        messages: Math.min(...thresholds.map(({ messages }) => messages)),
-        bytes: Math.min(...thresholds.map(({ bytes }) => bytes)),
+        messages: thresholds.reduce((least, { messages }) => Math.min(least, messages), Infinity),
+        bytes: thresholds.reduce((least, { bytes }) => Math.min(least, bytes), Infinity),
         resume: thresholds.some(({ resume }) => resume === 'drained') ? 'drained' : 'finished',
       },
     };
   }
 
-  select({ audience, envelope: { key } }: Arrival): readonly Handler[] {
+  select({ audience, envelope: { key } }: Delivery): readonly Handler[] {
     if (audience !== Audience.One) return this.#hearing[audience];
     if (key !== undefined && this.#answering.length > 1) {
       this.#affinity ??= new Affinity(Object.keys(this.#answering));
@@ -75,44 +77,60 @@ function allBut(kind: Handler['kind'], handlers: readonly Handler[]): readonly H
   return others.length > 0 ? others : handlers;
 }
 
-interface Entry {
+interface RouteHandlers {
   readonly handlers: readonly Handler[];
-  readonly local: View;
-  readonly remote: View | undefined;
+  readonly local: HandlerGroup;
+  readonly remote: HandlerGroup | undefined;
   /** The most that was ever offered, since a sender may not have heard of a change yet. */
   readonly allowance: FullThreshold;
 }
+
+/** The seam for channels that a node takes without announcing them. */
+export interface HandlerSource {
+  handlerOf(channel: string): Handler | undefined;
+}
+
+/** What a route takes up in a node's record beside its name, at most. */
+const ROW_BYTES = 64;
 
 /** The handlers of one node, by route. */
 export class HandlerTable {
   /** What this node offers to itself, and what it offers to others. */
   readonly localOffers = new Map<string, Offer>();
   readonly publicOffers = new Map<string, Offer>();
+  /** Asked, in this order, about a channel that is no route of this table's. */
+  readonly sources: HandlerSource[] = [];
   /** Counts the changes. */
   revision = 0;
-  /** Finds the handler of a channel that is no route of this node's, as a bridge's are. */
-  fallback: ((channel: string) => Handler | undefined) | undefined;
-  readonly #entries = new Map<string, Entry>();
+  readonly #entries = new Map<string, RouteHandlers>();
   /** Routes that are no longer offered, but still take what this node has already sent itself. */
-  readonly #retiring = new Map<string, Entry>();
+  readonly #retiring = new Map<string, RouteHandlers>();
+  #recordBytes = 0;
 
-  /** With `isPrivate`, every link is to this same process, and so may reach the local handlers. */
+  /** With `trustsPeers`, every link leads into this same process, and may reach the local handlers. */
   constructor(
     private readonly defaults: FullThreshold,
-    private readonly isPrivate: boolean,
+    private readonly trustsPeers: boolean,
   ) {}
 
+  handlersOf(route: string): readonly Handler[] {
+    return this.#entries.get(route)?.handlers ?? [];
+  }
+
+  /** Throws `TOO_LARGE` if the node's routes would no longer fit its record. */
   add(handler: Handler): void {
+    const { route } = handler;
+    const bytes = this.#entries.has(route) ? 0 : rowBytes(route);
+    if (this.#recordBytes + bytes > MAX_ROUTES_BYTES - ROW_BYTES) {
+      const message = `Cannot listen to ${quoted(route)}: a node's routes may take ${MAX_ROUTES_BYTES} bytes in all.`;
+      throw new KinoError('TOO_LARGE', `${message} Use a wildcard for many similar patterns.`);
+    }
+    this.#recordBytes += bytes;
     // As in Nest, a second `@MessagePattern` of a pattern replaces the first.
-    const kept = (this.#entries.get(handler.route)?.handlers ?? []).filter(
+    const kept = this.handlersOf(route).filter(
       ({ kind }) => kind !== 'message' || handler.kind !== 'message',
     );
-    if (this.isPrivate && kept.some(({ options }) => !options.local !== !handler.options.local)) {
-      throw new Error(
-        `In a worker, the handlers of ${quoted(handler.route)} must be all local or none.`,
-      );
-    }
-    this.#set(handler.route, [...kept, handler]);
+    this.#set(route, [...kept, handler]);
   }
 
   /** Returns a function to call once no message that was sent before now can still arrive. */
@@ -124,6 +142,7 @@ export class HandlerTable {
     if (kept.length > 0) this.#set(route, kept);
     else {
       this.revision++;
+      this.#recordBytes -= rowBytes(route);
       for (const table of [this.#entries, this.localOffers, this.publicOffers]) table.delete(route);
       this.#retiring.set(route, entry);
     }
@@ -135,28 +154,41 @@ export class HandlerTable {
     return this.#entries.get(route)?.local.rivals;
   }
 
+  /** What a sender may have unfinished on a channel, if anything handles it. */
   allowance(channel: string): FullThreshold | undefined {
-    if (channel === INSPECTION) return INSPECTION_OFFER.threshold;
-    return this.#entryOf(channel)?.allowance ?? (this.fallback?.(channel) && this.defaults);
-  }
-
-  select(arrival: Arrival, isLocal: boolean): readonly Handler[] {
-    const channel = arrival.channel.route;
     const entry = this.#entryOf(channel);
-    if (entry)
-      return (isLocal || this.isPrivate ? entry.local : entry.remote)?.select(arrival) ?? [];
-    const relay = this.fallback?.(channel);
-    return relay ? [relay] : [];
+    if (entry) return entry.allowance;
+    const handler = this.#unlisted(channel);
+    return handler && { ...this.defaults, ...handler.options.threshold };
   }
 
-  #entryOf(route: string): Entry | undefined {
+  /** The handlers that get a job for this delivery. */
+  select(delivery: Delivery, isLocal: boolean): readonly Handler[] {
+    const { name } = delivery.channel;
+    const entry = this.#entryOf(name);
+    if (!entry) {
+      const handler = this.#unlisted(name);
+      return handler ? [handler] : [];
+    }
+    return (isLocal || this.trustsPeers ? entry.local : entry.remote)?.select(delivery) ?? [];
+  }
+
+  #unlisted(channel: string): Handler | undefined {
+    for (const source of this.sources) {
+      const handler = source.handlerOf(channel);
+      if (handler) return handler;
+    }
+    return undefined;
+  }
+
+  #entryOf(route: string): RouteHandlers | undefined {
     return this.#entries.get(route) ?? this.#retiring.get(route);
   }
 
   #set(route: string, handlers: readonly Handler[]): void {
-    const local = new View(handlers, this.defaults);
+    const local = new HandlerGroup(handlers, this.defaults);
     const announced = handlers.filter(({ options }) => !options.local);
-    const remote = announced.length > 0 ? new View(announced, this.defaults) : undefined;
+    const remote = announced.length > 0 ? new HandlerGroup(announced, this.defaults) : undefined;
     const offered = [local.offer.threshold, remote?.offer.threshold, this.allowance(route)];
     const allowance: FullThreshold = {
       messages: Math.max(...offered.map((threshold) => threshold?.messages ?? 0)),
@@ -169,4 +201,8 @@ export class HandlerTable {
     if (remote) this.publicOffers.set(route, remote.offer);
     else this.publicOffers.delete(route);
   }
+}
+
+function rowBytes(route: string): number {
+  return Buffer.byteLength(JSON.stringify(route)) + ROW_BYTES;
 }

@@ -1,76 +1,17 @@
-import type { Metadata } from '../message/call-options.js';
+import type { Delivery } from '../link/link-receiver.js';
+import type { Class } from '../message/class-shape.js';
+import type { Envelope } from '../message/envelope.js';
 import type { KinoError } from '../message/kino-error.js';
-import { checkThreshold, type Threshold } from '../message/threshold.js';
-import type { HandlingSpan } from '../observe/telemetry.js';
-import { flag, label, oneOf, wholeNumber } from '../runtime/checks.js';
+import type { Clock } from '../runtime/clock.js';
 import type { Gate } from './gate.js';
-import type { Job } from './job.js';
+import type { HandlerOptions } from './handler-options.js';
+import type { ReplyFormat, Responder } from './responder.js';
 
-/** Options of `@MessageHandler`, and of the `extras` of `@MessagePattern` and `@EventPattern`. */
-export interface HandlerOptions {
-  /** Never announced, and never reachable from another node. Needs `KinoModule`. */
-  local?: boolean;
-  /** The partition that this handler serves. It gets only messages sent to that partition. */
-  partition?: string;
-  /** Gets emitted events on every replica, as a cache that invalidates must. */
-  everyReplica?: boolean;
-  /** This route's own limit on unfinished input, over the node's. */
-  threshold?: Threshold;
-  /**
-   * When an event finds this subscriber blocked: `'wait'` (the default) slows the producer, and
-   * `'drop'` makes that copy a dead letter.
-   */
-  overflow?: 'wait' | 'drop';
-  /** At most this many run at a time in this node, over all senders. */
-  concurrency?: number;
-  /**
-   * Declares a second run harmless: if its node is lost, the message is delivered again elsewhere,
-   * three attempts at most.
-   */
-  idempotent?: boolean;
-  /** Hears events and broadcasts, and never takes a request or any other message for one handler. */
-  eventsOnly?: boolean;
-  /**
-   * Interchangeable with the route's other handlers, as while a route moves between services. It
-   * shares their unicasts, where it would otherwise make them ambiguous.
-   */
-  shared?: boolean;
-}
-
-export const HANDLER_OPTION_CHECKS = {
-  local: flag,
-  partition: label,
-  everyReplica: flag,
-  threshold: checkThreshold,
-  overflow: oneOf('wait', 'drop'),
-  concurrency: wholeNumber(1),
-  idempotent: flag,
-  eventsOnly: flag,
-  shared: flag,
-};
-
-/** A message in the terms of Nest's packets. A custom deserializer may supply any of it. */
-export class ReceivedPacket {
-  readonly id: unknown;
-  readonly data: unknown;
-  /** An untouched copy of `data`, where pipes may change that. */
-  readonly original: unknown;
-  readonly metadata: Metadata | undefined;
-
-  constructor({ id, data, metadata }: Partial<ReceivedPacket>, original?: unknown) {
-    this.id = id;
-    this.data = data;
-    this.original = original;
-    this.metadata = metadata;
-  }
-}
-
-/** A reply in the terms of Nest's packets, which a custom serializer takes. */
-export interface ReplyPacket {
-  readonly response?: unknown;
-  readonly err?: unknown;
-  readonly isDisposed?: boolean;
-}
+/*
+ * The seam between the inbox and whatever handles messages. For each job, the inbox asks the
+ * `Handler` for an `Execution`. The job tells that when to start and to stop, and the execution
+ * reports back through `JobControl`. Neither side knows more of the other.
+ */
 
 /** A method of a class. Instances of the class share it. */
 export interface MethodIdentity {
@@ -79,36 +20,98 @@ export interface MethodIdentity {
   readonly name: string;
 }
 
-export interface Handler {
+/** What a node must know of a handler in order to offer its route and to queue its jobs. */
+export interface HandlerDescription {
   readonly route: string;
   /**
-   * `message` is a `@MessagePattern`, `event` an `@EventPattern`, and `typed` a `@MessageHandler`,
-   * which is both. An `observer` feeds a subscription.
+   * `message` is made for requests and `event` for events. `typed` takes both, and the messages that
+   * it returns are the next steps of their flow.
    */
-  readonly kind: 'message' | 'event' | 'typed' | 'observer';
-  /** Whether it has the work done elsewhere: beyond a bridge, or in a thread. */
-  readonly isRelay?: boolean;
+  readonly kind: 'message' | 'event' | 'typed';
   readonly options: HandlerOptions;
-  /** The code that it runs. Handlers that run different code are rivals for a route's unicasts. */
-  readonly method?: MethodIdentity | undefined;
-  /** Whether it stands for handlers elsewhere that are rivals of each other. */
-  readonly hasRivals?: boolean;
   /** Each limits how many jobs run at a time. A job passes them in this order. */
   readonly gates: readonly Gate[];
-  /** Starts the job, and sees to it that the job completes or fails. */
-  run(job: Job): void;
-  /** Called once for each job that was started, when it has completed or failed. */
-  settled?(job: Job): void;
-  /** What the caller is told of an error that no exception filter has seen. */
-  explain(error: unknown): unknown;
-  /** Takes over a job whose `AsyncIterable` threw, in place of failing it with `explain`. */
-  recover?(job: Job, error: unknown): void;
-  readonly serialize?: ((packet: ReplyPacket, job: Job) => unknown) | undefined;
+  /** The code that it runs. Handlers that run different code are rivals for a route's unicasts. */
+  readonly method?: MethodIdentity | undefined;
+  /** Traits for its offer that its options cannot express. */
+  readonly traits?: number;
+  /** Whether it hands its messages on to another node, which then answers for their keys and fate. */
+  readonly handsOver?: boolean;
 }
 
-/** Follows every job of a node. */
-export interface JobWatcher {
-  /** Returns the job's span, if anyone traces it. */
-  starting(job: Job): HandlingSpan | undefined;
-  settled(job: Job, startedAt: number, error: KinoError | undefined): void;
+export interface Handler extends HandlerDescription {
+  prepare(job: JobControl): Execution;
+}
+
+/** A handler's side of one job. Each method is called in the job's async context, and may throw. */
+export interface Execution extends ReplyFormat {
+  /** It must see to it that the job is completed, failed or rejected, now or later. */
+  start(): void;
+  /** The job's signal has aborted, or its values have become unwanted. */
+  interrupt?(): void;
+  /** The job has left `running` for good. */
+  settled?(): void;
+  /** Whether all that is left of it is a subscription to an Observable. */
+  readonly isObserving?: boolean;
+}
+
+/** `last` is the handler's only or final value. The producer of a `paced` one awaits `room` after it. */
+export type OutputKind = 'last' | 'more' | 'paced';
+
+/** What an execution may know of its job, and do with it. */
+export interface JobControl {
+  readonly handler: HandlerDescription;
+  readonly delivery: Delivery;
+  readonly envelope: Envelope;
+  readonly clock: Clock;
+  readonly messageId: string;
+  readonly correlationId: string;
+  /** What its outputs carry, so that they continue its trace. */
+  readonly trace: string | undefined;
+  readonly signal: AbortSignal;
+  /** Whether other jobs may have to wait for it, at a gate or for its key. */
+  readonly isExclusive: boolean;
+  /** Whether its values are of no more use. A flow wants its outputs even when its caller has gone. */
+  readonly isUnwanted: boolean;
+  /** Speaks to the caller, without ending the job. */
+  readonly responder: Pick<
+    Responder,
+    | 'wantsValues'
+    | 'isOver'
+    | 'failure'
+    | 'fail'
+    | 'failWith'
+    | 'forward'
+    | 'report'
+    | 'stop'
+    | 'explain'
+  >;
+
+  /** A fresh copy of the payload. Throws a `KinoError`, which is for `reject`. */
+  decode(type?: Class): unknown;
+  /** Keeps the message unfinished until the returned function is called. */
+  hold(): () => void;
+  /** Gives a value of the handler's to the caller, or sends it on as the next steps of the flow. */
+  output(value: unknown, kind: OutputKind): void;
+  /** Resolves when the last output has gone on, and there is room for another. */
+  room(): Promise<void> | undefined;
+  /** Returns the message's credit although the handler goes on. */
+  detach(): void;
+  /** Leaves the message to its sender, as one that has not run. Returns false if that cannot be. */
+  giveBack(error: KinoError): boolean;
+
+  /** The handler has ended. `failure` is one that has been reported elsewhere already. */
+  complete(failure?: KinoError): void;
+  /** The handler has failed. `details` is what its exception filter produced. */
+  fail(details: unknown): void;
+  /** The handler cannot be run. */
+  reject(error: KinoError): void;
+}
+
+/** A handler that only calls `run`, which must end the job. */
+export function simpleHandler(
+  description: Omit<HandlerDescription, 'gates'>,
+  run: (job: JobControl) => void,
+): Handler {
+  return { ...description, gates: [], prepare: (job) => ({ start: () => run(job) }) };
 }

@@ -1,50 +1,50 @@
-import type { Arrival, Outcome } from '../link/inbound.js';
-import type { Link } from '../link/link.js';
+import type { DeliverySink, Link } from '../link/link.js';
+import type { Delivery, Outcome } from '../link/link-receiver.js';
 import { OVERHEAD_BYTES } from '../message/envelope.js';
-import { KinoError } from '../message/kino-error.js';
-import type { Post } from '../router/post.js';
-import { Ledger } from '../runtime/ledger.js';
-import { Delivery } from './delivery.js';
+import { amend, KinoError } from '../message/kino-error.js';
+import { routeName } from '../message/route.js';
+import type { FullThreshold } from '../message/threshold.js';
+import { IdTable } from '../runtime/id-table.js';
+import { holdsUpDeeperJob } from './deadlock.js';
 import { KeyGates } from './gate.js';
 import type { HandlerTable } from './handler-table.js';
-import type { JobWatcher } from './handler.js';
-import type { Job } from './job.js';
-import { Agenda, Scheduler } from './scheduler.js';
+import { Job, type JobOwner, type JobParts } from './job.js';
+import { Scheduler, TaskQueue } from './scheduler.js';
 
 /** A full inbox takes more again at this fraction of its limit, so that it does not flap. */
 const RELIEF = 0.9;
 
-interface Source {
+/** What the inbox holds from one link. */
+interface Intake {
   /** Shared by the links of one peer, so that its order survives a reconnection. */
-  readonly agenda: Agenda;
-  readonly deliveries: Ledger<Delivery>;
+  readonly queue: TaskQueue;
+  /** The first job of each delivery that has one which is not done. */
+  readonly jobs: IdTable<Job>;
 }
 
-export interface InboxLimits {
-  readonly maxInboxBytes: number;
-  readonly maxStreams: number;
+export interface InboxParts extends Omit<JobParts, 'inbox' | 'streams'> {
+  readonly handlers: HandlerTable;
+  readonly limits: { readonly maxInboxBytes: number; readonly maxStreams: number };
 }
 
-/** All that a node has accepted and not done with. */
-export class Inbox {
+/** Makes a job for each handler of each delivery, and returns the delivery's credit when they allow. */
+export class Inbox implements DeliverySink, JobOwner {
   readonly scheduler: Scheduler;
   readonly keys: KeyGates;
-  /** Unfinished messages, and their bytes with overhead. */
+  readonly streams: JobParts['streams'];
+  /** Unfinished deliveries, and what they take up. */
   messages = 0;
   bytes = 0;
-  /** Open streams that this node produces. */
-  streams = 0;
-  readonly #sources = new Map<Link, Source>();
+  isFull = false;
+  readonly #parts: InboxParts & JobParts;
+  readonly #intakes = new Map<Link, Intake>();
   #deliveries = 0;
-  #isFull = false;
+  #isAccepting = true;
 
-  constructor(
-    readonly post: Post,
-    readonly handlers: HandlerTable,
-    readonly limits: InboxLimits,
-    readonly watcher: JobWatcher,
-  ) {
-    this.scheduler = new Scheduler(post.clock);
+  constructor(parts: InboxParts) {
+    this.streams = { open: 0, max: parts.limits.maxStreams };
+    this.#parts = { ...parts, inbox: this, streams: this.streams };
+    this.scheduler = new Scheduler(parts.clock, parts.log);
     this.keys = new KeyGates(this.scheduler);
   }
 
@@ -52,98 +52,182 @@ export class Inbox {
     return this.#deliveries === 0;
   }
 
-  /** Every job of every message, which is too slow for the path of each. */
+  /** Walks all that the inbox holds, so do not call it for each message. */
   jobs(): Job[] {
-    const deliveries = [...this.#sources.values()].flatMap((source) => source.deliveries.values());
-    return deliveries.flatMap(({ jobs }) => jobs);
+    const firsts = [...this.#intakes.values()].flatMap(({ jobs }) => jobs.values());
+    return firsts.flatMap(({ siblings }) => siblings);
   }
 
-  get isFull(): boolean {
-    return this.#isFull;
-  }
-
-  arrived(link: Link, arrival: Arrival): void {
-    const handlers = this.handlers.select(arrival, link.isLocal);
-    if (handlers.length === 0) return link.inbound.release(arrival, 'unstarted');
-
-    const source = this.#sources.get(link) ?? this.#addSource(link);
-    const delivery = new Delivery(this, link, arrival, handlers);
-    source.deliveries.add(delivery);
-    this.#deliveries++;
-    this.messages++;
-    this.post.monitor.counters.received++;
-    this.charge(delivery, arrival.size + OVERHEAD_BYTES);
-    this.scheduler.add(source.agenda, delivery, arrival.overtakes);
-  }
-
-  cancelled(link: Link, id: number): void {
-    this.#sources.get(link)?.deliveries.get(id)?.cancel('CANCELLED', 'The caller stopped waiting.');
-  }
-
-  pulled(link: Link, id: number, values: number, bytes: number): void {
-    this.#sources.get(link)?.deliveries.get(id)?.pulled(values, bytes);
-  }
-
-  closed(link: Link, reason: string): void {
-    const deliveries = this.#sources.get(link)?.deliveries;
-    for (const delivery of deliveries?.values() ?? []) {
-      delivery.cancel('PEER_LOST', `The caller was lost: ${reason}.`);
-    }
-    if (deliveries?.size === 0) this.#sources.delete(link);
+  /** Says goodbye to every other node, now and when it connects. */
+  stopAccepting(): void {
+    this.#isAccepting = false;
+    for (const link of this.#parts.peers.links()) if (link.state === 'open') this.opened(link);
   }
 
   /** Gives up on all that is left. What has not started goes back, and the rest sees its signal abort. */
   abandon(message: string): void {
     const error = new KinoError('CLOSED', message);
-    for (const { deliveries } of this.#sources.values()) {
-      for (const delivery of deliveries.values()) {
-        const isUnstarted = delivery.jobs.every(({ isWaiting }) => isWaiting);
-        if (!(isUnstarted && delivery.giveBack(error))) delivery.abandon(error);
+    for (const { jobs } of this.#intakes.values()) {
+      for (const first of jobs.values()) {
+        const { siblings, envelope } = first;
+        if (siblings.every(({ state }) => state === 'queued') && this.giveBack(first, error))
+          continue;
+        for (const job of siblings) if (job.state !== 'done') job.abandon(error);
+        this.#finish(first, envelope.replyTo ? 'done' : error.code);
+        this.#forget(first);
       }
     }
   }
 
-  /** Counts memory that a message takes up until it is finished. */
-  charge(delivery: Delivery, bytes: number): void {
-    delivery.bytes += bytes;
+  thresholdOf(channel: string): FullThreshold | undefined {
+    return this.#parts.handlers.allowance(channel);
+  }
+
+  opened(link: Link): void {
+    if (!this.#isAccepting && !link.isLocal) link.receiver.sayGoodbye();
+  }
+
+  arrived(link: Link, delivery: Delivery): void {
+    const handlers = this.#parts.handlers.select(delivery, link.isLocal);
+    if (handlers.length === 0) return link.receiver.finish(delivery, 'unstarted');
+
+    const jobs = Array<Job>(handlers.length);
+    for (let index = 0; index < jobs.length; index++) {
+      jobs[index] = new Job(this.#parts, link, delivery, handlers[index]!, jobs);
+    }
+    const first = jobs[0]!;
+    const intake = this.#intakes.get(link) ?? this.#addIntake(link);
+    intake.jobs.add(first);
+    this.#deliveries++;
+    this.messages++;
+    this.#parts.counters.received++;
+    this.#charge(delivery.size + OVERHEAD_BYTES);
+    const isSimple = jobs.length === 1 && !holdsKey(first);
+    this.scheduler.add(
+      intake.queue,
+      isSimple ? first : { start: () => this.#startAll(first) },
+      delivery.overtakes,
+    );
+  }
+
+  cancelled(link: Link, id: number): void {
+    const job = this.#intakes.get(link)?.jobs.get(id);
+    if (job && isFirstStep(job))
+      job.cancel(new KinoError('CANCELLED', 'The caller stopped waiting.'));
+  }
+
+  pulled(link: Link, id: number, values: number, bytes: number): void {
+    this.#intakes.get(link)?.jobs.get(id)?.pulled(values, bytes);
+  }
+
+  closed(link: Link, reason: string): void {
+    const jobs = this.#intakes.get(link)?.jobs;
+    for (const job of jobs?.values().filter(isFirstStep) ?? []) {
+      job.cancel(new KinoError('PEER_LOST', `The caller was lost: ${reason}.`));
+    }
+    if (jobs?.size === 0) this.#intakes.delete(link);
+  }
+
+  decoded(job: Job): void {
+    this.#charge(job.decodedBytes);
+  }
+
+  settled(job: Job): void {
+    if (holdsKey(job) && job.siblings.every(hasSettled)) this.keys.leave(job.envelope.key!);
+  }
+
+  progressed({ siblings, envelope }: Job): void {
+    let failure: KinoError | undefined;
+    let isDone = true;
+    for (const job of siblings) {
+      if (job.needsCredit) return;
+      failure ??= job.failure;
+      isDone &&= job.state === 'done';
+    }
+    // A caller has had the failure in a reply.
+    this.#finish(siblings[0]!, failure && !envelope.replyTo ? failure.code : 'done');
+    if (isDone) this.#forget(siblings[0]!);
+  }
+
+  /** The sender may know another replica. `error` is reported if it goes before it has heard. */
+  giveBack({ link, delivery, envelope, siblings }: Job, error: KinoError): boolean {
+    if (link.state !== 'open' || link.isLocal || delivery.isFinished) return false;
+    const { deadLetters, nodeId, service } = this.#parts;
+    this.#finish(siblings[0]!, 'unstarted');
+    if (!envelope.replyTo || envelope.hops > 0) {
+      const facts = { route: routeName(envelope.route), node: nodeId, mayHaveRun: true };
+      link.wire.whenRead((isRead) => {
+        if (!isRead) deadLetters.report(amend(error, facts), envelope, service, delivery.origin);
+      });
+    }
+    for (const job of siblings) job.cancel(error);
+    this.#forget(siblings[0]!);
+    return true;
+  }
+
+  holdsUpDeeperJob(job: Job): boolean {
+    return holdsUpDeeperJob(job, this.jobs());
+  }
+
+  /** The jobs of one delivery take its key together. */
+  #startAll(first: Job): void {
+    const start = (): void => first.siblings.forEach((job) => job.start());
+    if (holdsKey(first)) this.keys.enter(first.envelope.key!, { start });
+    else start();
+  }
+
+  #charge(bytes: number): void {
     this.bytes += bytes;
-    if (!this.#isFull && this.bytes > this.limits.maxInboxBytes) this.#setFull(true);
+    if (!this.isFull && this.bytes > this.#parts.limits.maxInboxBytes) this.#setFull(true);
   }
 
-  /** Returns the message's credit. */
-  finished({ link, arrival, bytes }: Delivery, outcome: Outcome): void {
-    link.inbound.release(arrival, outcome);
+  /** Returns the delivery's credit, unless that has been done. */
+  #finish({ link, delivery, siblings }: Job, outcome: Outcome): void {
+    if (delivery.isFinished) return;
+    const { counters, limits } = this.#parts;
+    link.receiver.finish(delivery, outcome);
+    counters.finished++;
     this.messages--;
-    this.bytes -= bytes;
-    this.post.monitor.counters.finished++;
-    if (this.#isFull && this.bytes <= this.limits.maxInboxBytes * RELIEF) this.#setFull(false);
+    this.bytes -= delivery.size + OVERHEAD_BYTES;
+    for (const { decodedBytes } of siblings) this.bytes -= decodedBytes;
+    if (this.isFull && this.bytes <= limits.maxInboxBytes * RELIEF) this.#setFull(false);
   }
 
-  /** Comes with `finished`, or later if the message was answered with a stream. */
-  forget({ link, arrival }: Delivery): void {
-    const { deliveries } = this.#sources.get(link)!;
-    deliveries.delete(arrival.id);
+  /** Lets go of the delivery, unless that has been done. */
+  #forget({ link, id }: Job): void {
+    const jobs = this.#intakes.get(link)?.jobs;
+    if (!jobs?.delete(id)) return;
     this.#deliveries--;
-    if (link.state === 'closed' && deliveries.size === 0) this.#sources.delete(link);
+    if (link.state === 'closed' && jobs.size === 0) this.#intakes.delete(link);
   }
 
-  #addSource(link: Link): Source {
-    const sibling = [...this.#sources].find(([other]) => other.peer.id === link.peer.id);
-    const source = {
-      agenda: sibling?.[1].agenda ?? new Agenda(),
-      deliveries: new Ledger<Delivery>(),
-    };
-    this.#sources.set(link, source);
-    return source;
+  #addIntake(link: Link): Intake {
+    const earlier = [...this.#intakes].find(([other]) => other.peer.id === link.peer.id);
+    const intake = { queue: earlier?.[1].queue ?? new TaskQueue(), jobs: new IdTable<Job>() };
+    this.#intakes.set(link, intake);
+    return intake;
   }
 
   #setFull(isFull: boolean): void {
-    this.#isFull = isFull;
-    for (const link of this.post.router.peers.links()) {
+    this.isFull = isFull;
+    for (const link of this.#parts.peers.links()) {
       if (link.state !== 'open') continue;
       link.reportPressure();
-      // Now, not after the frames that are waiting to be read: more is being sent meanwhile.
+      // Senders go on sending until they hear, so this cannot wait for the end of the turn.
       link.wire.flush();
     }
   }
+}
+
+/** Only a flow's first step answers to its caller. Once it has begun, a flow runs to its end. */
+function isFirstStep({ envelope }: Job): boolean {
+  return envelope.replyTo !== undefined && envelope.hops === 0;
+}
+
+function holdsKey({ envelope, siblings }: Job): boolean {
+  return envelope.key !== undefined && siblings.some(({ handler }) => !handler.handsOver);
+}
+
+function hasSettled({ state, isAtWork }: Job): boolean {
+  return state !== 'queued' && !isAtWork;
 }

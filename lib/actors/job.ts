@@ -1,299 +1,365 @@
-import { messageIdOf, Envelope, type Origin } from '../message/envelope.js';
+import type { Link } from '../link/link.js';
+import type { Delivery } from '../link/link-receiver.js';
+import { ActorResult } from '../message/actor-result.js';
+import type { Class } from '../message/class-shape.js';
+import { messageIdOf, type Envelope } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { quoted } from '../message/route.js';
 import type { HandlingSpan } from '../observe/telemetry.js';
 import { freshContext, type AsyncContext } from '../runtime/async-context.js';
-import type { Timer } from '../runtime/clock.js';
-import type { Delivery } from './delivery.js';
-import { FlowStep } from './flow-step.js';
-import type { Gate } from './gate.js';
-import type { Handler, ReceivedPacket } from './handler.js';
-import { isOutput } from './outputs.js';
-import { Responder } from './responder.js';
+import type { Clock, Timer } from '../runtime/clock.js';
+import type { Log } from '../runtime/log.js';
+import { FlowStep, type FlowStepParts } from './flow-step.js';
+import type { Execution, Handler, JobControl, OutputKind } from './handler.js';
+import { isNextStep } from './outputs.js';
+import { Responder, type ReplyFormat, type ResponderParts } from './responder.js';
 import type { Task } from './scheduler.js';
 
-const NONE = Symbol('no value');
+/**
+ * The states of a job, in the only order in which it passes them. It may skip some.
+ *
+ * - `queued`: it waits for its turn, for its key, and for a slot at each of its handler's gates. It
+ *   then becomes `running`; or `forwarding`, if its deadline has passed or its caller has gone.
+ * - `running`: its handler is at work, and has those slots. It becomes `forwarding` when the handler
+ *   ends, however that ends.
+ * - `detached`: as `running`, but it no longer counts against its channel. A job gets here when the
+ *   first value of its stream has left.
+ * - `forwarding`: the slots are free. It waits for its outputs to leave, which is how backpressure
+ *   travels up a flow. It then sends its last reply, and becomes `lingering`.
+ * - `lingering`: it waits for every `hold` to be released, and for its reader to take its backlog.
+ * - `done`: nothing more happens to it.
+ *
+ * A delivery is finished, and its credit returns, when none of its jobs `needsCredit`.
+ */
+export type JobState = 'queued' | 'running' | 'detached' | 'forwarding' | 'lingering' | 'done';
+
+/** What a job tells and asks the inbox that holds it. */
+export interface JobOwner {
+  /** It holds a decoded copy of its payload from now on. */
+  decoded(job: Job): void;
+  /** It has become `forwarding`. */
+  settled(job: Job): void;
+  /** It may have stopped needing its credit, or be `done`. */
+  progressed(job: Job): void;
+  giveBack(job: Job, error: KinoError): boolean;
+  holdsUpDeeperJob(job: Job): boolean;
+}
+
+/** The seam for tracing and measuring jobs. It hears of traced jobs, and of others if it asks. */
+export interface JobObserver {
+  readonly observesAll: boolean;
+  /** Returns the job's span, if anyone traces it. */
+  starting(job: Job): HandlingSpan | undefined;
+  settled(job: Job, startedAt: number): void;
+}
+
+export interface JobParts extends ResponderParts, FlowStepParts {
+  readonly log: Log;
+  readonly inbox: JobOwner;
+  readonly observer: JobObserver;
+}
+
+const PLAIN_FORMAT: ReplyFormat = {};
 
 /**
- * One handler's run on one message. Whoever runs the handler passes each value that it yields to
- * `next`, and ends with `complete` or `fail`.
- *
- * - `waiting`: for its turn. It does not start if its deadline passes or its caller goes first.
- * - `running`: it has a slot at its handler's gate.
- * - `settled`: the slot is free. Its outputs may still wait for their channels.
- * - `concluded`: its outputs have left, and its caller has had all that it is owed.
+ * One handler's work on one delivery. This is the boundary for user code on the receiving side:
+ * all of it runs in the job's own async context, and whatever it throws fails this job alone.
  */
-export class Job implements Task {
+export class Job implements JobControl, Task {
+  readonly id: number;
   readonly envelope: Envelope;
   readonly responder: Responder;
-  /** What the handler's adapter keeps with the job. */
-  context: unknown;
-  /** The request as the handler's adapter decoded it, before any pipe. */
-  received: ReceivedPacket | undefined;
-  /** The outputs that a typed handler's method has given, and its interceptors not yet. */
-  returned: unknown[] | undefined;
-  /** Tells whether all that is left of its handler is an Observable. */
-  isObserving: (() => boolean) | undefined;
-  /** Set by whoever follows a stream of values: ends its producer. */
-  onUnwanted: (() => void) | undefined;
-  /** Set by a relay, which has no use for a signal. */
-  onAbort: (() => void) | undefined;
-  /** Whether its producer waits for `room` before each value. */
-  isPausable = false;
-
-  #state: 'waiting' | 'running' | 'settled' | 'concluded' = 'waiting';
-  #step: FlowStep | undefined;
-  /** The latest value. It waits to see if it is the last, which makes a reply one record. */
-  #held: unknown = NONE;
+  readonly #parts: JobParts;
+  #state: JobState = 'queued';
+  #gatesEntered = 0;
+  #holds = 0;
+  #startedAt = 0;
+  #decodedBytes = 0;
+  #failure: KinoError | undefined;
   #abortReason: KinoError | undefined;
+  /** These come into being as they are needed. Most jobs need only the first two. */
+  #execution: Execution | undefined;
+  #asyncContext: AsyncContext | undefined;
+  #span: HandlingSpan | undefined;
+  #step: FlowStep | undefined;
   #controller: AbortController | undefined;
   #deadlineTimer: Timer | undefined;
   #onRoom: (() => void) | undefined;
-  #hasStreamed = false;
-  #hasCredit = true;
-  #gatesEntered = 0;
-  #hasEnded = false;
-  #startedAt = 0;
-  #span: HandlingSpan | undefined;
-  /** Where all of its user code runs, from when it starts. */
-  #asyncContext: AsyncContext | undefined;
 
   constructor(
+    parts: JobParts,
+    readonly link: Link,
     readonly delivery: Delivery,
     readonly handler: Handler,
+    /** All jobs of the delivery, this one included. */
+    readonly siblings: readonly Job[],
   ) {
-    this.envelope = delivery.arrival.envelope;
-    this.responder = new Responder(this);
+    this.#parts = parts;
+    this.id = delivery.id;
+    this.envelope = delivery.envelope;
+    this.responder = new Responder(parts, this);
   }
 
-  get origin(): Origin {
-    const { id, service } = this.delivery.link.peer;
-    return this.envelope.origin ?? { id, service, serial: this.envelope.serial };
+  get state(): JobState {
+    return this.#state;
+  }
+
+  get isAtWork(): boolean {
+    return this.#state === 'running' || this.#state === 'detached';
+  }
+
+  get needsCredit(): boolean {
+    return this.#holds > 0 || (this.#state !== 'detached' && this.#state !== 'done');
+  }
+
+  /** Why the handler did not succeed, once it has ended. */
+  get failure(): KinoError | undefined {
+    return this.#failure;
+  }
+
+  get decodedBytes(): number {
+    return this.#decodedBytes;
+  }
+
+  get clock(): Clock {
+    return this.#parts.clock;
+  }
+
+  get format(): ReplyFormat {
+    return this.#execution ?? PLAIN_FORMAT;
   }
 
   get messageId(): string {
-    return messageIdOf(this.origin);
+    return messageIdOf(this.delivery.origin);
   }
 
   get correlationId(): string {
     return this.envelope.correlationId ?? this.messageId;
   }
 
-  /** What its outputs carry. A node without telemetry passes on what it got. */
+  /** A node without telemetry passes on the trace that it got. */
   get trace(): string | undefined {
     return this.#span?.trace ?? this.envelope.trace;
   }
 
-  /** The routes of its first outputs, if its message is traced. */
   get outputRoutes(): readonly string[] {
     return this.#step?.routes ?? [];
   }
 
-  get isWaiting(): boolean {
-    return this.#state === 'waiting';
+  get isExclusive(): boolean {
+    return this.handler.gates.length > 0 || this.envelope.key !== undefined;
   }
 
-  /** The gates and the key at which other jobs may have to wait for this one to settle. */
-  get exclusions(): readonly (Gate | string)[] {
-    return [this.handler.gates, this.envelope.key ?? []].flat();
+  get isObserving(): boolean {
+    return this.#execution?.isObserving ?? false;
   }
 
-  get isConcluded(): boolean {
-    return this.#state === 'concluded';
-  }
-
-  /** Whether values are of no more use. A flow wants its outputs even when its caller has gone. */
   get isUnwanted(): boolean {
-    return (
-      this.responder.isOver && this.responder.wantsValues && (!this.#step || this.#hasStreamed)
-    );
+    const { isOver, wantsValues, hasStreamed } = this.responder;
+    return isOver && wantsValues && (!this.#step || hasStreamed);
   }
 
-  /** Made on first use, since most handlers never look. */
   get signal(): AbortSignal {
     if (!this.#controller) {
       this.#controller = new AbortController();
       if (this.#abortReason) this.#controller.abort(this.#abortReason);
-      else if (this.#state === 'running' && this.#hasCredit) this.#watchDeadline();
+      else if (this.#state === 'running') this.#watchDeadline();
     }
     return this.#controller.signal;
   }
 
-  /** A fresh copy of the payload. Throws a `KinoError`, which is for `reject`. */
-  decode(): unknown {
-    return this.delivery.inbox.post.codecs.decode(this.envelope.payload, this.envelope.route);
-  }
-
-  /** Its envelope with the origin filled in, as a dead letter needs it. */
-  get ownEnvelope(): Envelope {
-    return new Envelope({ ...this.envelope, origin: this.origin });
-  }
-
-  /** Called to begin with, and again by each gate as it lets the job in. */
+  /** Called when its turn has come, and again by each gate as that lets it in. */
   start(): void {
     const gate = this.handler.gates[this.#gatesEntered++];
     if (gate) return gate.enter(this);
-    const { clock, monitor } = this.delivery.inbox.post;
-    this.#startedAt = clock.now();
+    this.#startedAt = this.#parts.clock.now();
     if (!this.#abortReason && this.#startedAt < this.envelope.deadline) {
       this.#state = 'running';
-      // A handler holds a decoded copy beside the encoded one.
-      if (!this.handler.isRelay)
-        this.delivery.inbox.charge(this.delivery, this.envelope.payload.size);
       return (this.#asyncContext = freshContext()).runInAsyncScope(this.#run, this);
     }
-    monitor.counters.expired++;
+    this.#parts.counters.expired++;
     if (!this.#abortReason) this.responder.fail(this.#expiry(), false);
-    this.#giveUpSlots();
+    this.#releaseSlots(this.responder.failure);
     this.advance();
   }
 
-  next(value: unknown): void {
-    this.flush();
-    if (this.#state === 'running') this.#held = value;
-  }
-
-  /** Sends the latest value on as one that is not the last. */
-  flush(isLast = false): void {
-    const value = this.#held;
-    if (value === NONE) return;
-    this.#held = NONE;
-    if (isOutput(value, this)) (this.#step ??= new FlowStep(this)).send(value, isLast);
-    else {
-      this.#hasStreamed = this.envelope.call?.callback.wants === 'stream';
-      this.responder.yield(value, isLast);
+  decode(type?: Class): unknown {
+    const { payload, route } = this.envelope;
+    if (this.#decodedBytes === 0 && !this.delivery.isFinished) {
+      this.#decodedBytes = payload.size;
+      this.#parts.inbox.decoded(this);
     }
-    if (!isLast && this.isUnwanted) this.onUnwanted?.();
+    return this.#parts.codecs.decode(payload, route, type);
   }
 
-  /** Resolves when the last value has gone on, and its reader or its channel can take another. */
+  hold(): () => void {
+    if (this.#state === 'done') {
+      const route = quoted(this.envelope.route);
+      throw new Error(`Too late to hold ${route}: call ctx.hold() before the handler settles.`);
+    }
+    this.#holds++;
+    let isHeld = true;
+    return () => {
+      if (!isHeld) return;
+      isHeld = false;
+      this.#holds--;
+      this.advance();
+    };
+  }
+
+  output(value: unknown, kind: OutputKind): void {
+    if (!this.isAtWork) return;
+    const { responder, handler } = this;
+    try {
+      const goesOn =
+        handler.kind === 'typed'
+          ? isNextStep(value, responder.wantsValues)
+          : value instanceof ActorResult;
+      if (goesOn) (this.#step ??= new FlowStep(this.#parts, this)).send(value, kind === 'last');
+      else responder.yield(value, kind === 'last', kind === 'paced');
+    } catch (error) {
+      // Even looking at a value runs the app's code, if the value is a proxy.
+      responder.failWith(responder.explain(error));
+    }
+    if (kind !== 'last' && this.isUnwanted) this.#interrupt();
+  }
+
   room(): Promise<void> | undefined {
     if (this.#hasRoom) return undefined;
-    if (this.exclusions.length > 0) this.#step?.watchForDeadlock();
+    if (this.isExclusive)
+      this.#step?.watchForDeadlock(() => this.#parts.inbox.holdsUpDeeperJob(this));
     return new Promise((resolve) => (this.#onRoom = resolve));
   }
 
-  complete(): void {
-    this.flush(true);
-    this.#settle();
-  }
-
-  /** The handler failed. `details` is what its exception filter produced. */
-  fail(details: unknown): void {
+  /** The first value of a stream also meets the deadline. */
+  detach(): void {
     if (this.#state !== 'running') return;
-    this.flush();
-    this.responder.fail(this.failureOf(details), true);
-    this.#settle();
+    this.#state = 'detached';
+    this.#deadlineTimer?.cancel();
+    this.#parts.inbox.progressed(this);
   }
 
-  failureOf(details: unknown): KinoError {
-    const { monitor, id } = this.delivery.inbox.post;
-    monitor.counters.handlerFailures++;
-    const said = (details as { message?: unknown } | undefined)?.message ?? details;
-    const why = typeof said === 'string' ? `: ${said}` : '; see "details".';
-    const message = `The handler of ${quoted(this.envelope.route)} on ${id} failed${why}`;
-    return new KinoError('HANDLER_FAILED', message, { details });
+  giveBack(error: KinoError): boolean {
+    return this.#parts.inbox.giveBack(this, error);
   }
 
-  /** The handler cannot be run. */
+  complete(failure?: KinoError): void {
+    if (!this.isAtWork) return;
+    const { observer, log } = this.#parts;
+    this.#releaseSlots(failure ?? this.responder.failure);
+    try {
+      this.#execution?.settled?.();
+    } catch (error) {
+      log.contained('A processing hook', error);
+    }
+    this.#span?.end(this.#failure);
+    if (observer.observesAll) observer.settled(this, this.#startedAt);
+    this.advance();
+  }
+
+  fail(details: unknown): void {
+    if (this.isAtWork) this.responder.failWith(details);
+    this.complete();
+  }
+
   reject(error: KinoError): void {
     this.responder.fail(error, false);
-    this.#settle();
+    this.complete();
   }
 
   /** The caller has gone. */
   cancel(reason: KinoError): void {
-    const isLate = this.delivery.inbox.post.clock.now() >= this.envelope.deadline - 1;
+    const isLate = this.#parts.clock.now() >= this.envelope.deadline - 1;
     this.responder.stop();
-    this.#abort(isLate && this.#hasCredit ? this.#expiry() : reason);
+    this.#abort(isLate && !this.delivery.isFinished ? this.#expiry() : reason);
   }
 
   /** The node cannot wait for it any longer. */
   abandon(error: KinoError): void {
-    // What a relay has passed on is the next node's to report, unless a caller waits here.
-    const isPassedOn = this.handler.isRelay && !this.isWaiting && this.responder.isOver;
-    if (!isPassedOn || this.responder.hasBacklog) this.responder.abandon(error, !this.isWaiting);
+    const { responder } = this;
+    const hasStarted = this.#state !== 'queued';
+    // What was handed over is the next node's to report, unless a caller waits for this one.
+    const isAnothers = this.handler.handsOver && hasStarted && responder.isOver;
+    if (!isAnothers || responder.hasBacklog) responder.abandon(error, hasStarted);
     this.#abort(error);
   }
 
+  /** The reader of its stream has taken this much. */
   pulled(values: number, bytes: number): void {
     this.responder.pulled(values, bytes);
     this.advance();
   }
 
-  /** A stream returns its message's credit at its first value, which also meets the deadline. */
-  releaseCredit(): void {
-    if (!this.#hasCredit) return;
-    this.#hasCredit = false;
-    this.#deadlineTimer?.cancel();
-    this.delivery.releaseCredit();
-  }
-
-  /** Called whenever something that it waits for may have happened. */
+  /** Moves on as far as it can. Called whenever something that it waits for may have happened. */
   advance(): void {
     if (this.#onRoom && this.#hasRoom) {
       this.#onRoom();
       this.#onRoom = undefined;
     }
-    if (this.#state !== 'settled' || this.#step?.isWaiting) return;
-    if (!this.#hasEnded)
-      this.responder.end(this.#step ? this.#step.branch : this.envelope.call?.branch);
-    this.#hasEnded = true;
-    if (this.responder.hasBacklog) return;
-    this.#state = 'concluded';
-    this.releaseCredit();
-    this.delivery.release();
-  }
-
-  #run(): void {
-    this.#span = this.delivery.inbox.watcher.starting(this);
-    if (this.#span) this.#span.within(() => this.handler.run(this));
-    else this.handler.run(this);
+    if (this.#state === 'forwarding' && !this.#step?.isWaiting) {
+      this.#state = 'lingering';
+      this.responder.end(this.#step ? this.#step.branch : this.envelope.replyTo?.branch);
+    }
+    if (this.#state === 'lingering' && this.#holds === 0 && !this.responder.hasBacklog) {
+      this.#state = 'done';
+      this.#deadlineTimer?.cancel();
+    }
+    if (!this.needsCredit) this.#parts.inbox.progressed(this);
   }
 
   get #hasRoom(): boolean {
     return this.responder.hasRoom && (this.#step?.hasRoom ?? true);
   }
 
-  #settle(): void {
-    if (this.#state !== 'running') return;
-    this.#giveUpSlots();
-    this.handler.settled?.(this);
-    const { failure } = this.responder;
-    this.#span?.end(failure);
-    this.delivery.inbox.watcher.settled(this, this.#startedAt, failure);
-    this.advance();
+  #run(): void {
+    const { observer } = this.#parts;
+    if (observer.observesAll || this.envelope.trace !== undefined)
+      this.#span = observer.starting(this);
+    if (this.#span) this.#span.within(() => this.#execute());
+    else this.#execute();
   }
 
-  #giveUpSlots(): void {
-    this.#state = 'settled';
+  #execute(): void {
+    try {
+      (this.#execution = this.handler.prepare(this)).start();
+    } catch (error) {
+      this.fail(this.responder.explain(error));
+    }
+  }
+
+  #releaseSlots(failure: KinoError | undefined): void {
+    this.#state = 'forwarding';
+    this.#failure = failure;
     for (const gate of this.handler.gates) gate.leave();
-    this.delivery.jobSettled(this.responder.failure);
+    this.#parts.inbox.settled(this);
   }
 
   #abort(reason: KinoError): void {
     this.#abortReason ??= reason;
     this.#deadlineTimer?.cancel();
-    this.#asyncContext?.runInAsyncScope(() => {
-      this.#controller?.abort(reason);
-      this.onAbort?.();
-      if (this.isUnwanted) this.onUnwanted?.();
-    });
+    this.#asyncContext?.runInAsyncScope(() => this.#controller?.abort(reason));
+    this.#interrupt();
     this.advance();
+  }
+
+  #interrupt(): void {
+    const interrupt = (): void => this.#execution?.interrupt?.();
+    this.#asyncContext?.runInAsyncScope(() =>
+      this.#parts.log.contain("A handler's teardown", interrupt),
+    );
   }
 
   /** The caller cancels at its deadline too, but it may be blocked, or cut off from this node. */
   #watchDeadline(): void {
-    const { clock } = this.delivery.inbox.post;
-    const { deadline, call, hops } = this.envelope;
+    const { clock } = this.#parts;
+    const { deadline, replyTo, hops } = this.envelope;
     if (deadline === Infinity) return;
-    const expire = (): void => {
+    this.#deadlineTimer = clock.after(deadline - clock.now(), () => {
       const error = this.#expiry();
       // Said first, or the handler's reaction to the signal could reach the caller in its place.
-      if (call && hops === 0) this.responder.abandon(error, true);
+      if (replyTo && hops === 0) this.responder.abandon(error, true);
       this.#abort(error);
-    };
-    this.#deadlineTimer = clock.after(deadline - clock.now(), expire);
+    });
   }
 
   #expiry(): KinoError {

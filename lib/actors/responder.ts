@@ -1,194 +1,285 @@
 import type { Link } from '../link/link.js';
+import type { Delivery } from '../link/link-receiver.js';
 import { ANSWERED, UNTRACKED, WHOLE } from '../message/branch.js';
-import type { Call, Envelope, MessageIdentity, Reply } from '../message/envelope.js';
+import type { Envelope, Failure, Origin, Reply, ReplyTo } from '../message/envelope.js';
 import { amend, KinoError } from '../message/kino-error.js';
 import { isMessage, routeOfMessage } from '../message/message-class.js';
-import { NOTHING, type Payload } from '../message/payload.js';
+import { NOTHING, type Codecs, type Payload } from '../message/payload.js';
 import { isTypedRoute, quoted, routeName } from '../message/route.js';
-import type { Post } from '../router/post.js';
-import type { ReplyPacket } from './handler.js';
-import type { Job } from './job.js';
-import { Outflow } from './outflow.js';
+import type { DeadLetters } from '../observe/dead-letters.js';
+import type { Peers } from '../router/peers.js';
+import { describeError } from '../runtime/log.js';
+import { StreamWriter, type StreamWriterParts } from './stream-writer.js';
+
+/** A reply in the terms of Nest's packets, which a custom serializer takes. */
+export interface ReplyPacket {
+  readonly response?: unknown;
+  readonly err?: unknown;
+  readonly isDisposed?: boolean;
+}
+
+/** How a handler wants its replies shaped. */
+export interface ReplyFormat {
+  /** What the caller is told of an error that no exception filter has seen. Default: its message. */
+  explain?(error: unknown): unknown;
+  readonly serializer?: { serialize(packet: ReplyPacket): unknown } | undefined;
+}
+
+export interface ResponderParts extends StreamWriterParts {
+  readonly nodeId: string;
+  readonly service: string;
+  readonly codecs: Codecs;
+  readonly maxMessageBytes: number;
+  readonly peers: Peers;
+  readonly deadLetters: DeadLetters;
+}
+
+/** The job that a responder speaks for. */
+export interface ResponderOwner {
+  readonly link: Link;
+  readonly delivery: Delivery;
+  readonly format: ReplyFormat;
+  /** The first value of a stream has left. */
+  detach(): void;
+  /** Something that the job waits for may have happened. */
+  advance(): void;
+}
 
 /** Tells a job's caller how it went. Where no caller waits, a failure becomes a dead letter. */
 export class Responder {
-  /** Whether the caller has had its last reply, has gone, or never was. */
-  isOver: boolean;
   /** Whether the handler's bare values are the reply. */
   readonly wantsValues: boolean;
-  /** The first failure that it reported or relayed. */
+  /** Whether the handler has given a bare value to a caller that reads a stream. */
+  hasStreamed = false;
+  /** The first failure that it reported or passed on. */
   failure: KinoError | undefined;
-  readonly #job: Job;
-  readonly #post: Post;
-  readonly #call: Call | undefined;
-  #outflow: Outflow | undefined;
+  readonly #parts: ResponderParts;
+  readonly #job: ResponderOwner;
+  readonly #envelope: Envelope;
+  readonly #replyTo: ReplyTo | undefined;
+  #isOver: boolean;
+  #stream: StreamWriter | undefined;
 
-  constructor(job: Job) {
-    const call = (this.#call = job.envelope.call);
+  constructor(parts: ResponderParts, job: ResponderOwner) {
+    const { replyTo } = (this.#envelope = job.delivery.envelope);
+    this.#parts = parts;
     this.#job = job;
-    this.#post = job.delivery.inbox.post;
-    this.isOver = call === undefined || call.branch === ANSWERED;
-    this.wantsValues = call?.callback.wants === 'stream' || call?.callback.wants === 'value';
+    this.#replyTo = replyTo;
+    this.#isOver = replyTo === undefined || replyTo.branch === ANSWERED;
+    this.wantsValues = replyTo?.callback.wants === 'stream' || replyTo?.callback.wants === 'value';
+  }
+
+  /** Whether the caller has had its last reply, has gone, or never was. */
+  get isOver(): boolean {
+    return this.#isOver;
   }
 
   get hasRoom(): boolean {
-    return this.#outflow?.hasRoom ?? true;
+    return this.#stream?.hasRoom ?? true;
   }
 
   get hasBacklog(): boolean {
-    return this.#outflow?.hasBacklog ?? false;
+    return this.#stream?.hasBacklog ?? false;
   }
 
-  /** A bare value of the handler's. */
-  yield(value: unknown, isLast: boolean): void {
-    if (this.wantsValues) this.answer(value, isLast || this.#call!.callback.wants === 'value');
+  /** Takes a bare value of the handler's. A caller that wants only one gets the first. */
+  yield(value: unknown, isLast: boolean, isPaced: boolean): void {
+    if (!this.wantsValues) return;
+    this.hasStreamed = this.#replyTo!.callback.wants === 'stream';
+    this.answer(value, isLast || !this.hasStreamed, isPaced);
   }
 
-  answer(value: unknown, isLast: boolean): void {
-    if (this.isOver) return;
-    const { handler, envelope } = this.#job;
-    const isTyped = isTypedRoute(envelope.route) || !this.wantsValues;
-    const type = isTyped && isMessage(value) ? routeOfMessage(value) : undefined;
+  /** Sends a value to the caller, unless that has had its last. */
+  answer(value: unknown, isLast: boolean, isPaced = false): void {
+    if (this.#isOver) return;
+    const { route } = this.#envelope;
+    const { serializer } = this.#job.format;
+    const isTyped = isTypedRoute(route) || !this.wantsValues;
     try {
-      const payload = handler.serialize
-        ? this.#serialize({ response: value, ...(isLast && { isDisposed: true }) })
-        : this.#encode(value, type ?? envelope.route, false);
-      this.#send({ callId: this.#call!.id, isLast, payload, type });
+      const type = isTyped && isMessage(value) ? routeOfMessage(value) : undefined;
+      const payload = serializer
+        ? this.#encode(
+            serializer.serialize({ response: value, ...(isLast && { isDisposed: true }) }),
+            route,
+            true,
+          )
+        : this.#encode(value, type ?? route, false);
+      this.#send({ callId: this.#replyTo!.id, isLast, payload, type }, isPaced);
     } catch (error) {
       this.abandon(
-        error instanceof KinoError ? error : this.#job.failureOf(handler.explain(error)),
+        error instanceof KinoError ? error : this.#handlerFailure(this.explain(error)),
         true,
       );
     }
   }
 
-  /** A reply from beyond a bridge, as it came. */
-  relay(reply: Reply): void {
+  /** Passes on a reply of another node's, as it came. */
+  forward(reply: Reply): void {
     if (reply.failure) this.failure ??= new KinoError(reply.failure.code, reply.failure.message);
     try {
-      if (!this.isOver) this.#send({ ...reply, callId: this.#call!.id });
+      if (!this.#isOver) this.#send({ ...reply, callId: this.#replyTo!.id }, true);
     } catch (refusal) {
       this.abandon(refusal as KinoError, true);
     }
   }
 
-  /** The handler has settled and its outputs have left. `branch` is what it did not pass on. */
+  /** The handler has ended and its outputs have left. `branch` is what it did not pass on. */
   end(branch: string | undefined): void {
-    if (this.isOver) return;
-    const { id: callId, callback } = this.#call!;
+    if (this.#isOver) return;
+    const { id: callId, callback } = this.#replyTo!;
     if (this.wantsValues) return this.answer(undefined, true);
     if (callback.wants === 'receipt' || branch === undefined || branch === UNTRACKED) return;
-    if (branch === WHOLE) {
-      const ended = `The flow ended at ${quoted(this.#job.envelope.route)} on ${this.#post.id}`;
-      const message = `${ended} without producing ${callback.expect.map(quoted).join(' or ')}.`;
-      return this.fail(new KinoError('FLOW_ENDED', message), true);
-    }
-    const link = this.#link();
-    if (link) this.#post.reply(link, { callId, isLast: true, payload: NOTHING, ended: branch }, '');
+    if (branch !== WHOLE)
+      return this.#link()?.reply({ callId, isLast: true, payload: NOTHING, ended: branch });
+    const ended = `The flow ended at ${quoted(this.#envelope.route)} on ${this.#parts.nodeId}`;
+    const message = `${ended} without producing ${callback.expect.map(quoted).join(' or ')}.`;
+    this.fail(new KinoError('FLOW_ENDED', message), true);
+  }
+
+  /** The handler failed. `details` is what its exception filter produced. */
+  failWith(details: unknown): void {
+    this.fail(this.#handlerFailure(details), true);
   }
 
   /** This step failed. The caller hears of it after the values that are on their way. */
   fail(error: KinoError, hasRun: boolean): void {
-    const { envelope, delivery } = this.#job;
-    const { route, hops } = envelope;
-    const mayHaveRun = hasRun || hops > 0 || delivery.arrival.attempt > 1;
-    this.report(
-      amend(error, { route: routeName(route), node: this.#post.id, mayHaveRun }),
-      this.#job.ownEnvelope,
-      this.#post.service,
-    );
+    const { route, hops } = this.#envelope;
+    const { attempt, origin } = this.#job.delivery;
+    const { nodeId: node, service } = this.#parts;
+    const facts = { route: routeName(route), node, mayHaveRun: hasRun || hops > 0 || attempt > 1 };
+    this.report(amend(error, facts), this.#envelope, service, origin);
   }
 
   /** As `fail`, but at once: values that have not left are dropped, so the caller sees a prefix. */
   abandon(error: KinoError, hasRun: boolean): void {
-    if (this.hasBacklog) this.isOver = false;
-    this.#closeOutflow();
+    // Its last reply may be among those that are dropped.
+    if (this.hasBacklog) this.#isOver = false;
+    this.#closeStream();
     this.fail(error, hasRun);
   }
 
-  /** A step of the flow failed in `service`: this one, or one that it tried to send. */
-  report(error: KinoError, lost: Envelope, service: string | undefined): void {
-    const { hops } = lost;
-    const call = this.#call;
+  /** A step of the flow has failed in `service`: this one, or one that it tried to send. */
+  report(error: KinoError, step: Envelope, service: string | undefined, origin?: Origin): void {
+    const { clock, deadLetters } = this.#parts;
+    const replyTo = this.#replyTo;
+    const { hops } = step;
     this.failure ??= error;
     // A receipt is for the first step alone. After that its flow is one-way.
-    const concernsCaller = call !== undefined && (hops === 0 || call.callback.wants !== 'receipt');
     const isAwaited =
-      concernsCaller && !this.isOver && (hops === 0 || this.#post.clock.now() < call.expiry);
+      replyTo !== undefined &&
+      !this.#isOver &&
+      (hops === 0 || (replyTo.callback.wants !== 'receipt' && clock.now() < replyTo.expiry));
     if (isAwaited && this.#link()) {
-      this.#sendFailure(error, hops, hops > 0 ? this.#post.identify(lost, service) : undefined);
-    } else if (!call || hops > 0) this.#post.deadLetter(error, lost, service);
+      const { code, message, route = '', node = '', mayHaveRun, details } = error;
+      const about = hops > 0 ? deadLetters.identify(step, service, origin) : undefined;
+      this.#sendFailure({ code, message, route, node, mayHaveRun, hops, about }, details);
+    } else if (!replyTo || hops > 0) deadLetters.report(error, step, service, origin);
   }
 
   pulled(values: number, bytes: number): void {
-    this.#outflow?.pulled(values, bytes);
+    this.#stream?.pulled(values, bytes);
   }
 
   /** The caller has gone. */
   stop(): void {
-    this.isOver = true;
-    this.#closeOutflow();
+    this.#isOver = true;
+    this.#closeStream();
   }
 
-  #sendFailure(error: KinoError, hops: number, about: MessageIdentity | undefined): void {
-    const { code, message, route = '', node = '', mayHaveRun, details } = error;
-    const { handler, envelope } = this.#job;
-    const failure = { code, message, route, node, mayHaveRun, hops, about };
-    const last = { callId: this.#call!.id, isLast: true };
+  /** What the caller is told of an error that no exception filter has seen. */
+  explain(error: unknown): unknown {
     try {
-      if (code === 'HANDLER_FAILED' && handler.serialize) {
-        this.#send({ ...last, payload: this.#serialize({ err: details, isDisposed: true }) });
-      } else
-        this.#send({ ...last, payload: this.#encode(details, envelope.route, false), failure });
-    } catch (refusal) {
-      this.#closeOutflow();
-      // The details are what cannot be sent, and the caller is told that instead.
-      const isOurs = refusal instanceof KinoError;
-      const because = isOurs ? refusal.message : 'The serializer threw.';
-      const instead = {
-        ...failure,
-        code: isOurs ? refusal.code : code,
-        message: `${message} ${because}`,
-      };
-      const payload = isOurs
-        ? NOTHING
-        : this.#encode(handler.explain(refusal), envelope.route, false);
-      this.#post.router.peers.reply(this.#link()!, { ...last, payload, failure: instead });
-      this.isOver = true;
+      return this.#job.format.explain?.(error) ?? describeError(error);
+    } catch {
+      return describeError(error);
     }
   }
 
-  #send(reply: Reply): void {
+  #handlerFailure(details: unknown): KinoError {
+    const { counters, nodeId } = this.#parts;
+    counters.handlerFailures++;
+    const message = `The handler of ${quoted(this.#envelope.route)} on ${nodeId} failed`;
+    return new KinoError('HANDLER_FAILED', message + summaryOf(details), { details });
+  }
+
+  #sendFailure(failure: Failure, details: unknown): void {
+    const { route } = this.#envelope;
+    const { serializer } = this.#job.format;
+    const last = { callId: this.#replyTo!.id, isLast: true };
+    try {
+      if (failure.code === 'HANDLER_FAILED' && serializer) {
+        const packet = serializer.serialize({ err: details, isDisposed: true });
+        this.#send({ ...last, payload: this.#encode(packet, route, true) }, false);
+      } else this.#send({ ...last, payload: this.#encode(details, route, false), failure }, false);
+    } catch (refusal) {
+      // The details are what cannot be sent, and the caller is told that instead.
+      const isOurs = refusal instanceof KinoError;
+      const code = isOurs ? refusal.code : failure.code;
+      const message = `${failure.message} ${isOurs ? refusal.message : 'The serializer threw.'}`;
+      const payload = isOurs ? NOTHING : this.#encodeOrNothing(this.explain(refusal));
+      this.stop();
+      this.#link()?.reply({ ...last, payload, failure: { ...failure, code, message } });
+    }
+  }
+
+  /** Throws a `KinoError` if there is no room for the reply. One without a payload always goes. */
+  #send(reply: Reply, isPaced: boolean): void {
     const link = this.#link();
-    const { route } = this.#job.envelope;
-    if (link && !reply.isLast) this.#outflow ??= new Outflow(this.#job, link);
-    const refusal = this.#outflow
-      ? this.#outflow.push(reply)
-      : link && this.#post.reply(link, reply, route);
-    if (refusal) throw refusal;
-    if (reply.isLast) this.isOver = true;
-    else this.#job.releaseCredit();
+    const { route } = this.#envelope;
+    const { outbox } = this.#parts;
+    if (link && !reply.isLast) {
+      this.#stream ??= new StreamWriter(this.#parts, link, route, isPaced, () =>
+        this.#job.advance(),
+      );
+    }
+    if (this.#stream) this.#stream.write(reply);
+    else if (link) {
+      const { size } = reply.payload;
+      if (size > 0 && !outbox.hasRoom(link.unreadReplies, size))
+        throw outbox.refusal(route, link.unreadReplies);
+      link.reply(reply);
+    }
+    if (reply.isLast) this.#isOver = true;
+    else this.#job.detach();
   }
 
+  /** The link that the message came on, if that leads to the caller, and else one that does. */
   #link(): Link | undefined {
-    return this.#post.linkToCaller(this.#call!.callback, this.#job.delivery.link);
+    const { link } = this.#job;
+    const { callback } = this.#replyTo!;
+    const isCallers = link.peer.id === callback.node && link.state === 'open';
+    return isCallers ? link : this.#parts.peers.linkToCaller(callback);
   }
 
-  #closeOutflow(): void {
-    this.#outflow?.close();
-    this.#outflow = undefined;
-  }
-
-  #serialize(packet: ReplyPacket): Payload {
-    const { handler, envelope } = this.#job;
-    return this.#encode(handler.serialize!(packet, this.#job), envelope.route, true);
+  #closeStream(): void {
+    this.#stream?.close();
+    this.#stream = undefined;
   }
 
   #encode(value: unknown, route: string, isPacket: boolean): Payload {
-    const { codecs, maxMessageBytes } = this.#post;
-    const { callback } = this.#call!;
+    const { codecs, maxMessageBytes } = this.#parts;
+    const { callback } = this.#replyTo!;
     const codec = codecs.forReply(callback.codec);
     const maxBytes = Math.min(maxMessageBytes, callback.maxBytes);
     return codecs.encode(value, { route, codec, maxBytes, isPacket });
   }
+
+  #encodeOrNothing(value: unknown): Payload {
+    try {
+      return this.#encode(value, this.#envelope.route, false);
+    } catch {
+      return NOTHING;
+    }
+  }
+}
+
+/** How a failure's message ends: with what the details say, if they say it in words. */
+function summaryOf(details: unknown): string {
+  try {
+    const said = (details as { message?: unknown } | undefined)?.message ?? details;
+    if (typeof said === 'string') return `: ${said}`;
+  } catch {
+    // A getter of the app's has thrown, so the details have nothing to say.
+  }
+  return '; see "details".';
 }

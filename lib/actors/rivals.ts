@@ -1,7 +1,6 @@
 import { KinoError } from '../message/kino-error.js';
 import { quoted } from '../message/route.js';
-import { describeError } from '../runtime/log.js';
-import type { Handler, MethodIdentity } from './handler.js';
+import { simpleHandler, type Handler, type MethodIdentity } from './handler.js';
 
 /** The names of the different methods among `handlers`, if there are several that are not `shared`. */
 export function rivalsAmong(handlers: readonly Handler[]): string[] | undefined {
@@ -29,12 +28,5 @@ export function refusalOf(
       )
     : // Only a sender that has not heard of the option chooses such a node.
       new KinoError('NO_ROUTE', `This node's handlers of ${quoted(route)} are eventsOnly.`);
-  return {
-    route,
-    kind: 'typed',
-    options: {},
-    gates: [],
-    explain: describeError,
-    run: (job) => job.reject(error),
-  };
+  return simpleHandler({ route, kind: 'typed', options: {} }, (job) => job.reject(error));
 }

@@ -1,4 +1,5 @@
 import type { Clock } from '../runtime/clock.js';
+import { describeError, type Log } from '../runtime/log.js';
 import { Queue } from '../runtime/queue.js';
 
 export interface Task {
@@ -6,7 +7,7 @@ export interface Task {
 }
 
 /** Tasks that start in order: one sender's messages. */
-export class Agenda {
+export class TaskQueue {
   readonly tasks = new Queue<Task>();
   isScheduled = false;
 }
@@ -16,27 +17,29 @@ const MAX_BATCH = 256;
 const SLICE_MS = 5;
 
 /**
- * Starts tasks in batches, taking turns among agendas. Handlers that compute without awaiting thus
+ * Starts tasks in batches, taking turns among queues. Handlers that compute without awaiting thus
  * neither keep other senders waiting for a whole channel's worth, nor make the node look busy.
  */
 export class Scheduler {
   readonly #clock: Clock;
-  readonly #agendas = new Queue<Agenda>();
-  /** Shrinks when batches take long. Their cost shows only afterwards: Nest awaits its guards. */
+  readonly #log: Log;
+  readonly #queues = new Queue<TaskQueue>();
+  /** It shrinks when batches take long. That shows only afterwards, as Nest runs handlers in promises. */
   #batch = 1;
   #isRunning = false;
   #batchStart = 0;
   #sliceStart = 0;
 
-  constructor(clock: Clock) {
+  constructor(clock: Clock, log: Log) {
+    this.#log = log;
     this.#clock = clock;
   }
 
-  add(agenda: Agenda, task: Task, isUrgent = false): void {
-    if (isUrgent) agenda.tasks.unshift(task);
-    else agenda.tasks.push(task);
-    if (!agenda.isScheduled) this.#agendas.push(agenda);
-    agenda.isScheduled = true;
+  add(queue: TaskQueue, task: Task, isUrgent = false): void {
+    if (isUrgent) queue.tasks.unshift(task);
+    else queue.tasks.push(task);
+    if (!queue.isScheduled) this.#queues.push(queue);
+    queue.isScheduled = true;
     if (this.#isRunning) return;
     this.#isRunning = true;
     // Not at once: a cancellation that is already in the socket must be read first.
@@ -50,11 +53,16 @@ export class Scheduler {
   #runBatch(now: number): void {
     this.#batchStart = now;
     let left = this.#batch;
-    for (let agenda; left > 0 && (agenda = this.#agendas.shift()); left--) {
-      const task = agenda.tasks.shift()!;
-      if (agenda.tasks.length > 0) this.#agendas.push(agenda);
-      else agenda.isScheduled = false;
-      task.start();
+    for (let queue; left > 0 && (queue = this.#queues.shift()); left--) {
+      const task = queue.tasks.shift()!;
+      if (queue.tasks.length > 0) this.#queues.push(queue);
+      else queue.isScheduled = false;
+      try {
+        task.start();
+      } catch (error) {
+        // Jobs contain what their handlers throw, so this is a fault in this package.
+        this.#log.error(`A message could not be started: ${describeError(error)}`);
+      }
     }
     // A batch that was not full says nothing about how long a full one would take.
     if (left > 0) this.#isRunning = false;
@@ -66,7 +74,7 @@ export class Scheduler {
     const tookMs = now - this.#batchStart;
     const fitting = Math.floor((this.#batch * SLICE_MS) / Math.max(tookMs, 0.001));
     this.#batch = Math.max(1, Math.min(MAX_BATCH, this.#batch * 2, fitting));
-    if (this.#agendas.length === 0) this.#isRunning = false;
+    if (this.#queues.length === 0) this.#isRunning = false;
     else if (now - this.#sliceStart < SLICE_MS) this.#runBatch(now);
     else this.#clock.nextTurn(this.#startSlice);
   };

@@ -1,9 +1,8 @@
-import type { Distribution } from '../message/envelope.js';
+import type { Distribution, Message } from '../message/envelope.js';
 import { KinoMessage, type MessageClass } from '../message/message-class.js';
 import { isTypedRoute, routeName, withoutPartition } from '../message/route.js';
 import type { KinoNode } from '../node/kino-node.js';
 import type { NodeDescription } from '../rendezvous/offer.js';
-import type { Draft } from '../router/post.js';
 import { waitFor } from '../runtime/wait.js';
 import { parseJson } from './json-input.js';
 import { callOptionsOf, type MessageFlags } from './message-flags.js';
@@ -25,14 +24,14 @@ export interface Order {
 /** A message that is ready to go. */
 export interface Composed {
   readonly tool: KinoNode;
-  readonly draft: Draft;
+  readonly message: Message;
   readonly expect: readonly MessageClass[];
 }
 
 /** Joins the network, and runs `use` with the message. */
 export async function withMessage(
   order: Order,
-  use: (message: Composed) => Promise<void>,
+  use: (composed: Composed) => Promise<void>,
 ): Promise<void> {
   const { pattern, payload, distribution, flags } = order;
   const { codec, listen, advertise, wait = 0 } = flags;
@@ -45,7 +44,8 @@ export async function withMessage(
   parseJson(source, { allowsBigint: true });
 
   const compose = async (tool: KinoNode): Promise<Composed> => {
-    const { router, clock, codecs } = tool.post;
+    const { router, codecs } = tool;
+    const { clock } = tool.runtime;
     const nodes = (): NodeDescription[] => router.directory.others();
     const wanted = await wantedBy(pattern, distribution !== 'unicast', nodes());
     await waitFor(clock, wait, () => typeof lookUp(wanted, options, nodes()) === 'string');
@@ -53,7 +53,7 @@ export async function withMessage(
     if (typeof route !== 'string') throw route;
     const value = parseJson(source, { allowsBigint: codecs.forRoute(route) === 'msgpack' });
     const expect = (flags.expect ?? []).map((name) => classFor(name, nodes()));
-    return { tool, draft: { route, value, options }, expect };
+    return { tool, message: { route, value, options }, expect };
   };
   const settings = { codec, listen, advertise, routeTimeoutMs: ROUTE_TIMEOUT_MS };
   await withNetwork(flags, async (tool) => use(await compose(tool)), settings);

@@ -2,30 +2,31 @@ import type { Distribution } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { quoted, routeName } from '../message/route.js';
 import type { TracedStep } from '../inspect/flow-trace.js';
+import type { Loss } from '../router/fan-out.js';
 import type { Composed } from './compose.js';
 
 /** Sends a one-way message, and waits until every copy is finished. Rejects if one is lost. */
 export function deliver(
-  { tool: { post }, draft }: Composed,
+  { tool: { encoder, publisher, runtime }, message }: Composed,
   distribution: Distribution,
 ): Promise<void> {
-  const { route, options } = draft;
+  const { route, options } = message;
   const { timeoutMs = Infinity } = options;
   return new Promise((resolve, reject) => {
     // The timeout is this command's patience, and must not abort a handler.
-    const envelope = post.seal(draft, Infinity);
+    const envelope = encoder.encode(message, Infinity);
     let failure: KinoError | undefined;
     const finished = (): void => {
       timer.cancel();
       return failure ? reject(failure) : resolve();
     };
-    const timer = post.clock.after(timeoutMs, () => {
-      const message = `${quoted(route)} was not finished within timeoutMs (${timeoutMs}).`;
-      failure ??= new KinoError('TIMEOUT', message, { route: routeName(route), mayHaveRun: true });
+    const timer = runtime.clock.after(timeoutMs, () => {
+      const reason = `${quoted(route)} was not finished within timeoutMs (${timeoutMs}).`;
+      failure ??= new KinoError('TIMEOUT', reason, { route: routeName(route), mayHaveRun: true });
       finished();
     });
-    const failed = (error: KinoError): void => void (failure ??= error);
-    post.mail({ envelope, distribution, options, sender: { sent() {}, failed, finished } });
+    const lost = ({ error }: Loss): void => void (failure ??= error);
+    publisher.publish({ envelope, distribution, options, observer: { lost, finished } });
   });
 }
 

@@ -81,7 +81,7 @@ async function examine(tool: KinoNode, timeoutMs: number): Promise<Finding[]> {
 function judgeRoutes(tool: KinoNode): Finding[] {
   const claimants = new Map<string, Set<string>>();
   const messages = new Set<string>();
-  for (const { service, offers } of tool.post.router.directory.others()) {
+  for (const { service, offers } of tool.router.directory.others()) {
     for (const [route, offer] of offers) {
       if (!claims(route, offer)) continue;
       claimants.set(route, (claimants.get(route) ?? new Set<string>()).add(`"${service}"`));
@@ -145,7 +145,7 @@ async function judgeNode(tool: KinoNode, node: NodeInfo, timeoutMs: number): Pro
     return { check: 'node', status: 'ok', message: `${where} answers.` };
   } catch (error) {
     const problem = problemWith(tool, node, error);
-    if (problem === SHUTTING_DOWN || !tool.post.router.directory.has(node.id)) {
+    if (problem === SHUTTING_DOWN || !tool.router.directory.has(node.id)) {
       return { check: 'node', status: 'warn', message: `${where} is leaving the network.` };
     }
     const remedy = remedyForNode(node.address, problem);

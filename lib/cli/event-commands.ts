@@ -19,8 +19,8 @@ export function addEventCommands(program: Command): void {
   for (const distribution of ['emit', 'broadcast'] as const) {
     addMessageCommand(program, distribution, DESCRIPTIONS[distribution]).action(
       (pattern: string, payload: string | undefined, flags: MessageFlags) =>
-        withMessage({ pattern, payload, flags, distribution }, (message) =>
-          publish(message, distribution, flags),
+        withMessage({ pattern, payload, flags, distribution }, (composed) =>
+          publish(composed, distribution, flags),
         ),
     );
   }
@@ -28,17 +28,17 @@ export function addEventCommands(program: Command): void {
 
 /** A handler's failure is a dead letter on its own node. Only a trace brings it back here. */
 async function publish(
-  message: Composed,
+  composed: Composed,
   distribution: 'emit' | 'broadcast',
   { json }: MessageFlags,
 ): Promise<void> {
-  const { tool, draft } = message;
-  const route = inPartition(draft.route, draft.options.partition);
+  const { tool, message } = composed;
+  const route = inPartition(message.route, message.options.partition);
   const flow = new FlowTrace(tool);
   await flow.prepare((offered) => offered === route);
-  const { counters } = tool.post.monitor;
+  const { counters } = tool.monitor;
   const sentBefore = counters.sent;
-  const traced = { ...message, draft: { ...draft, trace: flow.trace } };
+  const traced = { ...composed, message: { ...message, trace: flow.trace } };
   const loss = await deliver(traced, distribution).catch((error: unknown) => error);
   await waitFor(tool.runtime.clock, REPORT_MS, () => {
     const ends = flow.tree().map(({ durationMs }) => durationMs);

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { listedNodes } from '../inspect/survey.js';
-import { isTap, isTypedRoute, routeName } from '../message/route.js';
+import { isListenerRoute, isTypedRoute, routeName } from '../message/route.js';
 import type { KinoNode } from '../node/kino-node.js';
 import { Trait, type Offer } from '../rendezvous/offer.js';
 import { print, printJson, table } from './output.js';
@@ -63,7 +63,7 @@ function scopeOf({ service }: Flags): string {
 
 function routesOf(tool: KinoNode): RouteInfo[] {
   const routes = new Map<string, RouteInfo>();
-  for (const { id, service, offers } of tool.post.router.directory.others()) {
+  for (const { id, service, offers } of tool.router.directory.others()) {
     for (const [route, offer] of offers) {
       const key = `${service}\n${route}`;
       const info = routes.get(key) ?? {
@@ -82,7 +82,7 @@ function routesOf(tool: KinoNode): RouteInfo[] {
 }
 
 function kindOf(route: string, { traits }: Offer): RouteInfo['kind'] {
-  if (isTap(route)) return 'tap';
+  if (isListenerRoute(route)) return 'tap';
   if (isTypedRoute(route)) return 'typed';
   return traits & Trait.Answers ? 'message' : 'event';
 }

@@ -11,7 +11,7 @@ export interface Answer {
 
 /** Sends a request. A stream goes on only as fast as the promises of `take` resolve. */
 export function requestEach(
-  { tool, draft, expect }: Composed,
+  { tool, message, expect }: Composed,
   take: (answer: Answer, isLast: boolean) => Promise<void> | void,
 ): Promise<void> {
   return new Promise((resolve, reject) => {
@@ -22,15 +22,15 @@ export function requestEach(
         // A service with a serializer of its own answers with a whole packet.
         const { err, response = given } = payload.isPacket ? Object(given) : { err: undefined };
         if (err) {
-          const message = `The handler of ${quoted(draft.route)} failed.`;
-          const facts = { route: routeName(draft.route), mayHaveRun: true, details: err };
-          return reject(new KinoError('HANDLER_FAILED', message, facts));
+          const reason = `The handler of ${quoted(message.route)} failed.`;
+          const facts = { route: routeName(message.route), mayHaveRun: true, details: err };
+          return reject(new KinoError('HANDLER_FAILED', reason, facts));
         }
         if (isLast && response === undefined) return resolve();
         const taking = take({ type: reply.type && routeName(reply.type), value: response }, isLast);
         Promise.resolve(taking).then(() => (isLast ? resolve() : call.took(reply)), reject);
       },
     };
-    tool.calls.start(draft, expect.length > 0 ? expect : 'stream', observer);
+    tool.calls.start(message, expect.length > 0 ? expect : 'stream', observer);
   });
 }

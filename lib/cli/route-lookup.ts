@@ -1,6 +1,12 @@
 import type { CallOptions } from '../message/call-options.js';
 import { KinoError } from '../message/kino-error.js';
-import { hears, inPartition, isTap, isTypedRoute, isWildcardTap } from '../message/route.js';
+import {
+  hears,
+  inPartition,
+  isListenerRoute,
+  isTypedRoute,
+  isWildcardRoute,
+} from '../message/route.js';
 import { patternOf, quoted, routeName, withoutPartition } from '../message/route.js';
 import type { NodeDescription } from '../rendezvous/offer.js';
 import { parseJson } from './json-input.js';
@@ -8,7 +14,7 @@ import { parseJson } from './json-input.js';
 const MAX_SUGGESTIONS = 5;
 
 /** What was typed for a route. Only the network can say whether a bare name is a typed identity. */
-export interface Wanted {
+export interface RouteQuery {
   readonly name: string;
   readonly mayBeTyped: boolean;
   /** Taps hear events only. */
@@ -19,7 +25,7 @@ export async function wantedBy(
   text: string,
   isEvent: boolean,
   nodes: readonly NodeDescription[],
-): Promise<Wanted> {
+): Promise<RouteQuery> {
   // A pattern spelled as `kino routes` shows it needs no normalising, and so no Nest.
   if (!/^\s*[{["]/.test(text) || nodes.some(({ offers }) => offers.has(text))) {
     return { name: text, mayBeTyped: true, isEvent };
@@ -37,7 +43,7 @@ async function normalise(pattern: unknown): Promise<string> {
 
 /** The route, without its partition, or why there is none. Throws if there are several. */
 export function lookUp(
-  wanted: Wanted,
+  wanted: RouteQuery,
   options: CallOptions,
   nodes: readonly NodeDescription[],
 ): string | KinoError {
@@ -77,7 +83,7 @@ export function ambiguous(name: string, routes: readonly string[]): KinoError {
 
 /** The routes that the name fits, in any partition. */
 export function matchesOf(
-  { name, mayBeTyped, isEvent }: Wanted,
+  { name, mayBeTyped, isEvent }: RouteQuery,
   nodes: readonly NodeDescription[],
 ): string[] {
   return routesOf(nodes, isEvent).filter((route) => {
@@ -90,11 +96,11 @@ export function matchesOf(
 function routesOf(nodes: readonly NodeDescription[], withTaps: boolean): string[] {
   const routes = nodes
     .flatMap(({ offers }) => [...offers.keys()])
-    .filter((route) => !isTap(route) || (withTaps && !isWildcardTap(route)));
-  return [...new Set(routes.map((route) => (isTap(route) ? route.slice(1) : route)))];
+    .filter((route) => !isListenerRoute(route) || (withTaps && !isWildcardRoute(route)));
+  return [...new Set(routes.map((route) => (isListenerRoute(route) ? route.slice(1) : route)))];
 }
 
-function adviceOn(wanted: Wanted, nodes: readonly NodeDescription[]): string {
+function adviceOn(wanted: RouteQuery, nodes: readonly NodeDescription[]): string {
   const elsewhere = nodes.flatMap((node) =>
     matchesOf(wanted, [node]).map((route) => {
       const partition = route.slice(withoutPartition(route).length + 1);

@@ -12,9 +12,9 @@ export function addSendCommand(program: Command): void {
     .addOption(expectOption())
     .option('--with-type', 'print {"type","value"}, to tell typed replies apart')
     .action((pattern: string, payload: string | undefined, flags: Flags) =>
-      withMessage({ pattern, payload, flags, distribution: 'unicast' }, (message) => {
+      withMessage({ pattern, payload, flags, distribution: 'unicast' }, (composed) => {
         let count = 0;
-        return requestEach(message, (answer, isLast) => {
+        return requestEach(composed, (answer, isLast) => {
           const isOnly = count++ === 0 && isLast;
           const indent = isOnly && process.stdout.isTTY && !flags.json ? 2 : undefined;
           return print(toJsonText(flags.withType ? answer : answer.value, indent).split('\n'));

@@ -38,7 +38,8 @@ export async function withNetwork(
 
 /** An app outlasts a rendezvous that is down. A command has someone waiting, and says so. */
 export async function enter(tool: KinoNode): Promise<void> {
-  const { router, clock } = tool.post;
+  const { router } = tool;
+  const { clock } = tool.runtime;
   await tool.start().catch((cause) => {
     const message = describeError(cause)
       .replace(
@@ -54,7 +55,10 @@ export async function enter(tool: KinoNode): Promise<void> {
       throw unreachable(probes);
   }
   if (await waitFor(clock, JOIN_MS, () => router.directory.isComplete)) return;
-  throw new KinoError('UNAVAILABLE', router.outage ?? 'The rendezvous has not listed its nodes.');
+  throw new KinoError(
+    'UNAVAILABLE',
+    router.directory.outage ?? 'The rendezvous has not listed its nodes.',
+  );
 }
 
 function unreachable(probes: readonly Probe[]): KinoError {

@@ -42,7 +42,7 @@ async function watch(tool: KinoNode, { once, interval, json }: Flags): Promise<v
     await survey.take();
     while (await sleep(interval, true, { signal }).catch(() => false)) {
       const picture = await survey.take();
-      const { outage } = tool.post.router;
+      const { outage } = tool.router.directory;
       if (json) await printJson({ at: new Date(), outage, ...picture });
       else if (screen) screen.show(topLines(picture, outage));
       else await print([...topLines(picture, outage), ...(once ? [] : [''])]);

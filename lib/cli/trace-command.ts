@@ -26,19 +26,19 @@ export function addTraceCommand(program: Command): void {
     .option('--broadcast', 'as a broadcast')
     .action((pattern: string, payload: string | undefined, flags: Flags) => {
       const distribution = flags.emit ? 'emit' : flags.broadcast ? 'broadcast' : 'unicast';
-      return withMessage({ pattern, payload, flags, distribution }, (message) =>
-        trace(message, distribution, flags),
+      return withMessage({ pattern, payload, flags, distribution }, (composed) =>
+        trace(composed, distribution, flags),
       );
     });
 }
 
-async function trace(message: Composed, distribution: Distribution, flags: Flags): Promise<void> {
-  const { tool, draft, expect } = message;
-  const route = inPartition(draft.route, draft.options.partition);
+async function trace(composed: Composed, distribution: Distribution, flags: Flags): Promise<void> {
+  const { tool, message, expect } = composed;
+  const route = inPartition(message.route, message.options.partition);
   const flow = new FlowTrace(tool, expect.map(routeOfClass));
   await flow.prepare((offered) => offered === route || isTypedRoute(offered));
 
-  const traced = { ...message, draft: { ...draft, trace: flow.trace } };
+  const traced = { ...composed, message: { ...message, trace: flow.trace } };
   const replies: Answer[] = [];
   let replyCount = 0;
   const take = (answer: Answer): void => {

@@ -30,7 +30,7 @@ const FILES = [
   ['/licenses.txt', 'licenses.txt', 'text/plain'],
 ] as const;
 
-interface Answer {
+interface HttpAnswer {
   readonly status: number;
   readonly body: string | Buffer;
   readonly type?: string;
@@ -38,7 +38,7 @@ interface Answer {
 
 /** Serves the page, which says nothing of the network, and `/api/view`, which the token guards. */
 export class DashboardServer {
-  readonly #files = new Map<string, Answer>(
+  readonly #files = new Map<string, HttpAnswer>(
     FILES.map(([path, file, type]) => [
       path,
       { status: 200, type, body: readFileSync(new URL(`page/${file}`, import.meta.url)) },
@@ -73,7 +73,7 @@ export class DashboardServer {
     this.#http.closeAllConnections();
   }
 
-  #answer({ method, url = '', headers }: IncomingMessage): Answer {
+  #answer({ method, url = '', headers }: IncomingMessage): HttpAnswer {
     if (!this.guard.knowsHost(headers.host)) {
       return { status: 403, body: 'This host name is not allowed. Add it with --allow-host.\n' };
     }

@@ -1,25 +1,44 @@
 import { ProtocolError } from '../link/bytes.js';
 import type { Link } from '../link/link.js';
 import { EndedBranches } from '../message/branch.js';
-import { STREAM_WINDOW, type Reply } from '../message/envelope.js';
+import { STREAM_WINDOW, type Envelope, type Reply } from '../message/envelope.js';
 import { amend, KinoError, type KinoErrorCode } from '../message/kino-error.js';
 import { classOfRoute, routeOfClass, type MessageClass } from '../message/message-class.js';
+import type { Codecs } from '../message/payload.js';
 import { quoted, routeName } from '../message/route.js';
+import type { DeadLetters } from '../observe/dead-letters.js';
+import type { KinoCounters } from '../observe/events.js';
 import type { Span } from '../observe/telemetry.js';
-import type { Parcel, Watcher } from '../router/parcel.js';
-import type { Calls } from './calls.js';
+import type { Destination } from '../router/destination.js';
+import { RoutedCopy, type CopyOwner } from '../router/routed-copy.js';
+import type { Router } from '../router/router.js';
+import type { IdTable } from '../runtime/id-table.js';
+import type { Log } from '../runtime/log.js';
+import type { Signals } from '../runtime/signals.js';
 
 /** Hears how a request goes: any number of values, the last one marked; or a failure. */
 export interface CallObserver {
   /** An observer of a stream owes `call.took(reply)` for each value that is not the last. */
-  value(value: unknown, reply: Reply, call: PendingCall): void;
+  value(value: unknown, reply: Reply, call: Call): void;
   failed(error: KinoError, hasExpired?: boolean): void;
   /** Whether `value` is to get every reply undecoded, failures too. */
   readonly isRaw?: boolean;
   /** The receiver has finished the message. */
-  finished?(call: PendingCall): void;
+  finished?(call: Call): void;
   /** Every branch of the flow has ended without an answer. Without this method, that is a failure. */
   ended?(): void;
+}
+
+export interface CallParts {
+  readonly nodeId: string;
+  readonly log: Log;
+  readonly codecs: Codecs;
+  readonly router: Router;
+  readonly signals: Signals;
+  readonly counters: KinoCounters;
+  readonly deadLetters: DeadLetters;
+  /** The calls that wait for replies. A call is in it from when it is sent until it is over. */
+  readonly pending: IdTable<Call>;
 }
 
 /** What a stream's reader has been sent and not given credit for, and how much of that it has taken. */
@@ -32,41 +51,65 @@ class StreamWindow {
   constructor(readonly link: Link) {}
 }
 
-/** A request whose caller is waiting. */
-export class PendingCall implements Watcher {
-  /** For the first response. */
-  deadline = Infinity;
-  timeoutMs = Infinity;
-  parcel: Parcel | undefined;
-  span: Span | undefined;
-  stopWatchingSignal: (() => void) | undefined;
+/**
+ * A request whose caller is waiting. It ends exactly once. This is the boundary for user code on the
+ * calling side: whatever its observer throws ends this call alone.
+ */
+export class Call implements CopyOwner {
+  readonly needsAcknowledgement = false;
+  #copy: RoutedCopy | undefined;
+  #timeoutMs = Infinity;
   #isOver = false;
   #stream: StreamWindow | undefined;
   #ended: EndedBranches | undefined;
+  #stopWatchingSignal: (() => void) | undefined;
 
   constructor(
-    private readonly calls: Calls,
+    private readonly parts: CallParts,
     readonly id: number,
     readonly route: string,
     private readonly expect: readonly MessageClass[],
     private readonly observer: CallObserver,
+    private readonly span?: Span,
   ) {}
+
+  /** Its message, once that has been sent. */
+  get copy(): RoutedCopy | undefined {
+    return this.#copy;
+  }
+
+  /** When the first response is due. */
+  get deadline(): number {
+    return this.#stream ? Infinity : this.#copy!.envelope.replyTo!.expiry;
+  }
 
   /** The link that its stream comes on, once a value has. */
   get streamsOn(): Link | undefined {
     return this.#stream?.link;
   }
 
-  readonly needsAcknowledgement = false;
+  /** Has the call fail when `signal` aborts. Returns false if it has aborted already. */
+  obey(signal: AbortSignal): boolean {
+    const cancel = (): void =>
+      this.giveUp('CANCELLED', `The call of ${quoted(this.route)} was cancelled.`, signal.reason);
+    if (signal.aborted) cancel();
+    else this.#stopWatchingSignal = this.parts.signals.watch(signal, cancel);
+    return !signal.aborted;
+  }
 
-  progressed(): void {}
+  send(envelope: Envelope, destination: Destination, timeoutMs: number, attempt = 1): void {
+    this.#timeoutMs = timeoutMs;
+    this.#copy = new RoutedCopy(envelope, destination, this, attempt);
+    this.parts.pending.add(this);
+    this.parts.router.send(this.#copy);
+  }
 
   finished(): void {
     if (!this.#isOver) this.observer.finished?.(this);
   }
 
-  failed(parcel: Parcel, error: KinoError): void {
-    if (this.#isOver) this.calls.post.deadLetter(error, parcel.envelope, parcel.service);
+  failed(copy: RoutedCopy, error: KinoError): void {
+    if (this.#isOver) this.parts.deadLetters.report(error, copy.envelope, copy.service);
     else this.fail(error);
   }
 
@@ -77,7 +120,7 @@ export class PendingCall implements Watcher {
     let value: unknown;
     if (!this.observer.isRaw) {
       try {
-        value = this.calls.post.codecs.decode(payload, type ?? this.route, this.#classOf(type));
+        value = this.parts.codecs.decode(payload, type ?? this.route, this.#classOf(type));
       } catch (error) {
         const facts = { route: routeName(this.route), node: link.peer.id, mayHaveRun: true };
         return this.fail(amend(error as KinoError, facts));
@@ -91,7 +134,12 @@ export class PendingCall implements Watcher {
       }
     }
     if (isLast) this.#end(false);
-    this.observer.value(value, reply, this);
+    try {
+      this.observer.value(value, reply, this);
+    } catch (error) {
+      this.parts.log.contained(`The receiver of a reply to ${quoted(this.route)}`, error);
+      this.cancel();
+    }
   }
 
   /** The reader has taken a value. Credit goes back half a window at a time. */
@@ -103,7 +151,7 @@ export class PendingCall implements Watcher {
       stream.valuesTaken >= STREAM_WINDOW.values / 2 ||
       stream.bytesTaken >= STREAM_WINDOW.bytes / 2;
     if (!isDue || this.#isOver) return;
-    stream.link.pull(this.parcel!.id, stream.valuesTaken, stream.bytesTaken);
+    stream.link.pull(this.#copy!.id, stream.valuesTaken, stream.bytesTaken);
     stream.valuesAhead -= stream.valuesTaken;
     stream.bytesAhead -= stream.bytesTaken;
     stream.valuesTaken = stream.bytesTaken = 0;
@@ -115,7 +163,7 @@ export class PendingCall implements Watcher {
   }
 
   expire(): void {
-    const message = `No response to ${quoted(this.route)} within timeoutMs (${this.timeoutMs}).`;
+    const message = `No response to ${quoted(this.route)} within timeoutMs (${this.#timeoutMs}).`;
     this.fail(this.#explain('TIMEOUT', message, undefined), true, true);
   }
 
@@ -126,15 +174,16 @@ export class PendingCall implements Watcher {
 
   fail(error: KinoError, cancels = true, hasExpired = false): void {
     if (this.#isOver) return;
+    const { counters, log } = this.parts;
     this.#end(cancels, error);
-    this.calls.post.monitor.counters.failedCalls++;
-    this.observer.failed(error, hasExpired);
+    counters.failedCalls++;
+    log.contain('The receiver of a failure', () => this.observer.failed(error, hasExpired));
   }
 
   #explain(code: KinoErrorCode, message: string, cause: unknown): KinoError {
-    const { parcel } = this;
-    const node = (parcel?.id ? parcel.link?.peer.id : undefined) ?? this.calls.post.id;
-    const mayHaveRun = parcel?.mayHaveRun ?? false;
+    const copy = this.#copy;
+    const node = (copy?.id ? copy.link?.peer.id : undefined) ?? this.parts.nodeId;
+    const mayHaveRun = copy?.mayHaveRun ?? false;
     return new KinoError(code, message, { route: routeName(this.route), node, mayHaveRun, cause });
   }
 
@@ -144,7 +193,7 @@ export class PendingCall implements Watcher {
   }
 
   #branchEnded(branch: string): void {
-    const { branch: root, callback } = this.parcel!.envelope.call!;
+    const { branch: root, callback } = this.#copy!.envelope.replyTo!;
     if (!(this.#ended ??= new EndedBranches(root)).add(branch)) return;
     if (this.observer.ended) {
       this.#end(false);
@@ -162,20 +211,19 @@ export class PendingCall implements Watcher {
     }
     stream.valuesAhead++;
     stream.bytesAhead += payload.size;
-    this.deadline = Infinity;
   }
 
   #end(cancels: boolean, error?: KinoError): void {
     if (this.#isOver) return;
     this.#isOver = true;
     this.span?.end(error);
-    this.calls.remove(this);
-    this.stopWatchingSignal?.();
-    const { parcel } = this;
-    // A relay may wait on a later step of a flow, which runs to its end whoever waits.
-    if (!parcel || parcel.envelope.hops > 0) return;
-    const isRunning = this.#stream !== undefined || (parcel.state === 'given' && parcel.id > 0);
-    if (cancels && isRunning) parcel.link!.cancel(parcel.id);
-    this.calls.post.router.withdraw(parcel);
+    this.parts.pending.delete(this.id);
+    this.#stopWatchingSignal?.();
+    const copy = this.#copy;
+    // A gateway may wait on a later step of a flow, which runs to its end whoever waits.
+    if (!copy || copy.envelope.hops > 0) return;
+    const isRunning = this.#stream !== undefined || (copy.state === 'linked' && copy.id > 0);
+    if (cancels && isRunning) copy.link!.cancel(copy.id);
+    this.parts.router.withdraw(copy);
   }
 }

@@ -1,38 +1,50 @@
-import type { Link } from '../link/link.js';
+import type { Link, ReplySink } from '../link/link.js';
 import { WHOLE } from '../message/branch.js';
-import { Call, type Callback, type Envelope, type Reply } from '../message/envelope.js';
+import {
+  ReplyTo,
+  type Callback,
+  type Envelope,
+  type Message,
+  type Reply,
+} from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { routeOfClass, type MessageClass } from '../message/message-class.js';
 import { inPartition, quoted, routeName } from '../message/route.js';
-import type { Lane } from '../router/lane.js';
-import type { Draft, Post } from '../router/post.js';
-import type { Timer } from '../runtime/clock.js';
-import { Ledger } from '../runtime/ledger.js';
-import { PendingCall, type CallObserver } from './call.js';
+import type { SendObserver, Tracer } from '../observe/telemetry.js';
+import type { Destination } from '../router/destination.js';
+import type { Encoder } from '../router/encoder.js';
+import type { Clock, Timer } from '../runtime/clock.js';
+import { IdTable } from '../runtime/id-table.js';
+import { Call, type CallObserver, type CallParts } from './call.js';
 
 /** What a caller waits for: the handler's values, its first, its end, or one of these messages. */
-export type Wish = 'stream' | 'value' | 'receipt' | readonly MessageClass[];
+export type Wanted = 'stream' | 'value' | 'receipt' | readonly MessageClass[];
 
 const NO_CLASSES: readonly MessageClass[] = [];
-
+/** The timer for deadlines is never set further ahead, so that it cannot keep an idle process alive. */
 const LONGEST_WAIT_MS = 1_000;
 
-/** The requests that this node waits for. Each is settled exactly once. */
-export class Calls {
-  readonly #timeoutMs: number;
-  readonly #pending = new Ledger<PendingCall>();
-  /** By codec, then by wish. A link sends a callback only when it is not the one before. */
+export interface CallsParts extends Omit<CallParts, 'pending'> {
+  readonly clock: Clock;
+  readonly encoder: Encoder;
+  readonly tracer: Tracer | undefined;
+  readonly sendObservers: readonly SendObserver[];
+  readonly limits: { readonly timeoutMs: number; readonly maxMessageBytes: number };
+}
+
+/** The requests that this node waits for: it starts them, gives them their replies, and times them. */
+export class Calls implements ReplySink {
+  readonly #parts: CallsParts & CallParts;
+  readonly #pending = new IdTable<Call>();
+  /** By codec, then by what is wanted. A link sends a callback only when it is not the one before. */
   readonly #callbacks = new Map<string, Map<string, Callback>>();
   #lastId = 0;
   /** One timer serves every deadline: a timer for each call costs a tenth of its time. */
   #timer: Timer | undefined;
   #timerDue = Infinity;
 
-  constructor(
-    readonly post: Post,
-    timeoutMs: number,
-  ) {
-    this.#timeoutMs = timeoutMs;
+  constructor(parts: CallsParts) {
+    this.#parts = { ...parts, pending: this.#pending };
   }
 
   get size(): number {
@@ -40,51 +52,49 @@ export class Calls {
   }
 
   /** The observer may hear of a failure before this returns. */
-  start(draft: Draft, wish: Wish, observer: CallObserver): PendingCall {
-    const { post } = this;
-    const { options } = draft;
-    const route = inPartition(draft.route, options.partition);
-    const { timeoutMs = wish === 'receipt' ? Infinity : this.#timeoutMs, signal } = options;
-    const expect = typeof wish === 'string' ? NO_CLASSES : wish;
-    const callback = this.#callbackFor(post.codecs.forRoute(route), wish);
-    const call = new PendingCall(this, this.nextId(), route, expect, observer);
-    post.monitor.counters.calls++;
-    const kind = wish === 'receipt' ? 'unicast' : 'request';
-    const span = (call.span = post.tracer?.sending(routeName(route), kind));
-    if (signal) {
-      const cancel = (): void =>
-        call.giveUp('CANCELLED', `The call of ${quoted(route)} was cancelled.`, signal.reason);
-      if (signal.aborted) return (cancel(), call);
-      call.stopWatchingSignal = post.signals.watch(signal, cancel);
-    }
+  start(message: Message, wanted: Wanted, observer: CallObserver): Call {
+    const { encoder, codecs, counters, router, tracer, sendObservers, limits } = this.#parts;
+    const { options } = message;
+    const route = inPartition(message.route, options.partition);
+    const { timeoutMs = wanted === 'receipt' ? Infinity : limits.timeoutMs, signal } = options;
+    const expect = typeof wanted === 'string' ? NO_CLASSES : wanted;
+    const callback = this.#callbackFor(codecs.forRoute(route), wanted);
+    const kind = wanted === 'receipt' ? 'unicast' : 'request';
+    const span = tracer?.sending(routeName(route), kind);
+    const call = new Call(this.#parts, this.nextId(), route, expect, observer, span);
+    counters.calls++;
+    if (signal && !call.obey(signal)) return call;
+    const expiry = encoder.deadlineIn(timeoutMs);
     let envelope: Envelope;
     try {
-      const expiry = post.deadlineIn(timeoutMs);
-      envelope = post.seal(
-        span ? { ...draft, trace: span.trace } : draft,
+      const replyTo = new ReplyTo({ callback, id: call.id, branch: WHOLE, expiry });
+      envelope = encoder.encode(
+        span ? { ...message, trace: span.trace } : message,
         expiry,
-        new Call({ callback, id: call.id, branch: WHOLE, expiry }),
+        replyTo,
       );
     } catch (error) {
       call.fail(error as KinoError);
       return call;
     }
-    post.onSend?.(envelope, kind);
-    call.timeoutMs = timeoutMs;
-    call.parcel = post.router.parcel(
-      envelope,
-      post.router.routes.get(route).unicast(options.to, options.node),
-      call,
-    );
-    return this.#send(call);
+    for (const observe of sendObservers) observe(envelope, kind);
+    if (expiry < this.#timerDue) this.#wakeAt(expiry);
+    call.send(envelope, router.routes.get(route).unicast(options.to, options.node), timeoutMs);
+    return call;
   }
 
-  /** Waits on behalf of a caller beyond a relay. The envelope's call has an id from `nextId`. */
-  forward(envelope: Envelope, lane: Lane, attempt: number, observer: CallObserver): PendingCall {
-    const call = new PendingCall(this, envelope.call!.id, envelope.route, NO_CLASSES, observer);
-    call.parcel = this.post.router.parcel(envelope, lane, call);
-    call.parcel.attempt = attempt;
-    return this.#send(call);
+  /** Waits on behalf of another node's caller. The envelope's `replyTo` has an id from `nextId`. */
+  forward(
+    envelope: Envelope,
+    destination: Destination,
+    attempt: number,
+    observer: CallObserver,
+  ): Call {
+    const { id, expiry } = envelope.replyTo!;
+    const call = new Call(this.#parts, id, envelope.route, NO_CLASSES, observer);
+    if (expiry < this.#timerDue) this.#wakeAt(expiry);
+    call.send(envelope, destination, Infinity, attempt);
+    return call;
   }
 
   nextId(): number {
@@ -94,13 +104,13 @@ export class Calls {
   replied(link: Link, reply: Reply): void {
     const call = this.#pending.get(reply.callId);
     if (call) return call.receive(link, reply);
-    const { monitor } = this.post;
-    if (reply.ended === undefined) monitor.counters.lateReplies++;
+    const { counters, deadLetters } = this.#parts;
+    if (reply.ended === undefined) counters.lateReplies++;
     // A later step has failed, and the caller that would have heard of it has moved on.
     if (reply.failure && reply.failure.hops > 0) {
       const { code, message, about, ...facts } = reply.failure;
       const error = new KinoError(code, message, facts);
-      monitor.deadLetter(error, facts.route, () => ({ ...about, message: undefined }));
+      deadLetters.reportFacts(error, facts.route, () => ({ ...about, message: undefined }));
     }
   }
 
@@ -115,39 +125,26 @@ export class Calls {
     }
   }
 
-  remove(call: PendingCall): void {
-    this.#pending.delete(call.id);
-  }
-
   failAll({ code, message }: KinoError): void {
     for (const call of this.#pending.values()) call.giveUp(code, message);
     if (this.#pending.size === 0) this.#wakeAt(Infinity);
   }
 
-  #send(call: PendingCall): PendingCall {
-    const parcel = call.parcel!;
-    call.deadline = parcel.envelope.call!.expiry;
-    this.#pending.add(call);
-    if (call.deadline < this.#timerDue) this.#wakeAt(call.deadline);
-    this.post.router.send(parcel);
-    return call;
-  }
-
-  #callbackFor(codec: string, wish: Wish): Callback {
+  #callbackFor(codec: string, wanted: Wanted): Callback {
     let callbacks = this.#callbacks.get(codec);
     if (!callbacks) this.#callbacks.set(codec, (callbacks = new Map()));
-    const key = keyOf(wish);
+    const key = keyOf(wanted);
     let callback = callbacks.get(key);
     if (!callback) {
-      const { id: node, maxMessageBytes: maxBytes } = this.post;
-      const expect = typeof wish === 'string' ? [] : wish.map(routeOfClass);
+      const { nodeId: node, limits } = this.#parts;
+      const expect = typeof wanted === 'string' ? [] : wanted.map(routeOfClass);
       callback = {
         node,
         address: '',
         expect,
-        wants: typeof wish === 'string' ? wish : 'message',
+        wants: typeof wanted === 'string' ? wanted : 'message',
         codec,
-        maxBytes,
+        maxBytes: limits.maxMessageBytes,
       };
       callbacks.set(key, callback);
     }
@@ -155,9 +152,8 @@ export class Calls {
   }
 
   #wakeAt(due: number): void {
-    const { clock } = this.post;
+    const { clock } = this.#parts;
     this.#timer?.cancel();
-    // An idle node's timer must not keep the process alive for long.
     if (due < Infinity) due = Math.min(due, clock.now() + LONGEST_WAIT_MS);
     this.#timerDue = due;
     // Replies that came in time, while this event loop was blocked, are read first.
@@ -166,7 +162,7 @@ export class Calls {
   }
 
   readonly #expire = (): void => {
-    const now = this.post.clock.now();
+    const now = this.#parts.clock.now();
     let next = Infinity;
     this.#wakeAt(Infinity);
     for (const call of this.#pending.values()) {
@@ -179,7 +175,7 @@ export class Calls {
   };
 }
 
-function keyOf(wish: Wish): string {
-  if (typeof wish === 'string') return wish;
-  return wish.length === 1 ? routeOfClass(wish[0]) : wish.map(routeOfClass).join();
+function keyOf(wanted: Wanted): string {
+  if (typeof wanted === 'string') return wanted;
+  return wanted.length === 1 ? routeOfClass(wanted[0]) : wanted.map(routeOfClass).join();
 }

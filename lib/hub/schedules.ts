@@ -1,10 +1,21 @@
 import type { DeliveryOptions } from '../message/call-options.js';
-import { Envelope, OVERHEAD_BYTES, sizeOf, type Distribution } from '../message/envelope.js';
+import {
+  Envelope,
+  OVERHEAD_BYTES,
+  sizeOf,
+  type Distribution,
+  type Message,
+} from '../message/envelope.js';
 import { amend, KinoError } from '../message/kino-error.js';
 import { quoted, routeName } from '../message/route.js';
-import { Account } from '../router/outbox.js';
-import type { Draft, Post } from '../router/post.js';
-import type { Timer } from '../runtime/clock.js';
+import { Account } from '../link/outbox.js';
+import type { DeadLetters } from '../observe/dead-letters.js';
+import type { Encoder } from '../router/encoder.js';
+import type { Publisher } from '../router/publisher.js';
+import type { Router } from '../router/router.js';
+import type { Clock, Timer } from '../runtime/clock.js';
+import type { Signals } from '../runtime/signals.js';
+import type { KinoCounters } from '../observe/events.js';
 
 export interface ScheduleOptions extends DeliveryOptions {
   /** When it is first sent. Default: `everyMs`. */
@@ -27,21 +38,32 @@ export interface Scheduled {
   readonly service: string | undefined;
 }
 
-export interface ScheduleWatcher {
+export interface SchedulesParts {
+  readonly nodeId: string;
+  readonly clock: Clock;
+  readonly router: Router;
+  readonly encoder: Encoder;
+  readonly publisher: Publisher;
+  readonly signals: Signals;
+  readonly counters: KinoCounters;
+  readonly deadLetters: DeadLetters;
+}
+
+/** The seam for keeping a record of a node's timers that outlasts the node. */
+export interface ScheduleObserver {
   added(scheduled: Scheduled): void;
   removed(serial: number): void;
 }
 
 /** Messages that wait for their time. They count against the outbox meanwhile. */
 export class Schedules {
-  /** Set by a worker thread, whose pool must report its timers if it dies. */
-  watcher: ScheduleWatcher | undefined;
-  readonly #post: Post;
+  observer: ScheduleObserver | undefined;
+  readonly #parts: SchedulesParts;
   readonly #account = new Account();
   readonly #waiting = new Map<ScheduleHandle, Scheduled>();
 
-  constructor(post: Post) {
-    this.#post = post;
+  constructor(parts: SchedulesParts) {
+    this.#parts = parts;
   }
 
   get size(): number {
@@ -50,16 +72,15 @@ export class Schedules {
 
   /** Encodes the message now, so later changes to it do not count. Throws a `KinoError`. */
   add(
-    draft: Draft,
+    message: Message,
     { everyMs, delayMs = everyMs!, distribution = 'unicast' }: ScheduleOptions,
   ): ScheduleHandle {
-    const post = this.#post;
-    const { clock, router } = post;
-    const { signal, ...options } = draft.options;
-    const template = post.seal(draft, Infinity);
+    const { nodeId, clock, router, encoder, publisher, signals, counters } = this.#parts;
+    const { signal, ...options } = message.options;
+    const template = encoder.encode(message, Infinity);
     const bytes = sizeOf(template) + OVERHEAD_BYTES;
-    const facts = { route: routeName(template.route), node: post.id };
-    if (post.isClosed) throw new KinoError('CLOSED', `${post.id} has shut down.`, facts);
+    const facts = { route: routeName(template.route), node: nodeId };
+    if (router.closure) throw new KinoError('CLOSED', `${nodeId} has shut down.`, facts);
     if (!router.outbox.hasRoom(this.#account, bytes))
       throw amend(router.outbox.refusal(template.route, this.#account), facts);
 
@@ -68,7 +89,7 @@ export class Schedules {
     let isUnfinished = false;
     const cancel = (): void => {
       if (!this.#waiting.delete(handle)) return;
-      this.watcher?.removed(template.serial);
+      this.observer?.removed(template.serial);
       timer?.cancel();
       unwatch?.();
       router.outbox.remove(this.#account, bytes);
@@ -77,21 +98,17 @@ export class Schedules {
       // Turns that a blocked event loop has missed are not made up for.
       if (everyMs) wait((due += everyMs * Math.max(1, Math.ceil((clock.now() - due) / everyMs))));
       else cancel();
-      if (isUnfinished) return void post.monitor.counters.skippedTicks++;
+      if (isUnfinished) return void counters.skippedTicks++;
       isUnfinished = true;
-      post.mail({
+      publisher.publish({
         envelope: new Envelope({
           ...template,
-          serial: post.nextSerial(),
-          deadline: post.deadlineIn(options.timeoutMs),
+          serial: encoder.nextSerial(),
+          deadline: encoder.deadlineIn(options.timeoutMs),
         }),
         distribution,
         options,
-        sender: {
-          sent: () => {},
-          failed: (error, envelope, service) => post.deadLetter(error, envelope, service),
-          finished: () => (isUnfinished = false),
-        },
+        observer: { finished: () => (isUnfinished = false) },
       });
     };
     // Node's timers may fire a fraction of a millisecond early.
@@ -99,10 +116,10 @@ export class Schedules {
       timer = clock.after(until - clock.now(), () => (clock.now() < until ? wait(until) : fire()));
     };
     const handle = { cancel };
-    const unwatch = signal && post.signals.watch(signal, cancel);
+    const unwatch = signal && signals.watch(signal, cancel);
     const scheduled = { envelope: template, service: options.to };
     this.#waiting.set(handle, scheduled);
-    this.watcher?.added(scheduled);
+    this.observer?.added(scheduled);
     router.outbox.add(this.#account, bytes);
     if (signal?.aborted) cancel();
     else wait(due);
@@ -111,11 +128,11 @@ export class Schedules {
 
   /** Nothing is stored, so what still waits at shutdown becomes a dead letter. */
   abandon(): void {
-    const { id: node } = this.#post;
+    const { nodeId: node, deadLetters } = this.#parts;
     for (const [handle, { envelope, service }] of this.#waiting) {
       handle.cancel();
       const message = `${node} shut down while ${quoted(envelope.route)} was scheduled.`;
-      this.#post.deadLetter(
+      deadLetters.report(
         new KinoError('CLOSED', message, { route: routeName(envelope.route), node }),
         envelope,
         service,

@@ -62,6 +62,8 @@ export class StreamReader<T> implements AsyncIterableIterator<T> {
         // A reader that has aborted wants no more, not even what has arrived.
         if (error instanceof KinoError && error.code === 'CANCELLED') while (this.#values.shift());
         end({ error });
+        // The error may be the reader's own, in which case the producer is still at work.
+        this.#cancel?.();
       },
     });
   }

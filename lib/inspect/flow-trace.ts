@@ -1,4 +1,4 @@
-import { isTap, isTypedRoute, routeName } from '../message/route.js';
+import { isListenerRoute, isTypedRoute, routeName } from '../message/route.js';
 import type { KinoNode } from '../node/kino-node.js';
 import { traceFor, type StepReport } from '../observe/reports.js';
 import { inquire } from './survey.js';
@@ -27,7 +27,7 @@ export interface TracedStep {
 
 /** Collects the steps of one flow, as their nodes report them to a tool. */
 export class FlowTrace {
-  /** For the draft that starts the flow. */
+  /** For the message that starts the flow. */
   readonly trace: string;
   readonly #tool: KinoNode;
   readonly #expected: readonly string[];
@@ -59,9 +59,11 @@ export class FlowTrace {
         await new Promise<void>((resolve) => clock.after(RETRY_MS, resolve));
       }
     };
-    const takers = this.#tool.post.router.directory
+    const takers = this.#tool.router.directory
       .others()
-      .filter(({ offers }) => [...offers.keys()].some((route) => isTap(route) || mayTake(route)));
+      .filter(({ offers }) =>
+        [...offers.keys()].some((route) => isListenerRoute(route) || mayTake(route)),
+      );
     await Promise.allSettled(
       Array.from(new Set(takers.map(({ gateway }) => gateway.id)), introduce),
     );
@@ -81,7 +83,7 @@ export class FlowTrace {
     const quietMs = this.#tool.runtime.clock.now() - this.#heardAt;
     if (quietMs < QUIET_MS) return false;
     const steps = everyStep(this.tree());
-    const { directory } = this.#tool.post.router;
+    const { directory } = this.#tool.router;
     const isBusy = ({ durationMs, node, outputs }: TracedStep): boolean =>
       durationMs === undefined
         ? directory.has(node)
@@ -123,10 +125,10 @@ export class FlowTrace {
     });
   }
 
-  /** Taps are left out: they take events only, and an output need not be one. */
+  /** Wildcards and subscriptions are left out: they take events only, and an output need not be one. */
   #takers(): Takers {
     const takers: Takers = new Map();
-    for (const { service, offers } of this.#tool.post.router.directory.others()) {
+    for (const { service, offers } of this.#tool.router.directory.others()) {
       for (const route of [...offers.keys()].filter(isTypedRoute)) {
         const name = routeName(route);
         takers.set(name, (takers.get(name) ?? new Set<string>()).add(service));

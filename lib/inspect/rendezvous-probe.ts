@@ -7,9 +7,10 @@ import { readWelcome, type Welcome } from '../rendezvous/protocol.js';
 import type { Clock } from '../runtime/clock.js';
 import { describeError } from '../runtime/log.js';
 
-type Answer = { welcome: Welcome; problem?: undefined } | { welcome?: undefined; problem: string };
+type ProbeResult =
+  { welcome: Welcome; problem?: undefined } | { welcome?: undefined; problem: string };
 
-export type Probe = { readonly address: string } & Answer;
+export type Probe = { readonly address: string } & ProbeResult;
 
 /** Greets each rendezvous of a tool's settings and each member that they name, and registers at none. */
 export async function probeRendezvous(tool: KinoNode, timeoutMs: number): Promise<Probe[]> {
@@ -17,7 +18,7 @@ export async function probeRendezvous(tool: KinoNode, timeoutMs: number): Promis
   const { network = zmqNetwork, rendezvous = [], secret, peerTimeoutMs } = settings;
   const secrets = secret?.() ?? [];
   const host = await network.attach({ owner, secrets, timeoutMs: peerTimeoutMs, log: runtime.log });
-  const probe = async (address: Address): Promise<Answer> => {
+  const probe = async (address: Address): Promise<ProbeResult> => {
     const ips = await host.resolve(address);
     const answers = await Promise.all(ips.map((ip) => greet(host, ip, runtime.clock, timeoutMs)));
     // A name such as localhost may have one address that answers and one that does not.
@@ -40,9 +41,9 @@ export async function probeRendezvous(tool: KinoNode, timeoutMs: number): Promis
   return [...given, ...(await probeAll(Array.from(named, (name) => dialAddress(name, 'member'))))];
 }
 
-function greet(host: Host, ip: Address, clock: Clock, timeoutMs: number): Promise<Answer> {
+function greet(host: Host, ip: Address, clock: Clock, timeoutMs: number): Promise<ProbeResult> {
   return new Promise((resolve) => {
-    const end = (answer: Answer): void => {
+    const end = (answer: ProbeResult): void => {
       timer.cancel();
       connection.close();
       resolve(answer);

@@ -1,4 +1,3 @@
-import { request } from '../hub/sending.js';
 import { KinoError } from '../message/kino-error.js';
 import { INSPECTION } from '../message/route.js';
 import type { KinoNode } from '../node/kino-node.js';
@@ -51,16 +50,16 @@ export function reportOf(tool: KinoNode, node: string, timeoutMs = ANSWER_MS): P
 }
 
 export function inquire(tool: KinoNode, node: string, value: Inquiry, timeoutMs = ANSWER_MS) {
-  return request(tool.calls, { route: INSPECTION, value, options: { node, timeoutMs } }, 'value');
+  return tool.hub.ask({ route: INSPECTION, value, options: { node, timeoutMs } }, 'value');
 }
 
 export const SHUTTING_DOWN = 'it is shutting down';
 
 /** Why a node gave no report. */
 export function problemWith(tool: KinoNode, { id, address }: NodeInfo, error: unknown): string {
-  const { hasLeft, problem, link } = tool.post.router.peers.of({ id, address, service: '' });
-  if (hasLeft) return SHUTTING_DOWN;
-  if (problem !== undefined) return problem;
+  const { state, outage, link } = tool.router.peers.of({ id, address, service: '' });
+  if (state === 'left') return SHUTTING_DOWN;
+  if (outage) return outage.reason;
   if (!(error instanceof KinoError) || error.code !== 'TIMEOUT') return describeError(error);
   return link?.state === 'open' ? 'it is connected, but does not answer' : 'it does not answer';
 }
@@ -121,7 +120,7 @@ export class Survey {
           .filter(({ blocked }) => blocked)
           .map(({ node: to, route, messages: unfinished }) => {
             const waiting = stats.waiting
-              .filter((lane) => lane.route === route)
+              .filter((each) => each.route === route)
               .reduce((sum, { messages }) => sum + messages, 0);
             return { from, to, route, unfinished, waiting };
           }),

@@ -1,3 +1,5 @@
+import type { Check } from '../runtime/checks.js';
+
 /** The peer broke the protocol. Its link is closed, with this as the reason. */
 export class ProtocolError extends Error {}
 
@@ -124,36 +126,17 @@ export class Reader {
   }
 }
 
-type Shape<T> = { [Key in keyof T]-?: (value: unknown) => boolean };
-
-export const is = {
-  text: (value: unknown) => typeof value === 'string',
-  flag: (value: unknown) => typeof value === 'boolean',
-  count: (value: unknown) => Number.isSafeInteger(value) && (value as number) >= 0,
-  listOf: (test: (item: unknown) => boolean) => (value: unknown) =>
-    Array.isArray(value) && value.every(test),
-  shaped:
-    <T>(shape: Shape<T>) =>
-    (value: unknown): value is T =>
-      typeof value === 'object' &&
-      value !== null &&
-      Object.entries<Shape<T>[keyof T]>(shape).every(([key, test]) =>
-        test(Reflect.get(value, key)),
-      ),
-};
-
 /** Parses JSON from a peer, and checks it before anything relies on its shape. */
-export function parseChecked<T>(
-  text: string,
-  what: string,
-  test: (value: unknown) => value is T,
-): T {
+export function parseChecked<T>(json: string, what: string, check: Check<T>): T {
   let value: unknown;
   try {
-    value = JSON.parse(text);
+    value = JSON.parse(json);
   } catch {
     throw new ProtocolError(`${what} is not JSON`);
   }
-  if (test(value)) return value;
-  throw new ProtocolError(`${what} is malformed`);
+  try {
+    return check(value, what);
+  } catch {
+    throw new ProtocolError(`${what} is malformed`);
+  }
 }

@@ -1,4 +1,5 @@
-import { is, parseChecked, ProtocolError } from './bytes.js';
+import { count, listOf, optional, shaped, text, type Check } from '../runtime/checks.js';
+import { parseChecked, ProtocolError } from './bytes.js';
 
 /** The wire protocol versions that this release speaks. */
 const VERSIONS = [1];
@@ -18,10 +19,10 @@ interface Greeting {
   refusal?: string;
 }
 
-const isGreeting = is.shaped<Greeting>({
-  versions: is.listOf(is.count),
-  purpose: is.text,
-  refusal: (value) => value === undefined || is.text(value),
+const checkGreeting = shaped<Greeting>({
+  versions: listOf(count),
+  purpose: text,
+  refusal: optional(text),
 });
 
 /** The first frame in each direction. Its form is the same in every version of the protocol. */
@@ -29,15 +30,12 @@ export function greeting(purpose: Purpose, fields: object): Buffer {
   return Buffer.from(MAGIC + JSON.stringify({ versions: VERSIONS, purpose, ...fields }));
 }
 
-export function readGreeting<T>(
-  frame: Buffer,
-  purpose: Purpose,
-  test: (value: unknown) => value is T,
-): T {
+export function readGreeting<T>(frame: Buffer, purpose: Purpose, check: Check<T>): T {
   if (frame.length > MAX_GREETING_BYTES || frame.toString('latin1', 0, MAGIC.length) !== MAGIC) {
     throw new ProtocolError('the other side is not nestjs-kino');
   }
-  const fields = parseChecked(frame.toString('utf8', MAGIC.length), 'the greeting', isGreeting);
+  const json = frame.toString('utf8', MAGIC.length);
+  const fields = parseChecked(json, 'the greeting', checkGreeting);
   if (fields.refusal !== undefined) throw new Refusal(fields.refusal);
   if (fields.purpose !== purpose) {
     throw new ProtocolError(`that address belongs to a ${purpose}, not to a ${fields.purpose}`);
@@ -47,6 +45,5 @@ export function readGreeting<T>(
       `no protocol version is common to [${fields.versions.join()}] and [${VERSIONS.join()}]`,
     );
   }
-  if (test(fields)) return fields;
-  throw new ProtocolError('the greeting is malformed');
+  return parseChecked(json, 'the greeting', check);
 }

@@ -1,5 +1,5 @@
-import { isDialAddress } from '../network/address.js';
-import { is } from './bytes.js';
+import { peerAddressOrNone } from '../network/address.js';
+import { count, flag, listOf, optional, satisfying, shaped, text } from '../runtime/checks.js';
 
 export interface PeerIdentity {
   readonly id: string;
@@ -24,13 +24,13 @@ export interface Hello extends PeerIdentity {
   readonly features?: readonly string[];
 }
 
-export const isHello = is.shaped<Hello>({
-  id: is.text,
-  service: is.text,
-  address: (address) => address === '' || isDialAddress(address),
-  to: is.text,
-  windowBytes: is.count,
-  isFull: is.flag,
-  now: Number.isFinite,
-  features: (features) => features === undefined || is.listOf(is.text)(features),
+export const checkHello = shaped<Hello>({
+  id: text,
+  service: text,
+  address: peerAddressOrNone,
+  to: text,
+  windowBytes: count,
+  isFull: flag,
+  now: satisfying('a time', Number.isFinite),
+  features: optional(listOf(text)),
 });

@@ -1,43 +1,58 @@
 import { OVERHEAD_BYTES, type Reply } from '../message/envelope.js';
-import type { FullThreshold } from '../message/threshold.js';
 import type { Connection, ConnectionListener } from '../network/network.js';
-import type { Runtime } from '../runtime/runtime.js';
 import { describeError } from '../runtime/log.js';
+import type { Runtime } from '../runtime/runtime.js';
 import { ProtocolError, type Reader } from './bytes.js';
 import { greeting, readGreeting, Refusal } from './greeting.js';
-import { FEATURES, isHello, type Hello, type PeerIdentity } from './hello.js';
-import { Inbound, type Arrival } from './inbound.js';
+import { checkHello, FEATURES, type Hello, type PeerIdentity } from './hello.js';
+import { LinkReceiver, type CreditLimits, type Delivery } from './link-receiver.js';
+import { LinkSender, type CopyTracker } from './link-sender.js';
 import { Liveness } from './liveness.js';
-import { Outbound } from './outbound.js';
+import { Account, type Outbox } from './outbox.js';
 import { ReadWindow, type WindowBudget } from './read-window.js';
 import { readErrorCode, RecordType } from './records.js';
 import { readReply, writeReply } from './reply-record.js';
 import { Wire } from './wire.js';
 
-/** What a node does with the traffic of its links. */
-export interface Traffic {
-  /** Undefined if the node has no handler for the route. */
-  readonly thresholdOf: (route: string) => FullThreshold | undefined;
-  isFull(): boolean;
-  readonly inboxBytes: () => number;
-  arrived(link: Link, arrival: Arrival): void;
+/** Takes the messages that arrive on links: a node's inbox. */
+export interface DeliverySink extends CreditLimits {
+  readonly isFull: boolean;
+  readonly bytes: number;
+  opened(link: Link): void;
+  arrived(link: Link, delivery: Delivery): void;
   cancelled(link: Link, id: number): void;
   pulled(link: Link, id: number, values: number, bytes: number): void;
-  replied(link: Link, reply: Reply): void;
-  opened(link: Link): void;
   closed(link: Link, reason: string): void;
 }
 
-/** The node that a link belongs to. */
-export interface LinkOwner extends Traffic {
+/** Takes the replies that arrive on links: a node's calls. */
+export interface ReplySink {
+  replied(link: Link, reply: Reply): void;
+  closed(link: Link, reason: string): void;
+}
+
+/** Follows the state of links: a node's table of peers. */
+export interface LinkObserver {
+  opened(link: Link): void;
+  /** The peer has become busy, or has stopped being so. */
+  busyChanged(link: Link): void;
+  /** The peer has said goodbye, or its inbox has filled or has room again. */
+  changed(link: Link): void;
+  closed(link: Link, reason: string): void;
+}
+
+/** The parts of a node that its links talk to. */
+export interface LinkParts {
   readonly runtime: Runtime;
   readonly identity: PeerIdentity;
   readonly maxPayloadBytes: number;
+  readonly outbox: Outbox;
   readonly windows: WindowBudget;
-  /** The peer became busy or stopped being so, said goodbye, or changed its pressure. */
-  changed(link: Link): void;
-  /** A frame has been read to its end. */
-  progressed(link: Link): void;
+  readonly inbox: DeliverySink;
+  readonly calls: ReplySink;
+  /** `resume` is called after each frame, since that may have returned credit. */
+  readonly router: CopyTracker & { resume(): void };
+  readonly peers: LinkObserver;
 }
 
 export interface LinkEnd {
@@ -47,6 +62,9 @@ export interface LinkEnd {
   /** Who must be at the other end. Without it, any other node may be. */
   readonly peer?: PeerIdentity;
 }
+
+/** Even refusals take room, so a peer that sends on without reading them is cut off past this. */
+const UNREAD_REPLY_SLACK_BYTES = 64 * 1024 * 1024;
 
 /**
  * One conversation between two nodes, in both directions, over one connection.
@@ -58,44 +76,55 @@ export interface LinkEnd {
 export class Link implements ConnectionListener {
   state: 'opening' | 'open' | 'closed' = 'opening';
   peer: PeerIdentity;
+  /** What the peer's greeting says that it can do. */
+  features: readonly string[] = [];
   /** The peer's connection is there, but its JavaScript is silent. */
   isBusy = false;
   /** The peer accepts no more messages, on any link. */
   isPeerLeaving = false;
-  readonly outbound: Outbound;
-  readonly inbound: Inbound;
+  /** Whether this is one of the two ends of the node's link to itself. */
+  readonly isLocal: boolean;
+  readonly sender: LinkSender;
+  readonly receiver: LinkReceiver;
   readonly wire: Wire;
+  /** What the outbox holds in replies that the peer has not read. */
+  readonly unreadReplies = new Account();
 
-  readonly #owner: LinkOwner;
+  readonly #parts: LinkParts;
   readonly #connection: Connection;
   readonly #isDialler: boolean;
-  readonly #source = { id: '', address: '', clockOffset: 0, maxPayloadBytes: 0 };
+  readonly #remote = { id: '', service: '', address: '', clockOffset: 0, maxPayloadBytes: 0 };
   readonly #liveness = new Liveness();
+  #framesHeard = 0;
   /** Absent if the peer keeps to the window of the greeting. */
   #window: ReadWindow | undefined;
   #saidFull = false;
 
-  constructor(owner: LinkOwner, { connect, isDialler, peer }: LinkEnd) {
-    this.#owner = owner;
+  constructor(parts: LinkParts, { connect, isDialler, peer }: LinkEnd) {
+    this.#parts = parts;
     this.#isDialler = isDialler;
     this.peer = peer ?? { id: '', service: '', address: '' };
-    this.wire = new Wire(owner.runtime.clock, (frame) => {
+    this.isLocal = this.peer.id === parts.identity.id;
+    this.wire = new Wire(parts.runtime.clock, (frame) => {
       if (this.state !== 'closed') this.#connection.send(frame);
     });
-    this.outbound = new Outbound(this.wire);
-    this.inbound = new Inbound(this.wire, owner.thresholdOf);
+    this.sender = new LinkSender(this.wire, parts.router);
+    this.receiver = new LinkReceiver(this.wire, parts.inbox);
     this.#connection = connect(this);
     if (isDialler) this.#greet();
   }
 
-  /** Whether this is one of the two ends of the node's link to itself. */
-  get isLocal(): boolean {
-    return this.peer.id === this.#owner.identity.id;
+  /** Whether the greetings were ever exchanged. */
+  get hasOpened(): boolean {
+    return this.#remote.id !== '';
   }
 
+  /** The reply counts against the outbox until the peer has read it. */
   reply(reply: Reply): void {
+    if (this.state === 'closed') return;
     writeReply(this.wire.record(RecordType.Reply), reply);
     this.wire.wroteReply(reply.payload.size + OVERHEAD_BYTES);
+    this.#countReplies();
   }
 
   /** The caller of message `id` has stopped waiting. */
@@ -110,7 +139,7 @@ export class Link implements ConnectionListener {
 
   /** Tells the peer whether this node's inbox is full, if that is news. */
   reportPressure(): void {
-    const isFull = this.#owner.isFull();
+    const { isFull } = this.#parts.inbox;
     if (isFull !== this.#saidFull) this.wire.record(RecordType.Pressure).number(isFull ? 1 : 0);
     this.#saidFull = isFull;
   }
@@ -131,16 +160,17 @@ export class Link implements ConnectionListener {
     this.#window?.tick();
     if (this.isLocal) return;
     this.wire.acknowledgeSoon();
+    this.#liveness.heard(this.#framesHeard);
     if (this.state === 'opening' || this.wire.isAwaitingAck) {
       if (this.#liveness.isOverdue()) this.#setBusy(true);
-    } else if (!this.isPeerLeaving && this.#liveness.isPingDue(this.outbound.written)) {
+    } else if (!this.isPeerLeaving && this.#liveness.isPingDue(this.sender.written)) {
       this.wire.record(RecordType.Ping);
     }
   }
 
   frame(frame: Buffer): void {
     if (this.state === 'closed') return;
-    this.#liveness.heard();
+    this.#framesHeard++;
     try {
       if (this.state === 'opening') this.#readHello(frame);
       else this.#readRecords(this.wire.receive(frame));
@@ -148,112 +178,113 @@ export class Link implements ConnectionListener {
       return this.#breakOff(error);
     }
     if (this.state !== 'open') return;
+    const { receivedBytes } = this.receiver;
+    if (this.#window && receivedBytes > this.#window.reviewAt) this.#window.review(receivedBytes);
     this.wire.notifyRead();
     if (this.isLocal) this.wire.acknowledgeSoon();
-    this.outbound.writeBacklog();
+    this.sender.writeBacklog();
     this.#setBusy(false);
-    this.#owner.progressed(this);
+    this.#countReplies();
+    this.#parts.router.resume();
   }
 
   closed(reason: string): void {
     if (this.state === 'closed') return;
+    const { outbox, peers } = this.#parts;
     this.state = 'closed';
     this.wire.closed();
     this.#window?.close();
-    this.#owner.closed(this, reason);
+    outbox.remove(this.unreadReplies, this.unreadReplies.bytes);
+    peers.closed(this, reason);
   }
 
   #greet(): void {
-    const { identity, windows, runtime } = this.#owner;
-    const isFull = (this.#saidFull = this.#owner.isFull());
+    const { identity, windows, runtime, inbox } = this.#parts;
     const hello: Hello = {
       ...identity,
       to: this.peer.id,
       windowBytes: windows.leastBytes,
-      isFull,
-      features: FEATURES,
+      isFull: (this.#saidFull = inbox.isFull),
       now: runtime.clock.now(),
+      features: FEATURES,
     };
     this.#connection.send(greeting('node', hello));
   }
 
   #readHello(frame: Buffer): void {
-    const hello = readGreeting(frame, 'node', isHello);
+    const hello = readGreeting(frame, 'node', checkHello);
     const { id, service, address, to, windowBytes, isFull, now, features = [] } = hello;
-    const { identity, maxPayloadBytes } = this.#owner;
+    const { identity, maxPayloadBytes, peers } = this.#parts;
     if (to !== identity.id) throw new Refusal(`${to} is no longer at that address`);
     const isExpected = this.peer.id ? id === this.peer.id : id !== '' && id !== identity.id;
     if (!isExpected) throw new ProtocolError('the greeting names the wrong node');
     this.peer = { id, service, address };
-    Object.assign(this.#source, { id, address, maxPayloadBytes });
+    this.features = features;
+    Object.assign(this.#remote, this.peer, { maxPayloadBytes });
     if (!this.#isDialler) this.#greet();
     this.wire.heardClock(now);
-    this.outbound.windowBytes = windowBytes;
+    this.sender.windowBytes = windowBytes;
     if (features.includes('window')) this.#window = this.#openWindow();
     this.state = 'open';
-    if (isFull) this.#squeeze(true);
+    this.isBusy = false;
+    if (isFull) this.#setPressure(true);
     this.reportPressure();
-    this.#owner.opened(this);
+    peers.opened(this);
   }
 
   #openWindow(): ReadWindow {
-    return new ReadWindow(this.#owner.windows, (windowBytes, onHeard) => {
+    return new ReadWindow(this.#parts.windows, (windowBytes, onHeard) => {
       this.wire.record(RecordType.Window).number(windowBytes);
       this.wire.whenRead(onHeard);
     });
   }
 
   #readRecords(input: Reader): void {
-    const owner = this.#owner;
-    let messageBytes = 0;
-    this.#source.clockOffset = this.wire.clockOffset;
+    const { inbox, calls, peers, maxPayloadBytes } = this.#parts;
+    this.#remote.clockOffset = this.wire.clockOffset;
     while (!input.isAtEnd && this.state === 'open') {
       const type = input.number();
       switch (type) {
         case RecordType.Message: {
-          const arrival = this.inbound.read(input, this.#source);
-          if (!arrival) break;
-          messageBytes += arrival.size;
-          owner.arrived(this, arrival);
+          const delivery = this.receiver.read(input, this.#remote);
+          if (delivery) inbox.arrived(this, delivery);
           break;
         }
         case RecordType.Reply:
-          owner.replied(this, readReply(input, owner.maxPayloadBytes));
+          calls.replied(this, readReply(input, maxPayloadBytes));
           break;
         case RecordType.Done:
-          this.outbound.settle(input.number()).finished(undefined);
+          this.sender.finished(input.number(), undefined);
           break;
-        case RecordType.Failed: {
-          const [id, code] = [input.number(), readErrorCode(input)];
-          this.outbound.settle(id).finished(code);
+        case RecordType.Failed:
+          this.sender.finished(input.number(), readErrorCode(input));
           break;
-        }
         case RecordType.Return:
-          this.outbound.settle(input.number()).returned(true);
+          this.sender.returned(input.number());
           break;
         case RecordType.Open:
-          this.inbound.openChannel(input);
+          this.receiver.openChannel(input);
           break;
         case RecordType.Cancel:
-          owner.cancelled(this, input.number());
+          inbox.cancelled(this, input.number());
           break;
         case RecordType.Pull:
-          owner.pulled(this, input.number(), input.number(), input.number());
+          inbox.pulled(this, input.number(), input.number(), input.number());
           break;
         case RecordType.Ping:
           this.wire.acknowledgeSoon();
           break;
         case RecordType.Window:
-          this.outbound.windowBytes = input.number();
+          this.sender.windowBytes = input.number();
           break;
         case RecordType.Pressure:
-          this.#squeeze(input.number() !== 0);
-          owner.changed(this);
+          this.#setPressure(input.number() !== 0);
+          peers.changed(this);
           break;
         case RecordType.Goodbye:
           this.isPeerLeaving = true;
-          this.outbound.recall(input.number());
-          owner.changed(this);
+          this.sender.recall(input.number());
+          peers.changed(this);
           break;
         case RecordType.Close:
           this.isPeerLeaving = true;
@@ -264,19 +295,28 @@ export class Link implements ConnectionListener {
           throw new ProtocolError(`a record has the unknown type ${type}`);
       }
     }
-    if (messageBytes > 0 && this.state === 'open') this.#window?.received(messageBytes);
   }
 
-  #squeeze(isSqueezed: boolean): void {
-    this.outbound.isSqueezed = isSqueezed;
-    this.outbound.recall();
+  #countReplies(): void {
+    const { outbox } = this.#parts;
+    const account = this.unreadReplies;
+    if (this.state === 'closed') return;
+    outbox.add(account, this.wire.unreadReplyBytes - account.bytes);
+    if (account.bytes > 2 * outbox.maxBytes + UNREAD_REPLY_SLACK_BYTES) {
+      this.close('it sends requests and does not read their replies');
+    }
+  }
+
+  #setPressure(isUnderPressure: boolean): void {
+    this.sender.isUnderPressure = isUnderPressure;
+    this.sender.recall();
   }
 
   #setBusy(isBusy: boolean): void {
     if (this.isBusy === isBusy) return;
     this.isBusy = isBusy;
-    if (isBusy) this.outbound.recall();
-    this.#owner.changed(this);
+    if (isBusy) this.sender.recall();
+    this.#parts.peers.busyChanged(this);
   }
 
   #breakOff(error: unknown): void {
@@ -286,7 +326,7 @@ export class Link implements ConnectionListener {
     }
     if (!(error instanceof Refusal)) {
       const peer = this.peer.id || 'a caller';
-      this.#owner.runtime.log.warnSparingly('protocol', `Closed the link to ${peer}: ${reason}.`);
+      this.#parts.runtime.log.warnSparingly('protocol', `Closed the link to ${peer}: ${reason}.`);
     }
     this.close(reason);
   }

@@ -5,23 +5,29 @@ const BUSY_TICKS = 3;
 const PING_TICKS = { inUse: 2, atRest: 30 };
 const REST_TICKS = 50;
 
-/** Times a peer's silence. Counting ticks, not time, keeps a stall here from blaming the peer. */
+/**
+ * Tells a busy peer from one that answers. It counts ticks and not time, so that a node whose own
+ * event loop was blocked does not blame its peers.
+ */
 export class Liveness {
+  #framesHeard = 0;
   #silentTicks = 0;
   #unackedTicks = 0;
   #written = 0;
   #unusedTicks = 0;
 
-  heard(): void {
-    this.#silentTicks = this.#unackedTicks = 0;
+  /** Takes the number of frames that the peer has sent so far. Any new one ends its silence. */
+  heard(frames: number): void {
+    if (frames > this.#framesHeard) this.#silentTicks = this.#unackedTicks = 0;
+    this.#framesHeard = frames;
   }
 
-  /** Counts a tick in which the peer owes an answer. */
+  /** Counts a tick in which the peer owes an acknowledgement. */
   isOverdue(): boolean {
     return ++this.#unackedTicks > BUSY_TICKS;
   }
 
-  /** Counts a tick in which it owes none. Only a side that has written messages needs to know. */
+  /** Counts a tick in which it owes none. Only a side that has written messages needs to ping. */
   isPingDue(written: number): boolean {
     if (written === 0) return false;
     this.#unusedTicks = written > this.#written ? 1 : this.#unusedTicks + 1;

@@ -41,7 +41,7 @@ export class Load {
     const left = depths.get(hops)! - 1;
     if (left > 0) depths.set(hops, left);
     else if (depths.delete(hops) && hops === this.#deepest) {
-      this.#deepest = Math.max(0, ...depths.keys());
+      this.#deepest = [...depths.keys()].reduce((a, b) => Math.max(a, b), 0);
     }
   }
 }

@@ -1,8 +1,10 @@
 import { MAX_BRANCH_LENGTH, WHOLE } from '../message/branch.js';
-import { Call, Envelope, type Audience, type Callback } from '../message/envelope.js';
+import { checkMetadata } from '../message/call-options.js';
+import { Envelope, ReplyTo, type Audience, type Callback } from '../message/envelope.js';
 import { MAX_METADATA_LENGTH } from '../message/limits.js';
-import { isDialAddress } from '../network/address.js';
-import { is, parseChecked, ProtocolError, type Reader, type Writer } from './bytes.js';
+import { peerAddressOrNone } from '../network/address.js';
+import { count, listOf, oneOf, shaped, text } from '../runtime/checks.js';
+import { parseChecked, ProtocolError, type Reader, type Writer } from './bytes.js';
 import { MAX_JSON_BYTES, MAX_NAME_BYTES, MAX_ROUTE_BYTES } from './records.js';
 import { readPayload, writePayload } from './records.js';
 
@@ -24,8 +26,8 @@ const Has = {
   Trace: 1 << 15,
 } as const;
 
-/** One copy of a message, as it crosses a link. */
-export interface Copy {
+/** The fields of a Message record. */
+export interface MessageRecord {
   readonly envelope: Envelope;
   readonly audience: Audience;
   readonly attempt: number;
@@ -33,37 +35,37 @@ export interface Copy {
 
 /** What both ends know of a channel. It keeps its last callback, so a run of calls sends theirs once. */
 export interface ChannelMemory {
-  readonly route: string;
+  readonly name: string;
   lastCallback: Callback | undefined;
 }
 
 export function writeMessage(
   out: Writer,
-  { envelope, audience, attempt }: Copy,
+  { envelope, audience, attempt }: MessageRecord,
   channel: ChannelMemory,
   overtakes: boolean,
 ): void {
-  const { route, call, deadline, hops, metadata, correlationId, key, origin, trace } = envelope;
+  const { route, replyTo, deadline, hops, metadata, correlationId, key, origin, trace } = envelope;
   const flags =
     audience |
     (deadline === Infinity ? 0 : Has.Deadline) |
-    (call ? callFlags(call, deadline, channel) : 0) |
+    (replyTo ? replyFlags(replyTo, deadline, channel) : 0) |
     (hops > 0 ? Has.Hops : 0) |
     (metadata === undefined ? 0 : Has.Metadata) |
     (correlationId === undefined ? 0 : Has.Correlation) |
     (attempt > 1 ? Has.Attempt : 0) |
     (overtakes ? Has.Overtakes : 0) |
     (key === undefined ? 0 : Has.Key) |
-    (route === channel.route ? 0 : Has.Subject) |
+    (route === channel.name ? 0 : Has.Subject) |
     (origin ? Has.Origin : 0) |
     (trace === undefined ? 0 : Has.Trace);
   out.number(flags).number(envelope.serial);
   if (flags & Has.Deadline) out.number(wholeTime(deadline));
-  if (call) {
-    if (flags & Has.Callback) out.text(JSON.stringify((channel.lastCallback = call.callback)));
-    out.number(call.id);
-    if (flags & Has.Branch) out.text(call.branch);
-    if (flags & Has.Expiry) out.number(wholeTime(call.expiry));
+  if (replyTo) {
+    if (flags & Has.Callback) out.text(JSON.stringify((channel.lastCallback = replyTo.callback)));
+    out.number(replyTo.id);
+    if (flags & Has.Branch) out.text(replyTo.branch);
+    if (flags & Has.Expiry) out.number(wholeTime(replyTo.expiry));
   }
   if (hops > 0) out.number(hops);
   if (metadata !== undefined) out.text(metadata);
@@ -76,12 +78,12 @@ export function writeMessage(
   writePayload(out, envelope.payload);
 }
 
-function callFlags(call: Call, deadline: number, channel: ChannelMemory): number {
+function replyFlags(replyTo: ReplyTo, deadline: number, channel: ChannelMemory): number {
   return (
     Has.Call |
-    (call.callback === channel.lastCallback ? 0 : Has.Callback) |
-    (call.branch === WHOLE ? 0 : Has.Branch) |
-    (call.expiry === deadline ? 0 : Has.Expiry)
+    (replyTo.callback === channel.lastCallback ? 0 : Has.Callback) |
+    (replyTo.branch === WHOLE ? 0 : Has.Branch) |
+    (replyTo.expiry === deadline ? 0 : Has.Expiry)
   );
 }
 
@@ -89,9 +91,10 @@ function wholeTime(time: number): number {
   return Math.max(0, Math.min(Math.ceil(time), Number.MAX_SAFE_INTEGER));
 }
 
-/** What a reader must know about the link that a message came on. */
-export interface Source {
+/** What a reader must know about the node at the other end of its link. */
+export interface RemoteEnd {
   readonly id: string;
+  readonly service: string;
   readonly address: string;
   /** Add this to a time on the peer's clock to get the time here. */
   readonly clockOffset: number;
@@ -101,20 +104,20 @@ export interface Source {
 export function readMessage(
   input: Reader,
   channel: ChannelMemory,
-  source: Source,
-): Copy & { readonly overtakes: boolean } {
+  peer: RemoteEnd,
+): MessageRecord & { readonly overtakes: boolean } {
   const flags = input.number();
   const serial = input.number();
-  const deadline = flags & Has.Deadline ? input.number() + source.clockOffset : Infinity;
-  let call: Call | undefined;
+  const deadline = flags & Has.Deadline ? input.number() + peer.clockOffset : Infinity;
+  let replyTo: ReplyTo | undefined;
   if (flags & Has.Call) {
-    if (flags & Has.Callback) channel.lastCallback = readCallback(input, source);
+    if (flags & Has.Callback) channel.lastCallback = readCallback(input, peer);
     if (!channel.lastCallback) throw new ProtocolError('a call has no callback');
-    call = new Call({
+    replyTo = new ReplyTo({
       callback: channel.lastCallback,
       id: input.number(),
       branch: flags & Has.Branch ? input.text(MAX_BRANCH_LENGTH) : WHOLE,
-      expiry: flags & Has.Expiry ? input.number() + source.clockOffset : deadline,
+      expiry: flags & Has.Expiry ? input.number() + peer.clockOffset : deadline,
     });
   }
   const hops = flags & Has.Hops ? input.number() : 0;
@@ -122,7 +125,7 @@ export function readMessage(
   const correlationId = flags & Has.Correlation ? input.text(MAX_NAME_BYTES) : undefined;
   const attempt = flags & Has.Attempt ? input.number() : 1;
   const key = flags & Has.Key ? input.text(MAX_NAME_BYTES) : undefined;
-  const route = flags & Has.Subject ? input.text(MAX_ROUTE_BYTES) : channel.route;
+  const route = flags & Has.Subject ? input.text(MAX_ROUTE_BYTES) : channel.name;
   const origin =
     flags & Has.Origin
       ? {
@@ -132,7 +135,7 @@ export function readMessage(
         }
       : undefined;
   const trace = flags & Has.Trace ? input.text(3 * MAX_METADATA_LENGTH) : undefined;
-  const payload = readPayload(input, source.maxPayloadBytes);
+  const payload = readPayload(input, peer.maxPayloadBytes);
   return {
     envelope: new Envelope({
       route,
@@ -142,7 +145,7 @@ export function readMessage(
       deadline,
       metadata,
       correlationId,
-      call,
+      replyTo,
       key,
       origin,
       trace,
@@ -153,39 +156,22 @@ export function readMessage(
   };
 }
 
-const isCallback = is.shaped<Callback>({
-  node: is.text,
-  address: (address) => address === '' || isDialAddress(address),
-  expect: is.listOf(is.text),
-  wants: (wants) => ['value', 'stream', 'message', 'receipt'].includes(wants as string),
-  codec: is.text,
-  maxBytes: is.count,
+const checkCallback = shaped<Callback>({
+  node: text,
+  address: peerAddressOrNone,
+  expect: listOf(text),
+  wants: oneOf('value', 'stream', 'message', 'receipt'),
+  codec: text,
+  maxBytes: count,
 });
 
-function readCallback(input: Reader, source: Source): Callback {
-  const text = input.text(MAX_JSON_BYTES);
-  const { node, address, expect, wants, codec, maxBytes } = parseChecked(
-    text,
-    'a callback',
-    isCallback,
-  );
-  return {
-    node,
-    address: node === source.id ? source.address : address,
-    expect,
-    wants,
-    codec,
-    maxBytes,
-  };
+function readCallback(input: Reader, peer: RemoteEnd): Callback {
+  const callback = parseChecked(input.text(MAX_JSON_BYTES), 'a callback', checkCallback);
+  return callback.node === peer.id ? { ...callback, address: peer.address } : callback;
 }
 
 function readMetadata(input: Reader): string {
-  const text = input.text(3 * MAX_METADATA_LENGTH);
-  parseChecked(
-    text,
-    'metadata',
-    (value): value is object =>
-      value !== null && typeof value === 'object' && Object.values(value).every(is.text),
-  );
-  return text;
+  const json = input.text(3 * MAX_METADATA_LENGTH);
+  parseChecked(json, 'metadata', checkMetadata);
+  return json;
 }

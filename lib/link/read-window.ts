@@ -36,7 +36,10 @@ type Announce = (windowBytes: number, onHeard: () => void) => void;
  * for each turn of a busy sender's event loop.
  */
 export class ReadWindow {
+  /** `review` is due when the link has received this many bytes of messages in all. */
+  reviewAt = 0;
   #extraBytes = 0;
+  #countedBytes = 0;
   #recentBytes = 0;
 
   constructor(
@@ -44,11 +47,13 @@ export class ReadWindow {
     private readonly announce: Announce,
   ) {}
 
-  /** Counts message bytes that have arrived, and widens the window if they come near it. */
-  received(bytes: number): void {
-    this.#recentBytes += bytes;
+  /** Widens the window if the sender has come near it. Takes all that the link has received. */
+  review(receivedBytes: number): void {
     const { budget } = this;
     const windowBytes = budget.leastBytes + this.#extraBytes;
+    this.#recentBytes += receivedBytes - this.#countedBytes;
+    this.#countedBytes = receivedBytes;
+    this.reviewAt = receivedBytes + budget.leastBytes / 8;
     if (this.#recentBytes * HEADROOM < 2 * windowBytes) return;
     const freeBytes = budget.totalBytes - budget.grantedBytes;
     const extraBytes = Math.min(this.#deservedBytes, this.#extraBytes + freeBytes);

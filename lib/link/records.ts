@@ -21,7 +21,7 @@ export const RecordType = {
 } as const;
 export type RecordType = (typeof RecordType)[keyof typeof RecordType];
 
-/** A channel to a bridge names its route in JSON, where a character may take six bytes. */
+/** A channel to a gateway names its route in JSON, where a character may take six bytes. */
 export const MAX_ROUTE_BYTES = 6 * MAX_ROUTE_LENGTH + 4096;
 export const MAX_NAME_BYTES = 1024;
 export const MAX_JSON_BYTES = 256 * 1024;

@@ -1,7 +1,9 @@
 import { MAX_BRANCH_LENGTH } from '../message/branch.js';
-import type { Failure, Reply } from '../message/envelope.js';
-import { ERROR_CODES, type KinoErrorCode } from '../message/kino-error.js';
-import { is, parseChecked, type Reader, type Writer } from './bytes.js';
+import { checkMetadata } from '../message/call-options.js';
+import type { Failure, MessageIdentity, Reply } from '../message/envelope.js';
+import { ERROR_CODES } from '../message/kino-error.js';
+import { count, flag, oneOf, optional, shaped, text } from '../runtime/checks.js';
+import { parseChecked, type Reader, type Writer } from './bytes.js';
 import { MAX_JSON_BYTES, MAX_ROUTE_BYTES, readPayload, writePayload } from './records.js';
 
 const Says = { Last: 1, Type: 2, Failure: 4, Ended: 8 } as const;
@@ -21,14 +23,21 @@ export function writeReply(out: Writer, reply: Reply): void {
   writePayload(out, payload);
 }
 
-const isFailure = is.shaped<Failure>({
-  code: (code) => ERROR_CODES.includes(code as KinoErrorCode),
-  message: is.text,
-  route: is.text,
-  node: is.text,
-  mayHaveRun: is.flag,
-  hops: is.count,
-  about: (about) => about === undefined || (typeof about === 'object' && about !== null),
+const checkFailure = shaped<Failure>({
+  code: oneOf(...ERROR_CODES),
+  message: text,
+  route: text,
+  node: text,
+  mayHaveRun: flag,
+  hops: count,
+  about: optional(
+    shaped<MessageIdentity>({
+      messageId: optional(text),
+      correlationId: optional(text),
+      metadata: optional(checkMetadata),
+      service: optional(text),
+    }),
+  ),
 });
 
 export function readReply(input: Reader, maxPayloadBytes: number): Reply {
@@ -38,7 +47,7 @@ export function readReply(input: Reader, maxPayloadBytes: number): Reply {
   const type = flags & Says.Type ? input.text(MAX_ROUTE_BYTES) : undefined;
   const failure =
     flags & Says.Failure
-      ? parseChecked(input.text(MAX_JSON_BYTES), 'a failure', isFailure)
+      ? parseChecked(input.text(MAX_JSON_BYTES), 'a failure', checkFailure)
       : undefined;
   const payload = readPayload(input, maxPayloadBytes);
   return { callId, isLast: (flags & Says.Last) !== 0, payload, type, failure, ended };

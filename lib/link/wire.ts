@@ -19,7 +19,7 @@ const ACK_BYTES = 16 * 1024;
 const DRIFT = 0.001;
 
 /** What a frame carried that its sender answers for until the peer has read it. */
-class Cargo {
+class SentFrame {
   messages = 0;
   messageBytes = 0;
   replyBytes = 0;
@@ -38,10 +38,10 @@ export class Wire {
   readonly #clock: Clock;
   readonly #send: (frame: Buffer) => void;
   readonly #out = new Writer(HEADER_BYTES);
-  readonly #unread = new Queue<Cargo>();
+  readonly #unread = new Queue<SentFrame>();
   /** Acknowledged frames whose listeners have yet to hear of that. */
-  readonly #read = new Queue<Cargo>();
-  #cargo = new Cargo();
+  readonly #read = new Queue<SentFrame>();
+  #frame = new SentFrame();
   #isPingDue = false;
   #messagesWritten = 0;
   #payloads = 0;
@@ -76,14 +76,14 @@ export class Wire {
   wroteMessage(bytes: number, inFlight: number): void {
     this.#peak = Math.max(inFlight, this.#peak - 1 / 16);
     this.#messagesWritten++;
-    this.#cargo.messages++;
-    this.#cargo.messageBytes += bytes;
+    this.#frame.messages++;
+    this.#frame.messageBytes += bytes;
     this.unreadMessageBytes += bytes;
     this.#wrotePayload(Math.max(FRAME_PAYLOADS.least, this.#peak / 2));
   }
 
   wroteReply(bytes: number): void {
-    this.#cargo.replyBytes += bytes;
+    this.#frame.replyBytes += bytes;
     this.unreadReplyBytes += bytes;
     this.#wrotePayload(Infinity);
   }
@@ -93,20 +93,19 @@ export class Wire {
    * closed without that. The peer is asked to acknowledge at once.
    */
   whenRead(listener: (isRead: boolean) => void): void {
-    (this.#cargo.listeners ??= []).push(listener);
+    (this.#frame.listeners ??= []).push(listener);
     this.#isPingDue = true;
   }
 
   /** Comes after a frame's records, which may say that a message that was read was not accepted. */
   notifyRead(): void {
-    for (let cargo; (cargo = this.#read.shift());) cargo.listeners!.forEach((each) => each(true));
+    for (let sent; (sent = this.#read.shift());) sent.listeners!.forEach((each) => each(true));
   }
 
   closed(): void {
     this.notifyRead();
-    this.#unread.push(this.#cargo);
-    for (let cargo; (cargo = this.#unread.shift());)
-      cargo.listeners?.forEach((each) => each(false));
+    this.#unread.push(this.#frame);
+    for (let sent; (sent = this.#unread.shift());) sent.listeners?.forEach((each) => each(false));
   }
 
   /** Takes in a frame's header, and returns a reader of its records. */
@@ -115,12 +114,12 @@ export class Wire {
       throw new ProtocolError('a frame has no header');
     }
     for (let acked = frame.readUInt32LE(1); acked > 0; acked--) {
-      const cargo = this.#unread.shift();
-      if (!cargo) throw new ProtocolError('a frame was acknowledged that was never sent');
-      if (cargo.listeners) this.#read.push(cargo);
-      this.messagesRead += cargo.messages;
-      this.unreadMessageBytes -= cargo.messageBytes;
-      this.unreadReplyBytes -= cargo.replyBytes;
+      const sent = this.#unread.shift();
+      if (!sent) throw new ProtocolError('a frame was acknowledged that was never sent');
+      if (sent.listeners) this.#read.push(sent);
+      this.messagesRead += sent.messages;
+      this.unreadMessageBytes -= sent.messageBytes;
+      this.unreadReplyBytes -= sent.replyBytes;
     }
     this.heardClock(frame.readDoubleLE(5));
     if (frame.length > HEADER_BYTES) {
@@ -158,8 +157,8 @@ export class Wire {
     this.#framesOwed = this.#bytesOwed = this.#payloads = 0;
     // A frame of acknowledgements alone is not acknowledged, or the exchange would never end.
     if (hasRecords) {
-      this.#unread.push(this.#cargo);
-      this.#cargo = new Cargo();
+      this.#unread.push(this.#frame);
+      this.#frame = new SentFrame();
     }
     this.#send(frame);
   }

@@ -18,12 +18,7 @@ export class ActorResult {
    * one handler. Wrap it in `emit`, `broadcast` or `to` for anything else.
    */
   static of(...messages: (object | ActorResult)[]): ActorResult {
-    const outputs: ActorOutput[] = [];
-    for (const message of messages) {
-      if (message instanceof ActorResult) outputs.push(...message.outputs);
-      else outputs.push(output(message, 'unicast', NO_OPTIONS));
-    }
-    return new ActorResult(outputs);
+    return new ActorResult(outputsOf(messages));
   }
 
   /** To one replica of each service that listens. It leaves the caller's callback behind. */
@@ -40,6 +35,16 @@ export class ActorResult {
   static to(message: object, options: DeliveryOptions): ActorResult {
     return new ActorResult([output(message, 'unicast', checkDeliveryOptions(options))]);
   }
+}
+
+/** The outputs of a list of messages and results. Throws a `KinoError` if an item is neither. */
+export function outputsOf(items: readonly object[]): ActorOutput[] {
+  const outputs: ActorOutput[] = [];
+  for (const item of items) {
+    if (item instanceof ActorResult) for (const each of item.outputs) outputs.push(each);
+    else outputs.push(output(item, 'unicast', NO_OPTIONS));
+  }
+  return outputs;
 }
 
 function output(

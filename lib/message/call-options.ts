@@ -36,7 +36,7 @@ export type DeliveryOptions = Omit<CallOptions, 'receipt'>;
 
 export type Metadata = Record<string, string>;
 
-function checkMetadata(value: unknown, name: string): Metadata {
+export function checkMetadata(value: unknown, name: string): Metadata {
   if (Object.prototype.toString.call(value) !== '[object Object]') {
     refuse(name, 'an object of strings', value);
   }
@@ -93,11 +93,7 @@ export function mergeCallOptions<T extends CallOptions>(base: CallOptions, more:
 }
 
 /** Metadata travels as JSON text, which a flow passes on without reading it. */
-export function encodeMetadata(
-  added: Metadata | undefined,
-  inherited?: string,
-): string | undefined {
-  if (!added) return inherited;
+export function encodeMetadata(added: Metadata, inherited: string | undefined): string {
   const text = JSON.stringify(inherited ? { ...JSON.parse(inherited), ...added } : added);
   if (text.length <= MAX_METADATA_LENGTH) return text;
   throw new KinoError(

@@ -1,6 +1,16 @@
-import type { Metadata } from './call-options.js';
+import type { CallOptions, Metadata } from './call-options.js';
 import type { KinoErrorCode } from './kino-error.js';
 import type { Payload } from './payload.js';
+
+/** A message as its sender gives it, before it is encoded. */
+export interface Message {
+  readonly route: string;
+  readonly value: unknown;
+  readonly options: CallOptions;
+  /** Whether `value` is a whole Nest packet, as a custom serializer left it. */
+  readonly isPacket?: boolean;
+  readonly trace?: string | undefined;
+}
 
 /** Who gets a message: one handler, one replica of each service, or every handler everywhere. */
 export type Distribution = 'unicast' | 'emit' | 'broadcast';
@@ -30,16 +40,17 @@ export interface Callback {
   readonly maxBytes: number;
 }
 
-/** The caller's wait for one flow. */
-export class Call {
+/** Says that a caller waits for the outcome of a message's flow, and how to answer it. */
+export class ReplyTo {
   readonly callback: Callback;
+  /** The caller's number for its call. */
   readonly id: number;
   /** The part of the flow that this message stands for. */
   readonly branch: string;
   /** When the caller stops waiting, on this node's clock. Unlike a deadline, it stops no step. */
   readonly expiry: number;
 
-  constructor(fields: Call) {
+  constructor(fields: ReplyTo) {
     this.callback = fields.callback;
     this.id = fields.id;
     this.branch = fields.branch;
@@ -55,8 +66,10 @@ export interface Origin {
 }
 
 /**
- * A class, like all that lives as long as a message does. After one burst in which the objects of a
- * literal outlive a collection, V8 allocates all later ones in old space, which halves the rate.
+ * An encoded message with its headers. It never changes, so all copies of a message share one.
+ *
+ * It is a class, like everything that lives as long as a message. Once the objects of one literal
+ * have outlived a garbage collection, V8 allocates all later ones in old space, which halves the rate.
  */
 export class Envelope {
   readonly route: string;
@@ -71,7 +84,8 @@ export class Envelope {
   readonly metadata: string | undefined;
   /** The id of the flow's first message. Absent on that message itself. */
   readonly correlationId: string | undefined;
-  readonly call: Call | undefined;
+  /** Absent on a one-way message. */
+  readonly replyTo: ReplyTo | undefined;
   /** Messages with one key go to one replica, and run there one at a time. */
   readonly key: string | undefined;
   readonly origin: Origin | undefined;
@@ -86,7 +100,7 @@ export class Envelope {
     this.deadline = fields.deadline;
     this.metadata = fields.metadata;
     this.correlationId = fields.correlationId;
-    this.call = fields.call;
+    this.replyTo = fields.replyTo;
     this.key = fields.key;
     this.origin = fields.origin;
     this.trace = fields.trace;

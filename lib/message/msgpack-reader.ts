@@ -10,7 +10,7 @@ const BINARY_KINDS = new Map(Object.entries(BINARY_CODES).map(([kind, code]) => 
 const recentKeys: string[] = Array(4096).fill('');
 
 /** Reads one payload. Nothing is allocated by a length that the bytes only claim to have. */
-class Reader {
+class MsgpackReader {
   readonly #bytes: Buffer;
   #at = 0;
 
@@ -173,5 +173,5 @@ function invalid(): Error {
 }
 
 export function fromMsgpack(bytes: Buffer): unknown {
-  return new Reader(bytes).read();
+  return new MsgpackReader(bytes).read();
 }

@@ -15,7 +15,7 @@ const EXTENSION: Tokens = [0xc7, 0xc8, 0xc9];
 const ARRAY: Tokens = [undefined, 0xdc, 0xdd];
 const OBJECT: Tokens = [undefined, 0xde, 0xdf];
 
-class Writer {
+class MsgpackWriter {
   #chunk = Buffer.allocUnsafeSlow(0);
   /** Where the payload that is being written begins in the chunk. */
   #start = 0;
@@ -228,7 +228,7 @@ function textHeaderBytes(size: number): number {
   return size < 0x10000 ? 3 : 5;
 }
 
-const writer = new Writer();
+const writer = new MsgpackWriter();
 
 /** Encodes what `flatten` returned. */
 export function toMsgpack(flat: unknown): Buffer {

@@ -7,8 +7,8 @@
 const TYPED = '\u0001';
 /** Between a route and its partition. */
 const PARTITION = '\u0002';
-/** Before the route of a tap: a listener that hears the events of other routes, and takes no request. */
-const TAP = '\u0004';
+/** Before a listener route: one that only hears the events of other routes, as a wildcard does. */
+const LISTENER = '\u0004';
 
 export const MAX_ROUTE_LENGTH = 8192;
 
@@ -39,12 +39,12 @@ export function isOtherVersion(one: string, other: string): boolean {
   return isComparable && hasSamePartition && patternOf(one) === patternOf(other);
 }
 
-export function tapOn(route: string): string {
-  return TAP + route;
+export function listenerRoute(route: string): string {
+  return LISTENER + route;
 }
 
-export function isTap(route: string): boolean {
-  return route.startsWith(TAP);
+export function isListenerRoute(route: string): boolean {
+  return route.startsWith(LISTENER);
 }
 
 /** As in NATS: between dots, `*` stands for one word, and a last `>` for one or more. */
@@ -52,15 +52,15 @@ export function hasWildcards(pattern: string): boolean {
   return !isTypedRoute(pattern) && /(?:^|\.)(?:\*(?:\.|$)|>$)/.test(withoutPartition(pattern));
 }
 
-export function isWildcardTap(route: string): boolean {
-  return isTap(route) && hasWildcards(route.slice(1));
+export function isWildcardRoute(route: string): boolean {
+  return isListenerRoute(route) && hasWildcards(route.slice(1));
 }
 
-/** Whether `tap` hears the events of `route`. Wildcards match patterns, never typed routes. */
-export function hears(tap: string, route: string): boolean {
-  if (tap === tapOn(route)) return true;
-  if (!isWildcardTap(tap) || isTypedRoute(route)) return false;
-  const [wanted = '', wantedPartition] = tap.slice(1).split(PARTITION);
+/** Whether the listener route `listener` hears the events of `route`. Wildcards match patterns, never typed routes. */
+export function hears(listener: string, route: string): boolean {
+  if (listener === listenerRoute(route)) return true;
+  if (!isWildcardRoute(listener) || isTypedRoute(route)) return false;
+  const [wanted = '', wantedPartition] = listener.slice(1).split(PARTITION);
   const [subject = '', partition] = route.split(PARTITION);
   const [tokens, words] = [wanted.split('.'), subject.split('.')];
   const hasTail = tokens.at(-1) === '>';
@@ -74,13 +74,13 @@ export function hears(tap: string, route: string): boolean {
 
 /** The route as errors, logs and `nodes()` show it: `pattern` or `identity@version`, then `#partition`. */
 export function routeName(route: string): string {
-  const untapped = isTap(route) || route === INSPECTION ? route.slice(1) : route;
-  return (isTypedRoute(untapped) ? untapped.slice(1) : untapped).replace(PARTITION, '#');
+  const plain = isListenerRoute(route) || route === INSPECTION ? route.slice(1) : route;
+  return (isTypedRoute(plain) ? plain.slice(1) : plain).replace(PARTITION, '#');
 }
 
 /** The pattern, or a typed route's identity. */
 export function patternOf(route: string): string {
-  const plain = withoutPartition(isTap(route) ? route.slice(1) : route);
+  const plain = withoutPartition(isListenerRoute(route) ? route.slice(1) : route);
   return isTypedRoute(plain) ? plain.slice(1, plain.lastIndexOf('@')) : plain;
 }
 

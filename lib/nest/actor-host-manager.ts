@@ -6,7 +6,7 @@ import type { KinoNode } from '../node/kino-node.js';
 import { oneOf } from '../runtime/checks.js';
 import { handlerNamesOf, mailboxOf } from './actor.js';
 import { bindingOf } from './binding.js';
-import { ControllerHandler, explainError, NO_HOOKS } from './controller-handler.js';
+import { ControllerHandler, explainError } from './controller-handler.js';
 import type { Method } from './inherit-metadata.js';
 import type { KinoContext } from './kino-context.js';
 import { extrasOf, parametersOf, RpcParamtype } from './nest-internals.js';
@@ -30,7 +30,7 @@ export interface ActorHandle {
   remove(): Promise<void>;
 }
 
-class Host implements ActorHost {
+class ActorGroup implements ActorHost {
   readonly members = new Set<{ actor: object }>();
   readonly routes = new Set<string>();
 
@@ -47,7 +47,7 @@ const checkPolicy = oneOf(...Object.values(ActorHostInstancePolicy));
  */
 export class ActorHostManager {
   readonly #node: KinoNode;
-  readonly #hosts = new Set<Host>();
+  readonly #hosts = new Set<ActorGroup>();
   /** An instance has one mailbox, however often it is assigned. */
   readonly #mailboxes = new WeakMap<object, Gate>();
 
@@ -65,8 +65,9 @@ export class ActorHostManager {
   assignActor(actor: object, policy = ActorHostInstancePolicy.TryReuseExisting): ActorHandle {
     const mayReuse = checkPolicy(policy, 'policy') === ActorHostInstancePolicy.TryReuseExisting;
     const handlers = this.#handlersOf(actor);
-    const fits = ({ routes }: Host): boolean => handlers.every(({ route }) => !routes.has(route));
-    const host = (mayReuse && [...this.#hosts].find(fits)) || new Host();
+    const fits = ({ routes }: ActorGroup): boolean =>
+      handlers.every(({ route }) => !routes.has(route));
+    const host = (mayReuse && [...this.#hosts].find(fits)) || new ActorGroup();
     const member = { actor };
     this.#node.addHandlers(handlers);
     this.#hosts.add(host);
@@ -103,7 +104,7 @@ export class ActorHostManager {
       const method = { type: actor.constructor, name: `${name}.${key}` };
       const declaration = { pattern: '', isEventHandler: false, extras, method };
       const binding = bindingOf(declaration, scheduler, gate);
-      return new ControllerHandler({ ...binding, pipeline: pipelineOf(actor, key) }, NO_HOOKS);
+      return new ControllerHandler({ ...binding, pipeline: pipelineOf(actor, key) });
     });
     const twice = handlers.find(
       ({ route }, index) => handlers.findIndex((other) => other.route === route) < index,

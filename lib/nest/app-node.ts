@@ -1,23 +1,15 @@
 import type { MethodIdentity } from '../actors/handler.js';
-import { KinoNode, type NodeExtras } from '../node/kino-node.js';
-import { settingsOf } from '../node/options.js';
+import type { NodeExtras } from '../node/kino-node.js';
 import type { Timer } from '../runtime/clock.js';
 import { boundToItself } from './behind-proxies.js';
 import type { LateFilters } from './late-filters.js';
-import {
-  nestRuntime,
-  PACKET_OPTION_CHECKS,
-  packetOptionsOf,
-  type KinoOptions,
-  type PacketOptions,
-} from './options.js';
+import { NodeOwner } from './node-owner.js';
+import type { KinoOptions } from './options.js';
 
 const REMINDER_MS = 10_000;
 
 /** The one node of an app that imports `KinoModule`, and how far that app has come. */
-export class AppNode {
-  readonly node: KinoNode;
-  readonly options: PacketOptions;
+export class AppNode extends NodeOwner {
   isServerAttached = false;
   lateFilters: LateFilters | undefined;
   /** The controllers' methods that have these extras, in the order in which Nest binds them. */
@@ -27,8 +19,7 @@ export class AppNode {
   #reminder: Timer | undefined;
 
   constructor(options: KinoOptions, extras?: NodeExtras) {
-    this.node = new KinoNode(settingsOf(options, PACKET_OPTION_CHECKS), nestRuntime(), extras);
-    this.options = packetOptionsOf(options);
+    super(options, extras);
     boundToItself(this);
   }
 
@@ -54,9 +45,9 @@ export class AppNode {
       );
   }
 
-  close(): Promise<void> {
+  override close(): Promise<void> {
     this.#reminder?.cancel();
-    return this.node.close();
+    return super.close();
   }
 
   #remind(because: string): void {

@@ -1,8 +1,9 @@
 import { Gate } from '../actors/gate.js';
-import { HANDLER_OPTION_CHECKS, type Handler } from '../actors/handler.js';
+import { HANDLER_OPTION_CHECKS } from '../actors/handler-options.js';
+import type { Handler } from '../actors/handler.js';
 import type { Scheduler } from '../actors/scheduler.js';
 import { routeOfClass, type MessageClass } from '../message/message-class.js';
-import { hasWildcards, inPartition, tapOn } from '../message/route.js';
+import { hasWildcards, inPartition, listenerRoute } from '../message/route.js';
 import { options as checkOptions } from '../runtime/checks.js';
 import type { Method } from './inherit-metadata.js';
 import { wrapperOf } from './method-watch.js';
@@ -35,7 +36,7 @@ export function bindingOf(
   const options = check(Object.fromEntries(ours), `options of the handler of ${pattern}`);
   const route = inPartition(messageClass ? routeOfClass(messageClass) : pattern, options.partition);
   return {
-    route: isEventHandler && hasWildcards(route) ? tapOn(route) : route,
+    route: isEventHandler && hasWildcards(route) ? listenerRoute(route) : route,
     kind: messageClass ? 'typed' : isEventHandler || options.eventsOnly ? 'event' : 'message',
     options,
     method,

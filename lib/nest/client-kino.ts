@@ -1,14 +1,12 @@
 import { inspect } from 'node:util';
 import { ClientProxy, type ReadPacket, type WritePacket } from '@nestjs/microservices';
-import { from, Observable, throwError } from 'rxjs';
-import { checkRequestOptions, rejecting } from '../hub/sending.js';
-import { request } from '../hub/sending.js';
-import { refuseOneWay, SENT, sendOneWay } from '../hub/one-way.js';
-import type { Expectation, Expected, OneWayOptions, RequestOptions } from '../hub/sending.js';
+import { from, Observable, throwError, type Observer } from 'rxjs';
+import type { Compose, Expectation, Expected, OneWayOptions, RequestOptions } from '../hub/hub.js';
+import { SENT } from '../hub/one-way.js';
 import { StreamReader } from '../hub/stream-reader.js';
 import { checkCallOptions, mergeCallOptions, NO_OPTIONS } from '../message/call-options.js';
 import type { CallOptions, Metadata } from '../message/call-options.js';
-import type { Distribution } from '../message/envelope.js';
+import type { Distribution, Message } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { isMessage, routeOfMessage } from '../message/message-class.js';
 import { patternOf, routeName } from '../message/route.js';
@@ -16,13 +14,13 @@ import type { KinoNode, KinoStatus } from '../node/kino-node.js';
 import type { NodeInfo } from '../node/stats.js';
 import { waitForRoutes } from '../node/wait-for-routes.js';
 import type { KinoEvents, KinoStats } from '../observe/events.js';
-import type { Draft } from '../router/post.js';
 import { isolatedSubscribers } from '../runtime/async-context.js';
+import { flag, label } from '../runtime/checks.js';
 import { describeError } from '../runtime/log.js';
 import { AppNode } from './app-node.js';
 import { MayGoUnawaited } from './behind-proxies.js';
-import { ownSource, sharedSource, type ClientSource } from './client-source.js';
 import { InvalidMessageException } from './nest-internals.js';
+import { NodeOwner } from './node-owner.js';
 import type { ClientKinoOptions } from './options.js';
 import { routeOf } from './patterns.js';
 import { ReplyPackets, type PacketListener } from './reply-packets.js';
@@ -35,11 +33,13 @@ interface Packet extends ReadPacket {
   typed?: { readonly route: string; readonly options: CallOptions };
 }
 
+const STANDALONE = { checks: { to: label, receipt: flag }, reopens: true };
+
 /** A Nest `ClientProxy` that reaches every service of a network. */
 export class ClientKino extends ClientProxy<KinoEvents> {
   // A view made by `with` inherits from its client, so that it keeps a subclass's overrides. These are
   // ordinary properties because JavaScript's private fields are not inherited.
-  private readonly source: ClientSource;
+  private readonly owner: NodeOwner;
   private readonly callOptions: CallOptions;
   /** This client or view itself, even where `this` is a proxy that instruments it. */
   private readonly unproxied: object = this;
@@ -50,17 +50,15 @@ export class ClientKino extends ClientProxy<KinoEvents> {
   constructor(app: AppNode);
   constructor(given: ClientKinoOptions | AppNode = {}) {
     super();
-    this.source =
-      given instanceof AppNode
-        ? sharedSource(given, this._status$)
-        : ownSource(given, this._status$);
-    const { to, receipt } = this.source.options;
+    this.owner = given instanceof AppNode ? given : new NodeOwner(given, STANDALONE);
+    this.owner.status.subscribe(this._status$);
+    const { to, receipt } = this.owner.options;
     this.callOptions = (to ?? receipt) ? checkCallOptions({ to, receipt }) : NO_OPTIONS;
   }
 
   /** @internal */
   static internalsOf(client: ClientKino): { node: KinoNode; callOptions: CallOptions } {
-    return { node: client.source.node(), callOptions: client.callOptions };
+    return { node: client.activeNode(), callOptions: client.callOptions };
   }
 
   /** Narrowed here: as a type argument of `ClientProxy` it would not fit `customClass`. */
@@ -70,19 +68,19 @@ export class ClientKino extends ClientProxy<KinoEvents> {
 
   /** The id of this client's node, which is new at each start. */
   get nodeId(): string {
-    return this.source.node().id;
+    return this.owner.node.id;
   }
 
   /** Joins the network. It resolves even while the rendezvous is down; calls need not wait for it. */
   async connect(): Promise<void> {
-    const node = this.source.node();
+    const node = this.activeNode();
     await node.start();
     if (node.isClosing) throw new KinoError('CLOSED', 'Connection closed', { node: node.id });
   }
 
   /** Fails the calls that wait, delivers what is owed, and disconnects. `KinoModule` closes its own. */
-  close(): Promise<void> {
-    return this.source.close();
+  async close(): Promise<void> {
+    if (!(this.owner instanceof AppNode)) await this.owner.close();
   }
 
   /** A view of this client whose calls use `options`. */
@@ -101,7 +99,7 @@ export class ClientKino extends ClientProxy<KinoEvents> {
   override send<Result = unknown>(message: object, options?: CallOptions): Observable<Result>;
   override send<Result>(pattern: unknown, data?: unknown): Observable<Result> {
     return new Observable((observer) =>
-      this.publish(this.packetOf(pattern, data), this.createObserver(observer)),
+      this.publish(this.packetOf(pattern, data), this.contained(observer)),
     );
   }
 
@@ -111,7 +109,7 @@ export class ClientKino extends ClientProxy<KinoEvents> {
   stream<Value>(pattern: unknown, data?: unknown): AsyncIterableIterator<Value> {
     return new StreamReader((sink) => {
       let onTaken: (() => void) | undefined;
-      const deliver = this.createObserver<Value>({
+      const deliver = this.contained<Value>({
         ...sink,
         next: (value) => sink.next(value, onTaken),
       });
@@ -137,7 +135,9 @@ export class ClientKino extends ClientProxy<KinoEvents> {
   broadcast(pattern: unknown, data: unknown): Observable<void>;
   broadcast(message: object, options?: CallOptions): Observable<void>;
   broadcast(pattern: unknown, data?: unknown): Observable<void> {
-    return this.hot(pattern, data, () => this.mail(this.packetOf(pattern, data), 'broadcast'));
+    return this.hot(pattern, data, () =>
+      this.sendPacket(this.packetOf(pattern, data), 'broadcast'),
+    );
   }
 
   /**
@@ -150,41 +150,37 @@ export class ClientKino extends ClientProxy<KinoEvents> {
   ): Promise<Expected<E>>;
   /** Resolves to what the handler returns. Rejects with a `KinoError`. */
   request<Result = unknown>(message: object, options?: CallOptions): Promise<Result>;
-  async request(message: object, given?: RequestOptions): Promise<unknown> {
-    const [wish, options] = checkRequestOptions(given);
-    const draft = this.draftOf(this.typedPacket(message, options));
-    return await request(this.source.node().calls, draft, wish);
+  request(message: object, given?: RequestOptions): Promise<unknown> {
+    return this.activeNode().hub.request(message, given, this.composer());
   }
 
   /** To one handler. Resolves when the message has left, or with `receipt` when it is finished. */
   @MayGoUnawaited
   sendOneWay(message: object, given?: OneWayOptions): Promise<void> {
-    return rejecting(() =>
-      this.mail(this.typedPacket(message, checkCallOptions(given)), 'unicast'),
-    );
+    return this.activeNode().hub.send(message, 'unicast', given, this.composer());
   }
 
   /** Resolves when each pattern or message class has a handler. Rejects after `timeoutMs`. */
   async waitForRoutes(routes: readonly unknown[], options?: CallOptions): Promise<void> {
-    const { post, settings } = this.source.node();
+    const node = this.activeNode();
     const names = [routes].flat().map(routeOf);
     const merged = mergeCallOptions(this.callOptions, checkCallOptions(options));
-    await waitForRoutes(post, names, { timeoutMs: settings.timeoutMs, ...merged });
+    await waitForRoutes(node, names, { timeoutMs: node.settings.timeoutMs, ...merged });
   }
 
   /** The network as this node knows it now, itself first. */
   nodes(): NodeInfo[] {
-    return this.source.node().nodes();
+    return (this.owner.isClosed ? this.owner.node : this.activeNode()).nodes();
   }
 
   /** The depth of every queue of this client's node, and its counters. */
   stats(): KinoStats {
-    return this.source.node().stats();
+    return this.owner.node.stats();
   }
 
   /** Stops this node taking messages from others, and resolves when those accepted are finished. */
   async drain(): Promise<void> {
-    await this.source.started?.drain();
+    await this.owner.started?.drain();
   }
 
   /** Listens to this client's node. Returns a function that stops listening. */
@@ -192,11 +188,11 @@ export class ClientKino extends ClientProxy<KinoEvents> {
     event: Name,
     listener: Listener,
   ): () => void {
-    return this.source.listeners.add(event, listener);
+    return this.owner.listeners.add(event, listener);
   }
 
   unwrap<T = KinoHandle>(): T {
-    if (this.source.started) return this.source.started as T;
+    if (this.owner.started) return this.owner.started as T;
     throw new Error('Not initialized. Please call the "connect" method first.');
   }
 
@@ -209,15 +205,37 @@ export class ClientKino extends ClientProxy<KinoEvents> {
 
   @MayGoUnawaited
   protected dispatchEvent<T>(packet: ReadPacket): Promise<T> {
-    return this.mail(packet, 'emit') as Promise<T>;
+    return this.sendPacket(packet, 'emit') as Promise<T>;
+  }
+
+  private activeNode(): KinoNode {
+    const { active } = this.owner;
+    return active && !active.isClosing ? active : this.owner.activate();
+  }
+
+  /** As `createObserver`. What a subclass's `serializeResponse` or `serializeError` throws fails the call. */
+  private contained<T>(observer: Observer<T>): (packet: WritePacket) => void {
+    const deliver = this.createObserver(observer);
+    return (packet) => {
+      try {
+        deliver(packet);
+      } catch (error) {
+        observer.error(error);
+      }
+    };
+  }
+
+  /** Typed messages pass this client's dispatch hook, and get its options. */
+  private composer(): Compose {
+    return (message, options) => this.messageFor(this.typedPacket(message, options));
   }
 
   private call(packet: Packet, listener: PacketListener): () => void {
-    const { serializer, deserializer } = this.source.options;
+    const { serializer, deserializer } = this.owner.options;
     if (!packet.typed && (serializer || deserializer)) this.assignPacketId(packet);
-    const { calls } = this.source.node();
+    const { calls } = this.activeNode();
     const observer = new ReplyPackets(listener, packet.typed ? undefined : deserializer, packet.id);
-    const call = calls.start(this.draftOf(packet), 'stream', observer);
+    const call = calls.start(this.messageFor(packet), 'stream', observer);
     return () => call.cancel();
   }
 
@@ -227,7 +245,7 @@ export class ClientKino extends ClientProxy<KinoEvents> {
       const sending = send();
       return sending === SENT ? (COMPLETED as Observable<T>) : from(sending);
     } catch (cause) {
-      const { id: node, post } = this.source.node();
+      const { id: node, oneWay } = this.activeNode();
       const isTyped = isMessage(pattern);
       const route = isTyped
         ? routeOfMessage(pattern)
@@ -239,22 +257,19 @@ export class ClientKino extends ClientProxy<KinoEvents> {
         node,
         cause,
       });
-      refuseOneWay(
-        post,
-        { route, value: isTyped ? pattern : data, options: this.callOptions },
-        error,
-      );
+      oneWay.refuse({ route, value: isTyped ? pattern : data, options: this.callOptions }, error);
       return throwError(() => cause);
     }
   }
 
   @MayGoUnawaited
-  private mail(packet: Packet, distribution: Distribution): Promise<void> {
-    return sendOneWay(this.source.node().calls, this.draftOf(packet), distribution);
+  private sendPacket(packet: Packet, distribution: Distribution): Promise<void> {
+    return this.activeNode().oneWay.send(this.messageFor(packet), distribution);
   }
 
   private packetOf(pattern: unknown, data: unknown): Packet {
-    if (isMessage(pattern)) return this.typedPacket(pattern, checkCallOptions(data as CallOptions));
+    if (typeof pattern === 'object' && isMessage(pattern))
+      return this.typedPacket(pattern, checkCallOptions(data as CallOptions));
     if (pattern === undefined || pattern === null || data === undefined || data === null) {
       throw new InvalidMessageException();
     }
@@ -273,7 +288,7 @@ export class ClientKino extends ClientProxy<KinoEvents> {
     return this.createPacket ? this.createPacket(pattern, data) : { pattern, data };
   }
 
-  private draftOf(packet: Packet): Draft {
+  private messageFor(packet: Packet): Message {
     const { typed, metadata, data } = packet;
     let options = this.callOptions;
     if (metadata) options = mergeCallOptions(checkCallOptions({ metadata }), options);
@@ -281,7 +296,7 @@ export class ClientKino extends ClientProxy<KinoEvents> {
       return { route: typed.route, value: data, options: mergeCallOptions(options, typed.options) };
 
     const route = this.routeOf(packet.pattern);
-    const { serializer } = this.source.options;
+    const { serializer } = this.owner.options;
     if (!serializer) return { route, value: data, options };
     return { route, value: serializer.serialize(packet), options, isPacket: true };
   }

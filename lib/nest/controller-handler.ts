@@ -2,42 +2,54 @@ import type { ArgumentsHost } from '@nestjs/common';
 import { BaseRpcExceptionFilter } from '@nestjs/microservices';
 import type { Deserializer, Serializer } from '@nestjs/microservices';
 import { isObservable, NEVER, type Observable } from 'rxjs';
-import { follow, type HiddenMethod } from '../actors/follow.js';
 import type { Gate } from '../actors/gate.js';
-import { ReceivedPacket, type Handler, type HandlerOptions } from '../actors/handler.js';
-import type { Job } from '../actors/job.js';
+import type { HandlerOptions } from '../actors/handler-options.js';
+import type { Execution, Handler, JobControl } from '../actors/handler.js';
+import { Producer, type HiddenMethod } from '../actors/producer.js';
 import { prepareForPipes } from '../message/around-pipes.js';
+import type { Metadata } from '../message/call-options.js';
 import { KinoError } from '../message/kino-error.js';
-import type { MessageClass } from '../message/message-class.js';
 import { badMessage } from '../message/payload.js';
 import { patternOf } from '../message/route.js';
 import type { Binding } from './binding.js';
-import type { Method } from './inherit-metadata.js';
-import { KinoContext } from './kino-context.js';
+import { KinoContext, type Invocation } from './kino-context.js';
 import { MethodWatch } from './method-watch.js';
 import { getHandlerObservableNotifier } from './nest-internals.js';
 import { restored } from './past-interceptors.js';
 
-/** What a `ServerKino` lends to its handlers. */
-export interface HandlerHooks {
-  readonly serializer: Serializer | undefined;
-  readonly deserializer: Deserializer | undefined;
-  start(context: KinoContext, run: () => Promise<void>): unknown;
-  end(context: KinoContext): void;
+/** The members of Nest's `Server` through which an app wraps each handler. They can change at any time. */
+export interface ProcessingHooks {
+  readonly transportId: symbol;
+  onProcessingStartHook(
+    transportId: symbol,
+    context: KinoContext,
+    run: () => Promise<void>,
+  ): unknown;
+  onProcessingEndHook?(transportId: symbol, context: KinoContext): void;
 }
 
-/** For a handler that no server runs, and that therefore has no interceptors. */
-export const NO_HOOKS: HandlerHooks = {
-  serializer: undefined,
-  deserializer: undefined,
-  start: (_, run) => run(),
-  end: () => {},
-};
+/** What a `ServerKino` lends to its handlers. A handler that no server runs has no interceptors. */
+export interface HandlerHooks {
+  readonly serializer?: Serializer | undefined;
+  readonly deserializer?: Deserializer | undefined;
+  readonly server?: ProcessingHooks;
+}
 
-/** The method, inside whatever guards, pipes, interceptors and filters it has. */
-type Pipeline = (data: unknown, context: KinoContext) => Promise<unknown>;
-/** Its exception filters alone. */
-type Filters = (error: unknown, data: unknown, context: KinoContext) => Promise<unknown>;
+/** A method as Nest gives it to a server. */
+export interface BoundMethod extends Binding, HandlerHooks {
+  /** The method, inside whatever guards, pipes, interceptors and filters it has. */
+  pipeline(data: unknown, context: KinoContext): Promise<unknown>;
+  /** Its exception filters alone. */
+  readonly filters?:
+    ((error: unknown, data: unknown, context: KinoContext) => Promise<unknown>) | undefined;
+}
+
+/** A request in the terms of Nest's packets. A custom deserializer may supply any of it. */
+interface RequestPacket {
+  readonly id?: unknown;
+  readonly data?: unknown;
+  readonly metadata?: Metadata;
+}
 
 const defaultFilter = new BaseRpcExceptionFilter();
 
@@ -57,130 +69,180 @@ export class ControllerHandler implements Handler {
   readonly options: HandlerOptions;
   readonly method: Handler['method'];
   readonly gates: readonly Gate[];
-  readonly serialize: Handler['serialize'];
-  readonly explain = explainError;
-  readonly #pipeline: Pipeline;
+  readonly #bound: BoundMethod;
   readonly #args: [pattern: string];
-  readonly #filters: Filters;
-  readonly #hooks: HandlerHooks;
-  readonly #messageClass: MessageClass | undefined;
-  readonly #wrapper: Method | undefined;
-  readonly #deserializer: Deserializer | undefined;
 
-  constructor(binding: Binding & { pipeline: Pipeline; filters?: Filters }, hooks: HandlerHooks) {
-    const { route, kind, options, gates, messageClass, pipeline } = binding;
-    this.#messageClass = messageClass;
-    this.route = route;
-    this.#args = [patternOf(route)];
-    this.kind = kind;
-    this.options = options;
-    this.method = binding.method;
-    this.gates = gates;
-    this.#pipeline = pipeline;
-    this.#filters = binding.filters ?? ((error) => Promise.reject(error));
-    this.#hooks = hooks;
-    this.#wrapper = binding.wrapper;
-    const { serializer, deserializer } = kind === 'typed' ? NO_HOOKS : hooks;
-    this.serialize =
-      serializer &&
-      ((packet, job) => serializer.serialize({ ...packet, id: job.received?.id ?? job.messageId }));
-    this.#deserializer = deserializer;
+  constructor(bound: BoundMethod) {
+    this.route = bound.route;
+    this.kind = bound.kind;
+    this.options = bound.options;
+    this.method = bound.method;
+    this.gates = bound.gates;
+    this.#args = [patternOf(bound.route)];
+    // Typed messages do not pass an app's serializers.
+    this.#bound =
+      bound.kind === 'typed' ? { ...bound, serializer: undefined, deserializer: undefined } : bound;
   }
 
-  run(job: Job): void {
+  prepare(job: JobControl): Execution {
+    const { route } = job.envelope;
+    return new MethodExecution(
+      job,
+      this.#bound,
+      route === this.route ? this.#args : [patternOf(route)],
+    );
+  }
+}
+
+/** One run of a controller's method: it decodes the request, calls Nest, and passes on the result. */
+class MethodExecution implements Execution, Invocation {
+  data: unknown;
+  original: unknown;
+  metadata: Metadata | undefined;
+  returned: unknown[] | undefined;
+  readonly serializer: Execution['serializer'];
+  readonly #bound: BoundMethod;
+  readonly #context: KinoContext;
+  #packetId: unknown;
+  #hasCalledNest = false;
+  #producer: Producer | undefined;
+
+  constructor(
+    readonly job: JobControl,
+    bound: BoundMethod,
+    args: [pattern: string],
+  ) {
+    const { serializer } = (this.#bound = bound);
+    this.#context = new KinoContext(this, args);
+    this.serializer = serializer && {
+      serialize: (packet) =>
+        serializer.serialize({ ...packet, id: this.#packetId ?? job.messageId }),
+    };
+  }
+
+  get isObserving(): boolean {
+    return this.#producer?.isObserving ?? false;
+  }
+
+  start(): void {
+    const { job } = this;
+    const { messageClass, deserializer, route } = this.#bound;
     let data: unknown;
-    let original: unknown;
     try {
       data = job.decode();
-      if (this.#messageClass && prepareForPipes(this.#messageClass, data)) original = job.decode();
+      if (messageClass && prepareForPipes(messageClass, data)) this.original = job.decode();
     } catch (error) {
-      return job.reject(
-        error instanceof KinoError ? error : badMessage('decode', this.route, error),
-      );
+      return job.reject(error instanceof KinoError ? error : badMessage('decode', route, error));
     }
-    if (!this.#deserializer)
-      return this.#start(
-        job,
-        new ReceivedPacket(job.envelope.payload.isPacket ? Object(data) : { data }, original),
-      );
-    this.#deserialize(job, data).then(
-      (packet) => this.#start(job, new ReceivedPacket(Object(packet))),
-      (error) => job.fail(explainError(error)),
-    );
+    if (deserializer) {
+      this.#deserialize(deserializer, data)
+        .then((packet) => this.#call(Object(packet)))
+        .catch((error) => this.#fail(error));
+    } else this.#call(job.envelope.payload.isPacket ? Object(data) : { data });
   }
 
-  recover(job: Job, error: unknown): void {
-    this.#filters(error, job.received?.data, job.context as KinoContext).then(
-      (answer) => follow(job, answer),
-      (produced) =>
-        job.fail(
-          produced === error || produced instanceof Error ? explainError(produced) : produced,
-        ),
-    );
+  interrupt(): void {
+    this.#producer?.interrupt();
   }
 
-  settled(job: Job): void {
-    try {
-      if (job.context) this.#hooks.end(job.context as KinoContext);
-    } catch (error) {
-      explainError(error);
-    }
+  settled(): void {
+    const { server } = this.#bound;
+    if (this.#hasCalledNest) server?.onProcessingEndHook?.(server.transportId, this.#context);
   }
 
-  async #deserialize(job: Job, data: unknown): Promise<unknown> {
-    const { payload, call, route, metadata } = job.envelope;
-    if (payload.isPacket) return this.#deserializer!.deserialize(data);
-    return this.#deserializer!.deserialize({
+  explain(error: unknown): unknown {
+    return explainError(error);
+  }
+
+  /** An `AsyncIterable` has thrown, after Nest's pipeline had ended. Its filters get the error now. */
+  recover(error: unknown): void {
+    const { filters } = this.#bound;
+    const filtering = async (): Promise<unknown> =>
+      filters ? filters(error, this.data, this.#context) : Promise.reject(error);
+    filtering()
+      .then(
+        (answer) => (this.#producer = new Producer(this.job, this)).follow(answer),
+        (produced) =>
+          produced === error || produced instanceof Error
+            ? this.#fail(produced)
+            : this.job.fail(produced),
+      )
+      .catch((thrown) => this.#fail(thrown));
+  }
+
+  async #deserialize(deserializer: Deserializer, data: unknown): Promise<unknown> {
+    const { payload, replyTo, route, metadata } = this.job.envelope;
+    if (payload.isPacket) return deserializer.deserialize(data);
+    return deserializer.deserialize({
       pattern: patternOf(route),
       data,
-      ...(call && { id: job.messageId }),
+      ...(replyTo && { id: this.job.messageId }),
       ...(metadata && { metadata: JSON.parse(metadata) }),
     });
   }
 
-  #start(job: Job, packet: ReceivedPacket): void {
-    job.received = packet;
-    const { route } = job.envelope;
-    const context = (job.context = new KinoContext(
-      job,
-      route === this.route ? this.#args : [patternOf(route)],
-    ));
+  #call({ id, data, metadata }: RequestPacket): void {
+    const { server } = this.#bound;
+    const context = this.#context;
+    this.#packetId = id;
+    this.data = data;
+    this.metadata = metadata;
+    this.#hasCalledNest = true;
     // The pipeline rejects only when an exception filter has itself thrown.
-    const fail = (error: unknown): void => job.fail(explainError(error));
+    const fail = (error: unknown): void => this.#fail(error);
     const take = (result: unknown): void => {
-      if (!isObservable(result)) return follow(job, result);
-      this.#subscribe(job, this.#messageClass ? restored(job, result) : result);
+      try {
+        this.#take(result);
+      } catch (error) {
+        this.#fail(error);
+      }
     };
     let running: Promise<void> | undefined;
-    try {
-      const started = this.#hooks.start(
-        context,
-        () => (running = Promise.resolve(this.#pipeline(packet.data, context)).then(take, fail)),
-      );
-      if (started !== running && started instanceof Promise) started.catch(fail);
-    } catch (error) {
-      fail(error);
+    const run = (): Promise<void> =>
+      (running = Promise.resolve(this.#bound.pipeline(data, context)).then(take, fail));
+    const started = server ? server.onProcessingStartHook(server.transportId, context, run) : run();
+    if (started !== running && started instanceof Promise) started.catch(fail);
+  }
+
+  #take(result: unknown): void {
+    const { job } = this;
+    const isObject = typeof result === 'object' && result !== null;
+    // One plain value is by far the commonest result, and it needs no producer.
+    if (!isObject || !('subscribe' in result || Symbol.asyncIterator in result)) {
+      job.output(result, 'last');
+      return job.complete();
     }
+    const producer = (this.#producer = new Producer(job, this));
+    if (!isObservable(result)) return producer.follow(result);
+    this.#subscribe(producer, this.#bound.messageClass ? restored(this, result) : result);
   }
 
   /** `result` is the handler's own Observable or that of its interceptors, which look alike. */
-  #subscribe(job: Job, result: Observable<unknown>): void {
-    if (this.#hooks === NO_HOOKS) return follow(job, result);
+  #subscribe(producer: Producer, result: Observable<unknown>): void {
+    const { job } = this;
+    const { server, wrapper } = this.#bound;
+    if (!server) return producer.follow(result);
     // A watch turns on `AsyncLocalStorage`, which before Node 24 slows every promise of the process.
     // So a job that excludes no other goes without one, if Nest can say when to unsubscribe.
-    const needsWatch = job.exclusions.length > 0 || !getHandlerObservableNotifier;
-    if (!this.#wrapper || !needsWatch) return follow(job, result, unwatchedMethodOf(job));
-    const watch = new MethodWatch(job, this.#wrapper);
-    watch.during(() => follow(job, result, watch));
+    const needsWatch = job.isExclusive || !getHandlerObservableNotifier;
+    if (!wrapper || !needsWatch) return producer.follow(result, this.#unwatchedMethod());
+    const watch = new MethodWatch(job, this.#context, wrapper);
+    watch.during(() => producer.follow(result, watch));
   }
-}
 
-/** What can be known of a method without watching it. In doubt, the job keeps its slot. */
-function unwatchedMethodOf(job: Job): HiddenMethod | undefined {
-  if (getHandlerObservableNotifier) {
-    const whenStoppable = getHandlerObservableNotifier(job.context);
-    return whenStoppable && { whenStoppable };
+  /** What can be known of a method without watching it. In doubt, the job keeps its slot. */
+  #unwatchedMethod(): HiddenMethod | undefined {
+    if (getHandlerObservableNotifier) {
+      const whenStoppable = getHandlerObservableNotifier(this.#context);
+      return whenStoppable && { whenStoppable };
+    }
+    const { envelope, isExclusive } = this.job;
+    return envelope.replyTo?.callback.wants === 'stream' && !isExclusive
+      ? undefined
+      : { whenStoppable: NEVER };
   }
-  const isStream = job.envelope.call?.callback.wants === 'stream';
-  return isStream && job.exclusions.length === 0 ? undefined : { whenStoppable: NEVER };
+
+  #fail(error: unknown): void {
+    this.job.fail(this.job.responder.explain(error));
+  }
 }

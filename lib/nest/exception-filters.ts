@@ -79,7 +79,7 @@ function httpStatusOf({ code, mayHaveRun }: CarriedKinoError): number {
   return 500;
 }
 
-interface Reply {
+interface FrameworkResponse {
   readonly headersSent?: boolean;
   readonly sent?: boolean;
   status(code: number): { send(body: unknown): unknown };
@@ -87,11 +87,11 @@ interface Reply {
 }
 
 /** Under Fastify, a middleware has Node's own response. */
-type Response = Reply | ServerResponse;
+type Response = FrameworkResponse | ServerResponse;
 
 /** What Nest's default filter needs of an adapter. A filter made with `new` has no way to the app's. */
 const adapter = {
-  isHeadersSent: (response: Reply) => response.headersSent ?? response.sent,
+  isHeadersSent: (response: FrameworkResponse) => response.headersSent ?? response.sent,
   reply: (response: Response, body: unknown, status: number) =>
     'status' in response
       ? response.status(status).send(body)

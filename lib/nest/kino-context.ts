@@ -1,5 +1,5 @@
 import { BaseRpcContext } from '@nestjs/microservices';
-import type { Job } from '../actors/job.js';
+import type { JobControl } from '../actors/handler.js';
 import type { Metadata } from '../message/call-options.js';
 import { routeName } from '../message/route.js';
 
@@ -9,20 +9,34 @@ export interface Sender {
   readonly service: string | undefined;
 }
 
+/** @internal One call of a handler's method by Nest. */
+export interface Invocation {
+  readonly job: JobControl;
+  /** The request as it was decoded, and an untouched copy of that where pipes may change it. */
+  readonly data: unknown;
+  readonly original: unknown;
+  /** The metadata of a packet that a custom serializer or deserializer made. */
+  readonly metadata: Metadata | undefined;
+  /** The next steps that a typed handler's method has returned, and its interceptors not yet. */
+  returned: unknown[] | undefined;
+}
+
 /** What `@Ctx()` gives a handler. */
 export class KinoContext extends BaseRpcContext<[pattern: string]> {
-  readonly #job: Job;
+  readonly #invocation: Invocation;
+  readonly #job: JobControl;
   #metadata: Metadata | undefined;
 
   /** @internal */
-  constructor(job: Job, args: [pattern: string]) {
+  constructor(invocation: Invocation, args: [pattern: string]) {
     super(args);
-    this.#job = job;
+    this.#invocation = invocation;
+    this.#job = invocation.job;
   }
 
   /** @internal */
-  static jobOf(context: KinoContext): Job {
-    return context.#job;
+  static invocationOf(context: KinoContext): Invocation {
+    return context.#invocation;
   }
 
   /** The pattern, as Nest normalises it; or a typed message's identity. */
@@ -32,11 +46,8 @@ export class KinoContext extends BaseRpcContext<[pattern: string]> {
 
   /** The string pairs that follow the flow, or `undefined` if it has none. */
   getMetadata(): Metadata | undefined {
-    const {
-      envelope: { metadata },
-      received,
-    } = this.#job;
-    if (received?.metadata) return received.metadata;
+    if (this.#invocation.metadata) return this.#invocation.metadata;
+    const { metadata } = this.#job.envelope;
     return (this.#metadata ??= metadata === undefined ? undefined : JSON.parse(metadata));
   }
 
@@ -57,19 +68,19 @@ export class KinoContext extends BaseRpcContext<[pattern: string]> {
 
   /** 1, unless the handler is `idempotent` and a node was lost with the message. */
   get attempt(): number {
-    return this.#job.delivery.arrival.attempt;
+    return this.#job.delivery.attempt;
   }
 
   get sender(): Sender {
-    const { id, service } = this.#job.origin;
+    const { id, service } = this.#job.delivery.origin;
     return { id, service: service || undefined };
   }
 
   /** When the caller stops waiting, on the scale of `Date.now()`. Later steps of a flow have none. */
   get deadline(): number | undefined {
-    const { envelope, delivery } = this.#job;
+    const { envelope, clock } = this.#job;
     if (envelope.deadline === Infinity) return undefined;
-    return Math.round(Date.now() + envelope.deadline - delivery.inbox.post.clock.now());
+    return Math.round(Date.now() + envelope.deadline - clock.now());
   }
 
   /** Aborts, with a `KinoError`, when the caller times out, cancels or is lost, or at shutdown. */
@@ -82,6 +93,6 @@ export class KinoContext extends BaseRpcContext<[pattern: string]> {
    * Its channel stays charged, and shutdown waits for it.
    */
   hold(): () => void {
-    return this.#job.delivery.hold();
+    return this.#job.hold();
   }
 }

@@ -1,5 +1,5 @@
 import { Ctx, MessagePattern, Payload } from '@nestjs/microservices';
-import { HANDLER_OPTION_CHECKS, type HandlerOptions } from '../actors/handler.js';
+import { HANDLER_OPTION_CHECKS, type HandlerOptions } from '../actors/handler-options.js';
 import { reviveAfterPipes } from '../message/around-pipes.js';
 import { unmarked } from '../message/fragile-keys.js';
 import { isMessage, routeOfClass, type MessageClass } from '../message/message-class.js';
@@ -102,8 +102,8 @@ function reviving(
     if (!(context instanceof KinoContext)) return method.apply(this, args);
     // The method must not get the hidden argument, or it could pass it on with `...args`.
     args.pop();
-    const job = KinoContext.jobOf(context);
-    const { data, original } = job.received!;
+    const invocation = KinoContext.invocationOf(context);
+    const { data, original } = invocation;
     for (const { index, data: field } of payloads) {
       const piped = original ? unmarked(args[index]) : args[index];
       args[index] =
@@ -111,6 +111,6 @@ function reviving(
           ? reviveField(type, field, piped)
           : reviveAfterPipes(type, piped, original ?? data);
     }
-    return noted(job, method.apply(this, args));
+    return noted(invocation, method.apply(this, args));
   });
 }

@@ -1,21 +1,17 @@
 import type { Observable } from 'rxjs';
 import type { ScheduleHandle, ScheduleOptions } from '../hub/schedules.js';
-import { sendOneWay } from '../hub/one-way.js';
-import { checkRequestOptions, observerFor } from '../hub/sending.js';
-import { rejecting, request } from '../hub/sending.js';
-import type { Expectation, Expected, OneWayOptions, RequestOptions } from '../hub/sending.js';
-import { StreamReader } from '../hub/stream-reader.js';
 import {
-  checkCallOptions,
-  DELIVERY_OPTION_CHECKS,
-  type CallOptions,
-} from '../message/call-options.js';
-import type { Distribution } from '../message/envelope.js';
-import { routeOfMessage, type MessageClass } from '../message/message-class.js';
+  compose,
+  type Expectation,
+  type Expected,
+  type OneWayOptions,
+  type RequestOptions,
+} from '../hub/hub.js';
+import { DELIVERY_OPTION_CHECKS, type CallOptions } from '../message/call-options.js';
+import type { MessageClass } from '../message/message-class.js';
 import { inPartition } from '../message/route.js';
 import type { KinoNode } from '../node/kino-node.js';
 import type { KinoEvents } from '../observe/events.js';
-import type { Draft } from '../router/post.js';
 import { label, milliseconds, oneOf, options as checkOptions } from '../runtime/checks.js';
 import { MayGoUnawaited } from './behind-proxies.js';
 import { routeOf } from './patterns.js';
@@ -52,36 +48,31 @@ export class MessageHub {
   ): Promise<Expected<E>>;
   /** Resolves to what the handler returns. Rejects with a `KinoError`. */
   request<Result = unknown>(message: object, options?: CallOptions): Promise<Result>;
-  async request(message: object, given?: RequestOptions): Promise<unknown> {
-    const [wish, options] = checkRequestOptions(given);
-    return await request(this.#node.calls, draftOf(message, options), wish);
+  request(message: object, given?: RequestOptions): Promise<unknown> {
+    return this.#node.hub.request(message, given);
   }
 
   /** The handler's values, which it produces only as fast as they are taken. */
   stream<Value = unknown>(message: object, options?: CallOptions): AsyncIterableIterator<Value> {
-    return new StreamReader((sink) => {
-      const draft = draftOf(message, checkCallOptions(options));
-      const call = this.#node.calls.start(draft, 'stream', observerFor(sink));
-      return () => call.cancel();
-    });
+    return this.#node.hub.stream(message, options);
   }
 
   /** To one handler. Resolves when the message has left, or with `receipt` when it is finished. */
   @MayGoUnawaited
   sendOneWay(message: object, given?: OneWayOptions): Promise<void> {
-    return this.#send(message, 'unicast', given);
+    return this.#node.hub.send(message, 'unicast', given);
   }
 
   /** To one replica of each service that listens. Await it to go at their pace. */
   @MayGoUnawaited
   emit(message: object, options?: OneWayOptions): Promise<void> {
-    return this.#send(message, 'emit', options);
+    return this.#node.hub.send(message, 'emit', options);
   }
 
   /** To every handler on every node. Await it to go at their pace. */
   @MayGoUnawaited
   broadcast(message: object, options?: OneWayOptions): Promise<void> {
-    return this.#send(message, 'broadcast', options);
+    return this.#node.hub.send(message, 'broadcast', options);
   }
 
   /**
@@ -109,21 +100,11 @@ export class MessageHub {
     );
     if ((delayMs ?? everyMs) === undefined)
       throw new TypeError('schedule needs "delayMs", "everyMs" or both.');
-    return this.#node.schedules.add(draftOf(message, options), { delayMs, everyMs, distribution });
+    return this.#node.schedules.add(compose(message, options), { delayMs, everyMs, distribution });
   }
 
   /** Listens to this app's node. Returns a function that stops listening. */
   on<Name extends keyof KinoEvents>(event: Name, listener: KinoEvents[Name]): () => void {
     return this.#node.listeners.add(event, listener);
   }
-
-  #send(message: object, distribution: Distribution, options?: CallOptions): Promise<void> {
-    return rejecting(() =>
-      sendOneWay(this.#node.calls, draftOf(message, checkCallOptions(options)), distribution),
-    );
-  }
-}
-
-function draftOf(message: object, options: CallOptions): Draft {
-  return { route: routeOfMessage(message), value: message, options };
 }

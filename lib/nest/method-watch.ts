@@ -1,7 +1,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { defer, isObservable, of, ReplaySubject } from 'rxjs';
-import type { HiddenMethod } from '../actors/follow.js';
-import type { Job } from '../actors/job.js';
+import type { HiddenMethod } from '../actors/producer.js';
+import type { JobControl } from '../actors/handler.js';
 import { KinoError } from '../message/kino-error.js';
 import { inheritMetadata, type Method } from './inherit-metadata.js';
 import { addExtras, extrasOf } from './nest-internals.js';
@@ -53,16 +53,17 @@ export class MethodWatch implements HiddenMethod {
    * the method has yet to start, and `inTurn` will not let it overlap another.
    */
   readonly whenStoppable = defer(() => (this.#hasStarted ? this.#returnedObservable : of(true)));
-  readonly #job: Job;
+  readonly #job: JobControl;
   readonly #returnedObservable = new ReplaySubject<void>(1);
   #hasStarted = false;
 
   constructor(
-    job: Job,
+    job: JobControl,
+    context: object,
     readonly wrapper: Method,
   ) {
     this.#job = job;
-    byContext.set(job.context as object, this);
+    byContext.set(context, this);
   }
 
   /** Runs the code that subscribes to the interceptors' Observable. */
@@ -72,7 +73,7 @@ export class MethodWatch implements HiddenMethod {
 
   /** Makes a call that is this job's own, unless that would let two run at a time. */
   inTurn(call: () => unknown): unknown {
-    if (this.#job.exclusions.length === 0) return this.atOnce(call);
+    if (!this.#job.isExclusive) return this.atOnce(call);
     // A slow pipe can bring Nest here after the job has given its slot to the next message.
     if (!this.#hasStarted && this.#isCalledOff) {
       throw new KinoError('CANCELLED', 'The call ended before its handler could start.');

@@ -1,13 +1,13 @@
 import { isDeepStrictEqual } from 'node:util';
 import { instanceToPlain } from 'class-transformer';
 import { isObservable, map, tap, type Observable } from 'rxjs';
-import { isAsyncIterable } from '../actors/follow.js';
-import type { Job } from '../actors/job.js';
-import { isOutput } from '../actors/outputs.js';
+import { isNextStep } from '../actors/outputs.js';
+import { isAsyncIterable } from '../actors/producer.js';
 import { ActorResult } from '../message/actor-result.js';
 import { KinoError } from '../message/kino-error.js';
 import { isRecord } from '../message/revive.js';
 import { quoted } from '../message/route.js';
+import type { Invocation } from './kino-context.js';
 
 /*
  * Interceptors are written for responses. `ClassSerializerInterceptor` makes plain data of whatever
@@ -17,24 +17,27 @@ import { quoted } from '../message/route.js';
 
 const MAX_WRAPPERS = 3;
 
-/** Passes on what a typed handler's method returned, and notes its outputs on the job. */
-export function noted(job: Job, result: unknown): unknown {
-  if (result instanceof Promise) return result.then((value) => noted(job, value));
-  if (isObservable(result)) return result.pipe(tap((value) => note(job, value)));
-  note(job, result);
+/** Passes on what a typed handler's method returned, and notes its outputs. */
+export function noted(invocation: Invocation, result: unknown): unknown {
+  if (result instanceof Promise) return result.then((value) => noted(invocation, value));
+  if (isObservable(result)) return result.pipe(tap((value) => note(invocation, value)));
+  note(invocation, result);
   return result;
 }
 
-function note(job: Job, value: unknown): void {
-  if (goesOn(value, job)) (job.returned ??= []).push(value);
+function note(invocation: Invocation, value: unknown): void {
+  if (goesOn(value, invocation)) (invocation.returned ??= []).push(value);
 }
 
 /** Puts back the outputs that were only reshaped. If one was replaced, the step fails. */
-export function restored(job: Job, intercepted: Observable<unknown>): Observable<unknown> {
+export function restored(
+  invocation: Invocation,
+  intercepted: Observable<unknown>,
+): Observable<unknown> {
   let hasStranger = false;
   const restore = (value: unknown): unknown => {
-    const { returned = [] } = job;
-    if (goesOn(value, job)) {
+    const { returned = [] } = invocation;
+    if (goesOn(value, invocation)) {
       returned.splice(0, Math.max(1, returned.indexOf(value) + 1));
       return value;
     }
@@ -43,17 +46,17 @@ export function restored(job: Job, intercepted: Observable<unknown>): Observable
     return index < 0 ? value : returned.splice(index, 1)[0];
   };
   const complete = (): void => {
-    if (!hasStranger || !job.returned?.some(hasMessages)) return;
+    if (!hasStranger || !invocation.returned?.some(hasMessages)) return;
     const message =
-      `An interceptor or a filter replaced what the handler of ${quoted(job.envelope.route)} ` +
+      `An interceptor or a filter replaced what the handler of ${quoted(invocation.job.envelope.route)} ` +
       'returned, so it was not sent on. Let messages and ActorResults pass as they are.';
-    job.responder.fail(new KinoError('FLOW_ENDED', message), true);
+    invocation.job.responder.fail(new KinoError('FLOW_ENDED', message), true);
   };
   return intercepted.pipe(map(restore), tap({ complete }));
 }
 
-function goesOn(value: unknown, job: Job): boolean {
-  return isOutput(value, job) || isAsyncIterable(value);
+function goesOn(value: unknown, invocation: Invocation): boolean {
+  return isNextStep(value, invocation.job.responder.wantsValues) || isAsyncIterable(value);
 }
 
 function hasMessages(output: unknown): boolean {

@@ -1,5 +1,5 @@
 import type { Deserializer, WritePacket } from '@nestjs/microservices';
-import type { CallObserver, PendingCall } from '../hub/call.js';
+import type { CallObserver, Call } from '../hub/call.js';
 import type { Reply } from '../message/envelope.js';
 import type { KinoError } from '../message/kino-error.js';
 import { currentContext } from '../runtime/async-context.js';
@@ -29,7 +29,7 @@ export class ReplyPackets implements CallObserver {
     this.#deserializer = deserializer;
   }
 
-  value(value: unknown, reply: Reply, call: PendingCall): void {
+  value(value: unknown, reply: Reply, call: Call): void {
     this.#context.runInAsyncScope(this.#value, this, value, reply, call);
   }
 
@@ -37,7 +37,7 @@ export class ReplyPackets implements CallObserver {
     this.#context.runInAsyncScope(this.#failed, this, error);
   }
 
-  #value(value: unknown, reply: Reply, call: PendingCall): void {
+  #value(value: unknown, reply: Reply, call: Call): void {
     const { isLast, payload } = reply;
     const packet = payload.isPacket
       ? (value as WritePacket)

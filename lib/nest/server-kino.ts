@@ -3,16 +3,20 @@ import type { Observable } from 'rxjs';
 import { Gate } from '../actors/gate.js';
 import type { Handler } from '../actors/handler.js';
 import { quoted } from '../message/route.js';
-import { KinoNode, type KinoStatus } from '../node/kino-node.js';
-import { settingsOf } from '../node/options.js';
+import type { KinoNode, KinoStatus } from '../node/kino-node.js';
 import type { KinoEvents, KinoStats } from '../observe/events.js';
 import { isolatedSubscribers } from '../runtime/async-context.js';
 import type { ActorOptions } from './actor.js';
 import { AppNode } from './app-node.js';
 import { boundToItself } from './behind-proxies.js';
 import { bindingOf } from './binding.js';
-import { ControllerHandler, type HandlerHooks } from './controller-handler.js';
-import { KINO_TRANSPORT, nestRuntime, PACKET_OPTION_CHECKS, type KinoOptions } from './options.js';
+import {
+  ControllerHandler,
+  type HandlerHooks,
+  type ProcessingHooks,
+} from './controller-handler.js';
+import { NodeOwner } from './node-owner.js';
+import { KINO_TRANSPORT, type KinoOptions } from './options.js';
 
 /** What `unwrap()` gives: the app's node. Its sockets stay private, as using them would break it. */
 export type KinoHandle = Pick<KinoNode, 'id' | 'nodes' | 'stats' | 'drain'>;
@@ -35,17 +39,13 @@ export class ServerKino extends Server<KinoEvents, KinoStatus> implements Custom
   constructor(source: KinoOptions | AppNode = {}) {
     super();
     this.#app = source instanceof AppNode ? source : undefined;
-    const options = source instanceof AppNode ? source.options : source;
-    this.#node =
-      source instanceof AppNode
-        ? source.node
-        : new KinoNode(settingsOf(source, PACKET_OPTION_CHECKS), nestRuntime());
+    const { node, options } = this.#app ?? new NodeOwner(source as KinoOptions);
+    this.#node = node;
     this.#node.status.subscribe(this._status$);
     this.#hooks = {
       serializer: options.serializer,
       deserializer: options.deserializer,
-      start: (context, run) => this.onProcessingStartHook(this.transportId, context, run),
-      end: (context) => this.onProcessingEndHook?.(this.transportId, context),
+      server: this as unknown as ProcessingHooks,
     };
     boundToItself(this);
   }
@@ -93,7 +93,9 @@ export class ServerKino extends Server<KinoEvents, KinoStatus> implements Custom
       );
     }
     const filters = this.#app?.lateFilters?.bind(undefined, extras);
-    this.#node.addHandlers([new ControllerHandler({ ...binding, pipeline, filters }, this.#hooks)]);
+    this.#node.addHandlers([
+      new ControllerHandler({ ...binding, ...this.#hooks, pipeline, filters }),
+    ]);
     this.messageHandlers.set(name, Object.assign(pipeline, { isEventHandler, extras }));
     if (this.#app) this.#app.isServerAttached = true;
   }

@@ -52,14 +52,14 @@ const appNode = new AppNode(
   { ...options, telemetry: isTraced ? traceCarrier : undefined, ...own },
   { name, presence: (parts) => threadPresence(parts, pool, address) },
 );
-const { post, schedules, subscriptions, settings } = appNode.node;
+const { sendObservers, schedules, subscriptions, settings } = appNode.node;
 // The app's drain leaves its handlers alone, since they serve the app's own calls to the end.
 pool.on('message', (note: Note) => {
   if (note.kind !== 'drain') return;
   schedules.abandon();
   void subscriptions.drain(settings.gracePeriodMs);
 });
-schedules.watcher = {
+schedules.observer = {
   added: ({ envelope, service }) =>
     pool.postMessage({
       kind: 'scheduled',
@@ -69,7 +69,9 @@ schedules.watcher = {
   removed: (serial) => pool.postMessage({ kind: 'unscheduled', serial } satisfies Note),
 };
 if (isRecorded) {
-  post.onSend = (envelope, how) => pool.postMessage({ kind: 'sent', envelope, how } satisfies Note);
+  sendObservers.push((envelope, how) =>
+    pool.postMessage({ kind: 'sent', envelope, how } satisfies Note),
+  );
 }
 
 @Module({

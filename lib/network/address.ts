@@ -1,5 +1,5 @@
 import { BlockList, isIP, isIPv6 } from 'node:net';
-import { refuse, type Check } from '../runtime/checks.js';
+import { refuse, satisfying, type Check } from '../runtime/checks.js';
 
 export interface Address {
   /** A name, or an IP address without brackets. */
@@ -34,6 +34,13 @@ export function isDialAddress(value: unknown): boolean {
 /** An address to dial. */
 export const dialAddress: Check<Address> = (value, name) =>
   isDialAddress(value) ? split(value)! : refuse(name, FORMS, value);
+
+/** An address to dial, as a peer wrote it. */
+export const peerAddress = satisfying<string>(FORMS, isDialAddress);
+
+/** As `peerAddress`, or empty for a node that cannot be dialled. */
+export const peerAddressOrNone: Check<string> = (value, name) =>
+  value === '' ? value : peerAddress(value, name);
 
 /** An address to bind: the host may be `*` or `0.0.0.0`, and port 0 asks for a free one. */
 export const bindAddress: Check<Address> = (value, name) => {

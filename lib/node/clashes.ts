@@ -1,4 +1,4 @@
-import { isTap, isTypedRoute, quoted } from '../message/route.js';
+import { isListenerRoute, isTypedRoute, quoted } from '../message/route.js';
 import { Trait, type NodeDescription, type Offer } from '../rendezvous/offer.js';
 import type { Directory } from '../router/directory.js';
 import type { Log } from '../runtime/log.js';
@@ -10,7 +10,7 @@ const MAX_REMEMBERED = 10_000;
 export function claims(route: string, offer: Offer | undefined): boolean {
   const traits = offer?.traits ?? 0;
   const isExclusive = (traits & (Trait.Shared | Trait.LocalOnly)) === 0;
-  return (traits & Trait.Answers) !== 0 && isExclusive && !isTap(route);
+  return (traits & Trait.Answers) !== 0 && isExclusive && !isListenerRoute(route);
 }
 
 /** Logs each clash once, when it appears: a route for whose unicasts this node has a rival. */
@@ -25,6 +25,7 @@ export class ClashLog {
 
   /** This node has a new handler of `route`, after which these methods of its own are rivals. */
   handlerAdded(route: string, rivals: readonly string[] | undefined): void {
+    if (isListenerRoute(route)) return;
     this.#compared = new WeakSet();
     if (!rivals || !this.#isNew(`${route}\n${rivals.join()}`)) return;
     this.log.warn(

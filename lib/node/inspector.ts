@@ -1,23 +1,38 @@
-import { follow } from '../actors/follow.js';
-import type { Handler, JobWatcher } from '../actors/handler.js';
-import type { Job } from '../actors/job.js';
-import { OVERHEAD_BYTES, sizeOf } from '../message/envelope.js';
+import type { HandlerSource } from '../actors/handler-table.js';
+import { simpleHandler, type Handler, type JobControl } from '../actors/handler.js';
+import type { Job, JobObserver } from '../actors/job.js';
+import { OVERHEAD_BYTES } from '../message/envelope.js';
 import type { KinoError } from '../message/kino-error.js';
 import { INSPECTION, routeName } from '../message/route.js';
+import { DEFAULT_THRESHOLD } from '../message/threshold.js';
+import type { DeadLetters } from '../observe/dead-letters.js';
 import type { KinoStats } from '../observe/events.js';
 import { count } from '../observe/histogram.js';
-import type { HandlingSpan, Tracer } from '../observe/telemetry.js';
-import type { Post } from '../router/post.js';
-import { describeError } from '../runtime/log.js';
 import { readTrace, traceFor } from '../observe/reports.js';
 import type { Inquiry, NodeReport, RouteTally, StepReport } from '../observe/reports.js';
+import type { HandlingSpan, Tracer } from '../observe/telemetry.js';
+import { Trait, type Offer } from '../rendezvous/offer.js';
+import type { Encoder } from '../router/encoder.js';
+import type { Publisher } from '../router/publisher.js';
+import type { Router } from '../router/router.js';
+import type { Clock } from '../runtime/clock.js';
+
+/** What every node offers on the inspection route, without saying so. */
+export const INSPECTION_OFFERS: ReadonlyMap<string, Offer> = new Map([
+  [INSPECTION, { traits: Trait.Answers, threshold: DEFAULT_THRESHOLD }],
+]);
 
 /** Tallies stop when nobody has asked for this long, so that they cost nothing the rest of the time. */
 const INTEREST_MS = 30_000;
 const MAX_TALLIES = 5_000;
 
 export interface InspectorParts {
-  readonly post: Post;
+  readonly nodeId: string;
+  readonly clock: Clock;
+  readonly router: Router;
+  readonly encoder: Encoder;
+  readonly publisher: Publisher;
+  readonly deadLetters: DeadLetters;
   readonly service: string;
   readonly tracer: Tracer | undefined;
   stats(): KinoStats;
@@ -25,7 +40,8 @@ export interface InspectorParts {
 }
 
 /** Answers the tools that look into a node, and follows its jobs for them and for its telemetry. */
-export class Inspector implements JobWatcher {
+export class Inspector implements JobObserver, HandlerSource {
+  observesAll: boolean;
   /** Set by a tool that traces a flow from this node. */
   onStep: ((report: StepReport) => void) | undefined;
   readonly #parts: InspectorParts;
@@ -33,49 +49,45 @@ export class Inspector implements JobWatcher {
   #since = 0;
   #askedAt = 0;
   #steps = 0;
+  readonly #handler = simpleHandler(
+    { route: INSPECTION, kind: 'message', options: { threshold: DEFAULT_THRESHOLD } },
+    (job) => {
+      job.output(this.#answer(job), 'last');
+      job.complete();
+    },
+  );
 
   constructor(parts: InspectorParts) {
     this.#parts = parts;
+    this.observesAll = parts.tracer !== undefined;
   }
 
-  /** Every node has this handler, and announces it nowhere. */
-  readonly handler: Handler = {
-    route: INSPECTION,
-    kind: 'message',
-    options: {},
-    gates: [],
-    explain: describeError,
-    run: (job) => {
-      try {
-        follow(job, this.#answer(job));
-      } catch (error) {
-        job.fail(describeError(error));
-      }
-    },
-  };
+  handlerOf(channel: string): Handler | undefined {
+    return channel === INSPECTION ? this.#handler : undefined;
+  }
 
   starting(job: Job): HandlingSpan | undefined {
     const { trace } = job.envelope;
     const { tracer } = this.#parts;
-    if ((trace === undefined && !tracer) || job.handler === this.handler) return undefined;
+    if ((trace === undefined && !tracer) || job.handler === this.#handler) return undefined;
     const followed = trace === undefined ? undefined : readTrace(trace);
     if (followed) return this.#stepOf(job, followed.tracer, followed.parent);
     const { messageId, correlationId, envelope, handler } = job;
     return tracer?.handling({
       route: routeName(handler.route),
-      isRequest: !!envelope.call,
+      isRequest: !!envelope.replyTo,
       messageId,
       correlationId,
       trace,
     });
   }
 
-  settled(job: Job, startedAt: number, error: KinoError | undefined): void {
-    if (!this.#tallies || job.handler === this.handler) return;
-    const now = this.#parts.post.clock.now();
-    if (now > this.#askedAt + INTEREST_MS) return void (this.#tallies = undefined);
+  settled(job: Job, startedAt: number): void {
+    if (!this.#tallies || job.handler === this.#handler) return;
+    const now = this.#parts.clock.now();
+    if (now > this.#askedAt + INTEREST_MS) return this.#stopTallies();
     const { route } = job.handler;
-    const from = job.origin.service;
+    const from = job.delivery.origin.service;
     const key = `${from}\n${route}`;
     let tally = this.#tallies.get(key);
     if (!tally) {
@@ -86,72 +98,78 @@ export class Inspector implements JobWatcher {
       );
     }
     tally.handled++;
-    if (error) tally.failed++;
+    if (job.failure) tally.failed++;
     count(tally.durations, now - startedAt);
   }
 
-  #answer(job: Job): unknown {
+  #stopTallies(): void {
+    this.#tallies = undefined;
+    this.observesAll = this.#parts.tracer !== undefined;
+  }
+
+  #answer(job: JobControl): unknown {
     const inquiry = job.decode() as Inquiry | undefined;
     if (inquiry?.kind === 'step') return void this.onStep?.(inquiry);
-    if (inquiry?.kind === 'knows') return this.#parts.post.router.directory.has(inquiry.node);
+    if (inquiry?.kind === 'knows') return this.#parts.router.directory.has(inquiry.node);
     return inquiry?.kind === 'report' ? this.#report(job) : undefined;
   }
 
-  #report({ envelope }: Job): NodeReport {
-    const { post, stats, isDraining } = this.#parts;
-    const now = (this.#askedAt = post.clock.now());
+  #report({ delivery, envelope }: JobControl): NodeReport {
+    const { clock, deadLetters, stats, isDraining } = this.#parts;
+    const now = (this.#askedAt = clock.now());
     if (!this.#tallies) this.#since = now;
     this.#tallies ??= new Map();
+    this.observesAll = true;
     const { inbox, ...rest } = stats();
     // The inquiry that this answers is not the node's own work.
-    const bytes = inbox.bytes - sizeOf(envelope) - OVERHEAD_BYTES;
+    const bytes = inbox.bytes - delivery.size - envelope.payload.size - OVERHEAD_BYTES;
     return {
       stats: { ...rest, inbox: { ...inbox, messages: inbox.messages - 1, bytes } },
       isDraining: isDraining(),
       now,
       since: this.#since,
       tallies: [...this.#tallies.values()],
-      deadLetters: post.monitor.recentDeadLetters,
+      deadLetters: deadLetters.recent,
     };
   }
 
   /** A node that cannot reach the tracer, as in a thread or beyond a bridge, passes the trace on. */
   #stepOf(job: Job, tracer: string, parent: string): HandlingSpan | undefined {
-    const { post, service } = this.#parts;
-    if (!post.router.directory.has(tracer)) return undefined;
-    const step = `${post.id}/${++this.#steps}`;
+    const { nodeId, service, clock, router, encoder, publisher, deadLetters } = this.#parts;
+    if (!router.directory.has(tracer)) return undefined;
+    const step = `${nodeId}/${++this.#steps}`;
     const tell = (outcome?: StepReport['outcome']): void => {
       const value: Inquiry = {
         kind: 'step',
         step,
         parent,
         route: routeName(job.envelope.route),
-        node: post.id,
+        node: nodeId,
         service,
         outcome,
       };
       const options = { node: tracer };
       // A tracer that has gone is no reason for a dead letter.
-      const sender = { sent: ignore, failed: ignore };
+      const observer = { lost: ignore };
       try {
-        post.mail({
-          envelope: post.seal({ route: INSPECTION, value, options }, Infinity),
+        publisher.publish({
+          envelope: encoder.encode({ route: INSPECTION, value, options }, Infinity),
           distribution: 'unicast',
           options,
-          sender,
+          observer,
         });
       } catch (error) {
-        post.monitor.deadLetter(error as KinoError, INSPECTION, () => ({ message: undefined }));
+        deadLetters.reportFacts(error as KinoError, INSPECTION, () => ({ message: undefined }));
       }
     };
-    const startedAt = post.clock.now();
+    const startedAt = clock.now();
     tell();
     return {
       trace: traceFor(tracer, step),
       within: (run) => run(),
       end: (error) =>
         tell({
-          durationMs: post.clock.now() - startedAt,
+          durationMs: clock.now() - startedAt,
           outputs: job.outputRoutes.map(routeName),
           error: error && { code: error.code, message: error.message },
         }),

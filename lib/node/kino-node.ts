@@ -1,24 +1,32 @@
 import { distinctUntilChanged, ReplaySubject, type Observable } from 'rxjs';
-import { HandlerTable } from '../actors/handler-table.js';
+import { HandlerTable, type HandlerSource } from '../actors/handler-table.js';
 import type { Handler } from '../actors/handler.js';
 import { Inbox } from '../actors/inbox.js';
 import { Calls } from '../hub/calls.js';
+import { Hub } from '../hub/hub.js';
+import { OneWaySender } from '../hub/one-way.js';
 import { Schedules } from '../hub/schedules.js';
-import type { Link } from '../link/link.js';
 import { KinoError } from '../message/kino-error.js';
 import { Codecs } from '../message/payload.js';
-import { INSPECTION, quoted } from '../message/route.js';
+import { quoted } from '../message/route.js';
+import { containedTracer } from '../observe/contained-tracer.js';
+import { DeadLetters } from '../observe/dead-letters.js';
 import type { KinoStats } from '../observe/events.js';
 import { Listeners, Monitor } from '../observe/monitor.js';
+import type { SendObserver, Tracer } from '../observe/telemetry.js';
 import { NodeRecord } from '../rendezvous/node-record.js';
-import type { NodeDescription } from '../rendezvous/offer.js';
-import { MessageRouter } from '../router/message-router.js';
-import { Post } from '../router/post.js';
+import { Trait, type NodeDescription } from '../rendezvous/offer.js';
+import { Encoder } from '../router/encoder.js';
+import { Publisher } from '../router/publisher.js';
+import { Router } from '../router/router.js';
 import { describeError } from '../runtime/log.js';
 import { freshId, type Runtime } from '../runtime/runtime.js';
+import { Signals } from '../runtime/signals.js';
 import { waitFor } from '../runtime/wait.js';
+import { Announcer } from './announcer.js';
 import { ClashLog } from './clashes.js';
-import { Inspector } from './inspector.js';
+import { throughGateways } from './gateway-channel.js';
+import { INSPECTION_OFFERS, Inspector } from './inspector.js';
 import { Membership, type MembershipParts, type Presence } from './membership.js';
 import type { Settings } from './options.js';
 import { Shutdown } from './shutdown.js';
@@ -36,44 +44,54 @@ export interface NodeExtras {
   readonly presence?: (parts: MembershipParts) => Presence;
 }
 
-/** What a node that relays offers beside its own handlers. */
-export interface Relaying {
+/** What a gateway offers beside its own handlers, and the handlers of the channels to that. */
+export interface Relaying extends HandlerSource {
   /** Counts changes that senders must hear of, even if `nodes` gives the same as before. */
   readonly revision: number;
   nodes(): NodeDescription[];
-  handlerOf(channel: string): Handler | undefined;
 }
 
 /**
- * One member of a network: a router, its handlers and its calls. It knows nothing of Nest.
+ * One member of a network. It builds the parts of the core, plugs the features into their seams, and
+ * leads them from start to close. It knows nothing of Nest.
  *
  * It can be used as soon as it is made. `start` joins the network, `announce` lets others send to
  * it, `drain` ends that, and `close` ends its own sending too.
  */
 export class KinoNode {
   readonly id: string;
-  readonly post: Post;
+  readonly listeners: Listeners;
+  readonly monitor: Monitor;
+  readonly codecs: Codecs;
+  readonly deadLetters: DeadLetters;
+  readonly signals = new Signals();
+  readonly sendObservers: SendObserver[] = [];
+  readonly tracer: Tracer | undefined;
+  readonly router: Router;
+  readonly encoder: Encoder;
+  readonly publisher: Publisher;
   readonly calls: Calls;
+  readonly oneWay: OneWaySender;
+  readonly hub: Hub;
+  readonly schedules: Schedules;
   readonly inbox: Inbox;
   readonly inspector: Inspector;
-  readonly schedules: Schedules;
-  readonly subscriptions: Subscriptions = new Subscriptions(this);
-  readonly listeners: Listeners;
+  readonly subscriptions: Subscriptions;
   readonly status: Observable<KinoStatus>;
   /** Called when it starts to drain. */
   readonly onDrain = new Set<() => void>();
+  isClosing = false;
 
   readonly #identity: { id: string; service: string; address: string };
-  readonly #router: MessageRouter;
   readonly #handlers: HandlerTable;
-  readonly #membership: Presence | undefined;
+  readonly #presence: Presence | undefined;
+  readonly #announcer: Announcer;
   readonly #shutdown: Shutdown;
   readonly #clashes: ClashLog;
   readonly #isThread: boolean;
   readonly #status = new ReplaySubject<KinoStatus>(1);
   #relaying: Relaying | undefined;
   #isAnnounced = false;
-  #isAnnouncementDue = false;
   #starting: Promise<void> | undefined;
 
   constructor(
@@ -81,79 +99,75 @@ export class KinoNode {
     readonly runtime: Runtime,
     { listeners = new Listeners(), name = settings.service ?? 'client', presence }: NodeExtras = {},
   ) {
-    this.listeners = listeners;
-    const id = (this.id = freshId(name, runtime));
-    const identity = (this.#identity = { id, service: settings.service ?? '', address: '' });
-    const monitor = new Monitor(runtime.log, listeners);
-    this.status = this.#status.pipe(distinctUntilChanged());
+    const { clock, log } = runtime;
+    const { service = '', maxMessageBytes } = settings;
+    const nodeId = (this.id = freshId(name, runtime));
+    const identity = (this.#identity = { id: nodeId, service, address: '' });
+    const monitor = (this.monitor = new Monitor(log, (this.listeners = listeners)));
+    const codecs = (this.codecs = new Codecs(settings.codec));
+    const deadLetters = (this.deadLetters = new DeadLetters({ nodeId, log, monitor, codecs }));
+    const tracer = (this.tracer = this.#attachTelemetry());
+    const handlers = (this.#handlers = new HandlerTable(
+      settings.threshold,
+      presence !== undefined,
+    ));
     this.#isThread = presence !== undefined;
-    this.#handlers = new HandlerTable(settings.threshold, this.#isThread);
-    const router = (this.#router = new MessageRouter({
+    this.status = this.#status.pipe(distinctUntilChanged());
+
+    const router = (this.router = new Router({
       runtime,
       monitor,
       identity,
       // A thread sends even to its own handlers through the router of its process.
-      self: this.#describe(this.#isThread ? new Map() : this.#handlers.localOffers),
+      self: this.#describe(this.#isThread ? new Map() : handlers.localOffers),
       limits: settings,
-      traffic: {
-        thresholdOf: (route) => this.#handlers.allowance(route),
-        isFull: () => this.inbox.isFull,
-        inboxBytes: () => this.inbox.bytes,
-        arrived: (link, arrival) => this.inbox.arrived(link, arrival),
-        cancelled: (link, message) => this.inbox.cancelled(link, message),
-        pulled: (link, message, values, bytes) => this.inbox.pulled(link, message, values, bytes),
-        replied: (link, reply) => this.calls.replied(link, reply),
-        opened: (link) => this.#opened(link),
-        closed: (link, reason) => {
-          this.inbox.closed(link, reason);
-          this.calls.closed(link, reason);
-        },
-      },
+      indirectTargets: throughGateways,
+      unlistedOffers: INSPECTION_OFFERS,
     }));
-    this.#clashes = new ClashLog(router.directory, runtime.log);
-    router.onChange.add(() => this.#isOpen && this.#clashes.review());
-    const codecs = new Codecs(settings.codec);
-    this.post = new Post({
-      id,
-      service: identity.service,
-      clock: runtime.clock,
-      router,
-      codecs,
-      monitor,
-      limits: settings,
-    });
-    this.calls = new Calls(this.post, settings.timeoutMs);
+    const { peers, outbox, routes, directory } = router;
+    const { signals, sendObservers } = this;
+    const { counters } = monitor;
+    const basics = { nodeId, service, clock, log, counters, codecs, deadLetters, limits: settings };
+    const encoder = (this.encoder = new Encoder(basics));
+    const sending = { ...basics, router, encoder, signals, sendObservers, tracer };
+    const publisher = (this.publisher = new Publisher(sending));
+    const calls = (this.calls = new Calls(sending));
+    this.oneWay = new OneWaySender({ ...sending, publisher, calls });
+    this.hub = new Hub(calls, this.oneWay);
+    this.schedules = new Schedules({ ...sending, publisher });
+
     const stats = (): KinoStats => this.stats();
-    const tracer = (this.post.tracer = settings.telemetry?.attach({
-      id,
-      service: settings.service,
-      stats,
-      on: (event, listener) => listeners.add(event, listener),
-    }));
-    this.inspector = new Inspector({
-      post: this.post,
-      service: identity.service,
-      tracer,
-      stats,
-      isDraining: () => this.isDraining,
-    });
-    this.#handlers.fallback = (channel) =>
-      channel === INSPECTION ? this.inspector.handler : this.#relaying?.handlerOf(channel);
-    this.inbox = new Inbox(this.post, this.#handlers, settings, this.inspector);
-    this.schedules = new Schedules(this.post);
+    const isDraining = (): boolean => this.isDraining;
+    const observer = (this.inspector = new Inspector({ ...sending, publisher, stats, isDraining }));
+    handlers.sources.push(observer);
+    const receiving = { ...basics, encoder, publisher, peers, outbox, routes, maxMessageBytes };
+    const inbox = (this.inbox = new Inbox({ ...receiving, handlers, observer }));
+    peers.deliverTo(inbox, calls);
+    this.subscriptions = new Subscriptions(this);
+    this.#clashes = new ClashLog(directory, log);
+    router.onChange.add(() => this.#isOpen && this.#clashes.review());
 
     const parts: MembershipParts = {
       settings,
       runtime,
       monitor,
+      deadLetters,
       router,
       identity,
       record: () => this.#record(),
       statusChanged: (isUp) => this.#status.next(isUp ? 'connected' : 'reconnecting'),
     };
-    this.#membership = presence?.(parts) ?? (settings.rendezvous && new Membership(parts));
-    this.#shutdown = new Shutdown(this, this.#membership, () => this.#status.next('disconnected'));
-    router.directory.isComplete = !this.#membership;
+    this.#presence = presence?.(parts) ?? (settings.rendezvous && new Membership(parts));
+    this.#announcer = new Announcer(clock, () => {
+      const record = this.#record();
+      this.#presence?.announce(record);
+      return record;
+    });
+    this.#shutdown = new Shutdown(this, this.#presence, () => {
+      this.#announcer.cancel();
+      this.#status.next('disconnected');
+    });
+    directory.isComplete = !this.#presence;
     settings.network?.enlist?.(this);
   }
 
@@ -165,20 +179,9 @@ export class KinoNode {
     return this.#shutdown.isDraining;
   }
 
-  get isClosing(): boolean {
-    return this.#shutdown.isClosing;
-  }
-
   /** This node can send to the handlers at once, and others once it is announced. */
   addHandlers(handlers: readonly Handler[]): void {
-    const { rendezvous, service } = this.settings;
-    const announced = handlers.find(({ options, kind }) => !options.local && kind !== 'observer');
-    if (rendezvous && !service && announced) {
-      throw new Error(
-        `This node handles ${quoted(announced.route)}, so it needs the option "service": the name ` +
-          'that it shares with its replicas.',
-      );
-    }
+    for (const handler of handlers) this.#check(handler);
     for (const handler of handlers) {
       this.#handlers.add(handler);
       this.#clashes.handlerAdded(handler.route, this.#handlers.rivalsFor(handler.route));
@@ -188,34 +191,32 @@ export class KinoNode {
 
   /** Withdraws the handlers. Resolves when they have finished what they accepted. */
   async removeHandlers(handlers: readonly Handler[]): Promise<void> {
-    const { clock } = this.runtime;
+    const until = (condition: () => boolean) => waitFor(this.runtime.clock, Infinity, condition);
     const retirements = handlers.map((handler) => this.#handlers.remove(handler));
     this.#handlersChanged();
-    const toSelf = this.#router.peers.of(this.#identity).link;
-    const given = toSelf?.outbound.given ?? 0;
-    await waitFor(
-      clock,
-      Infinity,
-      () =>
-        toSelf?.state === 'closed' ||
-        (toSelf?.wire.messagesRead ?? 0) >= Math.min(given, toSelf?.outbound.given ?? 0),
-    );
+    // What this node has already sent to itself is still theirs to handle.
+    const toSelf = this.router.peers.of(this.#identity).link;
+    if (toSelf) {
+      const { given } = toSelf.sender;
+      await until(
+        () =>
+          toSelf.state === 'closed' ||
+          toSelf.wire.messagesRead >= Math.min(given, toSelf.sender.given),
+      );
+    }
     for (const retire of retirements) retire();
     const removed = new Set(handlers);
-    await waitFor(
-      clock,
-      Infinity,
-      () => !this.inbox.jobs().some(({ handler }) => removed.has(handler)),
-    );
+    await until(() => !this.inbox.jobs().some(({ handler }) => removed.has(handler)));
   }
 
   relay(relaying: Relaying): void {
     this.#relaying = relaying;
+    this.#handlers.sources.push(relaying);
   }
 
   /** Tells the network what this node offers now, if that has changed. */
   reannounce(): void {
-    this.#membership?.announce();
+    if (this.#presence) this.#announcer.now();
   }
 
   /** Joins the network. If that cannot work, the node closes, and this rejects with the reason. */
@@ -228,8 +229,8 @@ export class KinoNode {
     await this.start();
     this.#isAnnounced = true;
     this.#clashes.review();
-    this.#membership?.announce();
-    await this.#membership?.settled();
+    this.reannounce();
+    await this.#presence?.settled();
   }
 
   /** Stops taking messages from other nodes, and waits for those that it has accepted. */
@@ -239,20 +240,46 @@ export class KinoNode {
 
   /** Drains, fails the calls that still wait, delivers what it owes, and closes its sockets. */
   close(): Promise<void> {
+    this.isClosing = true;
     return this.#shutdown.close();
   }
 
   /** Closes at once, with no drain and no flush. */
   halt(error?: KinoError): Promise<void> {
+    this.isClosing = true;
     return this.#shutdown.halt(error);
   }
 
   nodes(): NodeInfo[] {
-    return listNodes([this.#describePublicly(), ...this.#router.directory.others()]);
+    return listNodes([this.#describePublicly(), ...this.router.directory.others()]);
   }
 
   stats(): KinoStats {
     return statsOf(this);
+  }
+
+  #attachTelemetry(): Tracer | undefined {
+    const tracer = this.settings.telemetry?.attach({
+      id: this.id,
+      service: this.settings.service,
+      stats: () => this.stats(),
+      on: (event, listener) => this.listeners.add(event, listener),
+    });
+    return tracer && containedTracer(tracer, this.runtime.log);
+  }
+
+  #check({ route, options, traits = 0 }: Handler): void {
+    const { rendezvous, service } = this.settings;
+    if (rendezvous && !service && !options.local && !(traits & Trait.Ephemeral)) {
+      throw new Error(
+        `This node handles ${quoted(route)}, so it needs the option "service": the name ` +
+          'that it shares with its replicas.',
+      );
+    }
+    const others = this.#isThread ? this.#handlers.handlersOf(route) : [];
+    if (others.some((other) => !other.options.local !== !options.local)) {
+      throw new Error(`In a worker, the handlers of ${quoted(route)} must be all local or none.`);
+    }
   }
 
   #describe(offers: NodeDescription['offers']): NodeDescription {
@@ -280,25 +307,16 @@ export class KinoNode {
   }
 
   #handlersChanged(): void {
-    this.#router.reconsider();
-    if (!this.#isAnnounced || this.#isAnnouncementDue) return;
-    this.#isAnnouncementDue = true;
-    this.runtime.clock.soon(() => {
-      this.#isAnnouncementDue = false;
-      this.#membership?.announce();
-    });
-  }
-
-  #opened(link: Link): void {
-    if (this.isDraining && !link.isLocal) link.inbound.sayGoodbye();
+    this.router.reconsider();
+    if (this.#isOpen && this.#presence) this.#announcer.soon();
   }
 
   async #start(): Promise<void> {
     if (this.isClosing)
       throw new KinoError('CLOSED', 'This node is closed and cannot start again.');
-    if (!this.#membership) return this.#status.next('connected');
+    if (!this.#presence) return this.#status.next('connected');
     try {
-      await this.#membership.start();
+      await this.#presence.start();
     } catch (error) {
       const message = `This node could not start: ${describeError(error)}`;
       await this.halt(new KinoError('UNAVAILABLE', message));

@@ -1,11 +1,12 @@
 import { formatAddress } from '../network/address.js';
 import type { Host, Listener } from '../network/network.js';
 import { zmqNetwork } from '../network/zmq/zmq-network.js';
+import type { DeadLetters } from '../observe/dead-letters.js';
 import type { Monitor } from '../observe/monitor.js';
 import type { NodeRecord } from '../rendezvous/node-record.js';
 import type { Update } from '../rendezvous/protocol.js';
 import { RendezvousClient } from '../rendezvous/rendezvous-client.js';
-import type { MessageRouter } from '../router/message-router.js';
+import type { Router } from '../router/router.js';
 import type { Timer } from '../runtime/clock.js';
 import { describeError } from '../runtime/log.js';
 import type { Runtime } from '../runtime/runtime.js';
@@ -24,7 +25,8 @@ export interface MembershipParts {
   readonly settings: Settings;
   readonly runtime: Runtime;
   readonly monitor: Monitor;
-  readonly router: MessageRouter;
+  readonly router: Router;
+  readonly deadLetters: DeadLetters;
   /** Its address is filled in here. */
   readonly identity: { readonly id: string; address: string };
   /** The record to announce now. */
@@ -32,12 +34,12 @@ export interface MembershipParts {
   statusChanged(isConnected: boolean): void;
 }
 
-/** How a node is known to others, and hears of them. */
+/** The seam for how a node is known to others, and hears of them. */
 export interface Presence {
   /** Rejects if the node cannot take part. */
   start(): Promise<void>;
   /** Sends the node's record, if it has changed. */
-  announce(): void;
+  announce(record: NodeRecord): void;
   /** Resolves when the other nodes have been told of the latest record, or cannot be. */
   settled(): Promise<void>;
   close(): Promise<void>;
@@ -74,8 +76,8 @@ export class Membership implements Presence {
     await this.settled();
   }
 
-  announce(): void {
-    this.#client?.register(this.#parts.record());
+  announce(record: NodeRecord): void {
+    this.#client?.register(record);
   }
 
   async settled(): Promise<void> {
@@ -104,10 +106,7 @@ export class Membership implements Presence {
     } catch (error) {
       if (!(error instanceof NoWayYet)) throw error;
       if (!this.#retry) this.#lost(where, error.message);
-      this.#retry = runtime.clock.after(RETRY_MS, () => {
-        this.#joining = this.#join(host).catch((cause) => runtime.log.error(describeError(cause)));
-      });
-      return;
+      return this.#joinLater(host);
     }
     if (this.#isClosed) return;
     const { listen, advertise } = placement;
@@ -119,7 +118,7 @@ export class Membership implements Presence {
     });
     router.peers.dialler = host;
     if (!settings.network) this.#stopFlushingAtExit = flushAtExit(() => router.peers.flush());
-    router.outage = `The rendezvous at ${where} has not answered.`;
+    router.directory.outage = `The rendezvous at ${where} has not answered.`;
     this.#client = new RendezvousClient(
       {
         addresses,
@@ -133,6 +132,18 @@ export class Membership implements Presence {
       },
       this.#parts.record(),
     );
+  }
+
+  /** The app has started by now, so even a failure that would have stopped it is only tried again. */
+  #joinLater(host: Host): void {
+    const { clock, log } = this.#parts.runtime;
+    if (this.#isClosed) return;
+    this.#retry = clock.after(RETRY_MS, () => {
+      this.#joining = this.#join(host).catch((error) => {
+        log.warnSparingly('join', `${describeError(error)} This node keeps trying.`);
+        this.#joinLater(host);
+      });
+    });
   }
 
   #updated(update: Update): void {
@@ -155,7 +166,7 @@ export class Membership implements Presence {
   #connected(address: string): void {
     const { runtime, monitor, identity, router } = this.#parts;
     this.#isConnected = true;
-    router.outage = undefined;
+    router.directory.outage = undefined;
     runtime.log.info(`Joined the rendezvous at ${address} as ${identity.id} (${identity.address})`);
     monitor.emit('rendezvousConnected', { address });
     this.#parts.statusChanged(true);
@@ -164,9 +175,11 @@ export class Membership implements Presence {
   #lost(address: string, reason: string): void {
     const { runtime, monitor, router } = this.#parts;
     const isNews = this.#isConnected || !this.#hasReportedLoss;
-    router.outage = `Cannot reach the rendezvous at ${address}: ${reason}.`;
-    if (!router.chooser.isLeaving)
-      runtime.log.warn(`${router.outage} Known routes keep working, and this node keeps trying.`);
+    router.directory.outage = `Cannot reach the rendezvous at ${address}: ${reason}.`;
+    if (!router.balancer.isLeaving)
+      runtime.log.warn(
+        `${router.directory.outage} Known routes keep working, and this node keeps trying.`,
+      );
     this.#isConnected = false;
     this.#hasReportedLoss = true;
     this.#stopDoubting();

@@ -1,7 +1,30 @@
+import type { Inbox } from '../actors/inbox.js';
+import type { Calls } from '../hub/calls.js';
+import type { Schedules } from '../hub/schedules.js';
 import { KinoError } from '../message/kino-error.js';
+import type { Tracer } from '../observe/telemetry.js';
+import type { Publisher } from '../router/publisher.js';
+import type { Router } from '../router/router.js';
+import type { Runtime } from '../runtime/runtime.js';
 import { waitFor } from '../runtime/wait.js';
-import type { KinoNode } from './kino-node.js';
 import type { Presence } from './membership.js';
+import type { Subscriptions } from './subscriptions.js';
+
+/** The parts of a node that have something to finish. */
+export interface ClosingNode {
+  readonly id: string;
+  readonly runtime: Runtime;
+  readonly settings: { readonly gracePeriodMs: number };
+  readonly router: Router;
+  readonly publisher: Publisher;
+  readonly calls: Calls;
+  readonly schedules: Schedules;
+  readonly inbox: Inbox;
+  readonly subscriptions: Subscriptions;
+  readonly tracer: Tracer | undefined;
+  readonly onDrain: ReadonlySet<() => void>;
+  reannounce(): void;
+}
 
 /**
  * The end of a node, in two steps. Each happens once, however often it is asked for.
@@ -14,17 +37,13 @@ export class Shutdown {
   #closing: Promise<void> | undefined;
 
   constructor(
-    private readonly node: KinoNode,
+    private readonly node: ClosingNode,
     private readonly presence: Presence | undefined,
     private readonly onClosed: () => void,
   ) {}
 
   get isDraining(): boolean {
     return this.#draining !== undefined;
-  }
-
-  get isClosing(): boolean {
-    return this.#closing !== undefined;
   }
 
   drain(): Promise<void> {
@@ -42,18 +61,16 @@ export class Shutdown {
   }
 
   async #drain(): Promise<void> {
-    const { id, post, inbox, schedules, subscriptions, settings } = this.node;
-    const { router, clock } = post;
+    const { id, router, inbox, schedules, subscriptions, settings } = this.node;
+    const { clock } = this.node.runtime;
     const { gracePeriodMs } = settings;
     const deadline = clock.now() + gracePeriodMs;
     schedules.abandon();
     for (const listener of this.node.onDrain) listener();
-    router.chooser.isLeaving = true;
+    router.balancer.isLeaving = true;
     router.reconsider();
-    this.presence?.announce();
-    for (const link of router.peers.links()) {
-      if (link.state === 'open' && !link.isLocal) link.inbound.sayGoodbye();
-    }
+    this.node.reannounce();
+    inbox.stopAccepting();
     await subscriptions.drain(gracePeriodMs);
     if (await waitFor(clock, deadline - clock.now(), () => this.#isIdle)) return;
     inbox.abandon(
@@ -62,30 +79,29 @@ export class Shutdown {
   }
 
   async #close(): Promise<void> {
-    const { post, calls, settings } = this.node;
+    const { runtime, publisher, calls, settings } = this.node;
     const closure = this.#closure();
     await this.drain();
-    await waitFor(post.clock, settings.gracePeriodMs, () => {
+    await waitFor(runtime.clock, settings.gracePeriodMs, () => {
       // Work that it has given itself since the drain may still be making calls.
       if (!this.#isIdle) return false;
       calls.failAll(closure);
-      post.versions.judgeAll();
+      publisher.stopExpectingVersions();
       return this.#owesNothing;
     });
     await this.#stop(closure);
   }
 
   async #stop(error: KinoError): Promise<void> {
-    const { post, calls, inbox, schedules, subscriptions } = this.node;
+    const { router, publisher, tracer, calls, inbox, schedules, subscriptions } = this.node;
     schedules.abandon();
     subscriptions.completeAll();
     inbox.abandon(error.message);
     calls.failAll(error);
-    post.isClosed = true;
-    post.versions.judgeAll();
-    await post.router.close(error);
+    await router.close(error);
+    publisher.stopExpectingVersions();
     await this.presence?.close();
-    post.tracer?.close();
+    tracer?.close();
     this.onClosed();
   }
 
@@ -95,17 +111,17 @@ export class Shutdown {
 
   /** A message from this node to itself is its own work from the moment it is sent. */
   get #isIdle(): boolean {
-    const { inbox, post } = this.node;
-    const links = post.router.peers.links();
-    return inbox.isIdle && links.every((link) => !link.isLocal || link.outbound.load === 0);
+    const { inbox, router } = this.node;
+    const links = router.peers.links();
+    return inbox.isIdle && links.every((link) => !link.isLocal || link.sender.load === 0);
   }
 
   get #owesNothing(): boolean {
-    const { router, searching } = this.node.post;
+    const { router, publisher } = this.node;
     return (
-      searching.bytes === 0 &&
-      router.waiting().length === 0 &&
-      router.peers.links().every(({ outbound, wire }) => !outbound.hasBacklog && !wire.owesDelivery)
+      !publisher.isSearching &&
+      router.waiting.routes.size === 0 &&
+      router.peers.links().every(({ sender, wire }) => !sender.hasBacklog && !wire.owesDelivery)
     );
   }
 }

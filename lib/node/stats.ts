@@ -4,7 +4,8 @@ import type { Schedules } from '../hub/schedules.js';
 import { routeName } from '../message/route.js';
 import type { KinoStats } from '../observe/events.js';
 import type { NodeDescription } from '../rendezvous/offer.js';
-import { routeOfChannel } from '../router/selector.js';
+import type { Router } from '../router/router.js';
+import type { Monitor } from '../observe/monitor.js';
 
 /** One node of the network, as `nodes()` lists it. */
 export interface NodeInfo {
@@ -34,38 +35,41 @@ export function listNodes(nodes: readonly NodeDescription[]): NodeInfo[] {
   return [...byId.values()];
 }
 
-export function statsOf({
-  inbox,
-  calls,
-  schedules,
-}: {
-  inbox: Inbox;
-  calls: Calls;
-  schedules: Schedules;
-}): KinoStats {
-  const { id, router, monitor } = calls.post;
+/** The parts of a node that hold something. */
+export interface MeasuredNode {
+  readonly id: string;
+  readonly router: Router;
+  readonly monitor: Monitor;
+  readonly inbox: Inbox;
+  readonly calls: Calls;
+  readonly schedules: Schedules;
+}
+
+export function statsOf({ id, router, monitor, inbox, calls, schedules }: MeasuredNode): KinoStats {
   const links = router.peers.links();
-  const waiting = router.waiting().map(({ route, service, node, waiting: messages }) => ({
-    route: routeName(route.name),
-    service,
-    node,
-    messages,
-  }));
+  const waiting = router.waiting
+    .list()
+    .map(({ destination: { route, service, node }, count: messages }) => ({
+      route: routeName(route),
+      service,
+      node,
+      messages,
+    }));
   return {
     node: id,
     pendingCalls: calls.size,
     scheduled: schedules.size,
-    inbox: { messages: inbox.messages, bytes: inbox.bytes, streams: inbox.streams },
+    inbox: { messages: inbox.messages, bytes: inbox.bytes, streams: inbox.streams.open },
     outbox: {
       bytes: router.outbox.bytes,
       waiting: waiting.reduce((sum, { messages }) => sum + messages, 0),
     },
     waiting,
-    channels: links.flatMap(({ outbound, peer }) =>
-      [...outbound.channels()]
+    channels: links.flatMap(({ sender, peer }) =>
+      [...sender.channels()]
         .filter(({ load }) => load.messages > 0)
         .map((channel) => ({
-          route: routeName(routeOfChannel(channel.route)),
+          route: routeName(channel.route),
           node: peer.id,
           messages: channel.load.messages,
           bytes: channel.load.bytes,
@@ -74,10 +78,10 @@ export function statsOf({
     ),
     links: links
       .filter(({ isLocal }) => !isLocal)
-      .map(({ peer, state, isBusy, outbound, wire }) => ({
+      .map(({ peer, state, isBusy, sender, wire }) => ({
         node: peer.id,
         state: isBusy ? 'busy' : state === 'open' ? 'open' : 'opening',
-        unfinished: outbound.load,
+        unfinished: sender.load,
         unreadReplyBytes: wire.unreadReplyBytes,
       })),
     counters: { ...monitor.counters },

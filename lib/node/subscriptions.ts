@@ -1,27 +1,46 @@
-import { Observable, type Subscriber } from 'rxjs';
-import type { Handler } from '../actors/handler.js';
-import type { Job } from '../actors/job.js';
+import type { Observable, Subscriber } from 'rxjs';
+import { simpleHandler, type Handler, type JobControl } from '../actors/handler.js';
+import type { Inbox } from '../actors/inbox.js';
 import type { KinoError } from '../message/kino-error.js';
 import type { MessageClass } from '../message/message-class.js';
-import { tapOn } from '../message/route.js';
+import { listenerRoute } from '../message/route.js';
+import { Trait } from '../rendezvous/offer.js';
+import type { Router } from '../router/router.js';
 import { currentContext, isolated } from '../runtime/async-context.js';
+import { ContainedObservable } from '../runtime/contained-observable.js';
 import { describeError } from '../runtime/log.js';
+import type { Runtime } from '../runtime/runtime.js';
 import { waitFor } from '../runtime/wait.js';
-import type { KinoNode } from './kino-node.js';
+
+/** The node that subscriptions add their handlers to. */
+export interface SubscribingNode {
+  readonly runtime: Runtime;
+  readonly router: Router;
+  readonly inbox: Inbox;
+  addHandlers(handlers: readonly Handler[]): void;
+  removeHandlers(handlers: readonly Handler[]): Promise<void>;
+}
+
+interface Readers {
+  readonly handler: Handler;
+  readonly subscribers: Set<Subscriber<unknown>>;
+}
 
 /** A node's Observables of events. Each route is announced for as long as it has a subscriber. */
 export class Subscriptions {
-  readonly #node: KinoNode;
+  readonly #node: SubscribingNode;
   /** All subscribers of a route share one handler, so an event travels here once for all of them. */
-  readonly #open = new Map<string, { handler: Handler; subscribers: Set<Subscriber<unknown>> }>();
+  readonly #open = new Map<string, Readers>();
+  /** The job whose event is being given to subscribers at this moment. */
+  #current: JobControl | undefined;
   #isOver = false;
 
-  constructor(node: KinoNode) {
+  constructor(node: SubscribingNode) {
     this.#node = node;
   }
 
   observe(route: string, type: MessageClass | undefined): Observable<unknown> {
-    return new Observable((subscriber) => {
+    return new ContainedObservable(this.#subscriberThrew, (subscriber) => {
       if (this.#isOver) return subscriber.complete();
       const { handler, subscribers } = this.#open.get(route) ?? this.#listen(route, type);
       subscribers.add(subscriber);
@@ -36,11 +55,15 @@ export class Subscriptions {
 
   /** Completes once the node has no work left but Observables, which may be waiting for just that. */
   async drain(withinMs: number): Promise<void> {
-    const { inbox, post } = this.#node;
+    const { inbox, router, runtime } = this.#node;
     const isQuiet = (): boolean =>
-      post.router.peers.links().every(({ isLocal, wire }) => !isLocal || !wire.owesDelivery) &&
-      inbox.jobs().every(({ isObserving }) => isObserving?.());
-    await waitFor(post.clock, withinMs, () => (inbox.isIdle || this.#open.size > 0) && isQuiet());
+      router.peers.links().every(({ isLocal, wire }) => !isLocal || !wire.owesDelivery) &&
+      inbox.jobs().every(({ isObserving }) => isObserving);
+    await waitFor(
+      runtime.clock,
+      withinMs,
+      () => (inbox.isIdle || this.#open.size > 0) && isQuiet(),
+    );
     this.completeAll();
   }
 
@@ -52,34 +75,42 @@ export class Subscriptions {
     }
   }
 
-  #listen(route: string, type: MessageClass | undefined) {
-    const handler: Handler = {
-      route: tapOn(route),
-      kind: 'observer',
-      options: { everyReplica: true },
-      gates: [],
-      explain: describeError,
-      run: (job) => this.#deliver(job, route, type),
-    };
+  #listen(route: string, type: MessageClass | undefined): Readers {
+    const handler = simpleHandler(
+      {
+        route: listenerRoute(route),
+        kind: 'event',
+        options: { everyReplica: true },
+        traits: Trait.Ephemeral,
+      },
+      (job) => this.#deliver(job, route, type),
+    );
     this.#node.addHandlers([handler]);
-    const entry = { handler, subscribers: new Set<Subscriber<unknown>>() };
-    this.#open.set(route, entry);
-    return entry;
+    const readers = { handler, subscribers: new Set<Subscriber<unknown>>() };
+    this.#open.set(route, readers);
+    return readers;
   }
 
   /** Each subscriber gets a copy of its own, in an async context of its own within the job's. */
-  #deliver(job: Job, route: string, type: MessageClass | undefined): void {
-    const { payload, route: subject } = job.envelope;
+  #deliver(job: JobControl, route: string, type: MessageClass | undefined): void {
+    this.#current = job;
     try {
       // Whoever subscribes now, who may have taken over since the handler accepted the event.
       for (const subscriber of Array.from(this.#open.get(route)?.subscribers ?? [])) {
-        const value = this.#node.post.codecs.decode(payload, subject, type);
-        const data: unknown = payload.isPacket ? Object(value).data : value;
+        const value = job.decode(type);
+        const data: unknown = job.envelope.payload.isPacket ? Object(value).data : value;
         currentContext().runInAsyncScope(() => subscriber.next(data));
       }
+      job.complete();
     } catch (error) {
-      return job.reject(error as KinoError);
+      job.reject(error as KinoError);
     }
-    job.complete();
+    this.#current = undefined;
   }
+
+  /** The event is then a dead letter, as if a handler had thrown. The subscription goes on. */
+  readonly #subscriberThrew = (error: unknown): void => {
+    this.#node.runtime.log.contained('A subscriber of observe()', error);
+    this.#current?.responder.failWith(describeError(error));
+  };
 }

@@ -1,32 +1,34 @@
 import type { CallOptions } from '../message/call-options.js';
-
+import { Audience } from '../message/envelope.js';
 import { KinoError, type KinoErrorCode } from '../message/kino-error.js';
-import { hasWildcards, inPartition, quoted, routeName, tapOn } from '../message/route.js';
-import { isReachable } from '../router/chooser.js';
-import type { Post } from '../router/post.js';
+import { hasWildcards, inPartition, quoted, routeName, listenerRoute } from '../message/route.js';
+import { isReachable } from '../router/balancer.js';
+import type { KinoNode } from './kino-node.js';
 
 /** The routes among `routes` that no node within reach is known to handle. */
 export function missingRoutes(
-  post: Post,
+  { router }: KinoNode,
   routes: readonly string[],
   options: CallOptions,
 ): string[] {
   return routes
     .map((route) => inPartition(route, options.partition))
     .filter((route) => {
-      const { local, remote } = post.router.routes
-        .get(hasWildcards(route) ? tapOn(route) : route)
-        .unicast(options.to, options.node);
+      const known = router.routes.get(hasWildcards(route) ? listenerRoute(route) : route);
+      const { to: service, node } = options;
+      // A handler that is `eventsOnly` counts too, since the caller may be about to emit.
+      const { local, remote } = known.destination({ audience: Audience.All, service, node });
       return !local && !remote.some(isReachable);
     });
 }
 
 export function waitForRoutes(
-  post: Post,
+  node: KinoNode,
   routes: readonly string[],
   options: CallOptions & { timeoutMs: number },
 ): Promise<void> {
-  const { router, clock, signals } = post;
+  const { router, signals } = node;
+  const { clock } = node.runtime;
   const { timeoutMs, signal } = options;
   return new Promise((resolve, reject) => {
     const stop = (): void => {
@@ -36,16 +38,16 @@ export function waitForRoutes(
     };
     const fail = (code: KinoErrorCode, why: string): void => {
       stop();
-      const missing = missingRoutes(post, routes, options);
-      const message = `No handler for ${missing.map(quoted).join(', ')}: ${why} ${router.outage ?? ''}`;
+      const missing = missingRoutes(node, routes, options);
+      const message = `No handler for ${missing.map(quoted).join(', ')}: ${why} ${router.directory.outage ?? ''}`;
       reject(
-        new KinoError(code, message.trim(), { route: routeName(missing[0] ?? ''), node: post.id }),
+        new KinoError(code, message.trim(), { route: routeName(missing[0] ?? ''), node: node.id }),
       );
     };
     const cancel = (): void => fail('CANCELLED', 'the wait was cancelled.');
     const check = (): void => {
-      if (missingRoutes(post, routes, options).length === 0) resolve(stop());
-      else if (post.isClosed) fail('CLOSED', 'this node is closed.');
+      if (missingRoutes(node, routes, options).length === 0) resolve(stop());
+      else if (router.closure) fail('CLOSED', 'this node is closed.');
       else if (signal?.aborted) cancel();
     };
     const timer = clock.after(timeoutMs, () =>

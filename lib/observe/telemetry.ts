@@ -1,5 +1,5 @@
 import type { KinoError } from '../message/kino-error.js';
-import type { Distribution } from '../message/envelope.js';
+import type { Distribution, Envelope } from '../message/envelope.js';
 import type { KinoEvents, KinoStats } from './events.js';
 
 /** A piece of work that is being timed. */
@@ -42,3 +42,6 @@ export interface Observed {
 export interface Telemetry {
   attach(node: Observed): Tracer;
 }
+
+/** The seam for keeping a record of what a node sends. It hears of each message once, not of each copy. */
+export type SendObserver = (envelope: Envelope, kind: 'request' | Distribution) => void;

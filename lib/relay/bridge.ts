@@ -1,5 +1,5 @@
-import { hasWildcards, hears, isTap, patternOf, routeName } from '../message/route.js';
-import { tapOn, withoutPartition } from '../message/route.js';
+import { hasWildcards, hears, isListenerRoute, patternOf, routeName } from '../message/route.js';
+import { listenerRoute, withoutPartition } from '../message/route.js';
 import { KinoNode } from '../node/kino-node.js';
 import type { Settings } from '../node/options.js';
 import { Listeners } from '../observe/monitor.js';
@@ -63,13 +63,13 @@ function filterOf(entries: readonly string[]): (route: string) => boolean {
   const prefixes = entries
     .filter((entry) => /[*>.]$/.test(entry))
     .map((entry) => entry.replace(/[*>]$/, ''));
-  const wildcards = entries.filter(hasWildcards).map(tapOn);
+  const wildcards = entries.filter(hasWildcards).map(listenerRoute);
   return (route) => {
     const pattern = patternOf(route);
     const spellings = [pattern, routeName(withoutPartition(route)), routeName(route)];
     // A wildcard crosses only if all that it can match does: what comes before it has the prefix.
     const fixed =
-      isTap(route) && hasWildcards(pattern)
+      isListenerRoute(route) && hasWildcards(pattern)
         ? pattern.replace(/(?<=^|\.)[*>](?:\..*)?$/s, '')
         : pattern;
     return (

@@ -1,15 +1,17 @@
-import type { Handler } from '../actors/handler.js';
-import type { Job } from '../actors/job.js';
+import type { Handler, JobControl } from '../actors/handler.js';
 import { KinoError } from '../message/kino-error.js';
 import { hears, quoted } from '../message/route.js';
 import type { KinoNode } from '../node/kino-node.js';
 import type { NodeDescription, Offer } from '../rendezvous/offer.js';
-import { relayOrderOf, type RelayOrder } from '../router/selector.js';
+import { relayOrderOf, type RelayOrder } from '../node/gateway-channel.js';
 import type { Timer } from '../runtime/clock.js';
 import { describeError } from '../runtime/log.js';
 import { Relay } from './relay.js';
 
-/** The most bridges in a row. It also ends the round of a route that is gone, in a ring of them. */
+/**
+ * The most bridges in a row. Without this limit, bridges that form a ring would keep offering each
+ * other a route whose handler has gone.
+ */
 const MAX_DISTANCE = 8;
 /** Changes in the far network are passed on at most this often. */
 const GATHER_MS = 20;
@@ -46,20 +48,20 @@ export class Gateway {
       nodes: () => this.#beyond(),
       handlerOf: (channel: string) => this.#handlerOf(channel),
     };
-    const giveBack = (job: Job, error: KinoError): boolean => {
+    const giveBack = (job: JobControl, error: KinoError): boolean => {
       // The sender shuns the offer until it has a new record, even if the route comes back at once.
       relaying.revision++;
       this.#changed();
-      return job.delivery.giveBack(error);
+      return job.giveBack(error);
     };
-    this.#relay = new Relay(far.calls, { keepsSender, giveBack });
+    this.#relay = new Relay(far, { keepsSender, giveBack });
     near.relay(relaying);
-    for (const node of [near, far]) node.post.router.onChange.add(this.#changed);
+    for (const node of [near, far]) node.router.onChange.add(this.#changed);
   }
 
   close(): void {
     const { near, far } = this.#parts;
-    for (const node of [near, far]) node.post.router.onChange.delete(this.#changed);
+    for (const node of [near, far]) node.router.onChange.delete(this.#changed);
     this.#gathering?.cancel();
   }
 
@@ -81,12 +83,12 @@ export class Gateway {
   #beyond(): NodeDescription[] {
     const { near, far, lets } = this.#parts;
     const { threshold, maxMessageBytes } = near.settings;
-    const { directory, routes, peers } = far.post.router;
+    const { directory, routes, peers } = far.router;
     const nodes = [directory.self, ...directory.others()];
     this.#natives = new Set(
       nodes
         .map(({ id }) => id)
-        .filter((id) => this.#natives.has(id) || near.post.router.directory.has(id)),
+        .filter((id) => this.#natives.has(id) || near.router.directory.has(id)),
     );
 
     const seen = new Set<string>();
@@ -124,25 +126,28 @@ export class Gateway {
 
   #handlerFor(order: RelayOrder): Handler {
     const { far, lets } = this.#parts;
-    const { routes, directory } = far.post.router;
+    const { routes, directory } = far.router;
+    // A gateway does not wait for a handler to appear, since its sender may know another way.
+    const selector = { ...order, failsFast: true };
     // By expecting a step of the far network's own, a caller would read it and cut the flow short.
     const isPrivateStep = (route: string): boolean =>
       !lets(route) && directory.offering(route).length > 0;
     return {
       route: order.route,
       kind: 'message',
-      isRelay: true,
+      handsOver: true,
       options: {},
       gates: [],
-      explain: describeError,
-      run: (job) => {
-        const { route, call } = job.envelope;
+      prepare: (job) => {
+        const { route, replyTo } = job.envelope;
         const barred =
           route === order.route || hears(order.route, route)
-            ? call?.callback.expect.find(isPrivateStep)
+            ? replyTo?.callback.expect.find(isPrivateStep)
             : route;
-        if (barred === undefined) this.#relay.forward(job, [routes.get(order.route).lane(order)]);
-        else job.reject(new KinoError('NO_ROUTE', `${quoted(barred)} does not cross this bridge.`));
+        if (barred === undefined)
+          return this.#relay.prepare(job, [routes.get(order.route).destination(selector)]);
+        const error = new KinoError('NO_ROUTE', `${quoted(barred)} does not cross this bridge.`);
+        return { start: () => job.reject(error) };
       },
     };
   }

@@ -1,21 +1,19 @@
-import type { Job } from '../actors/job.js';
-import type { CallObserver, PendingCall } from '../hub/call.js';
-import type { Calls } from '../hub/calls.js';
+import type { Execution, JobControl } from '../actors/handler.js';
+import type { Call, CallObserver } from '../hub/call.js';
 import { ANSWERED, WHOLE } from '../message/branch.js';
 import { NO_OPTIONS } from '../message/call-options.js';
-import { Call, Envelope, type Callback, type Reply } from '../message/envelope.js';
+import { Envelope, ReplyTo, type Callback, type Reply } from '../message/envelope.js';
 import { amend, KinoError } from '../message/kino-error.js';
-import type { Lane } from '../router/lane.js';
-
-type Rename = (node: string) => string;
+import type { KinoNode } from '../node/kino-node.js';
+import type { Destination } from '../router/destination.js';
 
 export interface RelayOptions {
   /** If not, the far node appears as the sender. */
   readonly keepsSender: boolean;
   /** The id under which callers know a node that an error names. */
-  readonly rename?: Rename;
+  readonly rename?: (node: string) => string;
   /** Gives a job back whose route has gone from the far side. Returns false if it cannot. */
-  readonly giveBack?: (job: Job, error: KinoError) => boolean;
+  readonly giveBack?: (job: JobControl, error: KinoError) => boolean;
 }
 
 /**
@@ -23,77 +21,64 @@ export interface RelayOptions {
  * job stays unfinished until its copy is, so pressure crosses, and so do replies and cancellation.
  */
 export class Relay {
-  readonly #calls: Calls;
-  readonly #keepsSender: boolean;
-  readonly #rename: Rename;
-  readonly #giveBack: RelayOptions['giveBack'];
   readonly #callbacks = new WeakMap<Callback, Callback>();
 
-  /** `calls` are those of the far node. */
-  constructor(calls: Calls, { keepsSender, rename = (node) => node, giveBack }: RelayOptions) {
-    this.#giveBack = giveBack;
-    this.#rename = rename;
-    this.#calls = calls;
-    this.#keepsSender = keepsSender;
+  constructor(
+    private readonly far: KinoNode,
+    private readonly options: RelayOptions,
+  ) {}
+
+  /** The execution that passes a job on. A request has exactly one destination. */
+  prepare(job: JobControl, destinations: readonly Destination[]): Execution {
+    if (!job.envelope.replyTo) return { start: () => this.#forwardOneWay(job, destinations) };
+    let call: Call | undefined;
+    return {
+      start: () => void (call = this.#forwardCall(job, job.envelope.replyTo!, destinations[0]!)),
+      interrupt: () => {
+        call?.cancel();
+        job.complete();
+      },
+    };
   }
 
-  /** A request has exactly one lane. */
-  forward(job: Job, lanes: readonly Lane[]): void {
-    const { post } = this.#calls;
-    const { call } = job.envelope;
-    const { attempt } = job.delivery.arrival;
-    const isGivenBack = (error: KinoError): boolean =>
-      error.code === 'NO_ROUTE' && (this.#giveBack?.(job, error) ?? false);
-    if (call) {
-      const own = new Call({
-        ...call,
-        callback: this.#callbackFor(call.callback),
-        id: this.#calls.nextId(),
-      });
-      const relayed = this.#calls.forward(
-        this.#copy(job, own),
-        lanes[0]!,
-        attempt,
-        new RelayedCall(job, call, this.#rename, isGivenBack),
-      );
-      job.isPausable = true;
-      job.onAbort = () => {
-        relayed.cancel();
-        job.complete();
-      };
-      return;
-    }
-    post.mail({
-      envelope: this.#copy(job, undefined),
-      distribution: lanes,
-      attempt,
+  #forwardCall(job: JobControl, callers: ReplyTo, destination: Destination): Call {
+    const { calls } = this.far;
+    const own = new ReplyTo({
+      ...callers,
+      callback: this.#callbackFor(callers.callback),
+      id: calls.nextId(),
+    });
+    const observer = new RelayedCall(job, this.options);
+    return calls.forward(this.#envelopeFor(job, own), destination, job.delivery.attempt, observer);
+  }
+
+  #forwardOneWay(job: JobControl, destinations: readonly Destination[]): void {
+    const { publisher, deadLetters } = this.far;
+    publisher.publish({
+      envelope: this.#envelopeFor(job, undefined),
+      distribution: destinations,
+      attempt: job.delivery.attempt,
       options: NO_OPTIONS,
-      sender: {
-        sent: () => {},
-        failed: (error, envelope, service) =>
-          isGivenBack(error) || post.deadLetter(error, envelope, service),
-        finished: (code) => {
-          // For tools and telemetry. The dead letter is where it failed.
-          if (code)
-            job.responder.failure = new KinoError(
-              code,
-              'It failed in a thread, or beyond a bridge.',
-            );
-          job.complete();
+      observer: {
+        lost: ({ error, envelope, service }) => {
+          if (!isGivenBack(job, error, this.options)) deadLetters.report(error, envelope, service);
         },
+        finished: (code) =>
+          job.complete(code && new KinoError(code, 'It failed in a thread, or beyond a bridge.')),
       },
     });
   }
 
-  #copy(job: Job, call: Call | undefined): Envelope {
+  #envelopeFor(job: JobControl, replyTo: ReplyTo | undefined): Envelope {
     const { envelope } = job;
+    const { keepsSender } = this.options;
     return new Envelope({
       ...envelope,
-      serial: this.#calls.post.nextSerial(),
-      call,
+      serial: this.far.encoder.nextSerial(),
+      replyTo,
       trace: job.trace,
-      origin: this.#keepsSender ? job.origin : undefined,
-      correlationId: this.#keepsSender ? envelope.correlationId : job.correlationId,
+      origin: keepsSender ? job.delivery.origin : undefined,
+      correlationId: keepsSender ? envelope.correlationId : job.correlationId,
     });
   }
 
@@ -101,43 +86,36 @@ export class Relay {
   #callbackFor(callers: Callback): Callback {
     let own = this.#callbacks.get(callers);
     if (!own) {
-      const { id, maxMessageBytes } = this.#calls.post;
-      own = {
-        ...callers,
-        node: id,
-        address: '',
-        maxBytes: Math.min(callers.maxBytes, maxMessageBytes),
-      };
-      this.#callbacks.set(callers, own);
+      const maxBytes = Math.min(callers.maxBytes, this.far.settings.maxMessageBytes);
+      this.#callbacks.set(
+        callers,
+        (own = { ...callers, node: this.far.id, address: '', maxBytes }),
+      );
     }
     return own;
   }
 }
 
+function isGivenBack(job: JobControl, error: KinoError, { giveBack }: RelayOptions): boolean {
+  return error.code === 'NO_ROUTE' && (giveBack?.(job, error) ?? false);
+}
+
 /** Hands what the far network says about a call back to its caller. */
 class RelayedCall implements CallObserver {
-  readonly #job: Job;
-  readonly #call: Call;
-  /** Values that have come and whose credit waits for the caller to read. */
-  #untaken: Reply[] = [];
+  readonly isRaw = true;
+  /** Values that have come, and whose credit waits for the caller to read. */
+  readonly #untaken: Reply[] = [];
 
   constructor(
-    job: Job,
-    call: Call,
-    private readonly rename: Rename,
-    private readonly isGivenBack: (error: KinoError) => boolean,
-  ) {
-    this.#job = job;
-    this.#call = call;
-  }
+    private readonly job: JobControl,
+    private readonly options: RelayOptions,
+  ) {}
 
-  readonly isRaw = true;
-
-  value(_: unknown, reply: Reply, call: PendingCall): void {
-    const job = this.#job;
+  value(_: unknown, reply: Reply, call: Call): void {
+    const { job } = this;
     const { failure } = reply;
-    job.responder.relay(
-      failure ? { ...reply, failure: { ...failure, node: this.rename(failure.node) } } : reply,
+    job.responder.forward(
+      failure ? { ...reply, failure: { ...failure, node: this.#rename(failure.node) } } : reply,
     );
     if (reply.isLast || job.responder.isOver) {
       call.cancel();
@@ -153,28 +131,30 @@ class RelayedCall implements CallObserver {
    * A whole flow keeps its credit until it is answered, so that the loss of this relay fails it at
    * once. One branch of many may never be answered, and must not hold up those behind it.
    */
-  finished(call: PendingCall): void {
-    const { callback, branch } = this.#call;
+  finished(call: Call): void {
+    const { callback, branch } = this.job.envelope.replyTo!;
     if (callback.wants === 'receipt' || branch === ANSWERED) {
       call.cancel();
-      this.#job.complete();
-    } else if (branch !== WHOLE) this.#job.releaseCredit();
+      this.job.complete();
+    } else if (branch !== WHOLE) this.job.detach();
   }
 
   ended(): void {
-    this.#job.complete();
+    this.job.complete();
   }
 
   failed(error: KinoError, hasExpired?: boolean): void {
-    const { responder } = this.#job;
+    const { job } = this;
     // The caller has timed out by itself, and the flow runs on without it.
-    if (hasExpired || this.isGivenBack(error)) responder.stop();
-    else
-      responder.report(
-        amend(error, { node: error.node && this.rename(error.node) }),
-        this.#job.ownEnvelope,
-        undefined,
-      );
-    this.#job.complete();
+    if (hasExpired || isGivenBack(job, error, this.options)) job.responder.stop();
+    else {
+      const renamed = amend(error, { node: error.node && this.#rename(error.node) });
+      job.responder.report(renamed, job.envelope, undefined, job.delivery.origin);
+    }
+    job.complete();
+  }
+
+  #rename(node: string): string {
+    return this.options.rename?.(node) ?? node;
   }
 }

@@ -12,7 +12,7 @@ export interface Departure {
   readonly agoMs: number;
 }
 
-interface Entry {
+interface LastSeen {
   readonly offers: Departure['offers'];
   readonly node: string | undefined;
   readonly at: number;
@@ -23,10 +23,10 @@ interface Entry {
  * restarting, and this is how senders know what it would have taken.
  */
 export class Departures {
-  readonly #entries = new Map<string, Entry>();
+  readonly #entries = new Map<string, LastSeen>();
 
   constructor(
-    private readonly clock: Clock,
+    readonly clock: Clock,
     readonly keepMs: number,
   ) {}
 
@@ -64,7 +64,7 @@ export class Departures {
     }));
   }
 
-  #set(service: string, entry: Entry): void {
+  #set(service: string, entry: LastSeen): void {
     this.#entries.delete(service);
     this.#entries.set(service, entry);
     this.#forgetOld(this.clock.now());

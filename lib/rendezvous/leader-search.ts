@@ -96,7 +96,7 @@ export class LeaderSearch {
       this.#dials.delete(name);
       this.#reasons.set(name, reason);
       void this.#resolve(named.map((member) => dialAddress(member, 'member'))).then((members) => {
-        this.#untried.unshift(...members);
+        this.#untried = [...members, ...this.#untried];
         if (this.#latest === connection) this.#next();
       });
     };

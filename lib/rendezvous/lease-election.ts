@@ -1,7 +1,8 @@
-import { is, parseChecked, ProtocolError } from '../link/bytes.js';
+import { parseChecked, ProtocolError } from '../link/bytes.js';
 import { greeting } from '../link/greeting.js';
 import { dialAddress } from '../network/address.js';
 import type { Connection } from '../network/network.js';
+import { count, oneOf, shaped, text, type Check } from '../runtime/checks.js';
 import { describeError } from '../runtime/log.js';
 import { freshId } from '../runtime/runtime.js';
 import { waitFor } from '../runtime/wait.js';
@@ -22,7 +23,7 @@ class LeaseCampaign implements Campaign {
   readonly #lease: Lease;
   /** The connections that this member dialled. It sends on those alone. */
   readonly #lines = new Map<string, { connection: Connection; unansweredSince?: number }>();
-  readonly #isMessage: (value: unknown) => value is LeaseMessage;
+  readonly #checkVote: Check<LeaseMessage>;
   #isClosed = false;
 
   constructor(
@@ -36,11 +37,11 @@ class LeaseCampaign implements Campaign {
           '"advertise" to the entry of "cluster" that means this server.',
       );
     }
-    this.#isMessage = is.shaped<LeaseMessage>({
-      kind: (kind) => ['ask', 'renew', 'grant', 'release'].includes(kind as string),
-      from: (from) => members.includes(from as string),
-      bidder: is.text,
-      bid: is.count,
+    this.#checkVote = shaped<LeaseMessage>({
+      kind: oneOf('ask', 'renew', 'grant', 'release'),
+      from: oneOf(...members),
+      bidder: text,
+      bid: count,
     });
     const id = freshId('bidder', runtime);
     const send = (to: string, message: LeaseMessage): void => this.#send(to, message);
@@ -59,7 +60,7 @@ class LeaseCampaign implements Campaign {
       );
     }
     return (frame) => {
-      const vote = parseChecked(frame.toString(), 'a vote', this.#isMessage);
+      const vote = parseChecked(frame.toString(), 'a vote', this.#checkVote);
       if (vote.from !== this.#candidate.address) return this.#lease.receive(vote);
       throw new ProtocolError(
         `a vote came from this member's own address, ${vote.from}: "advertise" names another member, or "cluster" lists this one twice`,

@@ -1,20 +1,15 @@
-import { is, parseChecked, ProtocolError, type Reader, type Writer } from '../link/bytes.js';
+import { parseChecked, ProtocolError, type Reader, type Writer } from '../link/bytes.js';
 import type { PeerIdentity } from '../link/hello.js';
 import { DEFAULT_THRESHOLD, type FullThreshold } from '../message/threshold.js';
 import { isDialAddress } from '../network/address.js';
+import { count, listOf, refuse, shaped, text, wholeNumber } from '../runtime/checks.js';
 import type { NodeDescription, Offer } from './offer.js';
 
 /** The most that one node's routes may take up. */
 export const MAX_ROUTES_BYTES = 4 * 1024 * 1024;
 const MAX_NAME_BYTES = 1024;
 
-export type Row = [
-  route: string,
-  traits: number,
-  messages?: number,
-  bytes?: number,
-  drained?: number,
-];
+type Row = [route: string, traits: number, messages?: number, bytes?: number, drained?: number];
 
 interface Relayed {
   id: string;
@@ -31,24 +26,21 @@ interface Routes {
   relayed: Relayed[];
 }
 
-export const isRows = is.listOf(
-  (row) =>
-    Array.isArray(row) &&
-    (row.length === 2 || row.length === 5) &&
-    is.text(row[0]) &&
-    row.slice(1).every(is.count),
-);
+export const checkRows = listOf<Row>((row, name) => {
+  if (!Array.isArray(row) || (row.length !== 2 && row.length !== 5)) refuse(name, 'a row', row);
+  return row.map((cell, index) => (index === 0 ? text : count)(cell, name)) as Row;
+});
 
-const isRoutes = is.shaped<Routes>({
-  revision: is.count,
-  rows: isRows,
-  relayed: is.listOf(
-    is.shaped<Relayed>({
-      id: is.text,
-      service: is.text,
-      distance: (distance) => is.count(distance) && distance !== 0,
-      maxMessageBytes: is.count,
-      rows: isRows,
+const checkRoutes = shaped<Routes>({
+  revision: count,
+  rows: checkRows,
+  relayed: listOf(
+    shaped<Relayed>({
+      id: text,
+      service: text,
+      distance: wholeNumber(1),
+      maxMessageBytes: count,
+      rows: checkRows,
     }),
   ),
 });
@@ -133,7 +125,7 @@ export class NodeRecord implements PeerIdentity {
     const { revision, rows, relayed } = parseChecked(
       this.#routes.toString(),
       'a list of routes',
-      isRoutes,
+      checkRoutes,
     );
     this.#revision = revision;
     const itself = {
@@ -151,6 +143,11 @@ export class NodeRecord implements PeerIdentity {
       offers: offersOf(node.rows),
       gateway: this,
     }));
+  }
+
+  /** What its routes take up on the wire. */
+  get bytes(): number {
+    return this.#routes.length;
   }
 
   equals(other: NodeRecord): boolean {

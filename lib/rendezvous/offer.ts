@@ -1,5 +1,5 @@
 import type { PeerIdentity } from '../link/hello.js';
-import { DEFAULT_THRESHOLD, type FullThreshold } from '../message/threshold.js';
+import type { FullThreshold } from '../message/threshold.js';
 
 /** What a node's handlers of one route do. */
 export const Trait = {
@@ -15,8 +15,8 @@ export const Trait = {
   Idempotent: 16,
   /** None of them is announced. Only the node itself ever sees this. */
   LocalOnly: 32,
-  /** All of them are subscriptions, which are owed nothing once they have ended. */
-  Observes: 64,
+  /** All of them come and go with a reader, and are owed nothing once they have gone. */
+  Ephemeral: 64,
   /** All of them are `eventsOnly`, so none takes a unicast. */
   EventsOnly: 128,
   /** All that take unicasts are `shared`, so the node is no rival of another service. */
@@ -37,11 +37,8 @@ export interface NodeDescription {
   readonly service: string;
   readonly maxMessageBytes: number;
   readonly offers: ReadonlyMap<string, Offer>;
-  /** How many bridges lie on the way to it. */
+  /** How many gateways lie on the way to it. */
   readonly distance: number;
-  /** The node to send to: itself, or the first of those bridges. */
+  /** The node to send to: itself, or the first of those gateways. */
   readonly gateway: PeerIdentity;
 }
-
-/** What every node offers on the inspection route, without saying so. */
-export const INSPECTION_OFFER: Offer = { traits: Trait.Answers, threshold: DEFAULT_THRESHOLD };

@@ -1,8 +1,9 @@
-import { is, parseChecked, ProtocolError, Reader, Writer } from '../link/bytes.js';
+import { parseChecked, ProtocolError, Reader, Writer } from '../link/bytes.js';
 import { readGreeting } from '../link/greeting.js';
-import { isDialAddress } from '../network/address.js';
+import { peerAddress } from '../network/address.js';
+import { flag, listOf, optional, shaped } from '../runtime/checks.js';
 import type { Departure } from './departures.js';
-import { isRows, MAX_ROUTES_BYTES, NodeRecord, offersOf, rowsOf, type Row } from './node-record.js';
+import { checkRows, MAX_ROUTES_BYTES, NodeRecord, offersOf, rowsOf } from './node-record.js';
 
 const Kind = { Register: 1, Update: 2, Ping: 3 } as const;
 const Is = { Snapshot: 1, Complete: 2 } as const;
@@ -20,11 +21,11 @@ export function writePing(members: readonly string[]): Buffer {
 export function readPing(frame: Buffer): readonly string[] | undefined {
   if (frame[0] !== Kind.Ping) return undefined;
   const text = open(frame, Kind.Ping).text(MAX_MEMBERS_BYTES);
-  return parseChecked(text, 'a ping', (value): value is string[] => isMembers(value));
+  return parseChecked(text, 'a ping', checkMembers);
 }
 
 /** A caller's greeting. Another member of the cluster lists the members; a node does not. */
-interface Knock {
+interface Introduction {
   readonly members?: readonly string[];
 }
 
@@ -38,22 +39,16 @@ export interface Welcome {
   readonly members: readonly string[];
 }
 
-const isMembers = is.listOf(isDialAddress);
-const isKnock = is.shaped<Knock>({
-  members: (members) => members === undefined || isMembers(members),
-});
-const isWelcome = is.shaped<Welcome>({
-  isLeader: is.flag,
-  isClustered: is.flag,
-  members: isMembers,
-});
+const checkMembers = listOf(peerAddress);
+const checkIntroduction = shaped<Introduction>({ members: optional(checkMembers) });
+const checkWelcome = shaped<Welcome>({ isLeader: flag, isClustered: flag, members: checkMembers });
 
-export function readKnock(frame: Buffer): Knock {
-  return readGreeting(frame, 'rendezvous', isKnock);
+export function readIntroduction(frame: Buffer): Introduction {
+  return readGreeting(frame, 'rendezvous', checkIntroduction);
 }
 
 export function readWelcome(frame: Buffer): Welcome {
-  return readGreeting(frame, 'rendezvous', isWelcome);
+  return readGreeting(frame, 'rendezvous', checkWelcome);
 }
 
 /** News of the directory: all of it, or what changed since the last update. */
@@ -115,11 +110,7 @@ function readDepartures(input: Reader): Departure[] {
   const departures: Departure[] = [];
   while (!input.isAtEnd) {
     const [service, agoMs] = [input.text(MAX_ID_BYTES), input.number()];
-    const rows = parseChecked(
-      input.text(MAX_ROUTES_BYTES),
-      'a departure',
-      (value): value is Row[] => isRows(value),
-    );
+    const rows = parseChecked(input.text(MAX_ROUTES_BYTES), 'a departure', checkRows);
     departures.push({ service, agoMs, offers: offersOf(rows) });
   }
   return departures;

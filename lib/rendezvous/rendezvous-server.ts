@@ -8,7 +8,7 @@ import type { Timer } from '../runtime/clock.js';
 import { describeError } from '../runtime/log.js';
 import { freshId, type Runtime } from '../runtime/runtime.js';
 import { unopposed, type Campaign } from './election.js';
-import { readKnock, readRegistration, type Welcome } from './protocol.js';
+import { readIntroduction, readRegistration, type Welcome } from './protocol.js';
 import { Registry, SETTLE_MS } from './registry.js';
 import { rendezvousSettingsOf } from './rendezvous-options.js';
 import type { RendezvousOptions, RendezvousSettings } from './rendezvous-options.js';
@@ -146,7 +146,7 @@ export class RendezvousServer {
 
   /** Answers a greeting, and returns what reads the frames after it. */
   #welcome(frame: Buffer, connection: Connection): FrameReader {
-    const { members } = readKnock(frame);
+    const { members } = readIntroduction(frame);
     const campaign = this.#campaign;
     const fromMember = members && campaign?.accept?.(members);
     if (members && !fromMember) throw new ProtocolError('that server has no "cluster" option');

@@ -1,11 +1,10 @@
 import type { Link } from '../link/link.js';
 import { TICK_MS } from '../link/liveness.js';
-import type { Channel } from '../link/outbound.js';
+import type { Channel } from '../link/link-sender.js';
 import { routeName } from '../message/route.js';
 import type { ChannelEvent } from '../observe/events.js';
 import type { Monitor } from '../observe/monitor.js';
 import type { Clock, Timer } from '../runtime/clock.js';
-import { routeOfChannel } from './selector.js';
 
 /**
  * Reports blocked channels. Under steady pressure a channel blocks and resumes with every batch
@@ -46,7 +45,7 @@ export class Blockages {
   readonly #review = (): void => {
     for (const [channel, entry] of this.#blocked) {
       const isFull =
-        channel.isBlocked || (channel.outbound.isSqueezed && channel.load.messages > 0);
+        channel.isBlocked || (channel.sender.isUnderPressure && channel.load.messages > 0);
       if (!entry.isFresh && !isFull) {
         this.#blocked.delete(channel);
         this.#monitor.emit('channelResumed', eventOf(channel, entry.link));
@@ -58,5 +57,5 @@ export class Blockages {
 }
 
 function eventOf({ route }: Channel, { peer }: Link): ChannelEvent {
-  return { node: peer.id, route: routeName(routeOfChannel(route)) };
+  return { node: peer.id, route: routeName(route) };
 }

@@ -1,5 +1,5 @@
 import type { PeerIdentity } from '../link/hello.js';
-import { isTap, isWildcardTap, patternOf } from '../message/route.js';
+import { isListenerRoute, isWildcardRoute, patternOf } from '../message/route.js';
 import type { Departures } from '../rendezvous/departures.js';
 import type { NodeRecord } from '../rendezvous/node-record.js';
 import type { NodeDescription, Offer } from '../rendezvous/offer.js';
@@ -13,8 +13,8 @@ export interface Absence {
   readonly service: string;
   /** What it offered of one route. */
   readonly offer: Offer;
-  /** How much longer it is waited for. */
-  readonly leftMs: number;
+  /** When this node stops waiting for it. */
+  readonly until: number;
 }
 
 /** What one node knows of the network: itself, and what the rendezvous has told it. */
@@ -25,6 +25,8 @@ export class Directory {
   hasNews = false;
   /** Whether a route that it does not list has no handler, as far as anyone can know. */
   isComplete = false;
+  /** Why the rendezvous cannot be reached, while it cannot. */
+  outage: string | undefined;
 
   readonly #linkState: LinkState;
   readonly #records = new Map<string, NodeRecord>();
@@ -38,7 +40,7 @@ export class Directory {
   #families = { epoch: -1, routes: new Map<string, string[]>() };
   readonly #leaving = new Set<string>();
   #present = { epoch: -1, names: new Set<string>() };
-  #wildcards = { epoch: -1, taps: [] as string[] };
+  #wildcards = { epoch: -1, routes: [] as string[] };
 
   constructor(
     readonly self: NodeDescription,
@@ -56,7 +58,7 @@ export class Directory {
     return this.#records.size;
   }
 
-  /** Every other node, and for one beyond a bridge, each way to it. */
+  /** Every other node, and for one behind a gateway, each way to it. */
   others(): NodeDescription[] {
     return [...this.#records.values()].flatMap(({ nodes }) => nodes);
   }
@@ -69,10 +71,12 @@ export class Directory {
 
   /** The services that offered `route`, and have no replica at the moment. */
   absentFrom(route: string): Absence[] {
-    const { keepMs } = this.departures;
+    const { keepMs, clock } = this.departures;
     return this.departures.list().flatMap(({ service, offers, agoMs }) => {
       const offer = offers.get(route);
-      return offer && !this.isServing(service) ? { service, offer, leftMs: keepMs - agoMs } : [];
+      return offer && !this.isServing(service)
+        ? { service, offer, until: clock.now() + keepMs - agoMs }
+        : [];
     });
   }
 
@@ -88,7 +92,7 @@ export class Directory {
   relativesOf(route: string): readonly string[] {
     if (this.#families.epoch !== this.epoch) {
       const routes = new Map<string, string[]>();
-      for (const name of this.#routes().filter((known) => !isTap(known))) {
+      for (const name of this.#routes().filter((known) => !isListenerRoute(known))) {
         const family = routes.get(patternOf(name));
         if (family) family.push(name);
         else routes.set(patternOf(name), [name]);
@@ -98,11 +102,11 @@ export class Directory {
     return this.#families.routes.get(patternOf(route))?.filter((name) => name !== route) ?? [];
   }
 
-  wildcardTaps(): readonly string[] {
+  wildcardRoutes(): readonly string[] {
     if (this.#wildcards.epoch !== this.epoch) {
-      this.#wildcards = { epoch: this.epoch, taps: this.#routes().filter(isWildcardTap) };
+      this.#wildcards = { epoch: this.epoch, routes: this.#routes().filter(isWildcardRoute) };
     }
-    return this.#wildcards.taps;
+    return this.#wildcards.routes;
   }
 
   apply({ isSnapshot, isComplete, records, removed, departures = [] }: Update): void {

@@ -1,57 +1,50 @@
-import { hears, INSPECTION, isOtherVersion, tapOn } from '../message/route.js';
-import { INSPECTION_OFFER, type NodeDescription, type Offer } from '../rendezvous/offer.js';
+import { hears, isOtherVersion, listenerRoute } from '../message/route.js';
+import type { NodeDescription, Offer } from '../rendezvous/offer.js';
 import type { Clock } from '../runtime/clock.js';
-import type { Directory } from './directory.js';
-import type { Awaited, Lane, Target } from './lane.js';
+import type { Destination } from './destination.js';
+import type { Absence, Directory } from './directory.js';
 import type { Peers } from './peers.js';
-import { Route, type FanOut } from './route.js';
+import { Route } from './route.js';
+import type { IndirectTargets, Target } from './target.js';
 
 /** Idle routes are forgotten once there are this many more than were left the time before. */
 const SLACK = 4096;
 
+export interface RouteTableParts {
+  readonly directory: Directory;
+  readonly peers: Peers;
+  readonly clock: Clock;
+  readonly indirectTargets: IndirectTargets;
+  /** The seam for routes that every node takes without announcing them. */
+  readonly unlistedOffers: ReadonlyMap<string, Offer>;
+}
+
 /** The routes that this node has sent on, each brought up to date when it is next used. */
 export class RouteTable {
-  readonly #directory: Directory;
-  readonly #peers: Peers;
-  readonly #clock: Clock;
-  /** When the first of the absences that routes know of is overdue. */
-  #reviewAt = Infinity;
+  readonly #parts: RouteTableParts;
   readonly #routes = new Map<string, Route>();
   /** Offers that their node has turned down since it announced them. */
   readonly #stale = new WeakSet<Offer>();
+  /** When the first of the absences that routes know of is overdue. */
+  #reviewAt = Infinity;
   #sweepAt = SLACK;
 
-  constructor(directory: Directory, peers: Peers, clock: Clock) {
-    this.#clock = clock;
-    this.#directory = directory;
-    this.#peers = peers;
+  constructor(parts: RouteTableParts) {
+    this.#parts = parts;
   }
 
   get(name: string): Route {
     const known = this.#routes.get(name);
-    if (known) return this.refresh(known);
+    if (known) return this.#refresh(known);
     if (this.#routes.size >= this.#sweepAt) this.#sweep();
     return this.#open(name);
   }
 
-  refresh(route: Route): Route {
-    const directory = this.#directory;
-    if (this.#reviewAt < Infinity && this.#clock.now() >= this.#reviewAt) {
-      this.#reviewAt = Infinity;
-      directory.epoch++;
-    }
-    const { name, epoch } = route;
-    if (epoch !== directory.epoch) {
-      route.aim(this.#targetsOf(name), this.#absencesOf(name), directory.epoch);
-    }
-    return route;
-  }
-
   /** Wildcards are matched once for each route and change of the directory, not for each event. */
-  subscribers(name: string, fanOut: FanOut): readonly Lane[] {
+  listeners(name: string, distribution: 'emit' | 'broadcast'): readonly Destination[] {
     const route = this.get(name);
-    return (route.fanOut[fanOut] ??= [route, ...this.#tapsOn(name)].flatMap((each) =>
-      each.subscribers(fanOut),
+    return (route.fanOut[distribution] ??= [route, ...this.#listenerRoutesOf(name)].flatMap(
+      (each) => each.listeners(distribution),
     ));
   }
 
@@ -60,7 +53,7 @@ export class RouteTable {
     const route = this.get(name);
     if (route.otherVersions) return route.otherVersions;
     const versions = new Map<string, string[]>();
-    for (const other of this.#directory.relativesOf(name)) {
+    for (const other of this.#parts.directory.relativesOf(name)) {
       if (!isOtherVersion(other, name)) continue;
       for (const service of this.#open(other).services) {
         versions.set(service, [...(versions.get(service) ?? []), other]);
@@ -70,59 +63,87 @@ export class RouteTable {
     return (route.otherVersions = versions);
   }
 
-  /** The node has no such handler any more. Its next record will say what it has. */
-  strike({ node }: Target, route: Route): void {
-    const offer = node.offers.get(route.name);
+  /** The node has returned a message for lack of a handler. Its next record will say what it has. */
+  markStale({ node }: Target, route: string): void {
+    const offer = node.offers.get(route);
     // This node's own offers are always up to date.
-    if (offer && node !== this.#directory.self) this.#stale.add(offer);
+    if (offer && node !== this.#parts.directory.self) this.#stale.add(offer);
   }
 
   /** Whether an offer in the directory still holds, by what this node has seen for itself. */
   stands({ gateway }: NodeDescription, offer: Offer): boolean {
-    return !this.#peers.of(gateway).hasLeft && !this.#stale.has(offer);
+    return this.#parts.peers.of(gateway).state !== 'left' && !this.#stale.has(offer);
   }
 
   #open(name: string): Route {
-    const route = this.#routes.get(name) ?? new Route(name);
+    const route = this.#routes.get(name) ?? new Route(name, this.#parts.indirectTargets);
     this.#routes.set(name, route);
-    return this.refresh(route);
+    return this.#refresh(route);
   }
 
-  #tapsOn(name: string): Route[] {
-    const taps = new Set(this.#directory.wildcardTaps().filter((tap) => hears(tap, name)));
-    if (this.#directory.offering(tapOn(name)).length > 0) taps.add(tapOn(name));
-    return Array.from(taps, (tap) => this.#open(tap));
+  #refresh(route: Route): Route {
+    const { directory, clock } = this.#parts;
+    if (this.#reviewAt < Infinity && clock.now() >= this.#reviewAt) {
+      this.#reviewAt = Infinity;
+      directory.epoch++;
+    }
+    if (route.epoch === directory.epoch) return route;
+    const all = this.#targetsOf(route.name);
+    const targets = all.filter(({ node, offer }) => this.stands(node, offer));
+    const absences = [
+      ...directory.absentFrom(route.name),
+      ...this.#unconfirmedAbsences(all, targets),
+    ];
+    for (const { until } of absences) this.#reviewAt = Math.min(this.#reviewAt, until);
+    route.update(targets, absences, directory.epoch);
+    return route;
   }
 
-  #absencesOf(route: string): Awaited[] {
-    return this.#directory.absentFrom(route).map(({ service, offer, leftMs }) => {
-      const until = this.#clock.now() + leftMs;
-      this.#reviewAt = Math.min(this.#reviewAt, until);
-      return { service, offer, until };
-    });
+  /**
+   * A gateway returns messages for a service that has left, a moment before its record says so. The
+   * service must count as absent already, or the events of that moment would pass it by.
+   */
+  #unconfirmedAbsences(all: readonly Target[], standing: readonly Target[]): Absence[] {
+    const { clock, directory } = this.#parts;
+    const { keepMs } = directory.departures;
+    if (keepMs === 0 || all.length === standing.length) return [];
+    const present = new Set(standing.map(({ node }) => node.service));
+    return all
+      .filter(
+        ({ node, offer }) =>
+          node.distance > 0 && this.#stale.has(offer) && !present.has(node.service),
+      )
+      .map(({ node, offer }) => ({ service: node.service, offer, until: clock.now() + keepMs }));
+  }
+
+  #listenerRoutesOf(name: string): Route[] {
+    const { directory } = this.#parts;
+    const names = new Set(directory.wildcardRoutes().filter((each) => hears(each, name)));
+    if (directory.offering(listenerRoute(name)).length > 0) names.add(listenerRoute(name));
+    return Array.from(names, (each) => this.#open(each));
   }
 
   #targetsOf(route: string): Target[] {
-    const directory = this.#directory;
-    const nodes =
-      route === INSPECTION
-        ? directory.others().filter(({ distance }) => distance === 0)
-        : directory.offering(route);
-    return nodes
-      .map((node) => ({
-        node,
-        offer: node.offers.get(route) ?? INSPECTION_OFFER,
-        peer: this.#peers.of(node.gateway),
-        isLocal: node === this.#directory.self,
-        channelName: route,
-        channel: undefined,
-      }))
-      .filter(({ node, offer }) => this.stands(node, offer));
+    const { directory, peers, unlistedOffers } = this.#parts;
+    const unlisted = unlistedOffers.get(route);
+    const nodes = unlisted
+      ? directory.others().filter(({ distance }) => distance === 0)
+      : directory.offering(route);
+    return nodes.map((node) => ({
+      node,
+      offer: unlisted ?? node.offers.get(route)!,
+      peer: peers.of(node.gateway),
+      isLocal: node === directory.self,
+      channelName: route,
+      standsByFor: [],
+      channel: undefined,
+    }));
   }
 
   #sweep(): void {
     for (const [name, route] of this.#routes) {
-      // Its note may name the lanes of a tap that is being forgotten.
+      // The cache may hold destinations of a wildcard route that is forgotten here. Those would
+      // never be updated again, and events would go on being sent to nodes that have left.
       route.fanOut = {};
       if (route.isIdle) this.#routes.delete(name);
     }

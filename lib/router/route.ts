@@ -1,34 +1,35 @@
 import { Audience } from '../message/envelope.js';
 import { Trait } from '../rendezvous/offer.js';
-import { Lane, type Awaited, type Target } from './lane.js';
-import type { Selector } from './selector.js';
+import { Destination } from './destination.js';
+import type { Absence } from './directory.js';
+import type { IndirectTargets, Selector, Target } from './target.js';
 
-export type FanOut = 'emit' | 'broadcast';
-
+/** Obsolete destinations are forgotten once there are this many more than were left the time before. */
 const SLACK = 64;
 
-/** One route as a sender sees it: who takes it, and the lanes that lead there. */
+/** One route as a sender sees it: who takes it, and its destinations. */
 export class Route {
-  /** The lanes that have parcels waiting. */
-  readonly waiting = new Set<Lane>();
   targets: readonly Target[] = [];
   /** The services that took it and are away. */
-  absences: readonly Awaited[] = [];
+  absences: readonly Absence[] = [];
   /** The directory's epoch when `targets` was worked out. */
   epoch = -1;
-  /** The route table's note of where this route's events go, taps included, in this epoch. */
-  fanOut: { [Kind in FanOut]?: readonly Lane[] } = {};
-  /** The services that hear only other versions of it, by those versions' routes, in this epoch. */
+  /** The route table's cache of where this route's events go, wildcards included. */
+  fanOut: { emit?: readonly Destination[]; broadcast?: readonly Destination[] } = {};
+  /** The route table's cache of the services that hear only other versions of this route. */
   otherVersions: ReadonlyMap<string, readonly string[]> | undefined;
-  /** The lanes of `send`, by service. They have a table of their own, as the most asked for. */
-  readonly #plain = new Map<string | undefined, Lane>();
-  readonly #others = new Map<string | undefined, Lane>();
+  /** The destinations of plain unicasts, by service. They are looked up most, so their key is cheap. */
+  readonly #plain = new Map<string | undefined, Destination>();
+  readonly #others = new Map<string | undefined, Destination>();
   #sweepAt = SLACK;
 
-  constructor(readonly name: string) {}
+  constructor(
+    readonly name: string,
+    private readonly indirect: IndirectTargets,
+  ) {}
 
   get isIdle(): boolean {
-    return ![...this.#plain.values(), ...this.#others.values()].some((lane) => lane.isInUse);
+    return ![...this.#plain.values(), ...this.#others.values()].some(({ isInUse }) => isInUse);
   }
 
   /** The services that take it, or will when they are back. */
@@ -37,65 +38,75 @@ export class Route {
     return new Set([...present, ...this.absences.map(({ service }) => service)]);
   }
 
-  aim(targets: readonly Target[], absences: readonly Awaited[], epoch: number): void {
+  update(targets: readonly Target[], absences: readonly Absence[], epoch: number): void {
     this.targets = targets;
     this.absences = absences;
-    this.otherVersions = undefined;
     this.epoch = epoch;
     this.fanOut = {};
-    for (const lanes of [this.#plain, this.#others]) {
-      for (const [key, lane] of lanes) {
-        lane.aim(targets, absences);
-        if (lane.isObsolete) lanes.delete(key);
+    this.otherVersions = undefined;
+    for (const table of [this.#plain, this.#others]) {
+      for (const [key, destination] of table) {
+        destination.update(targets, absences, this.indirect);
+        if (destination.isObsolete) table.delete(key);
       }
     }
   }
 
-  /** The lane to one handler. */
-  unicast(service: string | undefined, node: string | undefined): Lane {
-    if (node !== undefined) return this.lane({ audience: Audience.One, service, node });
+  /** The destination of a message for one handler. */
+  unicast(service: string | undefined, node: string | undefined): Destination {
+    if (node !== undefined) return this.destination({ audience: Audience.One, service, node });
     return (
       this.#plain.get(service) ??
       this.#add(this.#plain, service, { audience: Audience.One, service })
     );
   }
 
-  lane(selector: Selector): Lane {
-    const { audience, service, node, within } = selector;
-    const key = `${audience}\n${within}\n${node}\n${service === undefined ? '' : `=${service}`}`;
+  destination(selector: Selector): Destination {
+    const { audience, service, node, within, failsFast } = selector;
+    const key = [
+      audience,
+      within,
+      failsFast,
+      node,
+      service === undefined ? '' : `=${service}`,
+    ].join('\n');
     return this.#others.get(key) ?? this.#add(this.#others, key, selector);
   }
 
   /**
-   * One lane for each copy that an event or a broadcast needs. What each replica of an absent service
-   * would have had goes to the first that returns. A subscription ends with its node.
+   * One destination for each copy that an event or a broadcast needs. What each replica of an absent
+   * service would have had goes to the first that returns.
    */
-  subscribers(fanOut: FanOut): Lane[] {
+  listeners(distribution: 'emit' | 'broadcast'): Destination[] {
     const listeners = [
       ...this.targets.map(({ node: { id, service }, offer }) => ({ node: id, service, offer })),
       ...this.absences
-        .filter(({ offer }) => !(offer.traits & Trait.Observes))
+        .filter(({ offer }) => !(offer.traits & Trait.Ephemeral))
         .map(({ service, offer }) => ({ node: undefined, service, offer })),
     ];
     const selectors = listeners.flatMap(({ node, service, offer }): Selector[] => {
-      if (fanOut === 'broadcast') return [{ audience: Audience.All, service, node }];
+      if (distribution === 'broadcast') return [{ audience: Audience.All, service, node }];
       return [
         offer.traits & Trait.HearsForService ? { audience: Audience.Service, service } : [],
         offer.traits & Trait.HearsForReplica ? { audience: Audience.Replica, service, node } : [],
       ].flat();
     });
-    return [...new Set(selectors.map((selector) => this.lane(selector)))];
+    return [...new Set(selectors.map((selector) => this.destination(selector)))];
   }
 
-  #add(lanes: Map<string | undefined, Lane>, key: string | undefined, selector: Selector): Lane {
+  #add(
+    table: Map<string | undefined, Destination>,
+    key: string | undefined,
+    selector: Selector,
+  ): Destination {
     // Callers may name ever new nodes and services, whether or not they exist.
-    if (lanes.size >= this.#sweepAt) {
-      for (const [old, { isObsolete }] of lanes) if (isObsolete) lanes.delete(old);
-      this.#sweepAt = 2 * lanes.size + SLACK;
+    if (table.size >= this.#sweepAt) {
+      for (const [old, { isObsolete }] of table) if (isObsolete) table.delete(old);
+      this.#sweepAt = 2 * table.size + SLACK;
     }
-    const lane = new Lane(this, selector);
-    lane.aim(this.targets, this.absences);
-    lanes.set(key, lane);
-    return lane;
+    const destination = new Destination(this.name, selector);
+    destination.update(this.targets, this.absences, this.indirect);
+    table.set(key, destination);
+    return destination;
   }
 }

@@ -1,79 +1,80 @@
 import { KinoError } from '../message/kino-error.js';
 import { quoted } from '../message/route.js';
+import type { Destination } from './destination.js';
 import type { Directory } from './directory.js';
-import type { Lane, Target } from './lane.js';
+import type { Target } from './target.js';
 
-/** Why nothing could take a lane's message. `outage` says why the directory is missing, if it is. */
+/** Why nothing could take a copy within `routeTimeoutMs`. */
 export function unroutable(
-  lane: Lane,
+  destination: Destination,
   waitedMs: number,
-  outage: string | undefined,
   directory: Directory,
 ): KinoError {
-  const route = quoted(lane.route.name);
-  const [target] = lane.remote;
+  const {
+    node,
+    service,
+    remote: [target],
+  } = destination;
+  const route = quoted(destination.route);
   if (target) {
-    const { identity: node, problem } = target.peer;
-    const message = `Cannot reach ${node.id} at ${node.address} for ${route}: ${problem}.`;
-    return new KinoError('UNAVAILABLE', message, { node: node.id });
+    const { identity, outage } = target.peer;
+    const message = `Cannot reach ${identity.id} at ${identity.address} for ${route}: ${outage?.reason}.`;
+    return new KinoError('UNAVAILABLE', message, { node: identity.id });
   }
-  const where = lane.node ? ` on node ${lane.node}` : lane.service ? ` in "${lane.service}"` : '';
+  const where = node ? ` on node ${node}` : service ? ` in "${service}"` : '';
   const message = `No handler for ${route}${where} appeared within routeTimeoutMs (${waitedMs}).`;
-  return outage === undefined
-    ? new KinoError('NO_ROUTE', message + hintFor(lane, directory))
-    : new KinoError('UNAVAILABLE', `${message} ${outage}`);
+  return directory.hasNews || directory.outage === undefined
+    ? new KinoError('NO_ROUTE', message + hintFor(destination.route, directory))
+    : new KinoError('UNAVAILABLE', `${message} ${directory.outage}`);
 }
 
-function hintFor({ route: { name } }: Lane, directory: Directory): string {
+function hintFor(route: string, directory: Directory): string {
   if (!directory.hasNews) return ' This node has no "rendezvous", so it knows no other.';
   const related = directory
-    .relativesOf(name)
+    .relativesOf(route)
     .filter((other) => directory.offering(other).length > 0)
     .slice(0, 5);
   return related.length > 0 ? ` There is one for ${related.map(quoted).join(', ')}.` : '';
 }
 
-export function ambiguous({ route, rivals = [] }: Lane): KinoError {
+export function ambiguous({ route, rivals = [] }: Destination): KinoError {
   const names = rivals.map((service) => `"${service}"`).join(', ');
   return new KinoError(
     'AMBIGUOUS_ROUTE',
-    `Several services handle ${quoted(route.name)}: ${names}. Choose one with the "to" option, or ` +
+    `Several services handle ${quoted(route)}: ${names}. Choose one with the "to" option, or ` +
       'give the handlers the option "eventsOnly" or "shared".',
   );
 }
 
-export function notBack({ route }: Lane, service: string, graceMs: number): KinoError {
-  const message = `"${service}" left, and was not back for ${quoted(route.name)} within restartGraceMs (${graceMs}).`;
+export function notBack({ route }: Destination, service: string, graceMs: number): KinoError {
+  const message = `"${service}" left, and was not back for ${quoted(route)} within restartGraceMs (${graceMs}).`;
   return new KinoError('UNAVAILABLE', message);
 }
 
-export function departed({ route, node }: Lane): KinoError {
-  const message = `Node ${node} left before it took its copy of ${quoted(route.name)}.`;
+export function departed({ route, node }: Destination): KinoError {
+  const message = `Node ${node} left before it took its copy of ${quoted(route)}.`;
   return new KinoError('UNAVAILABLE', message, { node });
 }
 
-export function dropped({ route, service }: Lane): KinoError {
+export function dropped({ route, service }: Destination): KinoError {
   return new KinoError(
     'OVERLOADED',
-    `"${service}" is blocked on ${quoted(route.name)}, and its handler has overflow: 'drop'.`,
+    `"${service}" is blocked on ${quoted(route)}, and its handler has overflow: 'drop'.`,
   );
 }
 
-export function peerLost({ route }: Lane, { peer }: Target, reason: string): KinoError {
-  const node = peer.identity;
-  const message = `Lost ${node.id} before it finished ${quoted(route.name)}: ${reason}.`;
-  return new KinoError('PEER_LOST', message, { node: node.id });
+export function peerLost({ route }: Destination, { peer }: Target, reason: string): KinoError {
+  const node = peer.identity.id;
+  const message = `Lost ${node} before it finished ${quoted(route)}: ${reason}.`;
+  return new KinoError('PEER_LOST', message, { node });
 }
 
-export function leftUnstarted({ route }: Lane, { peer }: Target): KinoError {
+export function leftUnstarted({ route }: Destination, { peer }: Target): KinoError {
   const node = peer.identity.id;
-  const message = `${node} shut down before it started ${quoted(route.name)}, and no other node took it.`;
+  const message = `${node} shut down before it started ${quoted(route)}, and no other node took it.`;
   return new KinoError('CLOSED', message, { node });
 }
 
-export function stranded({ route }: Lane): KinoError {
-  return new KinoError(
-    'NO_ROUTE',
-    `No handler for ${quoted(route.name)} is left beyond this bridge.`,
-  );
+export function noneLeft({ route }: Destination): KinoError {
+  return new KinoError('NO_ROUTE', `No handler for ${quoted(route)} is left beyond this node.`);
 }

@@ -1,8 +1,10 @@
+import { Account } from '../link/outbox.js';
 import { OVERHEAD_BYTES, sizeOf, type Envelope } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { quoted, routeName, withoutPartition } from '../message/route.js';
-import type { Timer } from '../runtime/clock.js';
-import type { Post } from './post.js';
+import type { DeadLetters } from '../observe/dead-letters.js';
+import type { Clock, Timer } from '../runtime/clock.js';
+import type { Router } from './router.js';
 
 /** How long before and after an event its producer may send the other version, for that to count. */
 const BEFORE_MS = 60_000;
@@ -11,28 +13,47 @@ const AFTER_MS = 1_000;
 /** The services that hear only other versions of an event, each with the routes of those. */
 export type OtherVersions = ReadonlyMap<string, readonly string[]>;
 
+export interface VersionWatchParts {
+  readonly nodeId: string;
+  readonly clock: Clock;
+  readonly router: Router;
+  readonly deadLetters: DeadLetters;
+}
+
 /**
  * Reports an event that a service misses because it listens to another version. A producer that is
  * between versions sends both, one after the other, so the verdict waits a moment for the second.
  */
 export class VersionWatch {
-  readonly #post: Post;
+  readonly #parts: VersionWatchParts;
+  /** What the outbox holds in events that wait for their verdict. */
+  readonly #account = new Account();
   /** When each version was last sent. There is at most one entry for each message class. */
   readonly #sentAt = new Map<string, number>();
   readonly #verdicts = new Map<() => void, Timer>();
 
-  constructor(post: Post) {
-    this.#post = post;
+  constructor(parts: VersionWatchParts) {
+    this.#parts = parts;
   }
 
-  /** Notes that an event of this typed route is being sent. */
-  note(route: string): void {
-    this.#sentAt.set(withoutPartition(route), this.#post.clock.now());
+  /**
+   * Notes that an event of this typed route is being sent. Returns the services that will have missed
+   * it unless their version is sent too, if there are any. `to` limits the event to one service.
+   */
+  sending(route: string, to: string | undefined): OtherVersions | undefined {
+    const { router, clock } = this.#parts;
+    this.#sentAt.set(withoutPartition(route), clock.now());
+    const candidates = router.routes.otherVersions(route);
+    if (candidates.size === 0) return undefined;
+    const suspects = this.#missing(
+      new Map([...candidates].filter(([name]) => (to ?? name) === name)),
+    );
+    return suspects.size > 0 ? suspects : undefined;
   }
 
   /** Those of `candidates` whose versions this node has not sent of late. */
-  missing(candidates: OtherVersions): OtherVersions {
-    const since = this.#post.clock.now() - BEFORE_MS;
+  #missing(candidates: OtherVersions): OtherVersions {
+    const since = this.#parts.clock.now() - BEFORE_MS;
     const isSent = (route: string): boolean =>
       (this.#sentAt.get(withoutPartition(route)) ?? -Infinity) >= since;
     return new Map([...candidates].filter(([, routes]) => !routes.some(isSent)));
@@ -40,17 +61,17 @@ export class VersionWatch {
 
   /** Makes dead letters of the event for those of `suspects` that are still missing it in a moment. */
   judgeSoon(envelope: Envelope, suspects: OtherVersions): void {
-    const { router, clock, searching, isClosed } = this.#post;
+    const { router, clock } = this.#parts;
     const bytes = sizeOf(envelope) + OVERHEAD_BYTES;
-    if (isClosed || !router.outbox.hasRoom(searching, bytes))
+    if (router.closure || !router.outbox.hasRoom(this.#account, bytes))
       return this.#judge(envelope, suspects);
     const verdict = (): void => {
       this.#verdicts.get(verdict)!.cancel();
       this.#verdicts.delete(verdict);
-      router.outbox.remove(searching, bytes);
+      router.outbox.remove(this.#account, bytes);
       this.#judge(envelope, suspects);
     };
-    router.outbox.add(searching, bytes);
+    router.outbox.add(this.#account, bytes);
     this.#verdicts.set(verdict, clock.after(AFTER_MS, verdict));
   }
 
@@ -60,12 +81,12 @@ export class VersionWatch {
   }
 
   #judge(envelope: Envelope, suspects: OtherVersions): void {
-    for (const [service, routes] of this.missing(suspects)) {
+    for (const [service, routes] of this.#missing(suspects)) {
       const message =
         `"${service}" listens to ${routes.map(quoted).join(' and ')}, but this node sends only ` +
         `${quoted(envelope.route)}. Send both until that service has moved.`;
-      const facts = { route: routeName(envelope.route), node: this.#post.id };
-      this.#post.deadLetter(new KinoError('NO_ROUTE', message, facts), envelope, service);
+      const facts = { route: routeName(envelope.route), node: this.#parts.nodeId };
+      this.#parts.deadLetters.report(new KinoError('NO_ROUTE', message, facts), envelope, service);
     }
   }
 }

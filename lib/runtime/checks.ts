@@ -17,6 +17,8 @@ export function satisfying<T>(expected: string, test: (value: unknown) => boolea
 
 export const flag = satisfying<boolean>('true or false', (value) => typeof value === 'boolean');
 
+export const text = satisfying<string>('a string', (value) => typeof value === 'string');
+
 export function wholeNumber(min: number, max = Number.MAX_SAFE_INTEGER): Check<number> {
   const range = max === Number.MAX_SAFE_INTEGER ? `of at least ${min}` : `from ${min} to ${max}`;
   return satisfying(
@@ -24,6 +26,8 @@ export function wholeNumber(min: number, max = Number.MAX_SAFE_INTEGER): Check<n
     (value) => Number.isInteger(value) && (value as number) >= min && (value as number) <= max,
   );
 }
+
+export const count = wholeNumber(0);
 
 export function milliseconds(min: number, max = Number.MAX_VALUE): Check<number> {
   const range = max === Number.MAX_VALUE ? `at least ${min}` : `from ${min} to ${max}`;
@@ -33,7 +37,7 @@ export function milliseconds(min: number, max = Number.MAX_VALUE): Check<number>
   );
 }
 
-export function oneOf<const T extends string>(...choices: T[]): Check<T> {
+export function oneOf<const T extends string | number>(...choices: T[]): Check<T> {
   return satisfying(choices.map((choice) => `'${choice}'`).join(' or '), (value) =>
     choices.includes(value as T),
   );
@@ -41,8 +45,8 @@ export function oneOf<const T extends string>(...choices: T[]): Check<T> {
 
 /** A name that people choose and read. Space around it is dropped. */
 export const label: Check<string> = (value, name) => {
-  const text = typeof value === 'string' ? value.trim() : '';
-  if (/^[^\p{Cc}\p{Cs}]{1,200}$/u.test(text)) return text;
+  const trimmed = typeof value === 'string' ? value.trim() : '';
+  if (/^[^\p{Cc}\p{Cs}]{1,200}$/u.test(trimmed)) return trimmed;
   return refuse(name, 'a name of 1 to 200 printable characters', value);
 };
 
@@ -50,6 +54,29 @@ export function withMethods<T>(...methods: string[]): Check<T> {
   return satisfying(`an object with ${methods.map((m) => `${m}()`).join(' and ')}`, (value) =>
     methods.every((method) => typeof Reflect.get(Object(value), method) === 'function'),
   );
+}
+
+export function optional<T>(check: Check<T>): Check<T | undefined> {
+  return (value, name) => (value === undefined ? undefined : check(value, name));
+}
+
+export function listOf<T>(check: Check<T>): Check<T[]> {
+  return (value, name) =>
+    Array.isArray(value) ? value.map((item) => check(item, name)) : refuse(name, 'a list', value);
+}
+
+/** An object from a peer. Keys that have no check are left out, since a later release may add some. */
+export function shaped<T>(checks: { [Key in keyof T]-?: Check<T[Key] | undefined> }): Check<T> {
+  const entries = Object.entries<Check<unknown>>(checks);
+  return (value, name) => {
+    if (typeof value !== 'object' || value === null) refuse(name, 'an object', value);
+    const checked: Record<string, unknown> = {};
+    for (const [key, check] of entries) {
+      const field = check(Reflect.get(value, key), key);
+      if (field !== undefined) checked[key] = field;
+    }
+    return checked as T;
+  };
 }
 
 /** An object of options: each key has a check, an undefined value is absent, any other key fails. */

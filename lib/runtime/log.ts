@@ -19,8 +19,13 @@ export function printable(text: string): string {
 }
 
 export function describeError(error: unknown): string {
-  const message = (error as Partial<Error> | undefined)?.message;
-  return typeof message === 'string' ? message : String(error);
+  try {
+    const message = (error as Partial<Error> | undefined)?.message;
+    return typeof message === 'string' ? message : String(error);
+  } catch {
+    // Anything can be thrown, even an object whose getters throw.
+    return 'an error that cannot be read';
+  }
 }
 
 export class Log {
@@ -34,15 +39,15 @@ export class Log {
   }
 
   info(line: string): void {
-    this.#sink.log(printable(line));
+    this.#write('log', line);
   }
 
   warn(line: string): void {
-    this.#sink.warn(printable(line));
+    this.#write('warn', line);
   }
 
   error(line: string): void {
-    this.#sink.error(printable(line));
+    this.#write('error', line);
   }
 
   /** Warns at most once in five seconds about `topic`, and says how many lines that skipped. */
@@ -61,5 +66,27 @@ export class Log {
     }
     this.#topics.set(topic, { quietUntil: now + QUIET_MS, skipped: 0 });
     this.warn(last?.skipped ? `${line} (${last.skipped} more like it since the last line)` : line);
+  }
+
+  /** Reports an error of the app's code that no caller can be given. `what` starts the sentence. */
+  contained(what: string, error: unknown): void {
+    this.warnSparingly(what, `${what} threw: ${describeError(error)}`);
+  }
+
+  /** Runs code of the app whose failure must not reach the code around it. */
+  contain<T>(what: string, code: () => T): T | undefined {
+    try {
+      return code();
+    } catch (error) {
+      return void this.contained(what, error);
+    }
+  }
+
+  #write(level: keyof LogSink, line: string): void {
+    try {
+      this.#sink[level](printable(line));
+    } catch {
+      // The logger is the app's code too, and there is nowhere left to report its failure.
+    }
   }
 }

@@ -44,11 +44,11 @@ export class KinoHealthIndicator {
     const { node, callOptions } = ClientKino.internalsOf(client);
     await node.start();
     const rendezvous = node.settings.rendezvous && {
-      rendezvous: node.post.router.outage ? 'unreachable' : 'connected',
+      rendezvous: node.router.directory.outage ? 'unreachable' : 'connected',
     };
     if (node.isDraining)
       return indicator.down({ message: 'The node is draining.', draining: true });
-    const missing = missingRoutes(node.post, routes.map(routeOf), callOptions).map(routeName);
+    const missing = missingRoutes(node, routes.map(routeOf), callOptions).map(routeName);
     if (missing.length === 0) return indicator.up({ ...rendezvous });
     return indicator.down({
       message: `No handler for ${missing.join(', ')}.`,

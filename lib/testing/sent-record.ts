@@ -19,13 +19,13 @@ export interface SentMessage<T = unknown> {
 export class SentRecord {
   #entries: { route: string; sent: SentMessage }[] = [];
 
-  watch({ id, post, settings }: KinoNode): void {
-    post.onSend = ({ route, payload, metadata }, kind) => {
+  watch({ id, codecs, sendObservers, settings }: KinoNode): void {
+    sendObservers.push(({ route, payload, metadata }, kind) => {
       const sent = {
         route: routeName(route),
         // Read on demand, so that no `@Transform` runs that the app would not have run.
         get message() {
-          return post.codecs.decode(payload, route, classOfRoute(route));
+          return codecs.decode(payload, route, classOfRoute(route));
         },
         kind,
         service: settings.service,
@@ -33,7 +33,7 @@ export class SentRecord {
         metadata: metadata === undefined ? undefined : JSON.parse(metadata),
       };
       this.#entries.push({ route: withoutPartition(route), sent });
-    };
+    });
   }
 
   /** Those of one route in any partition, or with one name, or all. */

@@ -1,10 +1,11 @@
 import { throwError } from 'rxjs';
-import type { Handler, HandlerOptions } from '../actors/handler.js';
+import type { HandlerOptions } from '../actors/handler-options.js';
+import type { Handler } from '../actors/handler.js';
 import type { MessageClass } from '../message/message-class.js';
 import { revive } from '../message/revive.js';
 import { hasWildcards } from '../message/route.js';
 import { bindingOf } from '../nest/binding.js';
-import { ControllerHandler, NO_HOOKS } from '../nest/controller-handler.js';
+import { ControllerHandler } from '../nest/controller-handler.js';
 import { carriedFromHandler } from '../nest/exception-filters.js';
 import type { KinoContext } from '../nest/kino-context.js';
 import { routeOf } from '../nest/patterns.js';
@@ -35,5 +36,5 @@ export function stubHandler(
     }
   };
   // No pipe will see the payload, so it needs no preparing for one.
-  return new ControllerHandler({ ...binding, messageClass: undefined, pipeline }, NO_HOOKS);
+  return new ControllerHandler({ ...binding, messageClass: undefined, pipeline });
 }

@@ -1,4 +1,5 @@
-import type { Handler, HandlerOptions } from '../actors/handler.js';
+import type { HandlerOptions } from '../actors/handler-options.js';
+import type { Handler } from '../actors/handler.js';
 import type { KinoContext } from '../nest/kino-context.js';
 import { nestRuntime } from '../nest/options.js';
 import { KinoNode } from '../node/kino-node.js';

@@ -216,7 +216,7 @@ export class TestNetwork {
         ),
         ...waiting.map(({ route, messages }) => `${messages} of "${route}" wait at ${node.id}`),
         ...(pendingCalls > 0 ? [`${node.id} waits for ${pendingCalls} calls`] : []),
-        ...(node.inbox.isIdle && node.post.searching.bytes === 0 ? [] : [`${node.id} is at work`]),
+        ...(node.inbox.isIdle && !node.publisher.isSearching ? [] : [`${node.id} is at work`]),
       ];
     });
   }

@@ -1,11 +1,9 @@
-import type { Handler } from '../actors/handler.js';
-import type { Job } from '../actors/job.js';
+import type { Handler, JobControl } from '../actors/handler.js';
 import { Audience } from '../message/envelope.js';
 import type { KinoNode } from '../node/kino-node.js';
 import { Relay } from '../relay/relay.js';
 import { Trait, type Offer } from '../rendezvous/offer.js';
-import type { Lane } from '../router/lane.js';
-import { describeError } from '../runtime/log.js';
+import type { Destination } from '../router/destination.js';
 
 /** Handlers on an app's node that stand for those in its threads, and relay to them. */
 export class StandIns {
@@ -18,7 +16,7 @@ export class StandIns {
   constructor(app: KinoNode, pool: KinoNode, rename: (node: string) => string) {
     this.#app = app;
     this.#pool = pool;
-    this.#relay = new Relay(pool.calls, { keepsSender: true, rename });
+    this.#relay = new Relay(pool, { keepsSender: true, rename });
   }
 
   update(offers: ReadonlyMap<string, Offer>): void {
@@ -42,10 +40,10 @@ export class StandIns {
     const has = (trait: number): boolean => (traits & trait) !== 0;
     return {
       route,
-      kind: has(Trait.Observes) ? 'observer' : has(Trait.Answers) ? 'typed' : 'event',
-      isRelay: true,
+      kind: has(Trait.Answers) ? 'typed' : 'event',
+      handsOver: true,
       method: this.#method,
-      hasRivals: has(Trait.HasRivals),
+      traits: traits & (Trait.HasRivals | Trait.Ephemeral),
       options: {
         everyReplica,
         threshold,
@@ -56,22 +54,21 @@ export class StandIns {
         overflow: has(Trait.Drops) ? 'drop' : 'wait',
       },
       gates: [],
-      explain: describeError,
-      run: (job) => this.#relay.forward(job, this.#lanesFor(job, route, everyReplica)),
+      prepare: (job) => this.#relay.prepare(job, this.#destinationsOf(job, route, everyReplica)),
     };
   }
 
   /** The threads are to each other what replicas are: an event reaches one, and a broadcast each. */
-  #lanesFor({ delivery }: Job, name: string, everyReplica: boolean): Lane[] {
-    const route = this.#pool.post.router.routes.get(name);
-    const { audience } = delivery.arrival;
+  #destinationsOf({ delivery }: JobControl, name: string, everyReplica: boolean): Destination[] {
+    const route = this.#pool.router.routes.get(name);
+    const { audience } = delivery;
     if (audience === Audience.One) return [route.unicast(undefined, undefined)];
-    if (audience === Audience.Service) return [route.lane({ audience })];
+    if (audience === Audience.Service) return [route.destination({ audience })];
     const [own, trait] = everyReplica
       ? [Audience.Replica, Trait.HearsForReplica]
       : [Audience.Service, Trait.HearsForService];
     return route.targets
       .filter(({ offer }) => offer.traits & trait)
-      .map(({ node }) => route.lane({ audience: own, node: node.id }));
+      .map(({ node }) => route.destination({ audience: own, node: node.id }));
   }
 }

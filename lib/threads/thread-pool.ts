@@ -52,8 +52,12 @@ export class ThreadPool {
   #closing: Promise<void> | undefined;
 
   constructor(app: KinoNode, { entry, threads, data }: PoolSettings) {
-    const { runtime, settings, post } = (this.#app = app);
-    const traits = { name: `${app.id}-thread`, isTraced: !!post.tracer, isRecorded: !!post.onSend };
+    const { runtime, settings, tracer, sendObservers } = (this.#app = app);
+    const traits = {
+      name: `${app.id}-thread`,
+      isTraced: !!tracer,
+      isRecorded: sendObservers.length > 0,
+    };
     this.#node = new KinoNode(
       {
         ...settings,
@@ -115,24 +119,24 @@ export class ThreadPool {
     this.#gateway.close();
   }
 
-  #presence({ identity, router, monitor, record }: MembershipParts): Presence {
-    const app = this.#app.post;
+  #presence({ identity, router, deadLetters }: MembershipParts): Presence {
+    const app = this.#app;
     identity.address = POOL_ADDRESS;
     router.peers.dialler = portDialler(({ port: number }, port) =>
       this.#threads[number - 1]!.tell({ kind: 'connect', port }),
     );
-    monitor.forwardDeadLetters((error, route, facts) => {
+    deadLetters.redirect = (error, route, facts) => {
       const node = error.node && this.#publicId(error.node);
-      app.monitor.deadLetter(amend(error, { node }), route, () => facts);
-    });
+      app.deadLetters.reportFacts(amend(error, { node }), route, () => facts);
+    };
     return {
       start: async () => {},
-      announce: () => {
+      announce: (record) => {
         const { isComplete } = app.router.directory;
         const frame = writeUpdate({
           isSnapshot: false,
           isComplete,
-          records: [record()],
+          records: [record],
           removed: [],
         });
         if (this.#directory?.equals(frame)) return;
@@ -147,13 +151,13 @@ export class ThreadPool {
   /** A thread that starts while a service is away learns of that as a new node would. */
   #introduce(thread: Thread): void {
     if (!this.#directory) return;
-    const departures = this.#app.post.router.directory.departures.list();
+    const departures = this.#app.router.directory.departures.list();
     const frame = writeUpdate({ ...readUpdate(this.#directory), departures });
     thread.tell({ kind: 'routes', frame });
   }
 
   #hear(slot: number, note: Note): void {
-    const { router, monitor } = this.#node.post;
+    const { router, deadLetters } = this.#node;
     if (note.kind === 'connect')
       acceptPort(note.port, (connection) => router.peers.accept(connection));
     else if (note.kind === 'deadLetter') {
@@ -161,13 +165,14 @@ export class ThreadPool {
       const type = classOfRoute(route);
       // A clone has lost its class.
       if (type && facts.message) Object.setPrototypeOf(facts.message, type.prototype);
-      monitor.deadLetter(new KinoError(error.code, error.message, error), route, () => facts);
+      deadLetters.reportFacts(new KinoError(error.code, error.message, error), route, () => facts);
     } else if (note.kind === 'scheduled') {
       this.#timers[slot]!.set(note.envelope.serial, note);
     } else if (note.kind === 'unscheduled') {
       this.#timers[slot]!.delete(note.serial);
     } else if (note.kind === 'sent') {
-      this.#app.post.onSend!(restoreEnvelope(note.envelope), note.how);
+      for (const observe of this.#app.sendObservers)
+        observe(restoreEnvelope(note.envelope), note.how);
     } else if (note.kind === 'routes') {
       this.#list([(this.#records[slot] = readRegistration(bufferOf(note.frame)))], undefined);
       this.#offerRoutesOrSay();
@@ -183,14 +188,14 @@ export class ThreadPool {
   }
 
   #reportTimers(slot: number): void {
-    const { post } = this.#app;
-    const id = this.#records[slot]?.id ?? post.id;
+    const { id: appId, settings, deadLetters } = this.#app;
+    const id = this.#records[slot]?.id ?? appId;
     for (const { envelope, service } of this.#timers[slot]!.values()) {
       const { route, serial } = envelope;
-      const message = `A worker of ${post.id} died while ${quoted(route)} was scheduled.`;
-      const error = new KinoError('PEER_LOST', message, { route: routeName(route), node: post.id });
-      const origin = { id, service: post.service, serial };
-      post.deadLetter(error, { ...restoreEnvelope(envelope), origin }, service);
+      const message = `A worker of ${appId} died while ${quoted(route)} was scheduled.`;
+      const error = new KinoError('PEER_LOST', message, { route: routeName(route), node: appId });
+      const origin = { id, service: settings.service ?? '', serial };
+      deadLetters.report(error, restoreEnvelope(envelope), service, origin);
     }
     this.#timers[slot]!.clear();
   }
@@ -201,7 +206,7 @@ export class ThreadPool {
   }
 
   #list(records: NodeRecord[], gone: string | undefined): void {
-    const { router } = this.#node.post;
+    const { router } = this.#node;
     router.directory.apply({
       isSnapshot: false,
       isComplete: true,

@@ -10,7 +10,7 @@ export function threadPresence(
   pool: MessagePort,
   address: string,
 ): Presence {
-  const { router, identity, monitor } = parts;
+  const { router, identity, deadLetters } = parts;
   const tell = (note: Note): void =>
     pool.postMessage(note, note.kind === 'connect' ? [note.port] : []);
   const hear = (note: Note): void => {
@@ -23,7 +23,7 @@ export function threadPresence(
   identity.address = address;
   router.peers.dialler = portDialler((_, port) => tell({ kind: 'connect', port }));
   pool.on('message', hear);
-  monitor.forwardDeadLetters((error, route, facts) => {
+  deadLetters.redirect = (error, route, facts) => {
     const { code, route: failedAt, node, mayHaveRun } = error;
     const note = {
       kind: 'deadLetter',
@@ -36,10 +36,10 @@ export function threadPresence(
       // What could not be encoded may not be cloned either.
       tell({ ...note, facts: { ...facts, message: undefined } });
     }
-  });
+  };
   return {
     start: async () => parts.statusChanged(true),
-    announce: () => tell({ kind: 'routes', frame: writeRegistration(parts.record()) }),
+    announce: (record) => tell({ kind: 'routes', frame: writeRegistration(record) }),
     settled: async () => {},
     close: async () => void pool.off('message', hear),
   };

@@ -32,7 +32,7 @@ function desk(concurrency: number, { script }: Stall) {
 }
 
 /** Loses updates unless its handlers run one at a time. */
-class Ledger {
+class IdTable {
   total = 0;
 
   @MessageHandler(Order)
@@ -84,7 +84,7 @@ onNetworks('@Actor', (cluster) => {
 
   it('gives an instance one mailbox, however often it is assigned', async () => {
     @Actor({ concurrency: 1 })
-    class Guarded extends Ledger {}
+    class Guarded extends IdTable {}
     const { app, hub } = await cluster.serve('books');
     const ledger = new Guarded();
     for (const _ of range(2)) app.get(ActorHostManager).assignActor(ledger);
@@ -110,7 +110,7 @@ onNetworks('@Actor', (cluster) => {
     async (kind) => {
       @Controller()
       @Actor({ concurrency: 1 })
-      class SafeLedger extends Ledger {}
+      class SafeLedger extends IdTable {}
       const { app, hub } = await cluster.serve('bank', kind === 'a controller' ? [SafeLedger] : []);
       const ledger = kind === 'a controller' ? app.get(SafeLedger) : new SafeLedger();
       if (kind !== 'a controller') app.get(ActorHostManager).assignActor(ledger);

@@ -1,7 +1,6 @@
 import { expect, it } from 'vitest';
 import { MemoryNetwork } from 'nestjs-kino/testing';
-import { follow } from '../../lib/actors/follow.js';
-import { sendOneWay } from '../../lib/hub/one-way.js';
+import { simpleHandler } from '../../lib/actors/handler.js';
 import { KinoNode } from '../../lib/node/kino-node.js';
 import { settingsOf } from '../../lib/node/options.js';
 import { RendezvousServer } from '../../lib/rendezvous/rendezvous-server.js';
@@ -27,14 +26,12 @@ async function startNetwork({ latencyMs = 0.1, senders = 1, maxInboxBytes = 256 
     return { machine, node: new KinoNode(settingsOf(options), machine.runtime) };
   });
   const state = { handled: 0, isStalled: false };
-  const run = (job: any) => void (state.isStalled || (state.handled++, follow(job, undefined)));
-  listener!.node.addHandlers([
-    { route: 'news', kind: 'event', options: {}, gates: [], explain: String, run },
-  ]);
+  const run = (job: any) => void (state.isStalled || (state.handled++, job.complete()));
+  listener!.node.addHandlers([simpleHandler({ route: 'news', kind: 'event', options: {} }, run)]);
   await time.settle(Promise.all([listener!, ...producers].map(({ node }) => node.announce())));
   await time.run(2_000);
   const emit = ({ node }: { node: KinoNode }, count: number) =>
-    range(count).forEach(() => void sendOneWay(node.calls, EVENT, 'emit'));
+    range(count).forEach(() => void node.oneWay.send(EVENT, 'emit'));
   return { time, listener: listener!.node, producers, state, emit };
 }
 

@@ -4,6 +4,7 @@ import {
   ActorHostManager,
   ActorResult,
   create,
+  KinoMessage,
   MessageHandler,
 } from 'nestjs-kino';
 import { expect, it } from 'vitest';
@@ -112,6 +113,19 @@ onNetworks('rivals for a unicast', (cluster) => {
       Array(4).fill('charged'),
     );
     expect(clashes()).toEqual([]);
+  });
+
+  it('stay rivals while one of them restarts', async () => {
+    class Refund {}
+    KinoMessage(`refund.${cluster.options.rendezvous}`)(Refund);
+    const payments = await cluster.serve('payments', [handles(Refund, () => 'refunded')]);
+    await cluster.serve('audit', [handles(Refund, () => 'audited')]);
+    const client = await cluster.client({ restartGraceMs: 60_000 });
+    await payments.close();
+    await until(() => client.nodes().length === 2);
+    expect(await failureOf(client.request(new Refund()))).toMatchObject({
+      code: 'AMBIGUOUS_ROUTE',
+    });
   });
 
   it('end when one of them goes', async () => {

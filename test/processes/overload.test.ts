@@ -111,6 +111,7 @@ describe('overload, between processes', () => {
     const worker = await cluster.worker(client, { isStalled: true, maxOutboxBytes: 4 * MiB });
     const caller = startFixture<CallerSettings>('caller', {
       rendezvous: cluster.options.rendezvous,
+      restartGraceMs: 0,
       pattern: 'large',
       data: 256 * KiB,
       count: 100,

@@ -2,8 +2,7 @@ import 'reflect-metadata';
 import fc from 'fast-check';
 import { MemoryNetwork } from 'nestjs-kino/testing';
 import { describe, expect, it } from 'vitest';
-import { follow } from '../../lib/actors/follow.js';
-import { request } from '../../lib/hub/sending.js';
+import { simpleHandler } from '../../lib/actors/handler.js';
 import { Reader, Writer } from '../../lib/link/bytes.js';
 import { greeting } from '../../lib/link/greeting.js';
 import { readMessage, writeMessage } from '../../lib/link/message-record.js';
@@ -60,7 +59,7 @@ const copy = fc.record({
     deadline: fc.oneof(fc.constant(Infinity), fc.maxSafeNat()),
     metadata: optional(fc.dictionary(text, text).map((pairs) => JSON.stringify(pairs))),
     correlationId: optional(text),
-    call: optional(
+    replyTo: optional(
       fc.record({
         callback,
         id: fc.maxSafeNat(),
@@ -81,7 +80,7 @@ function frameOf(write: (out: Writer) => void) {
 }
 
 function writeCopies(out: Writer, route: string, copies: any[]) {
-  const channel = { route, lastCallback: undefined };
+  const channel = { name: route, lastCallback: undefined };
   out.number(RecordType.Open).text(route);
   for (const one of copies) {
     writeMessage(out.number(RecordType.Message).number(0), one, channel, one.overtakes);
@@ -121,18 +120,15 @@ async function startTarget() {
   );
   const common = { kind: 'message', options: {}, gates: [], explain: String } as const;
   node.addHandlers([
-    { ...common, route: 'stuck', run() {} },
-    {
-      ...common,
-      route: 'echo',
-      run(job) {
-        try {
-          follow(job, job.decode());
-        } catch (error) {
-          job.reject(error);
-        }
-      },
-    },
+    simpleHandler({ ...common, route: 'stuck' }, () => {}),
+    simpleHandler({ ...common, route: 'echo' }, (job) => {
+      try {
+        job.output(job.decode(), 'last');
+        job.complete();
+      } catch (error) {
+        job.reject(error);
+      }
+    }),
   ]);
   await time.settle(Promise.all([node.announce(), client.start()]));
   const host = await network.attach({
@@ -167,7 +163,7 @@ async function startTarget() {
       return wasClosed;
     },
     echo: (value: unknown) =>
-      time.settle(request(client.calls, { route: 'echo', value, options: {} }, 'value')),
+      time.settle(client.hub.ask({ route: 'echo', value, options: {} }, 'value')),
   };
 }
 
@@ -177,10 +173,10 @@ describe('the frame format', () => {
     fc.assert(
       fc.property(fc.array(copy, { maxLength: 5 }), (copies) => {
         const out = new Writer();
-        const sending = { route: 'echo', lastCallback: undefined };
+        const sending = { name: 'echo', lastCallback: undefined };
         for (const one of copies) writeMessage(out, one, sending, one.overtakes);
         const input = new Reader(out.take());
-        const receiving = { route: 'echo', lastCallback: undefined };
+        const receiving = { name: 'echo', lastCallback: undefined };
         expect(copies.map(() => readMessage(input, receiving, origin))).toEqual(copies);
         expect(input.isAtEnd).toBe(true);
       }),

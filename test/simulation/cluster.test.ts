@@ -70,10 +70,10 @@ describe('a simulated crowd', () => {
     const nodes = Array.from({ length: size }, (_, index) => crowd.addNode(`s${index}`, 50));
     const known = nodes.map(() => 0);
     let evictions = 0;
-    for (const [index, { post }] of nodes.entries()) {
-      post.router.onChange.add(() => {
-        if (post.router.directory.size < known[index]) evictions++;
-        known[index] = post.router.directory.size;
+    for (const [index, { router }] of nodes.entries()) {
+      router.onChange.add(() => {
+        if (router.directory.size < known[index]) evictions++;
+        known[index] = router.directory.size;
       });
     }
     await time.run(3_000);

@@ -1,9 +1,8 @@
 import { MemoryNetwork } from 'nestjs-kino/testing';
-import { follow } from '../../lib/actors/follow.js';
-import { request } from '../../lib/hub/sending.js';
 import { KinoNode } from '../../lib/node/kino-node.js';
 import { settingsOf } from '../../lib/node/options.js';
 import { RendezvousServer } from '../../lib/rendezvous/rendezvous-server.js';
+import { answering } from './answering.js';
 import { Dice } from './dice.js';
 import { Machine } from './machine.js';
 import { VirtualTime } from './virtual-time.js';
@@ -63,14 +62,7 @@ export class Crowd {
       machine.runtime,
     );
     node.addHandlers(
-      Array.from({ length: routes }, (_, index) => ({
-        route: `${name}/${index}`,
-        kind: 'message',
-        options: {},
-        gates: [],
-        explain: String,
-        run: (job) => follow(job, node.id),
-      })),
+      Array.from({ length: routes }, (_, index) => answering(`${name}/${index}`, () => node.id)),
     );
     this.nodes.push({ node, machine });
     void node.announce();
@@ -78,6 +70,6 @@ export class Crowd {
   }
 
   call(from: KinoNode, route: string) {
-    return request(from.calls, { route, value: 0, options: {} }, 'value');
+    return from.hub.ask({ route, value: 0, options: {} }, 'value');
   }
 }

@@ -8,7 +8,7 @@ function groups<T>(items: T[], keyOf: (item: T) => unknown) {
   return [...byKey.values()];
 }
 
-const attemptOf = ({ job }: Run) => job.delivery.arrival.attempt;
+const attemptOf = ({ job }: Run) => job.delivery.attempt;
 
 const listenersOf = ({ services }: World, { route }: Plan) =>
   services.filter(({ handlers }) => handlers.has(route));
@@ -75,12 +75,12 @@ export const INVARIANTS: Record<string, (world: World) => void> = {
     );
     const channelOf = ({ job, member, plan }: Run) =>
       [
-        job.delivery.link.peer.id,
+        job.link.peer.id,
         member.node.id,
         plan.route,
         job.envelope.hops,
         plan.key,
-        job.delivery.arrival.channel.route,
+        job.delivery.channel.name,
       ].join();
     for (const channel of groups(ordered, channelOf)) {
       const serials = channel.map(({ job }) => job.envelope.serial);
@@ -183,16 +183,14 @@ export const INVARIANTS: Record<string, (world: World) => void> = {
       // Streams and jobs abandoned at shutdown have given their credit back.
       const peers = beside.filter(
         (other) =>
-          other.job.delivery.link === job.delivery.link &&
+          other.job.link === job.link &&
           other.job.envelope.hops === job.envelope.hops &&
           !other.plan.streams &&
           !(other.member.state === 'closed' && other.job.signal.aborted),
       );
       assert.ok(peers.length < options.threshold!.messages!, `message ${plan.id}`);
-      const bytes = peers.reduce((sum, other) => sum + other.job.delivery.arrival.size, 0);
-      assert.ok(
-        peers.length === 0 || bytes + job.delivery.arrival.size <= options.threshold!.bytes!,
-      );
+      const bytes = peers.reduce((sum, other) => sum + other.job.delivery.size, 0);
+      assert.ok(peers.length === 0 || bytes + job.delivery.size <= options.threshold!.bytes!);
     }
   },
 
@@ -207,7 +205,7 @@ export const INVARIANTS: Record<string, (world: World) => void> = {
       .flatMap(({ plan, member, job }) =>
         plan.next
           .filter(
-            (next) => !next.isAnswer && (!job.envelope.call || next.distribution !== 'unicast'),
+            (next) => !next.isAnswer && (!job.envelope.replyTo || next.distribution !== 'unicast'),
           )
           .map((next) => ({ plan: next, member })),
       );

@@ -1,7 +1,6 @@
 import assert from 'node:assert/strict';
-import { follow } from '../../lib/actors/follow.js';
-import { sendOneWay } from '../../lib/hub/one-way.js';
-import { tapOn } from '../../lib/message/route.js';
+import { simpleHandler } from '../../lib/actors/handler.js';
+import { listenerRoute } from '../../lib/message/route.js';
 import type { Member, World } from './world.js';
 
 /** Each wildcard, and the subjects that it matches. */
@@ -18,20 +17,22 @@ export class News {
   listen(member: Member) {
     const { node, machine, service } = member;
     node.addHandlers(
-      Object.keys(WILDCARDS).map((wildcard) => ({
-        route: tapOn(wildcard),
-        kind: 'event',
-        options: { threshold: { messages: 2 } },
-        gates: [],
-        explain: String,
-        run: (job) => {
-          this.#heard.push({
-            ...(job.decode() as { id: number }),
-            by: `${service.name} ${wildcard}`,
-          });
-          machine.runtime.clock.after(5, () => follow(job, undefined));
-        },
-      })),
+      Object.keys(WILDCARDS).map((wildcard) =>
+        simpleHandler(
+          {
+            route: listenerRoute(wildcard),
+            kind: 'event',
+            options: { threshold: { messages: 2 } },
+          },
+          (job) => {
+            this.#heard.push({
+              ...(job.decode() as { id: number }),
+              by: `${service.name} ${wildcard}`,
+            });
+            machine.runtime.clock.after(5, () => job.complete());
+          },
+        ),
+      ),
     );
     this.toggle(member);
   }
@@ -52,7 +53,7 @@ export class News {
     const { id } = this.world.planner.step();
     const subject = this.world.dice.pick(WILDCARDS['news.>']);
     this.#sent.push({ id, subject });
-    void sendOneWay(member.node.calls, { route: subject, value: { id }, options: {} }, 'emit');
+    void member.node.oneWay.send({ route: subject, value: { id }, options: {} }, 'emit');
   }
 
   check() {

@@ -1,11 +1,10 @@
 import { type DeadLetter, type HandlerOptions, type KinoError } from 'nestjs-kino';
 import { MemoryNetwork } from 'nestjs-kino/testing';
 import { range } from 'rxjs';
-import { follow } from '../../lib/actors/follow.js';
 import { Gate } from '../../lib/actors/gate.js';
 import type { Handler } from '../../lib/actors/handler.js';
 import type { Job } from '../../lib/actors/job.js';
-import { sendOneWay } from '../../lib/hub/one-way.js';
+import { Producer } from '../../lib/actors/producer.js';
 import { routeOfClass } from '../../lib/message/message-class.js';
 import { KinoNode } from '../../lib/node/kino-node.js';
 import { settingsOf } from '../../lib/node/options.js';
@@ -191,8 +190,8 @@ export class World {
     const { dice } = this;
     const request: Request = { plan, member, isHasty, values: [], outcomes: [] };
     this.requests.push(request);
-    const draft = this.#draftOf(plan, isHasty ? { timeoutMs: dice.between(1, 200) } : {});
-    member.node.calls.start(draft, plan.streams ? 'stream' : [Answer], {
+    const message = this.#messageFor(plan, isHasty ? { timeoutMs: dice.between(1, 200) } : {});
+    member.node.calls.start(message, plan.streams ? 'stream' : [Answer], {
       value: (value, reply, call) => {
         if (plan.streams && value !== undefined) request.values.push(value);
         // Sending from inside a reply meets channels whose credit has only just come back.
@@ -206,14 +205,14 @@ export class World {
 
   sendOneWay(member: Member, plan: Plan) {
     this.oneWays.push({ plan, member });
-    void sendOneWay(member.node.calls, this.#draftOf(plan, {}), plan.distribution);
+    void member.node.oneWay.send(this.#messageFor(plan, {}), plan.distribution);
   }
 
   sendWithReceipt(member: Member, plan: Plan) {
     const receipt: World['receipts'][number] = { plan, member };
     this.receipts.push(receipt);
     const hasRun = () => this.runs.some((run) => run.plan.id === plan.id && run.hasReturned);
-    sendOneWay(member.node.calls, this.#draftOf(plan, { receipt: true }), 'unicast').then(
+    member.node.oneWay.send(this.#messageFor(plan, { receipt: true }), 'unicast').then(
       () => (receipt.outcome = hasRun() ? 'kept' : 'early'),
       () => (receipt.outcome = 'broken'),
     );
@@ -224,8 +223,8 @@ export class World {
     const to = this.dice.chance(0.5) ? this.dice.pick(listeners) : undefined;
     const confirmation: Confirmation = { plan, member, to, returned: [] };
     this.confirmations.push(confirmation);
-    const draft = this.#draftOf(plan, to ? { to: to.name } : { receipt: true });
-    sendOneWay(member.node.calls, draft, plan.distribution).then(
+    const message = this.#messageFor(plan, to ? { to: to.name } : { receipt: true });
+    member.node.oneWay.send(message, plan.distribution).then(
       () => {
         confirmation.outcome = 'kept';
         confirmation.returned = this.runs.filter(
@@ -241,7 +240,7 @@ export class World {
     this.ticks.add(plan.id);
     if (node.isClosing) return;
     try {
-      const handle = node.schedules.add(this.#draftOf(plan, {}), { everyMs: 20 });
+      const handle = node.schedules.add(this.#messageFor(plan, {}), { everyMs: 20 });
       machine.runtime.clock.after(500, handle.cancel);
     } catch (error) {
       if (error.code !== 'OVERLOADED') throw error;
@@ -264,7 +263,7 @@ export class World {
     });
   }
 
-  #draftOf(plan: Plan, options: object) {
+  #messageFor(plan: Plan, options: object) {
     return {
       route: routeOfClass(STEPS[plan.route]),
       value: messageOf(plan),
@@ -281,35 +280,41 @@ export class World {
       kind: 'typed',
       options,
       gates: options.concurrency ? [new Gate(options.concurrency, node.inbox.scheduler)] : [],
-      explain: String,
-      settled: (job) => {
-        running.delete(job);
-        this.#keysInUse.delete(`${node.id} ${job.envelope.key}`);
-      },
-      run: (job) => {
-        const plan = job.decode() as Plan;
-        const key = `${node.id} ${plan.key}`;
-        const sharedKey = plan.key !== undefined && this.#keysInUse.has(key);
-        this.#keysInUse.add(key);
-        const run = {
-          sharedKey,
-          plan,
-          member,
-          job,
-          options,
-          beside: [...running.values()],
-          hasReturned: false,
+      prepare: (job: Job) => {
+        const producer = new Producer(job, {
+          explain: String,
+          recover: (error) => job.fail(error),
+        });
+        const settled = () => {
+          running.delete(job);
+          this.#keysInUse.delete(`${node.id} ${job.envelope.key}`);
         };
-        this.runs.push(run);
-        running.set(job, run);
-        if (plan.holdsMs) clock.after(plan.takesMs + plan.holdsMs, job.delivery.hold());
-        const finish = () => {
-          if (plan.fails) return job.fail('as planned');
-          run.hasReturned = true;
-          follow(job, plan.streams ? streamOf(plan) : resultOf(plan));
+        const start = () => {
+          const plan = job.decode() as Plan;
+          const key = `${node.id} ${plan.key}`;
+          const sharedKey = plan.key !== undefined && this.#keysInUse.has(key);
+          this.#keysInUse.add(key);
+          const run = {
+            sharedKey,
+            plan,
+            member,
+            job,
+            options,
+            beside: [...running.values()],
+            hasReturned: false,
+          };
+          this.runs.push(run);
+          running.set(job, run);
+          if (plan.holdsMs) clock.after(plan.takesMs + plan.holdsMs, job.hold());
+          const finish = () => {
+            if (plan.fails) return job.fail('as planned');
+            run.hasReturned = true;
+            producer.follow(plan.streams ? streamOf(plan) : resultOf(plan));
+          };
+          if (plan.takesMs) clock.after(plan.takesMs, finish);
+          else finish();
         };
-        if (plan.takesMs) clock.after(plan.takesMs, finish);
-        else finish();
+        return { start, settled, interrupt: () => producer.interrupt() };
       },
     };
   }

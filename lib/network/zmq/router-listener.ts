@@ -16,9 +16,7 @@ import {
   type Zmq,
 } from './sockets.js';
 import { admitOnly } from './zap.js';
-
-/** A draft option: the message that a ROUTER delivers from a peer whose connection has ended. */
-const ZMQ_DISCONNECT_MSG = 111;
+import { setDisconnectMessage } from './zmq-internals.js';
 
 interface RouterSettings {
   readonly zmq: Zmq;
@@ -48,7 +46,7 @@ export async function listenOnRouter(
     }),
   });
   // A build without draft options notices a lost peer at the next send to it instead.
-  if (zmq.library.capability.draft) socket['setStringOption'](ZMQ_DISCONNECT_MSG, HANG_UP);
+  if (zmq.library.capability.draft) setDisconnectMessage(socket, HANG_UP);
 
   const watching = watch(socket, (event) => {
     // A port probe also ends as a failed handshake, of the kind that says nothing.

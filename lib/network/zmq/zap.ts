@@ -23,7 +23,10 @@ export interface Admission {
 export async function admitOnly(zmq: Zmq, clientKey: string): Promise<Admission> {
   const domain = `kino-${domains++}`;
   admitted.set(domain, clientKey);
-  await adjustHandler(zmq);
+  await adjustHandler(zmq).catch((error) => {
+    admitted.delete(domain);
+    throw error;
+  });
   return {
     domain,
     end() {
@@ -35,16 +38,22 @@ export async function admitOnly(zmq: Zmq, clientKey: string): Promise<Admission>
 
 /** The handler keeps the process alive, so it runs only while a listener needs it. */
 function adjustHandler({ library, context }: Zmq): Promise<void> {
-  return (changes = changes.then(async () => {
+  const change = changes.then(async () => {
     if (admitted.size > 0 && !handler) {
-      handler = new library.Reply({ context, linger: 0, sendTimeout: 0 });
-      await bindWhenFree(handler);
-      void answer(handler);
+      const socket = new library.Reply({ context, linger: 0, sendTimeout: 0 });
+      await bindWhenFree(socket).catch((error) => {
+        socket.close();
+        throw error;
+      });
+      void answer((handler = socket));
     } else if (admitted.size === 0 && handler) {
       handler.close();
       handler = undefined;
     }
-  }));
+  });
+  // A start that fails, as for lack of descriptors, must not fail every later one.
+  changes = change.catch(() => {});
+  return change;
 }
 
 /** A closed socket gives up its endpoint a moment later, on another thread. */

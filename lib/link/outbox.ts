@@ -1,6 +1,5 @@
 import { KinoError } from '../message/kino-error.js';
 import { quoted } from '../message/route.js';
-import type { KinoCounters } from '../observe/events.js';
 
 const SLACK = 256;
 
@@ -14,12 +13,12 @@ export class Account {
 export class Outbox {
   bytes = 0;
   readonly maxBytes: number;
-  readonly #counters: KinoCounters;
+  readonly #counters: { overloaded: number };
   /** Every account that holds something, and some that no longer do: they empty and fill all the time. */
   #holders: Account[] = [];
   #sweepAt = SLACK;
 
-  constructor(maxBytes: number, counters: KinoCounters) {
+  constructor(maxBytes: number, counters: { overloaded: number }) {
     this.maxBytes = maxBytes;
     this.#counters = counters;
   }

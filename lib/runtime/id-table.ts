@@ -2,7 +2,7 @@
  * A table for ids that count up and mostly leave soon. A `Map` used so is rebuilt again and again,
  * and each old table keeps the next alive, which drags short-lived messages into V8's old space.
  */
-export class Ledger<T extends { readonly id: number }> {
+export class IdTable<T extends { readonly id: number }> {
   size = 0;
   /** By the lowest bits of the id. An entry that is still there when its slot comes round moves out. */
   #slots: (T | undefined)[] = Array.from({ length: 16 });
@@ -23,12 +23,14 @@ export class Ledger<T extends { readonly id: number }> {
     this.#put(entry);
   }
 
-  delete(id: number): void {
+  /** Returns whether there was such an entry. */
+  delete(id: number): boolean {
     const index = id & (this.#slots.length - 1);
     if (this.#slots[index]?.id === id) this.#slots[index] = undefined;
-    else if (!this.#stayers.delete(id)) return;
+    else if (!this.#stayers.delete(id)) return false;
     // A flood's worth of slots is not kept.
     if (--this.size === 0 && this.#slots.length > 4096) this.#slots = Array.from({ length: 4096 });
+    return true;
   }
 
   /** A copy, oldest first. */

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
-import { Ledger } from '../../lib/runtime/ledger.js';
+import { IdTable } from '../../lib/runtime/id-table.js';
 import { SEEDED } from './arbitraries.js';
 
 it('a ledger holds what a Map would, however long its entries stay', () => {
@@ -10,7 +10,7 @@ it('a ledger holds what a Map would, however long its entries stay', () => {
   });
   fc.assert(
     fc.property(fc.array(step, { maxLength: 300, size: 'max' }), (steps) => {
-      const ledger = new Ledger<{ id: number }>();
+      const ledger = new IdTable<{ id: number }>();
       const model = new Map<number, { id: number }>();
       const ids: number[] = [];
       for (const { skip, leaving } of steps) {

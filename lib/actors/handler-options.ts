@@ -1,0 +1,45 @@
+import { checkThreshold, type Threshold } from '../message/threshold.js';
+import { flag, label, oneOf, wholeNumber } from '../runtime/checks.js';
+
+/** Options of `@MessageHandler`, and of the `extras` of `@MessagePattern` and `@EventPattern`. */
+export interface HandlerOptions {
+  /** Never announced, and never reachable from another node. Needs `KinoModule`. */
+  local?: boolean;
+  /** The partition that this handler serves. It gets only messages sent to that partition. */
+  partition?: string;
+  /** Gets emitted events on every replica, as a cache that invalidates must. */
+  everyReplica?: boolean;
+  /** This route's own limit on unfinished input, over the node's. */
+  threshold?: Threshold;
+  /**
+   * When an event finds this listener blocked: `'wait'` (the default) slows the producer, and
+   * `'drop'` makes that copy a dead letter.
+   */
+  overflow?: 'wait' | 'drop';
+  /** At most this many run at a time in this node, over all senders. */
+  concurrency?: number;
+  /**
+   * Declares a second run harmless: if its node is lost, the message is delivered again elsewhere,
+   * three attempts at most.
+   */
+  idempotent?: boolean;
+  /** Hears events and broadcasts, and never takes a request or any other message for one handler. */
+  eventsOnly?: boolean;
+  /**
+   * Interchangeable with the route's other handlers, as while a route moves between services. It
+   * shares their unicasts, where it would otherwise make them ambiguous.
+   */
+  shared?: boolean;
+}
+
+export const HANDLER_OPTION_CHECKS = {
+  local: flag,
+  partition: label,
+  everyReplica: flag,
+  threshold: checkThreshold,
+  overflow: oneOf('wait', 'drop'),
+  concurrency: wholeNumber(1),
+  idempotent: flag,
+  eventsOnly: flag,
+  shared: flag,
+};

@@ -1,0 +1,116 @@
+import { sizeOf, type Audience, type Envelope, type Origin } from '../message/envelope.js';
+import type { KinoErrorCode } from '../message/kino-error.js';
+import { quoted } from '../message/route.js';
+import type { FullThreshold } from '../message/threshold.js';
+import { ProtocolError, type Reader } from './bytes.js';
+import { Load } from './load.js';
+import { readMessage, type ChannelMemory, type RemoteEnd } from './message-record.js';
+import { MAX_ROUTE_BYTES, RecordType } from './records.js';
+import type { Wire } from './wire.js';
+
+/** What the names of one link's channels may add up to, each counted as at least 128 bytes. */
+const MAX_CHANNEL_BYTES = 8 * 1024 * 1024;
+
+/** What became of a delivery: it was handled, it goes back to its sender, or it failed. */
+export type Outcome = 'done' | 'unstarted' | KinoErrorCode;
+
+/** Says how much a sender may have unfinished on a channel, or that nothing handles it. */
+export interface CreditLimits {
+  thresholdOf(channel: string): FullThreshold | undefined;
+}
+
+/** The receiving end of a channel. */
+export interface ReceivingChannel extends ChannelMemory {
+  readonly load: Load;
+}
+
+/** A copy that has arrived. It counts against its channel until it is finished. */
+export class Delivery {
+  isFinished = false;
+  readonly envelope: Envelope;
+  readonly audience: Audience;
+  readonly attempt: number;
+  readonly size: number;
+  /** Whether it may start before its sender's earlier messages, which are on blocked channels. */
+  readonly overtakes: boolean;
+
+  constructor(
+    /** Its place among the link's messages, from 1. */
+    readonly id: number,
+    readonly channel: ReceivingChannel,
+    readonly from: RemoteEnd,
+    record: ReturnType<typeof readMessage>,
+  ) {
+    this.envelope = record.envelope;
+    this.audience = record.audience;
+    this.attempt = record.attempt;
+    this.overtakes = record.overtakes;
+    this.size = sizeOf(record.envelope);
+  }
+
+  /** Who sent the message first. */
+  get origin(): Origin {
+    const { id, service } = this.from;
+    return this.envelope.origin ?? { id, service, serial: this.envelope.serial };
+  }
+}
+
+/** The half of a link that takes messages in, holds the sender to its credit, and returns that. */
+export class LinkReceiver {
+  /** The size of all messages that it has accepted. */
+  receivedBytes = 0;
+  readonly #wire: Wire;
+  readonly #limits: CreditLimits;
+  readonly #channels: ReceivingChannel[] = [];
+  #channelBytes = 0;
+  #count = 0;
+  #isAccepting = true;
+
+  constructor(wire: Wire, limits: CreditLimits) {
+    this.#wire = wire;
+    this.#limits = limits;
+  }
+
+  openChannel(input: Reader): void {
+    const name = input.text(MAX_ROUTE_BYTES);
+    this.#channelBytes += Math.max(128, name.length);
+    if (this.#channelBytes > MAX_CHANNEL_BYTES) throw new ProtocolError('too many channels');
+    this.#channels.push({ name, load: new Load(), lastCallback: undefined });
+  }
+
+  /** Reads a Message record. Returns nothing if the sender is to take the message elsewhere. */
+  read(input: Reader, from: RemoteEnd): Delivery | undefined {
+    const channel = this.#channels[input.number()];
+    if (!channel) throw new ProtocolError('a message came on a channel that is not open');
+    const record = readMessage(input, channel, from);
+    const delivery = new Delivery(++this.#count, channel, from, record);
+    if (!this.#isAccepting) return undefined;
+
+    const { id, size, envelope } = delivery;
+    const threshold = this.#limits.thresholdOf(channel.name);
+    if (!threshold) return void this.#wire.record(RecordType.Return).number(id);
+    const { load } = channel;
+    if (!load.fits(threshold, size) && !load.yieldsTo(envelope.hops)) {
+      throw new ProtocolError(`the sender overran its credit on ${quoted(channel.name)}`);
+    }
+    load.add(size, envelope.hops);
+    this.receivedBytes += size;
+    return delivery;
+  }
+
+  /** Returns a delivery's credit to its sender, and if it is `unstarted`, the message too. */
+  finish(delivery: Delivery, outcome: Outcome): void {
+    const { id, channel, size, envelope } = delivery;
+    delivery.isFinished = true;
+    channel.load.remove(size, envelope.hops);
+    if (outcome === 'done') this.#wire.record(RecordType.Done).number(id);
+    else if (outcome === 'unstarted') this.#wire.record(RecordType.Return).number(id);
+    else this.#wire.record(RecordType.Failed).number(id).text(outcome);
+  }
+
+  /** Tells the sender how many messages were accepted. It takes all later ones elsewhere. */
+  sayGoodbye(): void {
+    if (this.#isAccepting) this.#wire.record(RecordType.Goodbye).number(this.#count);
+    this.#isAccepting = false;
+  }
+}

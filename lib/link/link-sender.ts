@@ -1,0 +1,225 @@
+import type { Callback } from '../message/envelope.js';
+import type { KinoErrorCode } from '../message/kino-error.js';
+import type { FullThreshold } from '../message/threshold.js';
+import { IdTable } from '../runtime/id-table.js';
+import { Backlog } from './backlog.js';
+import { ProtocolError } from './bytes.js';
+import { Load } from './load.js';
+import { writeMessage, type MessageRecord } from './message-record.js';
+import { RecordType } from './records.js';
+import type { Wire } from './wire.js';
+
+/** One envelope on its way to one receiver, as a link sees it. */
+export interface Copy extends MessageRecord {
+  readonly size: number;
+  /** Whether the peer is to acknowledge it at once, so that `read` can be reported. */
+  readonly needsAcknowledgement: boolean;
+  channel: Channel | undefined;
+  /** Its place among the link's messages, from 1; or 0 while it is not written. */
+  id: number;
+}
+
+/** Hears what becomes of the copies that links take. Exactly one of the last three ends each. */
+export interface CopyTracker {
+  written(copy: Copy): void;
+  /** The peer has read it and accepted it. */
+  read(copy: Copy): void;
+  /** The peer has finished it. If it failed there, the peer has reported that. */
+  finished(copy: Copy, failure: KinoErrorCode | undefined): void;
+  /** The peer has certainly not started it. */
+  returned(copy: Copy, isRouteGone: boolean): void;
+  /** The link closed, and nobody knows whether it ran. */
+  lost(copy: Copy, reason: string, wasRead: boolean): void;
+}
+
+/** The sending end of one route on one link. */
+export class Channel {
+  readonly load = new Load();
+  /** Stays set until a message finishes, so that a small message cannot pass a larger, older one. */
+  isBlocked = false;
+  /** Its number on the link; -1 until its first message is written. */
+  id = -1;
+  lastCallback: Callback | undefined;
+
+  constructor(
+    readonly sender: LinkSender,
+    /** What the peer knows it by: the route, unless the peer is a gateway. */
+    readonly name: string,
+    readonly route: string,
+    public threshold: FullThreshold,
+  ) {}
+
+  /** `maxBytes` is the sender's own limit, beside the receiver's threshold. */
+  admits(size: number, hops: number, maxBytes: number): boolean {
+    const { load } = this;
+    if (load.yieldsTo(hops)) return true;
+    if (this.isBlocked || this.sender.isUnderPressure) return false;
+    if (load.fits(this.threshold, size) && load.bytes + size <= maxBytes) return true;
+    this.sender.block(this);
+    return false;
+  }
+}
+
+/** The half of a link that sends copies, and remembers them until they are finished. */
+export class LinkSender {
+  /** The copies in its care, which is the measure of how busy the peer is. */
+  load = 0;
+  /** Whether it has ever been given a copy. */
+  isUsed = false;
+  /** Whether the peer's inbox is full, which shrinks every channel to one message. */
+  isUnderPressure = false;
+  /** Messages are written while fewer bytes of them than this are unread. The peer sets it. */
+  windowBytes = 0;
+
+  readonly #wire: Wire;
+  readonly #tracker: CopyTracker;
+  readonly #channels = new Map<string, Channel>();
+  readonly #blocked = new Set<Channel>();
+  readonly #unfinished = new IdTable<Copy>();
+  /** Copies that wait, in order, for the greeting or for room in the peer's read window. */
+  readonly #backlog = new Backlog<Copy>();
+  #opened = 0;
+  #written = 0;
+
+  constructor(wire: Wire, tracker: CopyTracker) {
+    this.#wire = wire;
+    this.#tracker = tracker;
+  }
+
+  /** How many messages this link has ever written. */
+  get written(): number {
+    return this.#written;
+  }
+
+  /** How many it will have written once its backlog has gone. */
+  get given(): number {
+    return this.#written + this.#backlog.size;
+  }
+
+  get hasBacklog(): boolean {
+    return this.#backlog.size > 0;
+  }
+
+  channels(): Iterable<Channel> {
+    return this.#channels.values();
+  }
+
+  channel(name: string, route: string, threshold: FullThreshold): Channel {
+    let channel = this.#channels.get(name);
+    if (channel) channel.threshold = threshold;
+    else this.#channels.set(name, (channel = new Channel(this, name, route, threshold)));
+    return channel;
+  }
+
+  block(channel: Channel): void {
+    channel.isBlocked = true;
+    this.#blocked.add(channel);
+  }
+
+  /** Takes a copy that `channel` admits. */
+  take(copy: Copy, channel: Channel): void {
+    copy.channel = channel;
+    copy.id = 0;
+    this.load++;
+    this.isUsed = true;
+    channel.load.add(copy.size, copy.envelope.hops);
+    if (!channel.load.fits(channel.threshold, 1)) this.block(channel);
+    if (this.#backlog.size === 0 && this.#hasRoom) this.#write(copy);
+    else this.#backlog.push(copy);
+  }
+
+  /** Drops a copy that is not written yet. */
+  remove(copy: Copy): void {
+    this.#backlog.drop(copy);
+    this.#release(copy);
+  }
+
+  writeBacklog(): void {
+    while (this.#backlog.size > 0 && this.#hasRoom) this.#write(this.#backlog.shift()!);
+  }
+
+  /** The peer has finished message `id`. */
+  finished(id: number, failure: KinoErrorCode | undefined): void {
+    this.#tracker.finished(this.#takeBack(id), failure);
+  }
+
+  /** The peer has no handler for message `id` any more. */
+  returned(id: number): void {
+    this.#tracker.returned(this.#takeBack(id), true);
+  }
+
+  /** Gives back what is not written, and what was written after the first `accepted` messages. */
+  recall(accepted = Infinity): void {
+    const written = accepted < this.#written ? this.#unfinished.values() : [];
+    const late = written.filter(({ id }) => id > accepted);
+    for (const { id } of late) this.#unfinished.delete(id);
+    // Newest first, so that each goes to the front of the queue that it came from.
+    for (const copy of [...late, ...this.#backlog.takeAll()].toReversed()) {
+      this.#release(copy);
+      this.#tracker.returned(copy, false);
+    }
+  }
+
+  /** The link is closed. */
+  abandon(reason: string): void {
+    this.recall();
+    const copies = this.#unfinished.values();
+    for (const { id } of copies) this.#unfinished.delete(id);
+    for (const copy of copies) {
+      this.#release(copy);
+      this.#tracker.lost(copy, reason, copy.id <= this.#wire.messagesRead);
+    }
+  }
+
+  get #hasRoom(): boolean {
+    return this.#wire.unreadMessageBytes < this.windowBytes;
+  }
+
+  #write(copy: Copy): void {
+    const channel = copy.channel!;
+    if (channel.id < 0) {
+      channel.id = this.#opened++;
+      this.#wire.record(RecordType.Open).text(channel.name);
+    }
+    copy.id = ++this.#written;
+    this.#unfinished.add(copy);
+    const out = this.#wire.record(RecordType.Message).number(channel.id);
+    writeMessage(out, copy, channel, copy.envelope.key === undefined && this.#mayOvertake(channel));
+    if (copy.needsAcknowledgement) this.#awaitAcknowledgement(copy.id);
+    this.#wire.wroteMessage(copy.size, this.load);
+    this.#tracker.written(copy);
+  }
+
+  #awaitAcknowledgement(id: number): void {
+    this.#wire.whenRead((isRead) => {
+      const copy = this.#unfinished.get(id);
+      if (isRead && copy) this.#tracker.read(copy);
+    });
+  }
+
+  /** Whether all else that is unfinished is on blocked channels, which hold up no other route. */
+  #mayOvertake(channel: Channel): boolean {
+    if (this.#blocked.size === 0 || channel.load.messages > 1) return false;
+    let blockedLoad = 0;
+    for (const other of this.#blocked) if (other !== channel) blockedLoad += other.load.messages;
+    return blockedLoad === this.load - 1;
+  }
+
+  #takeBack(id: number): Copy {
+    const copy = this.#unfinished.get(id);
+    if (!copy) throw new ProtocolError(`message ${id} was finished twice, or never sent`);
+    this.#unfinished.delete(id);
+    this.#release(copy);
+    return copy;
+  }
+
+  #release(copy: Copy): void {
+    const channel = copy.channel!;
+    this.load--;
+    channel.load.remove(copy.size, copy.envelope.hops);
+    if (channel.isBlocked && (channel.threshold.resume === 'finished' || !channel.load.messages)) {
+      channel.isBlocked = false;
+      this.#blocked.delete(channel);
+    }
+  }
+}

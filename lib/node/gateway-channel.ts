@@ -1,0 +1,59 @@
+import { parseChecked } from '../link/bytes.js';
+import { Audience } from '../message/envelope.js';
+import { Trait } from '../rendezvous/offer.js';
+import { sharedTraits } from '../router/destination.js';
+import type { IndirectTargets, Selector } from '../router/target.js';
+import { count, oneOf, optional, shaped, text } from '../runtime/checks.js';
+
+/*
+ * How a sender reaches nodes behind a gateway: a bridge, or the thread pool of its own app. The name
+ * of its channel tells the gateway where to pass the messages on to.
+ */
+
+/** What a channel to a gateway asks of it. Each has its own credit, as it would without a gateway. */
+export interface RelayOrder extends Omit<Selector, 'failsFast'> {
+  readonly route: string;
+  /** It falls at each gateway, so no message can loop. */
+  readonly within: number;
+}
+
+const RELAY = '\u0003';
+
+const checkRelayOrder = shaped<RelayOrder>({
+  route: text,
+  audience: oneOf(Audience.One, Audience.Service, Audience.Replica, Audience.All),
+  service: optional(text),
+  node: optional(text),
+  within: count,
+});
+
+/** Throws a `ProtocolError` if the name is a malformed order. */
+export function relayOrderOf(channel: string): RelayOrder | undefined {
+  if (!channel.startsWith(RELAY)) return undefined;
+  return parseChecked(channel.slice(1), 'a channel', checkRelayOrder);
+}
+
+/** One target for each gateway, which then chooses among the nodes behind it. */
+export const throughGateways: IndirectTargets = (route, { audience, service, node }, nodes) => {
+  const order: RelayOrder = { route, audience, service, node, within: nodes[0]!.node.distance };
+  const channelName = RELAY + JSON.stringify(order);
+  // The gateway may choose any of the nodes, so a second run is harmless only if it is for them all.
+  const traitMask = sharedTraits(nodes) & Trait.Idempotent ? ~0 : ~Trait.Idempotent;
+  const gateways = Array.from(
+    new Map(nodes.map((each) => [each.peer, each])).values(),
+    (target) => {
+      const behind = nodes.filter(({ peer }) => peer === target.peer).map((each) => each.node.id);
+      return { target, leadsTo: behind.toSorted().join() };
+    },
+  );
+  return gateways.map(({ target, leadsTo }) => ({
+    ...target,
+    offer: { ...target.offer, traits: target.offer.traits & traitMask },
+    channelName,
+    // Two ways to one node would lose the order, so each sender keeps to one replica of a gateway.
+    standsByFor: gateways
+      .filter((other) => other.leadsTo === leadsTo && other.target.peer.rank > target.peer.rank)
+      .map((other) => other.target.peer),
+    channel: undefined,
+  }));
+};

@@ -1,0 +1,30 @@
+import type { Log } from '../runtime/log.js';
+import type { HandlingSpan, Span, Tracer } from './telemetry.js';
+
+const WHAT = 'The telemetry';
+
+/** Wraps an app's tracer, so that whatever it throws is logged, and the message goes on untraced. */
+export function containedTracer(tracer: Tracer, log: Log): Tracer {
+  const contained = (span: Span | undefined, inherited?: string): Span => ({
+    trace: log.contain(WHAT, () => span?.trace) ?? inherited,
+    end: (error) => log.contain(WHAT, () => span?.end(error)),
+  });
+  return {
+    sending: (route, kind) => contained(log.contain(WHAT, () => tracer.sending(route, kind))),
+    handling(handling): HandlingSpan {
+      const span = log.contain(WHAT, () => tracer.handling(handling));
+      const within = (run: () => void): void => {
+        let hasRun = false;
+        const runOnce = (): void => {
+          if (hasRun) return;
+          hasRun = true;
+          run();
+        };
+        log.contain(WHAT, () => span?.within(runOnce));
+        runOnce();
+      };
+      return { ...contained(span, handling.trace), within };
+    },
+    close: () => log.contain(WHAT, () => tracer.close()),
+  };
+}

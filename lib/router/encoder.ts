@@ -1,0 +1,78 @@
+import { encodeMetadata } from '../message/call-options.js';
+import { Envelope, type Message, type ReplyTo } from '../message/envelope.js';
+import { amend, KinoError } from '../message/kino-error.js';
+import { MAX_METADATA_LENGTH } from '../message/limits.js';
+import type { Codecs } from '../message/payload.js';
+import { inPartition, MAX_ROUTE_LENGTH, quoted, routeName } from '../message/route.js';
+import type { Clock } from '../runtime/clock.js';
+
+/** What a message takes over from the step of its flow before it. */
+export interface PreviousStep {
+  readonly hops: number;
+  readonly metadata: string | undefined;
+  readonly correlationId: string;
+  readonly trace: string | undefined;
+}
+
+export interface EncoderParts {
+  readonly nodeId: string;
+  readonly clock: Clock;
+  readonly codecs: Codecs;
+  readonly limits: { readonly maxMessageBytes: number; readonly maxHops: number };
+}
+
+/** Turns a node's messages into envelopes, and numbers them. */
+export class Encoder {
+  readonly #parts: EncoderParts;
+  #serial = 0;
+
+  constructor(parts: EncoderParts) {
+    this.#parts = parts;
+  }
+
+  nextSerial(): number {
+    return ++this.#serial;
+  }
+
+  deadlineIn(timeoutMs = Infinity): number {
+    return timeoutMs === Infinity ? Infinity : this.#parts.clock.now() + timeoutMs;
+  }
+
+  /** Throws a `KinoError` if the message cannot be sent. */
+  encode(message: Message, deadline: number, replyTo?: ReplyTo, previous?: PreviousStep): Envelope {
+    const { nodeId, codecs, limits } = this.#parts;
+    const { value, options, isPacket, trace = previous?.trace } = message;
+    const route = inPartition(message.route, options.partition);
+    try {
+      if (route.length > MAX_ROUTE_LENGTH) {
+        throw new KinoError('TOO_LARGE', `A pattern may have ${MAX_ROUTE_LENGTH} characters.`);
+      }
+      const hops = previous ? previous.hops + 1 : 0;
+      if (hops >= limits.maxHops) {
+        const reason = `${quoted(route)} would make its flow longer than maxHops (${limits.maxHops}).`;
+        throw new KinoError('TOO_MANY_HOPS', reason);
+      }
+      const codec = codecs.forRoute(route);
+      const maxBytes = limits.maxMessageBytes;
+      const payload = codecs.encode(value, { route, codec, maxBytes, isPacket });
+      const inherited = previous?.metadata;
+      return new Envelope({
+        route,
+        serial: this.nextSerial(),
+        hops,
+        payload,
+        deadline,
+        metadata: options.metadata ? encodeMetadata(options.metadata, inherited) : inherited,
+        correlationId: previous?.correlationId,
+        replyTo,
+        key: options.key === undefined ? undefined : String(options.key),
+        origin: undefined,
+        // Baggage has no limit of its own, and a trace is not worth failing a message for.
+        trace: trace !== undefined && trace.length <= MAX_METADATA_LENGTH ? trace : undefined,
+      });
+    } catch (error) {
+      const facts = { route: routeName(route), node: nodeId, mayHaveRun: previous !== undefined };
+      throw amend(error as KinoError, facts);
+    }
+  }
+}

@@ -1,0 +1,299 @@
+import type { CallOptions } from '../message/call-options.js';
+import type { Distribution, Envelope } from '../message/envelope.js';
+import { amend, KinoError, type KinoErrorCode } from '../message/kino-error.js';
+import { isTypedRoute, quoted, routeName } from '../message/route.js';
+import type { Clock } from '../runtime/clock.js';
+import type { Signals } from '../runtime/signals.js';
+import type { Destination } from './destination.js';
+import type { ListenerSearch, Seeker } from './listener-search.js';
+import { RoutedCopy, type CopyOwner, type PayloadShare } from './routed-copy.js';
+import type { Router } from './router.js';
+import type { OtherVersions, VersionWatch } from './version-watch.js';
+
+/**
+ * How far every copy of a one-way message must come before its sender goes on.
+ *
+ * - `sent`: it is written to a link, or kept for a service that is away. The loss of one listener's
+ *   copy is a dead letter, and no failure of the sender's.
+ * - `received`: its target has read it.
+ * - `finished`: its handlers have succeeded.
+ */
+export type Milestone = 'sent' | 'received' | 'finished';
+
+/** One copy of a one-way message that has failed. */
+export interface Loss {
+  readonly error: KinoError;
+  readonly envelope: Envelope;
+  /** The service that missed it. */
+  readonly service: string | undefined;
+  readonly isUnicast: boolean;
+}
+
+/** Whoever sent a one-way message. */
+export interface OneWayObserver {
+  /** Called once: when every copy has reached the milestone, or has failed. */
+  reached?(error: KinoError | undefined): void;
+  /** Called for each copy that fails, before or after `reached`. Default: it is a dead letter. */
+  lost?(loss: Loss): void;
+  /** Called once, after `reached`: when every copy has been finished, or has failed here or there. */
+  finished?(failure: KinoErrorCode | undefined): void;
+}
+
+export interface OneWayOrder {
+  readonly envelope: Envelope;
+  /** How to find its destinations, or those themselves. */
+  readonly distribution: Distribution | readonly Destination[];
+  /** Above 1 if another node has tried to deliver it before. */
+  readonly attempt?: number;
+  /** Default: `sent`. */
+  readonly until?: Milestone;
+  readonly options: CallOptions;
+  readonly observer: OneWayObserver;
+}
+
+export interface FanOutParts {
+  readonly nodeId: string;
+  readonly clock: Clock;
+  readonly router: Router;
+  readonly signals: Signals;
+  readonly search: ListenerSearch;
+  readonly versions: VersionWatch;
+  reportLoss(loss: Loss): void;
+}
+
+/** A copy of a one-way message. A list of them costs less than an array for each message. */
+class OneWayCopy extends RoutedCopy {
+  older: OneWayCopy | undefined;
+  /** Whether the sender is still waiting for it to reach the milestone. */
+  isAwaited = true;
+}
+
+/** Makes the copies of one one-way message, and follows them until all are finished. */
+export class FanOut implements CopyOwner, PayloadShare, Seeker {
+  copiesHeld = 0;
+  readonly envelope: Envelope;
+  readonly options: CallOptions;
+  readonly #distribution: OneWayOrder['distribution'];
+  readonly #attempt: number;
+  readonly #until: Milestone;
+  readonly #observer: OneWayObserver;
+  readonly #parts: FanOutParts;
+  #newest: OneWayCopy | undefined;
+  /** Copies that have not reached the milestone, plus one while there may be more to make. */
+  #awaited = 1;
+  /** Copies that are not finished yet, plus one until the observer has heard `reached`. */
+  #unfinished = 1;
+  /** The first failure of any copy, and the first that is the sender's failure too. */
+  #failure: KinoErrorCode | undefined;
+  #error: KinoError | undefined;
+  /** The services that will have missed it, unless this node sends their version too. */
+  #suspects: OtherVersions | undefined;
+  #stopWatching: (() => void) | undefined;
+  #stopSearching: (() => void) | undefined;
+
+  constructor(parts: FanOutParts, order: OneWayOrder) {
+    this.#parts = parts;
+    this.envelope = order.envelope;
+    this.options = order.options;
+    this.#distribution = order.distribution;
+    this.#attempt = order.attempt ?? 1;
+    this.#until = order.until ?? 'sent';
+    this.#observer = order.observer;
+  }
+
+  get needsAcknowledgement(): boolean {
+    return this.#until === 'received';
+  }
+
+  get awaitsTarget(): boolean {
+    return this.#until !== 'sent' && this.#where !== '';
+  }
+
+  start(): void {
+    const { envelope, options } = this;
+    const { router, search } = this.#parts;
+    const distribution = this.#distribution;
+    if (options.signal?.aborted) this.#stop('CANCELLED');
+    else if (distribution === 'unicast') {
+      this.found(router.routes.get(envelope.route).unicast(options.to, options.node));
+      this.#countDown();
+    } else if (typeof distribution === 'string') {
+      this.#stopSearching = search.start(this, distribution);
+    } else {
+      for (const destination of distribution) this.found(destination);
+      this.searched();
+    }
+    if (this.#awaited > 0 && (options.signal || envelope.deadline < Infinity)) this.#watchLimits();
+  }
+
+  found(destination: Destination): void {
+    const copy = new OneWayCopy(this.envelope, destination, this, this.#attempt, this);
+    copy.older = this.#newest;
+    this.#newest = copy;
+    this.#unfinished++;
+    this.#awaited++;
+    this.#parts.router.send(copy);
+  }
+
+  searched(refusal?: KinoError): void {
+    const { router, versions } = this.#parts;
+    const { isComplete, hasNews, outage = '' } = router.directory;
+    const { route } = this.envelope;
+    const { to, node } = this.options;
+    if (typeof this.#distribution === 'string' && isTypedRoute(route) && !refusal) {
+      const suspects = versions.sending(route, to);
+      if (node === undefined || this.#distribution === 'broadcast') this.#suspects = suspects;
+    }
+    if (refusal) this.#report(this.#explain(refusal.code, refusal.message), to, false);
+    else if (!isComplete && !hasNews) {
+      const message = `Other nodes may listen to ${quoted(route)}${this.#where}, but none is known. ${outage}`;
+      this.#report(this.#explain('UNAVAILABLE', message.trim()), to, true);
+    } else if (!this.#newest) {
+      const error = this.#explain('NO_ROUTE', `Nothing${this.#where} listens to ${quoted(route)}.`);
+      // The dead letters of the suspects will say more than this one could.
+      if (this.#suspects) this.#noteFailure(error, true);
+      else this.#report(error, to, true);
+    }
+    this.#countDown();
+  }
+
+  progressed(copy: OneWayCopy, stage: 'kept' | 'written' | 'read'): void {
+    if (this.#until === 'sent' || stage === 'read') this.#stopAwaiting(copy);
+  }
+
+  finished(copy: OneWayCopy, failure: KinoErrorCode | undefined): void {
+    this.#failure ??= failure;
+    // A handler that threw has at least received its copy.
+    const matters = this.#until === 'finished' || failure !== 'HANDLER_FAILED';
+    if (failure && matters && copy.isAwaited) this.#error ??= failedThere(copy, failure);
+    this.#stopAwaiting(copy);
+    this.#countFinished();
+  }
+
+  failed(copy: OneWayCopy, error: KinoError, isExcused: boolean): void {
+    this.#report(error, copy.service, isExcused || !copy.isAwaited);
+    this.finished(copy, undefined);
+  }
+
+  abandoned(copy: OneWayCopy, closure: KinoError): void {
+    if (copy.isAwaited) this.#error ??= this.#explain(closure.code, closure.message);
+    this.#stopAwaiting(copy);
+  }
+
+  /** The service or node that the message is limited to, as part of a sentence. */
+  get #where(): string {
+    const { to, node } = this.options;
+    if (node !== undefined && this.#distribution === 'emit') return ` on node ${node}`;
+    return to === undefined ? '' : ` in "${to}"`;
+  }
+
+  #copies(): OneWayCopy[] {
+    const copies: OneWayCopy[] = [];
+    for (let copy = this.#newest; copy; copy = copy.older) copies.push(copy);
+    return copies;
+  }
+
+  #watchLimits(): void {
+    const { clock, signals } = this.#parts;
+    const { deadline } = this.envelope;
+    const { signal } = this.options;
+    const timer =
+      deadline < Infinity
+        ? clock.after(deadline - clock.now(), () => this.#stop('TIMEOUT'))
+        : undefined;
+    const unwatch = signal && signals.watch(signal, () => this.#stop('CANCELLED'));
+    this.#stopWatching = () => {
+      timer?.cancel();
+      unwatch?.();
+    };
+  }
+
+  /** Stops waiting, and gives up on the copies that have not left. */
+  #stop(code: 'CANCELLED' | 'TIMEOUT'): void {
+    const awaited = this.#copies().filter(({ isAwaited }) => isAwaited);
+    const unsent = awaited.filter(({ id }) => id === 0);
+    const what = code === 'TIMEOUT' ? 'timed out' : 'was cancelled';
+    const stage = unsent.length < awaited.length ? this.#until : 'sent';
+    const error = this.#explain(
+      code,
+      `${quoted(this.envelope.route)} ${what} before it could be ${stage}.`,
+    );
+    this.#stopSearching?.();
+    for (const copy of awaited) copy.isAwaited = false;
+    for (const copy of unsent) {
+      this.#parts.router.withdraw(copy);
+      this.#unfinished--;
+      this.#report(error, copy.service, false);
+    }
+    if (awaited.length === 0) this.#report(error, this.options.to, false);
+    this.#error ??= error;
+    this.#awaited = 1;
+    this.#countDown();
+  }
+
+  /** The failure of one copy does not make it safe to send them all again. */
+  get #mayHaveRun(): boolean {
+    return this.envelope.hops > 0 || this.#copies().some(({ mayHaveRun }) => mayHaveRun);
+  }
+
+  #explain(code: KinoErrorCode, message: string): KinoError {
+    const route = routeName(this.envelope.route);
+    return new KinoError(code, message, {
+      route,
+      node: this.#parts.nodeId,
+      mayHaveRun: this.#mayHaveRun,
+    });
+  }
+
+  #report(error: KinoError, service: string | undefined, isExcused: boolean): void {
+    const loss = {
+      error,
+      envelope: this.envelope,
+      service,
+      isUnicast: this.#distribution === 'unicast',
+    };
+    this.#noteFailure(error, isExcused);
+    if (this.#observer.lost) this.#observer.lost(loss);
+    else this.#parts.reportLoss(loss);
+  }
+
+  #noteFailure(error: KinoError, isExcused: boolean): void {
+    this.#failure ??= error.code;
+    if (!isExcused || this.#until !== 'sent') this.#error ??= error;
+  }
+
+  #stopAwaiting(copy: OneWayCopy): void {
+    if (!copy.isAwaited) return;
+    copy.isAwaited = false;
+    this.#countDown();
+  }
+
+  #countDown(): void {
+    if (--this.#awaited !== 0) return;
+    this.#stopWatching?.();
+    // A producer that awaits only lost messages would never let the event loop turn.
+    if (this.#failure) this.#parts.clock.nextTurn(() => this.#announce());
+    else this.#announce();
+  }
+
+  #announce(): void {
+    // Only now can a producer that awaits this message send the other version.
+    if (this.#suspects) this.#parts.versions.judgeSoon(this.envelope, this.#suspects);
+    const error = this.#error;
+    this.#observer.reached?.(
+      error && this.#mayHaveRun ? amend(error, { mayHaveRun: true }) : error,
+    );
+    this.#countFinished();
+  }
+
+  #countFinished(): void {
+    if (--this.#unfinished === 0) this.#observer.finished?.(this.#failure);
+  }
+}
+
+/** The receiver has reported the failure in full, as a dead letter. Only its code comes back. */
+function failedThere({ envelope, target, service }: RoutedCopy, code: KinoErrorCode): KinoError {
+  const node = target!.node.id;
+  const message = `"${service}" did not handle ${quoted(envelope.route)} (${code}). A dead letter there says more.`;
+  return new KinoError(code, message, { route: routeName(envelope.route), node, mayHaveRun: true });
+}

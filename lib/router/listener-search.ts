@@ -1,0 +1,102 @@
+import { Account } from '../link/outbox.js';
+import type { CallOptions } from '../message/call-options.js';
+import { OVERHEAD_BYTES, sizeOf, type Envelope } from '../message/envelope.js';
+import type { KinoError } from '../message/kino-error.js';
+import type { Clock } from '../runtime/clock.js';
+import type { Destination } from './destination.js';
+import type { Router } from './router.js';
+
+/** An event or a broadcast, and whoever makes its copies. */
+export interface Seeker {
+  readonly envelope: Envelope;
+  readonly options: CallOptions;
+  /** Whether its sender waits for the service or node that it names. */
+  readonly awaitsTarget: boolean;
+  found(destination: Destination): void;
+  /** No more will be found. `refusal` says why, if the outbox had no room for the search. */
+  searched(refusal?: KinoError): void;
+}
+
+/**
+ * Finds the listeners of events. That takes no time, unless the directory is not complete yet, or an
+ * event names a target that has yet to appear. Then the search lasts up to `routeTimeoutMs`.
+ */
+export class ListenerSearch {
+  /** What the outbox holds in events whose search is still open. */
+  readonly account = new Account();
+
+  constructor(
+    private readonly router: Router,
+    private readonly clock: Clock,
+    private readonly routeTimeoutMs: number,
+  ) {}
+
+  /** Returns a function that calls the search off, if it is still open. */
+  start(seeker: Seeker, distribution: 'emit' | 'broadcast'): (() => void) | undefined {
+    const destinations = this.#listeners(seeker, distribution);
+    if (!this.#isOver(seeker, destinations.length > 0)) return this.#keepOpen(seeker, distribution);
+    for (const destination of destinations) seeker.found(destination);
+    return void seeker.searched();
+  }
+
+  #listeners(
+    { envelope, options }: Seeker,
+    distribution: 'emit' | 'broadcast',
+  ): readonly Destination[] {
+    const { to } = options;
+    // Naming a node does not narrow a broadcast. An event for one node reaches all its handlers.
+    const node = distribution === 'emit' ? options.node : undefined;
+    const all = this.router.routes.listeners(
+      envelope.route,
+      node === undefined ? distribution : 'broadcast',
+    );
+    if (to === undefined && node === undefined) return all;
+    return all.filter(
+      (each) => (to ?? each.service) === each.service && (node ?? each.node) === each.node,
+    );
+  }
+
+  /** A named target that is there, and does not listen, is not waited for. */
+  #isOver({ awaitsTarget, options }: Seeker, hasListeners: boolean): boolean {
+    const { closure, directory } = this.router;
+    if (closure) return true;
+    if (!directory.isComplete) return false;
+    return hasListeners || !awaitsTarget || directory.isServing(options.node ?? options.to!);
+  }
+
+  /** Known listeners get their copies at once, in order with other messages, and later ones later. */
+  #keepOpen(seeker: Seeker, distribution: 'emit' | 'broadcast'): (() => void) | undefined {
+    const { router, account } = this;
+    const { envelope } = seeker;
+    const bytes = sizeOf(envelope) + OVERHEAD_BYTES;
+    if (!router.outbox.hasRoom(account, bytes)) {
+      return void seeker.searched(router.outbox.refusal(envelope.route, account));
+    }
+    const served = new Set<string>();
+    const stop = (): void => {
+      if (!router.onChange.delete(look)) return;
+      timer.cancel();
+      router.outbox.remove(account, bytes);
+    };
+    const end = (): void => {
+      stop();
+      seeker.searched();
+    };
+    const look = (): void => {
+      for (const destination of this.#listeners(seeker, distribution)) {
+        const { route, audience, service, node = '' } = destination;
+        const key = `${route}\n${audience}\n${service}\n`;
+        // A copy that is kept for a service goes to its first replica, which needs no second one.
+        const isTakenOver = node !== '' && served.delete(key);
+        if (!served.has(key + node) && !isTakenOver) seeker.found(destination);
+        served.add(key + node);
+      }
+      if (this.#isOver(seeker, served.size > 0)) end();
+    };
+    const timer = this.clock.after(this.routeTimeoutMs, end);
+    router.outbox.add(account, bytes);
+    router.onChange.add(look);
+    look();
+    return stop;
+  }
+}

@@ -1,0 +1,83 @@
+import type { Link } from '../link/link.js';
+import type { Channel, Copy } from '../link/link-sender.js';
+import { sizeOf, type Audience, type Envelope } from '../message/envelope.js';
+import type { KinoError, KinoErrorCode } from '../message/kino-error.js';
+import type { Destination } from './destination.js';
+import type { Target } from './target.js';
+
+/** Whoever sent a copy, and wants to know what becomes of it: a call, or a one-way message. */
+export interface CopyOwner {
+  /** Whether it wants to hear of `read`. */
+  readonly needsAcknowledgement: boolean;
+  /** The copy is `kept` for a service that is away, `written` to a link, or `read` by its target. */
+  progressed?(copy: RoutedCopy, stage: 'kept' | 'written' | 'read'): void;
+  /** The copy has run, or nobody wants it any more. Its receiver has reported any `failure`. */
+  finished(copy: RoutedCopy, failure: KinoErrorCode | undefined): void;
+  /** `isExcused` marks the loss of one listener's copy, which is no failure of the producer's. */
+  failed(copy: RoutedCopy, error: KinoError, isExcused: boolean): void;
+  /** This node has closed. The copy's target has read it, and will finish it unseen. */
+  abandoned?(copy: RoutedCopy, closure: KinoError): void;
+}
+
+/**
+ * - `new`: it is not in the outbox. `Router.send` makes it `waiting` or `linked`, or fails it.
+ * - `waiting`: no target has room for it. It becomes `linked` when one has, or `over` if it is
+ *   withdrawn or has waited too long.
+ * - `linked`: a link has it. It is `over` when its receiver has finished it, and `waiting` again if
+ *   it is returned, or is lost and may safely be delivered again.
+ * - `over`: it has left the outbox, and its owner has been told how it ended.
+ */
+export type CopyState = 'new' | 'waiting' | 'linked' | 'over';
+
+/** Counts the copies of one envelope that the outbox holds, since they share its payload. */
+export interface PayloadShare {
+  copiesHeld: number;
+}
+
+/** A copy in the router's care, from when it is sent until it is finished or has failed. */
+export class RoutedCopy implements Copy {
+  state: CopyState = 'new';
+  /** The part of `addressedTo` that its key picks, or all of that if it has no key. */
+  destination: Destination;
+  readonly audience: Audience;
+  readonly size: number;
+  /** When it first had to wait. */
+  waitingSince = 0;
+  /** Its owner has lost interest: it is not to be sent again, nor its failure reported. */
+  isWithdrawn = false;
+  /** What became of the attempt before, which explains a failure better than the lack of a route. */
+  loss: KinoError | undefined;
+
+  target: Target | undefined;
+  link: Link | undefined;
+  channel: Channel | undefined;
+  needsAcknowledgement = false;
+  id = 0;
+
+  /** Its neighbours while it waits. */
+  previous: RoutedCopy | undefined;
+  next: RoutedCopy | undefined;
+
+  constructor(
+    readonly envelope: Envelope,
+    readonly addressedTo: Destination,
+    readonly owner: CopyOwner,
+    public attempt = 1,
+    readonly share?: PayloadShare,
+  ) {
+    this.destination = addressedTo;
+    this.audience = addressedTo.audience;
+    this.size = sizeOf(envelope);
+  }
+
+  /** Whether this message, or an earlier step of its flow, can have run. */
+  get mayHaveRun(): boolean {
+    return this.id > 0 || this.attempt > 1 || this.envelope.hops > 0;
+  }
+
+  /** The service that it is meant for, or else the one that it was given to. */
+  get service(): string | undefined {
+    const { service, absence } = this.destination;
+    return service ?? this.target?.node.service ?? absence?.service;
+  }
+}
