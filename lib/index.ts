@@ -37,6 +37,7 @@ export type {
   KinoEvents,
   KinoStats,
   PeerEvent,
+  ReplicaEvent,
 } from './observe/events.js';
 export type { Telemetry } from './observe/telemetry.js';
 export type { Election } from './rendezvous/election.js';

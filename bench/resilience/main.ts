@@ -2,13 +2,26 @@
 import { arch, availableParallelism, platform } from 'node:os';
 import { Argument, Command, InvalidArgumentError } from 'commander';
 import { rowPrinter, type Figure, type Row } from './figures.js';
+import { badDays } from './rows/bad-days.js';
 import { deploy, freeze, kill, rendezvous } from './rows/failure.js';
 import { flood } from './rows/flood.js';
 import { pipeline, rings, senders, stream, unread } from './rows/overload.js';
 import { soak } from './rows/soak.js';
 import { Stage } from './stage.js';
 
-const ROWS = { flood, senders, pipeline, rings, stream, unread, deploy, kill, freeze, rendezvous };
+const ROWS = {
+  flood,
+  senders,
+  pipeline,
+  rings,
+  stream,
+  unread,
+  deploy,
+  kill,
+  freeze,
+  rendezvous,
+  ...badDays,
+};
 type Name = keyof typeof ROWS | 'soak';
 
 /** A row that takes this much longer than it means to has hung. */

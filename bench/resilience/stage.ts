@@ -15,22 +15,27 @@ export class Stage {
   readonly #closing = new AbortController();
   #rendezvous = '127.0.0.1:0';
 
+  /** The address of the rendezvous. */
+  get address(): string {
+    return this.#rendezvous;
+  }
+
   /** The first takes a free port, and any later one the same. */
   async rendezvous() {
-    const child = this.#spawn<typeof rendezvousCommands>('rendezvous');
+    const child = this.spawn<typeof rendezvousCommands>('rendezvous');
     this.#rendezvous = await child.run('start', this.#rendezvous);
     return child;
   }
 
   async caller(options: ClientKinoOptions = {}): Promise<Caller> {
-    const child = this.#spawn<typeof callerCommands>('caller');
+    const child = this.spawn<typeof callerCommands>('caller');
     await child.run('start', { rendezvous: this.#rendezvous, ...options });
     return child;
   }
 
   /** Resolves once `caller` has had an answer from it. */
   async service(caller: Caller, settings: ServiceSettings = {}): Promise<Service> {
-    const child = this.#spawn<typeof serviceCommands>('service');
+    const child = this.spawn<typeof serviceCommands>('service');
     const defaults = { rendezvous: this.#rendezvous, service: 'service' };
     await caller.run('meet', await child.run('start', { ...defaults, ...settings }));
     return child;
@@ -45,8 +50,8 @@ export class Stage {
 
   /** A caller and a service on Nest's TCP transport. */
   async tcpPair() {
-    const service = this.#spawn<typeof serviceCommands>('service');
-    const caller = this.#spawn<typeof callerCommands>('caller');
+    const service = this.spawn<typeof serviceCommands>('service');
+    const caller = this.spawn<typeof callerCommands>('caller');
     await caller.run('startOnTcp', await service.run('startOnTcp'));
     return { caller, service };
   }
@@ -79,9 +84,9 @@ export class Stage {
     return this.clear();
   }
 
-  #spawn<Program extends Commands>(program: string) {
+  spawn<Program extends Commands>(program: string, env?: NodeJS.ProcessEnv) {
     this.#closing.signal.throwIfAborted();
-    const child = new Child<Program>(new URL(`programs/${program}.js`, import.meta.url));
+    const child = new Child<Program>(new URL(`programs/${program}.js`, import.meta.url), env);
     this.#children.push(child);
     return child;
   }

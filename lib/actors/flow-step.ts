@@ -7,13 +7,15 @@ import { NOTHING } from '../message/payload.js';
 import { inPartition, patternOf, quoted } from '../message/route.js';
 import type { DeadLetters } from '../observe/dead-letters.js';
 import type { Encoder } from '../router/encoder.js';
-import type { Loss, OneWayObserver } from '../router/fan-out.js';
+import type { Loss, OneWayObserver, OneWayOrder } from '../router/fan-out.js';
 import type { Publisher } from '../router/publisher.js';
 import type { RouteTable } from '../router/route-table.js';
 import type { Clock, Timer } from '../runtime/clock.js';
+import { Queue } from '../runtime/queue.js';
 import { nextStepsOf } from './outputs.js';
 import type { Responder } from './responder.js';
 
+const MAX_PUBLISHED = 1_024;
 const MAX_TRACED_OUTPUTS = 100;
 /** How long a generator waits for a channel before it is checked for a deadlock. */
 const STUCK_MS = 250;
@@ -44,7 +46,11 @@ export class FlowStep implements OneWayObserver {
   routes: readonly string[] = [];
   readonly #parts: FlowStepParts;
   readonly #job: FlowStepOwner;
+  /** The outputs that have not left: all of them, those that the router has, and the rest. */
   #unsent = 0;
+  #published = 0;
+  readonly #queued = new Queue<OneWayOrder>();
+  #isPublishing = false;
   #deadlockCheck: Timer | undefined;
   #runsAhead = false;
 
@@ -93,7 +99,9 @@ export class FlowStep implements OneWayObserver {
   }
 
   reached(): void {
+    this.#published--;
     if (--this.#unsent === 0) this.#deadlockCheck?.cancel();
+    this.#publish();
     this.#job.advance();
   }
 
@@ -133,13 +141,20 @@ export class FlowStep implements OneWayObserver {
     else if (mismatch) responder.fail(wrongVersion(mismatch, expect), true);
     this.#unsent += envelopes.length;
     for (const [index, { distribution, options }] of onward.entries()) {
-      this.#parts.publisher.publish({
-        envelope: envelopes[index]!,
-        distribution,
-        options,
-        observer: this,
-      });
+      this.#queued.push({ envelope: envelopes[index]!, distribution, options, observer: this });
     }
+    this.#publish();
+  }
+
+  /** A long list goes out as fast as it can leave, where all at once it would overflow the outbox. */
+  #publish(): void {
+    if (this.#isPublishing) return;
+    this.#isPublishing = true;
+    while (this.#queued.length > 0 && (this.#published < MAX_PUBLISHED || this.#runsAhead)) {
+      this.#published++;
+      this.#parts.publisher.publish(this.#queued.shift()!);
+    }
+    this.#isPublishing = false;
   }
 
   /** Gives each of `count` messages a branch of the flow. Values that are still to come keep one too. */

@@ -1,25 +1,31 @@
-import { Queue } from '../runtime/queue.js';
+import { Backlog } from '../runtime/backlog.js';
 import { TaskQueue, type Scheduler, type Task } from './scheduler.js';
 
+/** Something that a task may have to wait at. */
+export interface Admitter {
+  /** Starts the task when it has a slot. It must call `leave` when it is done. */
+  enter(task: Task): void;
+  leave(): void;
+  /** Takes a task that is still waiting out of the queue. */
+  withdraw(task: Task): void;
+}
+
 /** Lets a limited number of tasks run at a time, in the order that they came. */
-export class Gate implements Task {
-  readonly #limit: number;
-  readonly #scheduler: Scheduler;
+export class Gate implements Admitter, Task {
   /** Bounded by the credit of the channels that feed it. */
-  readonly #waiting = new Queue<Task>();
+  readonly #waiting = new Backlog<Task>();
   readonly #queue = new TaskQueue();
   #running = 0;
 
-  constructor(limit: number, scheduler: Scheduler) {
-    this.#limit = limit;
-    this.#scheduler = scheduler;
-  }
+  constructor(
+    private readonly limit: number,
+    private readonly scheduler: Scheduler,
+  ) {}
 
   get isIdle(): boolean {
-    return this.#running === 0 && this.#waiting.length === 0;
+    return this.#running === 0 && this.#waiting.size === 0;
   }
 
-  /** The task must call `leave` when it is done. */
   enter(task: Task): void {
     this.#waiting.push(task);
     this.start();
@@ -28,12 +34,16 @@ export class Gate implements Task {
   leave(): void {
     this.#running--;
     // Through the scheduler, so that a long queue does not become a deep stack.
-    if (this.#waiting.length > 0) this.#scheduler.add(this.#queue, this);
+    if (this.#waiting.size > 0) this.scheduler.add(this.#queue, this);
+  }
+
+  withdraw(task: Task): void {
+    this.#waiting.drop(task);
   }
 
   /** Starts the task that has waited longest, if there is room. */
   start(): void {
-    if (this.#running >= this.#limit || this.#waiting.length === 0) return;
+    if (this.#running >= this.limit || this.#waiting.size === 0) return;
     this.#running++;
     this.#waiting.shift()!.start();
   }
@@ -49,15 +59,17 @@ export class KeyGates {
     return this.#gates.size;
   }
 
-  enter(key: string, task: Task): void {
-    let gate = this.#gates.get(key);
-    if (!gate) this.#gates.set(key, (gate = new Gate(1, this.scheduler)));
-    gate.enter(task);
-  }
-
-  leave(key: string): void {
-    const gate = this.#gates.get(key)!;
-    gate.leave();
-    if (gate.isIdle) this.#gates.delete(key);
+  of(key: string): Admitter {
+    const use = (action: (gate: Gate) => void): void => {
+      const gate = this.#gates.get(key) ?? new Gate(1, this.scheduler);
+      this.#gates.set(key, gate);
+      action(gate);
+      if (gate.isIdle && this.#gates.get(key) === gate) this.#gates.delete(key);
+    };
+    return {
+      enter: (task) => use((gate) => gate.enter(task)),
+      leave: () => use((gate) => gate.leave()),
+      withdraw: (task) => use((gate) => gate.withdraw(task)),
+    };
   }
 }

@@ -1,5 +1,5 @@
 import { checkThreshold, type Threshold } from '../message/threshold.js';
-import { flag, label, oneOf, wholeNumber } from '../runtime/checks.js';
+import { flag, label, milliseconds, oneOf, wholeNumber } from '../runtime/checks.js';
 
 /** Options of `@MessageHandler`, and of the `extras` of `@MessagePattern` and `@EventPattern`. */
 export interface HandlerOptions {
@@ -30,6 +30,11 @@ export interface HandlerOptions {
    * shares their unicasts, where it would otherwise make them ambiguous.
    */
   shared?: boolean;
+  /**
+   * How long one run may take, or for a stream, its first value. Then `ctx.signal` aborts, the message
+   * fails with `TIMEOUT`, and its credit returns. Default: no limit.
+   */
+  timeoutMs?: number;
 }
 
 export const HANDLER_OPTION_CHECKS = {
@@ -42,4 +47,5 @@ export const HANDLER_OPTION_CHECKS = {
   idempotent: flag,
   eventsOnly: flag,
   shared: flag,
+  timeoutMs: milliseconds(1),
 };

@@ -69,6 +69,8 @@ export interface JobControl {
   /** What its outputs carry, so that they continue its trace. */
   readonly trace: string | undefined;
   readonly signal: AbortSignal;
+  /** What the inbox counts for its decoded payload. */
+  readonly decodedBytes: number;
   /** Whether other jobs may have to wait for it, at a gate or for its key. */
   readonly isExclusive: boolean;
   /** Whether its values are of no more use. A flow wants its outputs even when its caller has gone. */

@@ -24,7 +24,10 @@ interface Intake {
 
 export interface InboxParts extends Omit<JobParts, 'inbox' | 'streams'> {
   readonly handlers: HandlerTable;
-  readonly limits: { readonly maxInboxBytes: number; readonly maxStreams: number };
+  readonly limits: JobParts['limits'] & {
+    readonly maxInboxBytes: number;
+    readonly maxStreams: number;
+  };
 }
 
 /** Makes a job for each handler of each delivery, and returns the delivery's credit when they allow. */
@@ -69,11 +72,11 @@ export class Inbox implements DeliverySink, JobOwner {
     const error = new KinoError('CLOSED', message);
     for (const { jobs } of this.#intakes.values()) {
       for (const first of jobs.values()) {
-        const { siblings, envelope } = first;
+        const { siblings } = first;
         if (siblings.every(({ state }) => state === 'queued') && this.giveBack(first, error))
           continue;
         for (const job of siblings) if (job.state !== 'done') job.abandon(error);
-        this.#finish(first, envelope.replyTo ? 'done' : error.code);
+        this.#finish(first, error.code);
         this.#forget(first);
       }
     }
@@ -91,9 +94,13 @@ export class Inbox implements DeliverySink, JobOwner {
     const handlers = this.#parts.handlers.select(delivery, link.isLocal);
     if (handlers.length === 0) return link.receiver.finish(delivery, 'unstarted');
 
+    const { key } = delivery.envelope;
     const jobs = Array<Job>(handlers.length);
     for (let index = 0; index < jobs.length; index++) {
-      jobs[index] = new Job(this.#parts, link, delivery, handlers[index]!, jobs);
+      const handler = handlers[index]!;
+      const takesKey = key !== undefined && jobs.length === 1 && !handler.handsOver;
+      const gates = takesKey ? [this.keys.of(key), ...handler.gates] : handler.gates;
+      jobs[index] = new Job(this.#parts, { link, delivery, handler, gates, siblings: jobs });
     }
     const first = jobs[0]!;
     const intake = this.#intakes.get(link) ?? this.#addIntake(link);
@@ -102,7 +109,7 @@ export class Inbox implements DeliverySink, JobOwner {
     this.messages++;
     this.#parts.counters.received++;
     this.#charge(delivery.size + OVERHEAD_BYTES);
-    const isSimple = jobs.length === 1 && !holdsKey(first);
+    const isSimple = jobs.length === 1;
     this.scheduler.add(
       intake.queue,
       isSimple ? first : { start: () => this.#startAll(first) },
@@ -133,19 +140,18 @@ export class Inbox implements DeliverySink, JobOwner {
   }
 
   settled(job: Job): void {
-    if (holdsKey(job) && job.siblings.every(hasSettled)) this.keys.leave(job.envelope.key!);
+    if (sharesKey(job) && job.siblings.every(hasSettled)) this.keys.of(job.envelope.key!).leave();
   }
 
-  progressed({ siblings, envelope }: Job): void {
+  progressed({ siblings }: Job): void {
     let failure: KinoError | undefined;
     let isDone = true;
     for (const job of siblings) {
       if (job.needsCredit) return;
       failure ??= job.failure;
-      isDone &&= job.state === 'done';
+      isDone &&= job.state === 'done' || job.state === 'writtenOff';
     }
-    // A caller has had the failure in a reply.
-    this.#finish(siblings[0]!, failure && !envelope.replyTo ? failure.code : 'done');
+    this.#finish(siblings[0]!, failure?.code ?? 'done');
     if (isDone) this.#forget(siblings[0]!);
   }
 
@@ -172,7 +178,7 @@ export class Inbox implements DeliverySink, JobOwner {
   /** The jobs of one delivery take its key together. */
   #startAll(first: Job): void {
     const start = (): void => first.siblings.forEach((job) => job.start());
-    if (holdsKey(first)) this.keys.enter(first.envelope.key!, { start });
+    if (sharesKey(first)) this.keys.of(first.envelope.key!).enter({ start });
     else start();
   }
 
@@ -224,8 +230,13 @@ function isFirstStep({ envelope }: Job): boolean {
   return envelope.replyTo !== undefined && envelope.hops === 0;
 }
 
-function holdsKey({ envelope, siblings }: Job): boolean {
-  return envelope.key !== undefined && siblings.some(({ handler }) => !handler.handsOver);
+/** Whether several jobs of one delivery hold its key together. A lone job has it as its first gate. */
+function sharesKey({ envelope, siblings }: Job): boolean {
+  return (
+    envelope.key !== undefined &&
+    siblings.length > 1 &&
+    siblings.some(({ handler }) => !handler.handsOver)
+  );
 }
 
 function hasSettled({ state, isAtWork }: Job): boolean {

@@ -8,8 +8,10 @@ import { quoted } from '../message/route.js';
 import type { HandlingSpan } from '../observe/telemetry.js';
 import { freshContext, type AsyncContext } from '../runtime/async-context.js';
 import type { Clock, Timer } from '../runtime/clock.js';
+import { heapBytesOf } from '../runtime/heap-bytes.js';
 import type { Log } from '../runtime/log.js';
 import { FlowStep, type FlowStepParts } from './flow-step.js';
+import type { Admitter } from './gate.js';
 import type { Execution, Handler, JobControl, OutputKind } from './handler.js';
 import { isNextStep } from './outputs.js';
 import { Responder, type ReplyFormat, type ResponderParts } from './responder.js';
@@ -19,11 +21,13 @@ import type { Task } from './scheduler.js';
  * The states of a job, in the only order in which it passes them. It may skip some.
  *
  * - `queued`: it waits for its turn, for its key, and for a slot at each of its handler's gates. It
- *   then becomes `running`; or `forwarding`, if its deadline has passed or its caller has gone.
+ *   then becomes `running`; or `forwarding`, if its deadline has passed or as soon as its caller goes.
  * - `running`: its handler is at work, and has those slots. It becomes `forwarding` when the handler
  *   ends, however that ends.
  * - `detached`: as `running`, but it no longer counts against its channel. A job gets here when the
  *   first value of its stream has left.
+ * - `writtenOff`: its handler is still at work, and keeps its slots, but the inbox has let go of it.
+ *   A job gets here `gracePeriodMs` after its caller has gone, or at its handler's `timeoutMs`.
  * - `forwarding`: the slots are free. It waits for its outputs to leave, which is how backpressure
  *   travels up a flow. It then sends its last reply, and becomes `lingering`.
  * - `lingering`: it waits for every `hold` to be released, and for its reader to take its backlog.
@@ -31,7 +35,8 @@ import type { Task } from './scheduler.js';
  *
  * A delivery is finished, and its credit returns, when none of its jobs `needsCredit`.
  */
-export type JobState = 'queued' | 'running' | 'detached' | 'forwarding' | 'lingering' | 'done';
+export type JobState =
+  'queued' | 'running' | 'detached' | 'writtenOff' | 'forwarding' | 'lingering' | 'done';
 
 /** What a job tells and asks the inbox that holds it. */
 export interface JobOwner {
@@ -55,10 +60,27 @@ export interface JobObserver {
 
 export interface JobParts extends ResponderParts, FlowStepParts {
   readonly log: Log;
+  readonly limits: { readonly gracePeriodMs: number };
   readonly inbox: JobOwner;
   readonly observer: JobObserver;
 }
 
+/** What a job is made of. */
+export interface Assignment {
+  readonly link: Link;
+  readonly delivery: Delivery;
+  readonly handler: Handler;
+  /** What it must pass before it runs, in this order. */
+  readonly gates: readonly Admitter[];
+  /** All jobs of the delivery, this one included. */
+  readonly siblings: readonly Job[];
+}
+
+/** What a handler at work takes up in the heap: mostly Nest's promises and closures. */
+const RUNNING_BYTES = 2_048;
+/** Up to this size a payload is not worth measuring once it is decoded. */
+const SMALL_BYTES = 1_024;
+const WITHOUT_CREDIT = new Set<JobState>(['detached', 'writtenOff', 'done']);
 const PLAIN_FORMAT: ReplyFormat = {};
 
 /**
@@ -67,9 +89,14 @@ const PLAIN_FORMAT: ReplyFormat = {};
  */
 export class Job implements JobControl, Task {
   readonly id: number;
+  readonly link: Link;
+  readonly delivery: Delivery;
+  readonly handler: Handler;
+  readonly siblings: readonly Job[];
   readonly envelope: Envelope;
   readonly responder: Responder;
   readonly #parts: JobParts;
+  readonly #gates: readonly Admitter[];
   #state: JobState = 'queued';
   #gatesEntered = 0;
   #holds = 0;
@@ -84,17 +111,17 @@ export class Job implements JobControl, Task {
   #step: FlowStep | undefined;
   #controller: AbortController | undefined;
   #deadlineTimer: Timer | undefined;
+  /** Ends the wait for a handler that does not end. */
+  #patience: Timer | undefined;
   #onRoom: (() => void) | undefined;
 
-  constructor(
-    parts: JobParts,
-    readonly link: Link,
-    readonly delivery: Delivery,
-    readonly handler: Handler,
-    /** All jobs of the delivery, this one included. */
-    readonly siblings: readonly Job[],
-  ) {
+  constructor(parts: JobParts, { link, delivery, handler, gates, siblings }: Assignment) {
     this.#parts = parts;
+    this.#gates = gates;
+    this.link = link;
+    this.delivery = delivery;
+    this.handler = handler;
+    this.siblings = siblings;
     this.id = delivery.id;
     this.envelope = delivery.envelope;
     this.responder = new Responder(parts, this);
@@ -105,11 +132,11 @@ export class Job implements JobControl, Task {
   }
 
   get isAtWork(): boolean {
-    return this.#state === 'running' || this.#state === 'detached';
+    return this.#state === 'running' || this.#state === 'detached' || this.#state === 'writtenOff';
   }
 
   get needsCredit(): boolean {
-    return this.#holds > 0 || (this.#state !== 'detached' && this.#state !== 'done');
+    return this.#holds > 0 || !WITHOUT_CREDIT.has(this.#state);
   }
 
   /** Why the handler did not succeed, once it has ended. */
@@ -155,8 +182,8 @@ export class Job implements JobControl, Task {
   }
 
   get isUnwanted(): boolean {
-    const { isOver, wantsValues, hasStreamed } = this.responder;
-    return isOver && wantsValues && (!this.#step || hasStreamed);
+    const { isClosed, isOver, wantsValues, hasStreamed } = this.responder;
+    return isClosed || (isOver && wantsValues && (!this.#step || hasStreamed));
   }
 
   get signal(): AbortSignal {
@@ -170,26 +197,27 @@ export class Job implements JobControl, Task {
 
   /** Called when its turn has come, and again by each gate as that lets it in. */
   start(): void {
-    const gate = this.handler.gates[this.#gatesEntered++];
+    const gate = this.#gates[this.#gatesEntered++];
     if (gate) return gate.enter(this);
     this.#startedAt = this.#parts.clock.now();
     if (!this.#abortReason && this.#startedAt < this.envelope.deadline) {
       this.#state = 'running';
+      if (this.handler.options.timeoutMs) this.#watchTimeout(this.handler.options.timeoutMs);
       return (this.#asyncContext = freshContext()).runInAsyncScope(this.#run, this);
     }
-    this.#parts.counters.expired++;
     if (!this.#abortReason) this.responder.fail(this.#expiry(), false);
-    this.#releaseSlots(this.responder.failure);
-    this.advance();
+    this.#skip(this.#gates);
   }
 
   decode(type?: Class): unknown {
     const { payload, route } = this.envelope;
+    const value = this.#parts.codecs.decode(payload, route, type);
     if (this.#decodedBytes === 0 && !this.delivery.isFinished) {
-      this.#decodedBytes = payload.size;
+      this.#decodedBytes =
+        RUNNING_BYTES + (payload.size > SMALL_BYTES ? heapBytesOf(value) : 4 * payload.size);
       this.#parts.inbox.decoded(this);
     }
-    return this.#parts.codecs.decode(payload, route, type);
+    return value;
   }
 
   hold(): () => void {
@@ -208,7 +236,7 @@ export class Job implements JobControl, Task {
   }
 
   output(value: unknown, kind: OutputKind): void {
-    if (!this.isAtWork) return;
+    if (!this.isAtWork || this.responder.isClosed) return;
     const { responder, handler } = this;
     try {
       const goesOn =
@@ -236,6 +264,7 @@ export class Job implements JobControl, Task {
     if (this.#state !== 'running') return;
     this.#state = 'detached';
     this.#deadlineTimer?.cancel();
+    this.#patience?.cancel();
     this.#parts.inbox.progressed(this);
   }
 
@@ -246,7 +275,8 @@ export class Job implements JobControl, Task {
   complete(failure?: KinoError): void {
     if (!this.isAtWork) return;
     const { observer, log } = this.#parts;
-    this.#releaseSlots(failure ?? this.responder.failure);
+    this.#patience?.cancel();
+    this.#releaseSlots(this.#gates, failure ?? this.responder.failure);
     try {
       this.#execution?.settled?.();
     } catch (error) {
@@ -272,6 +302,12 @@ export class Job implements JobControl, Task {
     const isLate = this.#parts.clock.now() >= this.envelope.deadline - 1;
     this.responder.stop();
     this.#abort(isLate && !this.delivery.isFinished ? this.#expiry() : reason);
+    if (this.isAtWork && this.#state !== 'writtenOff') this.#writeOffLater();
+    else if (this.#state === 'queued' && this.#gatesEntered > 0) {
+      // What it waits for may never become free, and until then it would count against its channel.
+      this.#gates[this.#gatesEntered - 1]!.withdraw(this);
+      this.#skip(this.#gates.slice(0, this.#gatesEntered - 1));
+    }
   }
 
   /** The node cannot wait for it any longer. */
@@ -281,6 +317,7 @@ export class Job implements JobControl, Task {
     // What was handed over is the next node's to report, unless a caller waits for this one.
     const isAnothers = this.handler.handsOver && hasStarted && responder.isOver;
     if (!isAnothers || responder.hasBacklog) responder.abandon(error, hasStarted);
+    this.#patience?.cancel();
     this.#abort(error);
   }
 
@@ -327,10 +364,17 @@ export class Job implements JobControl, Task {
     }
   }
 
-  #releaseSlots(failure: KinoError | undefined): void {
+  /** It will not run. `held` are the gates that it has passed. */
+  #skip(held: readonly Admitter[]): void {
+    this.#parts.counters.expired++;
+    this.#releaseSlots(held, this.responder.failure);
+    this.advance();
+  }
+
+  #releaseSlots(held: readonly Admitter[], failure: KinoError | undefined): void {
     this.#state = 'forwarding';
     this.#failure = failure;
-    for (const gate of this.handler.gates) gate.leave();
+    for (const gate of held) gate.leave();
     this.#parts.inbox.settled(this);
   }
 
@@ -360,6 +404,44 @@ export class Job implements JobControl, Task {
       if (replyTo && hops === 0) this.responder.abandon(error, true);
       this.#abort(error);
     });
+  }
+
+  #watchTimeout(timeoutMs: number): void {
+    this.#patience = this.#parts.clock.after(timeoutMs, () => {
+      const message = `The handler of ${quoted(this.envelope.route)} took longer than its timeoutMs (${timeoutMs}).`;
+      const error = new KinoError('TIMEOUT', message);
+      this.responder.abandon(error, true);
+      // The message has failed, so whatever the handler gives or throws from now on comes too late.
+      this.responder.close();
+      this.#abort(error);
+      this.#writeOff();
+    });
+  }
+
+  #writeOffLater(): void {
+    const { clock, log, limits } = this.#parts;
+    const remainingMs =
+      this.#startedAt + (this.handler.options.timeoutMs ?? Infinity) - clock.now();
+    if (this.#state === 'running' && remainingMs < limits.gracePeriodMs) return;
+    this.#patience?.cancel();
+    this.#patience = clock.after(limits.gracePeriodMs, () => {
+      // A generator that waits for its next steps to leave is held up, and not stuck.
+      if (this.#step?.isWaiting || this.#holds > 0) return this.#writeOffLater();
+      const route = quoted(this.envelope.route);
+      log.warnSparingly(
+        `stuck ${route}`,
+        `The handler of ${route} is still running, gracePeriodMs (${limits.gracePeriodMs}) after its caller went. It no longer counts against its channel. Pass ctx.signal to slow work, so that it can end.`,
+      );
+      this.#writeOff();
+    });
+  }
+
+  #writeOff(): void {
+    if (!this.isAtWork) return;
+    this.#state = 'writtenOff';
+    this.#failure = this.responder.failure;
+    this.#parts.counters.writtenOff++;
+    this.advance();
   }
 
   #expiry(): KinoError {

@@ -51,6 +51,8 @@ export class Responder {
   readonly wantsValues: boolean;
   /** Whether the handler has given a bare value to a caller that reads a stream. */
   hasStreamed = false;
+  /** Whether it has said all that it will, even of failures. */
+  isClosed = false;
   /** The first failure that it reported or passed on. */
   failure: KinoError | undefined;
   readonly #parts: ResponderParts;
@@ -163,6 +165,7 @@ export class Responder {
     const { clock, deadLetters } = this.#parts;
     const replyTo = this.#replyTo;
     const { hops } = step;
+    if (this.isClosed && step === this.#envelope) return;
     this.failure ??= error;
     // A receipt is for the first step alone. After that its flow is one-way.
     const isAwaited =
@@ -184,6 +187,10 @@ export class Responder {
   stop(): void {
     this.#isOver = true;
     this.#closeStream();
+  }
+
+  close(): void {
+    this.isClosed = true;
   }
 
   /** What the caller is told of an error that no exception filter has seen. */

@@ -12,6 +12,7 @@ import type { Span } from '../observe/telemetry.js';
 import type { Destination } from '../router/destination.js';
 import { RoutedCopy, type CopyOwner } from '../router/routed-copy.js';
 import type { Router } from '../router/router.js';
+import { whatItWaitedFor } from '../router/routing-errors.js';
 import type { IdTable } from '../runtime/id-table.js';
 import type { Log } from '../runtime/log.js';
 import type { Signals } from '../runtime/signals.js';
@@ -164,7 +165,11 @@ export class Call implements CopyOwner {
 
   expire(): void {
     const message = `No response to ${quoted(this.route)} within timeoutMs (${this.#timeoutMs}).`;
-    this.fail(this.#explain('TIMEOUT', message, undefined), true, true);
+    this.fail(
+      this.#explain('TIMEOUT', message + whatItWaitedFor(this.#copy!), undefined),
+      true,
+      true,
+    );
   }
 
   /** Fails for a reason that arose on this node. */
@@ -224,6 +229,9 @@ export class Call implements CopyOwner {
     if (!copy || copy.envelope.hops > 0) return;
     const isRunning = this.#stream !== undefined || (copy.state === 'linked' && copy.id > 0);
     if (cancels && isRunning) copy.link!.cancel(copy.id);
+    // A caller that gives up unanswered may have a timeout of its own, such as RxJS's.
+    if (cancels && isRunning && !this.#stream)
+      this.parts.router.balancer.judge(copy, error?.code ?? 'CANCELLED');
     this.parts.router.withdraw(copy);
   }
 }

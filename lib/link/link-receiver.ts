@@ -78,10 +78,16 @@ export class LinkReceiver {
     this.#channels.push({ name, load: new Load(), lastCallback: undefined });
   }
 
-  /** Reads a Message record. Returns nothing if the sender is to take the message elsewhere. */
-  read(input: Reader, from: RemoteEnd): Delivery | undefined {
+  /** Reads the number of a channel, and returns that. */
+  readChannel(input: Reader): ReceivingChannel {
     const channel = this.#channels[input.number()];
     if (!channel) throw new ProtocolError('a message came on a channel that is not open');
+    return channel;
+  }
+
+  /** Reads a Message record. Returns nothing if the sender is to take the message elsewhere. */
+  read(input: Reader, from: RemoteEnd): Delivery | undefined {
+    const channel = this.readChannel(input);
     const record = readMessage(input, channel, from);
     const delivery = new Delivery(++this.#count, channel, from, record);
     if (!this.#isAccepting) return undefined;

@@ -2,7 +2,7 @@ import type { Callback } from '../message/envelope.js';
 import type { KinoErrorCode } from '../message/kino-error.js';
 import type { FullThreshold } from '../message/threshold.js';
 import { IdTable } from '../runtime/id-table.js';
-import { Backlog } from './backlog.js';
+import { Backlog } from '../runtime/backlog.js';
 import { ProtocolError } from './bytes.js';
 import { Load } from './load.js';
 import { writeMessage, type MessageRecord } from './message-record.js';
@@ -40,6 +40,8 @@ export class Channel {
   /** Its number on the link; -1 until its first message is written. */
   id = -1;
   lastCallback: Callback | undefined;
+  /** How many of its messages have been finished or returned. */
+  finished = 0;
 
   constructor(
     readonly sender: LinkSender,
@@ -210,6 +212,7 @@ export class LinkSender {
     if (!copy) throw new ProtocolError(`message ${id} was finished twice, or never sent`);
     this.#unfinished.delete(id);
     this.#release(copy);
+    copy.channel!.finished++;
     return copy;
   }
 

@@ -1,4 +1,4 @@
-import { OVERHEAD_BYTES, type Reply } from '../message/envelope.js';
+import type { Reply } from '../message/envelope.js';
 import type { Connection, ConnectionListener } from '../network/network.js';
 import { describeError } from '../runtime/log.js';
 import type { Runtime } from '../runtime/runtime.js';
@@ -6,12 +6,13 @@ import { ProtocolError, type Reader } from './bytes.js';
 import { greeting, readGreeting, Refusal } from './greeting.js';
 import { checkHello, FEATURES, type Hello, type PeerIdentity } from './hello.js';
 import { LinkReceiver, type CreditLimits, type Delivery } from './link-receiver.js';
-import { LinkSender, type CopyTracker } from './link-sender.js';
+import { LinkSender, type Channel, type CopyTracker } from './link-sender.js';
 import { Liveness } from './liveness.js';
 import { Account, type Outbox } from './outbox.js';
 import { ReadWindow, type WindowBudget } from './read-window.js';
-import { readErrorCode, RecordType } from './records.js';
+import { MAX_ROUTE_BYTES, readErrorCode, RecordType } from './records.js';
 import { readReply, writeReply } from './reply-record.js';
+import { stallWarning } from './stall-warning.js';
 import { Wire } from './wire.js';
 
 /** Takes the messages that arrive on links: a node's inbox. */
@@ -63,6 +64,8 @@ export interface LinkEnd {
   readonly peer?: PeerIdentity;
 }
 
+/** What a reply takes up in a frame beside its payload. A failure's text is most of that. */
+const REPLY_BYTES = 256;
 /** Even refusals take room, so a peer that sends on without reading them is cut off past this. */
 const UNREAD_REPLY_SLACK_BYTES = 64 * 1024 * 1024;
 
@@ -123,7 +126,7 @@ export class Link implements ConnectionListener {
   reply(reply: Reply): void {
     if (this.state === 'closed') return;
     writeReply(this.wire.record(RecordType.Reply), reply);
-    this.wire.wroteReply(reply.payload.size + OVERHEAD_BYTES);
+    this.wire.wroteReply(reply.payload.size + REPLY_BYTES);
     this.#countReplies();
   }
 
@@ -142,6 +145,12 @@ export class Link implements ConnectionListener {
     const { isFull } = this.#parts.inbox;
     if (isFull !== this.#saidFull) this.wire.record(RecordType.Pressure).number(isFull ? 1 : 0);
     this.#saidFull = isFull;
+  }
+
+  /** Tells the peer that the channel is blocked and nothing on it finishes, for its log. */
+  reportStall({ id, route }: Channel): void {
+    if (id < 0 || this.isLocal || !this.features.includes('stalled')) return;
+    this.wire.record(RecordType.Stalled).number(id).text(route);
   }
 
   /** Asks the peer to close the connection, which shows that it has read everything. */
@@ -277,6 +286,12 @@ export class Link implements ConnectionListener {
         case RecordType.Window:
           this.sender.windowBytes = input.number();
           break;
+        case RecordType.Stalled:
+          this.#logStall(
+            this.receiver.readChannel(input).load.messages,
+            input.text(MAX_ROUTE_BYTES),
+          );
+          break;
         case RecordType.Pressure:
           this.#setPressure(input.number() !== 0);
           peers.changed(this);
@@ -295,6 +310,18 @@ export class Link implements ConnectionListener {
           throw new ProtocolError(`a record has the unknown type ${type}`);
       }
     }
+  }
+
+  #logStall(unfinished: number, route: string): void {
+    const { runtime, identity } = this.#parts;
+    const { id, service } = this.peer;
+    const warning = stallWarning(
+      route,
+      `This node of "${identity.service}"`,
+      service ? `"${service}" (${id})` : id,
+      unfinished,
+    );
+    runtime.log.warnSparingly(`stall ${route}`, warning);
   }
 
   #countReplies(): void {

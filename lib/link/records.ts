@@ -18,6 +18,7 @@ export const RecordType = {
   Close: 11,
   Failed: 12,
   Window: 13,
+  Stalled: 14,
 } as const;
 export type RecordType = (typeof RecordType)[keyof typeof RecordType];
 

@@ -17,9 +17,12 @@ const FRAME_BYTES = 32 * 1024;
 const ACK_BYTES = 16 * 1024;
 /** How fast two clocks may drift apart, as a fraction of elapsed time. */
 const DRIFT = 0.001;
+/** A frame that seems to have taken longer than this may show that the peer's clock has paused. */
+const LATE_MS = 20;
 
 /** What a frame carried that its sender answers for until the peer has read it. */
 class SentFrame {
+  sentAt = 0;
   messages = 0;
   messageBytes = 0;
   replyBytes = 0;
@@ -113,16 +116,20 @@ export class Wire {
     if (frame.length < HEADER_BYTES || frame[0] !== FRAME_MARK) {
       throw new ProtocolError('a frame has no header');
     }
+    let ackedAt = -Infinity;
     for (let acked = frame.readUInt32LE(1); acked > 0; acked--) {
       const sent = this.#unread.shift();
       if (!sent) throw new ProtocolError('a frame was acknowledged that was never sent');
       if (sent.listeners) this.#read.push(sent);
+      ackedAt = sent.sentAt;
       this.messagesRead += sent.messages;
       this.unreadMessageBytes -= sent.messageBytes;
       this.unreadReplyBytes -= sent.replyBytes;
     }
-    this.heardClock(frame.readDoubleLE(5));
+    const isLate = this.heardClock(frame.readDoubleLE(5), ackedAt) > LATE_MS;
     if (frame.length > HEADER_BYTES) {
+      // A prompt acknowledgement will show whether the frame was slow, or the peer's clock is behind.
+      this.#isPingDue ||= isLate;
       this.#framesOwed++;
       this.#bytesOwed += frame.length;
       if (this.#bytesOwed >= ACK_BYTES) this.#flushSoon();
@@ -131,14 +138,20 @@ export class Wire {
   }
 
   /**
-   * The quickest frame so far shows the offset best. Deadlines go by it, so that time spent in a
-   * socket, or behind a blocked event loop, counts against them.
+   * Learns from the time on a frame, and returns how long the frame seems to have taken. Deadlines go
+   * by the offset, so that time spent in a socket, or behind a blocked event loop, counts against them.
+   *
+   * The frame left before now, which bounds the offset from above: the quickest frame shows it best.
+   * It also left after `ackedAt`, when this side sent what it acknowledges. That bounds the offset
+   * from below, and corrects it when the peer's clock has stood still, as in a paused virtual machine.
    */
-  heardClock(peerNow: number): void {
+  heardClock(peerNow: number, ackedAt = -Infinity): number {
     if (!Number.isFinite(peerNow)) throw new ProtocolError('a frame has no time');
     const now = this.#clock.now();
-    this.clockOffset = Math.min(this.clockOffset + (now - this.#heardAt) * DRIFT, now - peerNow);
+    const drifted = this.clockOffset + (now - this.#heardAt) * DRIFT;
+    this.clockOffset = Math.max(Math.min(drifted, now - peerNow), ackedAt - peerNow);
     this.#heardAt = now;
+    return now - peerNow - this.clockOffset;
   }
 
   acknowledgeSoon(): void {
@@ -146,14 +159,15 @@ export class Wire {
   }
 
   flush(): void {
-    if (this.#isPingDue) this.#out.number(RecordType.Ping);
-    this.#isPingDue = false;
     const hasRecords = this.#out.length > HEADER_BYTES;
+    // A ping only rides with other records, or two slow peers would ping each other for ever.
+    if (hasRecords && this.#isPingDue) this.#out.number(RecordType.Ping);
+    this.#isPingDue &&= !hasRecords;
     if (!hasRecords && this.#framesOwed === 0) return;
     const frame = this.#out.take();
     frame[0] = FRAME_MARK;
     frame.writeUInt32LE(this.#framesOwed, 1);
-    frame.writeDoubleLE(this.#clock.now(), 5);
+    frame.writeDoubleLE((this.#frame.sentAt = this.#clock.now()), 5);
     this.#framesOwed = this.#bytesOwed = this.#payloads = 0;
     // A frame of acknowledgements alone is not acknowledged, or the exchange would never end.
     if (hasRecords) {

@@ -112,8 +112,8 @@ export function sizeOf({ payload, metadata }: Envelope): number {
   return payload.size + (metadata?.length ?? 0);
 }
 
-/** What holding a message costs beside its payload, so that tiny ones are bounded too. */
-export const OVERHEAD_BYTES = 256;
+/** What a waiting message takes up in the heap beside its payload, as measured at either end. */
+export const OVERHEAD_BYTES = 1_280;
 
 export function messageIdOf({ id, serial }: Pick<Origin, 'id' | 'serial'>): string {
   return `${id}.${serial}`;

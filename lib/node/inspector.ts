@@ -114,7 +114,7 @@ export class Inspector implements JobObserver, HandlerSource {
     return inquiry?.kind === 'report' ? this.#report(job) : undefined;
   }
 
-  #report({ delivery, envelope }: JobControl): NodeReport {
+  #report({ delivery, decodedBytes }: JobControl): NodeReport {
     const { clock, deadLetters, stats, isDraining } = this.#parts;
     const now = (this.#askedAt = clock.now());
     if (!this.#tallies) this.#since = now;
@@ -122,7 +122,7 @@ export class Inspector implements JobObserver, HandlerSource {
     this.observesAll = true;
     const { inbox, ...rest } = stats();
     // The inquiry that this answers is not the node's own work.
-    const bytes = inbox.bytes - delivery.size - envelope.payload.size - OVERHEAD_BYTES;
+    const bytes = inbox.bytes - delivery.size - decodedBytes - OVERHEAD_BYTES;
     return {
       stats: { ...rest, inbox: { ...inbox, messages: inbox.messages - 1, bytes } },
       isDraining: isDraining(),

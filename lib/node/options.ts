@@ -1,3 +1,4 @@
+import { getHeapStatistics } from 'node:v8';
 import type { Codec } from '../message/payload.js';
 import { checkThreshold, DEFAULT_THRESHOLD, type Threshold } from '../message/threshold.js';
 import { addressList, advertisedAddress, bindAddress, type Address } from '../network/address.js';
@@ -30,9 +31,9 @@ export interface NodeOptions extends SecurityOptions {
   threshold?: Threshold;
   /** A larger message fails that one call, before it is sent. Default: 16 MiB. */
   maxMessageBytes?: number;
-  /** Past this much unfinished input, every channel shrinks to one message. Default: 256 MiB. */
+  /** Past this much unfinished input, every channel shrinks to one message. Default: 256 MiB, or an eighth of the heap. */
   maxInboxBytes?: number;
-  /** Everything that this node holds for others. Default: 128 MiB. */
+  /** Everything that this node holds for others. Default: 128 MiB, or an eighth of the heap. */
   maxOutboxBytes?: number;
   /** The most steps that a flow may have. Default: 1 000. */
   maxHops?: number;
@@ -55,12 +56,15 @@ export interface NodeOptions extends SecurityOptions {
 
 const MiB = 1024 * 1024;
 
+/** Both limits can be overrun for a while, and the app needs most of its heap for itself. */
+const HEAP_SHARE_BYTES = Math.floor(getHeapStatistics().heap_size_limit / 8);
+
 const DEFAULTS = {
   timeoutMs: 30_000,
   routeTimeoutMs: 5_000,
   maxMessageBytes: 16 * MiB,
-  maxInboxBytes: 256 * MiB,
-  maxOutboxBytes: 128 * MiB,
+  maxInboxBytes: Math.min(256 * MiB, HEAP_SHARE_BYTES),
+  maxOutboxBytes: Math.min(128 * MiB, HEAP_SHARE_BYTES),
   maxHops: 1_000,
   maxStreams: 10_000,
   gracePeriodMs: 10_000,

@@ -1,5 +1,4 @@
 import type { CallOptions } from '../message/call-options.js';
-import { Audience } from '../message/envelope.js';
 import { KinoError, type KinoErrorCode } from '../message/kino-error.js';
 import { hasWildcards, inPartition, quoted, routeName, listenerRoute } from '../message/route.js';
 import { isReachable } from '../router/balancer.js';
@@ -17,8 +16,12 @@ export function missingRoutes(
       const known = router.routes.get(hasWildcards(route) ? listenerRoute(route) : route);
       const { to: service, node } = options;
       // A handler that is `eventsOnly` counts too, since the caller may be about to emit.
-      const { local, remote } = known.destination({ audience: Audience.All, service, node });
-      return !local && !remote.some(isReachable);
+      return !known.targets.some(
+        (target) =>
+          (service ?? target.node.service) === target.node.service &&
+          (node ?? target.node.id) === target.node.id &&
+          isReachable(target),
+      );
     });
 }
 

@@ -27,6 +27,13 @@ export interface ChannelEvent {
   readonly route: string;
 }
 
+/** One replica of `service`, as a sender of `route` judges it. */
+export interface ReplicaEvent {
+  readonly node: string;
+  readonly service: string;
+  readonly route: string;
+}
+
 /** What `on(event, listener)` of `ServerKino`, `ClientKino` and `MessageHub` can listen to. */
 export type KinoEvents = {
   /** A link to the peer opened, or the peer is no longer busy. */
@@ -39,6 +46,10 @@ export type KinoEvents = {
   channelBlocked: (event: ChannelEvent) => void;
   /** The channel has had room for a tenth of a second, or its link closed. */
   channelResumed: (event: ChannelEvent) => void;
+  /** The replica fails this route much more often than its peers, and now gets only probes. */
+  replicaEjected: (event: ReplicaEvent & { readonly reason: string }) => void;
+  /** The replica has answered its probes, and has its share back. */
+  replicaRestored: (event: ReplicaEvent) => void;
   deadLetter: (event: DeadLetter) => void;
   rendezvousConnected: (event: { readonly address: string }) => void;
   /** The rendezvous went away, or could not be reached at start-up. */
@@ -68,6 +79,11 @@ export interface KinoCounters {
   peersLost: number;
   /** Turns that a periodic message skipped, because the one before was unfinished. */
   skippedTicks: number;
+  /** Times that this node ejected a replica from a route, and took one back. */
+  ejections: number;
+  restorations: number;
+  /** Handlers that were still at work `gracePeriodMs` after their caller had gone, or at `timeoutMs`. */
+  writtenOff: number;
 }
 
 /** The depth of every queue of a node at this moment, and its counters. */

@@ -12,6 +12,8 @@ const checkEvent = oneOf<EventName>(
   'peerLost',
   'channelBlocked',
   'channelResumed',
+  'replicaEjected',
+  'replicaRestored',
   'deadLetter',
   'rendezvousConnected',
   'rendezvousLost',
@@ -50,6 +52,9 @@ export class Monitor {
     blocks: 0,
     peersLost: 0,
     skippedTicks: 0,
+    ejections: 0,
+    restorations: 0,
+    writtenOff: 0,
   };
   readonly #log: Log;
   readonly #listeners: Listeners;

@@ -35,12 +35,15 @@ export class Departures {
     if (this.keepMs === 0) return;
     // A node that drains has revision 0. One that has only removed its handlers does not.
     const staying = after?.nodes.filter(({ distance }) => distance > 0 || after.revision > 0) ?? [];
-    const ids = new Set(staying.map(({ id }) => id));
-    for (const { id, service, offers } of before.nodes) {
-      if (service === '' || ids.has(id)) continue;
+    const remaining = new Map(staying.map(({ id, offers }) => [id, offers.size]));
+    for (const { id, service, offers, distance } of before.nodes) {
+      const count = remaining.get(id);
+      // A gateway may withdraw the offers of a node that has left one by one, as it finds out.
+      const isGoing = count === undefined || (distance > 0 && count < offers.size);
+      if (service === '' || !isGoing) continue;
       const known = this.#entries.get(service);
       // The time starts again when a node that has drained exits.
-      const last = offers.size === 0 && known?.node === id ? known.offers : offers;
+      const last = known?.node === id ? new Map([...known.offers, ...offers]) : offers;
       if (last.size > 0) this.#set(service, { offers: last, node: id, at: this.clock.now() });
     }
   }

@@ -1,9 +1,17 @@
 import type { Channel } from '../link/link-sender.js';
+import type { KinoErrorCode } from '../message/kino-error.js';
+import { quoted, routeName } from '../message/route.js';
+import type { Monitor } from '../observe/monitor.js';
+import type { Runtime } from '../runtime/runtime.js';
 import type { Blockages } from './blockages.js';
+import { OutlierDetector } from './outlier-detector.js';
 import type { Peer } from './peer.js';
 import type { Peers } from './peers.js';
 import type { RoutedCopy } from './routed-copy.js';
 import type { Target } from './target.js';
+
+/** After this many failures in a row, this node's own handler is no longer preferred. */
+const LOCAL_STREAK = 3;
 
 /** Decides which of a destination's targets gets a copy. */
 export class Balancer {
@@ -11,54 +19,101 @@ export class Balancer {
   isLeaving = false;
   /** This node's own limit on the bytes of one channel. */
   maxChannelBytes = Infinity;
-  readonly #peers: Peers;
-  readonly #blockages: Blockages;
 
-  constructor(peers: Peers, blockages: Blockages) {
-    this.#peers = peers;
-    this.#blockages = blockages;
-  }
+  constructor(
+    private readonly runtime: Runtime,
+    private readonly monitor: Monitor,
+    private readonly peers: Peers,
+    private readonly blockages: Blockages,
+  ) {}
 
   /**
-   * This node if it has room; else the node with the least unfinished work, in turn among equals.
-   * A busy node is a last resort, for when every reachable one is busy.
+   * This node if it has room; else the node with the least unfinished work, in turn among equals. An
+   * ejected node gets only probes, and a busy one nothing, for as long as another can be reached.
    */
   choose(copy: RoutedCopy): Target | undefined {
-    const { local, remote } = copy.destination;
-    if (local && !(this.isLeaving && remote.some(isReachable)) && this.#admits(local, copy)) {
-      return local;
-    }
-    const chosen = this.#leastLoaded(copy, isResponsive);
-    if (chosen || (local && !this.isLeaving)) return chosen;
-    return remote.some(({ peer }) => isResponsive(peer))
-      ? undefined
-      : this.#leastLoaded(copy, isConnected);
+    const { local, remote, outliers, targets } = copy.destination;
+    if (!outliers) return this.#chooseAmong(copy, local, remote, 0);
+    const now = this.runtime.clock.now();
+    const serving = targets.filter((target) => !outliers.isEjected(target) && isReachable(target));
+    if (serving.length === 0) return this.#chooseAmong(copy, local, remote, now);
+    const probed = targets.find(
+      (target) =>
+        outliers.isProbeDue(target, now) && isResponsive(target.peer) && this.#admits(target, copy),
+    );
+    if (probed) return (outliers.probed(probed, now), probed);
+    const isLocalFit =
+      local && serving.includes(local) && outliers.extraLoad(local, now) < LOCAL_STREAK;
+    if (!isLocalFit) return this.#chooseAmong(copy, undefined, serving, now);
+    return this.#chooseAmong(
+      copy,
+      local,
+      serving.filter((target) => target !== local),
+      now,
+    );
+  }
+
+  /** Counts the first outcome of a copy for or against its target, if another could have had it. */
+  judge(copy: RoutedCopy, failure: KinoErrorCode | undefined): void {
+    const { destination, target } = copy;
+    if (copy.isJudged) return;
+    copy.isJudged = true;
+    if (destination.targets.length < 2 || !(failure || destination.outliers)) return;
+    destination.outliers ??= this.#detectorFor(destination.route);
+    destination.outliers.record(target!, failure, destination.targets, this.runtime.clock.now());
   }
 
   /** The target's channel for `route`, on a link that is dialled if need be. */
   channelOf(target: Target, route: string): Channel {
-    const { sender } = target.peer.link ?? this.#peers.linkTo(target.peer);
+    const { sender } = target.peer.link ?? this.peers.linkTo(target.peer);
     if (target.channel?.sender === sender) return target.channel;
     return (target.channel = sender.channel(target.channelName, route, target.offer.threshold));
   }
 
-  #leastLoaded(copy: RoutedCopy, isUsable: (peer: Peer) => boolean): Target | undefined {
+  #chooseAmong(
+    copy: RoutedCopy,
+    preferred: Target | undefined,
+    others: readonly Target[],
+    now: number,
+  ): Target | undefined {
+    if (
+      preferred &&
+      !(this.isLeaving && others.some(isReachable)) &&
+      this.#admits(preferred, copy)
+    ) {
+      return preferred;
+    }
+    const chosen = this.#leastLoaded(copy, others, isResponsive, now);
+    if (chosen || (preferred && !this.isLeaving)) return chosen;
+    if (others.some(({ peer }) => isResponsive(peer))) return undefined;
+    return this.#leastLoaded(copy, others, isConnected, now);
+  }
+
+  #leastLoaded(
+    copy: RoutedCopy,
+    targets: readonly Target[],
+    isUsable: (peer: Peer) => boolean,
+    now: number,
+  ): Target | undefined {
     const { destination } = copy;
-    const { remote } = destination;
+    const isChosenBefore = (peer: Peer): boolean =>
+      isUsable(peer) && targets.some((each) => each.peer === peer);
     let best = -1;
     let bestLoad = Infinity;
-    for (let step = 0; step < remote.length && bestLoad > 0; step++) {
-      const index = (destination.turn + step) % remote.length;
-      const target = remote[index]!;
-      const load = target.peer.link?.sender.load ?? 0;
-      if (load >= bestLoad || !isUsable(target.peer) || target.standsByFor.some(isUsable)) continue;
+    for (let step = 0; step < targets.length && bestLoad > 0; step++) {
+      const index = (destination.turn + step) % targets.length;
+      const target = targets[index]!;
+      const load =
+        (target.peer.link?.sender.load ?? 0) + (destination.outliers?.extraLoad(target, now) ?? 0);
+      if (load >= bestLoad || !isUsable(target.peer) || target.standsByFor.some(isChosenBefore))
+        continue;
       if (!this.#admits(target, copy)) continue;
       best = index;
       bestLoad = load;
     }
     if (best < 0) return undefined;
     destination.turn = best + 1;
-    return remote[best];
+    return targets[best];
   }
 
   #admits(target: Target, { size, envelope, destination }: RoutedCopy): boolean {
@@ -66,12 +121,38 @@ export class Balancer {
     if (!link) return true;
     const channel = this.channelOf(target, destination.route);
     if (channel.admits(size, envelope.hops, this.maxChannelBytes)) return true;
-    this.#blockages.refused(channel, link);
+    this.blockages.refused(channel, link, target.node.service);
     return false;
+  }
+
+  #detectorFor(route: string): OutlierDetector {
+    const { monitor } = this;
+    const { log } = this.runtime;
+    const eventOf = ({ peer, node }: Target) => ({
+      node: peer.identity.id,
+      service: node.service,
+      route: routeName(route),
+    });
+    return new OutlierDetector({
+      ejected(target, reason) {
+        const event = eventOf(target);
+        monitor.counters.ejections++;
+        monitor.emit('replicaEjected', { ...event, reason });
+        log.warn(
+          `Ejected ${event.node} from ${quoted(route)}: ${reason}. It gets only probes until it recovers.`,
+        );
+      },
+      restored(target) {
+        const event = eventOf(target);
+        monitor.counters.restorations++;
+        monitor.emit('replicaRestored', event);
+        log.info(`${event.node} answers ${quoted(route)} again, and has its share back.`);
+      },
+    });
   }
 }
 
-export function isReachable({ peer: { state } }: Pick<Target, 'peer'>): boolean {
+export function isReachable({ peer: { state } }: Target): boolean {
   return state !== 'unreachable' && state !== 'left';
 }
 

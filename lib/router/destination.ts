@@ -3,6 +3,7 @@ import { Audience } from '../message/envelope.js';
 import { Trait, type Offer } from '../rendezvous/offer.js';
 import { Affinity } from './affinity.js';
 import type { Absence } from './directory.js';
+import type { OutlierDetector } from './outlier-detector.js';
 import type { IndirectTargets, Selector, Target } from './target.js';
 
 /** A service's offer of a route: by a target, or as it stood when the service left. */
@@ -24,12 +25,16 @@ export class Destination implements Selector {
 
   local: Target | undefined;
   remote: readonly Target[] = [];
+  /** Both of those together. */
+  targets: readonly Target[] = [];
   /** The services that a unicast could mean, if there are several. */
   rivals: string[] | undefined;
   /** While it has no target: the service that had the last one, until that is back or overdue. */
   absence: Absence | undefined;
   /** The traits that all of its targets had when it last had any. */
   traits = 0;
+  /** There from the first failure at one of several targets. */
+  outliers: OutlierDetector | undefined;
   /** The index in `remote` of the target whose turn is next, among equals. */
   turn = 0;
   /** Since when no target has been reachable. */
@@ -51,7 +56,7 @@ export class Destination implements Selector {
   }
 
   get hasTargets(): boolean {
-    return this.local !== undefined || this.remote.length > 0;
+    return this.targets.length > 0;
   }
 
   get isInUse(): boolean {
@@ -92,7 +97,12 @@ export class Destination implements Selector {
       : claims;
     const present = meant.flatMap((claim) => ('target' in claim ? claim.target : []));
     const distance = present.reduce((least, { node }) => Math.min(least, node.distance), Infinity);
-    const nearest = present.filter(({ node }) => node.distance === distance);
+    const equals = present.filter(({ node }) => node.distance === distance);
+    // What was kept for each replica of a service goes to the first that returns, and to no other.
+    const isForFirst = !isUnicast && this.audience !== Audience.Service;
+    const nearest = isForFirst
+      ? equals.filter(({ node }) => node.id === equals[0]!.node.id)
+      : equals;
     this.rivals = isUnicast && present.length > 0 ? rivalsAmong(meant) : undefined;
     // An absence that is overdue stays while copies wait for it, to explain why those fail.
     const overdue = this.account.bytes > 0 ? this.absence : undefined;
@@ -119,6 +129,7 @@ export class Destination implements Selector {
   }
 
   #setTargets(targets: readonly Target[]): void {
+    this.targets = targets;
     this.local = targets.find(({ isLocal }) => isLocal);
     this.remote = targets.filter(({ isLocal }) => !isLocal);
     if (targets.length > 0) this.traits = sharedTraits(targets);

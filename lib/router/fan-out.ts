@@ -8,6 +8,7 @@ import type { Destination } from './destination.js';
 import type { ListenerSearch, Seeker } from './listener-search.js';
 import { RoutedCopy, type CopyOwner, type PayloadShare } from './routed-copy.js';
 import type { Router } from './router.js';
+import { whatItWaitedFor } from './routing-errors.js';
 import type { OtherVersions, VersionWatch } from './version-watch.js';
 
 /**
@@ -216,7 +217,7 @@ export class FanOut implements CopyOwner, PayloadShare, Seeker {
     const stage = unsent.length < awaited.length ? this.#until : 'sent';
     const error = this.#explain(
       code,
-      `${quoted(this.envelope.route)} ${what} before it could be ${stage}.`,
+      `${quoted(this.envelope.route)} ${what} before it could be ${stage}.${unsent[0] ? whatItWaitedFor(unsent[0]) : ''}`,
     );
     this.#stopSearching?.();
     for (const copy of awaited) copy.isAwaited = false;

@@ -52,6 +52,8 @@ export class RoutedCopy implements Copy {
   link: Link | undefined;
   channel: Channel | undefined;
   needsAcknowledgement = false;
+  /** Whether its outcome has been counted for or against its target. */
+  isJudged = false;
   id = 0;
 
   /** Its neighbours while it waits. */

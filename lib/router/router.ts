@@ -75,8 +75,8 @@ export class Router implements CopyTracker {
     });
     this.routes = new RouteTable({ ...parts, directory, peers: this.peers, clock });
     this.waiting = new WaitingRoom(clock, () => this.resume());
-    this.blockages = new Blockages(clock, monitor);
-    this.balancer = new Balancer(this.peers, this.blockages);
+    this.blockages = new Blockages(runtime, monitor);
+    this.balancer = new Balancer(runtime, monitor, this.peers, this.blockages);
   }
 
   /** The copy's owner may hear of the outcome before this returns. */
@@ -157,6 +157,7 @@ export class Router implements CopyTracker {
   finished(copy: RoutedCopy, failure: KinoErrorCode | undefined): void {
     this.#leaveLink(copy);
     this.#release(copy);
+    this.balancer.judge(copy, failure);
     copy.owner.finished(copy, failure);
   }
 
@@ -234,6 +235,7 @@ export class Router implements CopyTracker {
     const channel = this.balancer.channelOf(target, destination.route);
     destination.unreachableSince = undefined;
     copy.state = 'linked';
+    copy.isJudged = false;
     copy.target = target;
     copy.link = target.peer.link;
     // A gateway's acknowledgement would say nothing of the node behind it.

@@ -2,6 +2,7 @@ import { KinoError } from '../message/kino-error.js';
 import { quoted } from '../message/route.js';
 import type { Destination } from './destination.js';
 import type { Directory } from './directory.js';
+import type { RoutedCopy } from './routed-copy.js';
 import type { Target } from './target.js';
 
 /** Why nothing could take a copy within `routeTimeoutMs`. */
@@ -35,6 +36,17 @@ function hintFor(route: string, directory: Directory): string {
     .filter((other) => directory.offering(other).length > 0)
     .slice(0, 5);
   return related.length > 0 ? ` There is one for ${related.map(quoted).join(', ')}.` : '';
+}
+
+/** Says, for the error of a copy that timed out, whether it spent the time waiting for a channel. */
+export function whatItWaitedFor({ state, destination }: RoutedCopy): string {
+  const target =
+    state === 'waiting'
+      ? destination.targets.find(({ channel }) => channel?.load.messages)
+      : undefined;
+  if (!target) return '';
+  const { node, channel } = target;
+  return ` It was still waiting for its channel to "${node.service}", which has ${channel!.load.messages} unfinished messages and is blocked.`;
 }
 
 export function ambiguous({ route, rivals = [] }: Destination): KinoError {

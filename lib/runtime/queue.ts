@@ -1,6 +1,6 @@
 /** A first-in, first-out queue whose `shift` takes constant time at any length. */
 export class Queue<T> {
-  #slots: (T | undefined)[] = Array.from({ length: 4 });
+  #slots: (T | undefined)[] = [undefined, undefined, undefined, undefined];
   #head = 0;
   #length = 0;
 

@@ -108,8 +108,8 @@ onNetworks('a full outbox', (cluster) => {
 
     work.open();
     const outcomes = (await Promise.all(calls)).map((outcome) => outcome.code ?? outcome);
-    expect(outcomes).toEqual(range(30).map((n) => (n < 10 ? 'done' : 'OVERLOADED')));
-    expect(client.stats().counters.overloaded).toBe(20);
+    expect(outcomes).toEqual(range(30).map((n) => (n < 9 ? 'done' : 'OVERLOADED')));
+    expect(client.stats().counters.overloaded).toBe(21);
   });
 
   it('still takes messages for other destinations', async () => {

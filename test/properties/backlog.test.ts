@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
-import { Backlog } from '../../lib/link/backlog.js';
+import { Backlog } from '../../lib/runtime/backlog.js';
 import { SEEDED } from './arbitraries.js';
 
 it('a backlog keeps the order of what has not been dropped', () => {

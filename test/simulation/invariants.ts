@@ -180,12 +180,13 @@ export const INVARIANTS: Record<string, (world: World) => void> = {
     for (const { job, beside, options, plan } of runs) {
       assert.ok(beside.length < (options.concurrency ?? Infinity));
       // Only a deeper message passes a blocked channel, so each depth keeps to the threshold.
-      // Streams and jobs abandoned at shutdown have given their credit back.
+      // Streams, and jobs that were written off or abandoned at shutdown, have given their credit back.
       const peers = beside.filter(
         (other) =>
           other.job.link === job.link &&
           other.job.envelope.hops === job.envelope.hops &&
           !other.plan.streams &&
+          !other.wasWrittenOff() &&
           !(other.member.state === 'closed' && other.job.signal.aborted),
       );
       assert.ok(peers.length < options.threshold!.messages!, `message ${plan.id}`);
@@ -201,7 +202,7 @@ export const INVARIANTS: Record<string, (world: World) => void> = {
     const reported = new Set(world.deadLetters.map(({ message }) => (message as Plan)?.id));
     const someoneCrashed = world.everyNode.some(({ state }) => state === 'crashed');
     const outputs = world.runs
-      .filter(({ hasReturned }) => hasReturned)
+      .filter(({ hasReturned, job }) => hasReturned && !job.responder.isClosed)
       .flatMap(({ plan, member, job }) =>
         plan.next
           .filter(

@@ -14,6 +14,7 @@ export class Machine {
   bytesHeard = 0;
   bytesSent = 0;
   readonly #time: VirtualTime;
+  #pausedMs = 0;
   #stalled: (() => void)[] | undefined;
 
   /** Its clock starts anywhere, and runs fast or slow by up to `drift`. */
@@ -22,13 +23,18 @@ export class Machine {
     const start = dice.between(0, 1e6);
     const rate = 1 + drift * dice.pick([-1, 1, 2 * dice.random() - 1]);
     const clock: Clock = {
-      now: () => start + time.now() * rate,
+      now: () => start + (time.now() - this.#pausedMs) * rate,
       after: (delayMs, task) => {
         let isCancelled = false;
         // As a real timer, it never fires early.
-        const timer = time.after(delayMs / rate + 0.001, () =>
-          this.#run(() => isCancelled || task()),
-        );
+        const due = clock.now() + delayMs;
+        const fire = () => {
+          if (isCancelled) return;
+          if (clock.now() < due) timer = wait(due - clock.now());
+          else task();
+        };
+        const wait = (leftMs: number) => time.after(leftMs / rate + 0.001, () => this.#run(fire));
+        let timer = wait(delayMs);
         return { cancel: () => ((isCancelled = true), timer.cancel()) };
       },
       soon: (task) => time.soon(() => this.#run(task)),
@@ -70,6 +76,13 @@ export class Machine {
       this.#stalled = undefined;
       for (const task of tasks) this.#run(task);
     });
+  }
+
+  /** As a virtual machine that is paused: its monotonic clock stands still too. */
+  pause(durationMs: number) {
+    if (this.#stalled) return;
+    this.#time.after(durationMs, () => (this.#pausedMs += durationMs));
+    this.stall(durationMs);
   }
 
   #run(task: () => void) {

@@ -32,6 +32,18 @@ export const FAULTS: Record<string, (world: World) => void> = {
     dice.pick(living)?.machine.stall(dice.between(100, 3_000));
   },
 
+  pause({ dice, living }) {
+    dice.pick(living)?.machine.pause(dice.between(100, 3_000));
+  },
+
+  /** A replica fails every message for a while. */
+  sickness({ dice, living, time }) {
+    const member = dice.pick(living);
+    if (!member) return;
+    member.isSick = true;
+    time.after(dice.between(500, 3_000), () => (member.isSick = false));
+  },
+
   /** As an actor that is removed and assigned again. */
   move({ dice, living }) {
     const member = dice.pick(living);

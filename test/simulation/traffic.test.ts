@@ -1,5 +1,6 @@
 import 'reflect-metadata';
 import { describe, expect, it } from 'vitest';
+import { inquire } from '../../lib/inspect/survey.js';
 import { forSeeds, seedRuns } from './dice.js';
 import { INVARIANTS } from './invariants.js';
 import { burst, FAULTS, RESTARTS } from './storm.js';
@@ -48,6 +49,14 @@ describe('a simulated network with crashes, partitions, delays, slow handlers, r
       }
 
       const { time, living, rendezvous } = world;
+      // However the clocks have jumped, a deadline means the same at both ends again.
+      for (const { node } of living) {
+        for (const { node: peer } of node.stats().links) {
+          const ask = () => time.settle(inquire(node, peer, { kind: 'knows', node: '' }, 300));
+          await ask().catch(() => {});
+          if (node.nodes().some(({ id }) => id === peer)) await ask();
+        }
+      }
       await time.settle(Promise.all(living.map(({ node }) => node.close())));
       const bridges = world.spans.filter(({ state }) => state === 'up');
       await time.settle(Promise.all(bridges.map(({ bridge }) => bridge.close())));

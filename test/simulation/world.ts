@@ -29,6 +29,7 @@ export interface Member {
   service: Service;
   state: 'up' | 'closed' | 'crashed';
   handlers: Handler[];
+  isSick?: boolean;
 }
 
 /** Bridges have a state too, and two nodes. */
@@ -51,6 +52,7 @@ export interface Run {
   /** Whether another run with its key had not settled on its node. */
   sharedKey: boolean;
   hasReturned: boolean;
+  wasWrittenOff(): boolean;
 }
 
 export interface Request {
@@ -132,6 +134,7 @@ export class World {
           concurrency: dice.pick([undefined, undefined, 1, 3]),
           idempotent: dice.chance(0.3),
           shared: true,
+          timeoutMs: this.isStormy && !this.hasOnlyRestarts && dice.chance(0.2) ? 60 : undefined,
           everyReplica: dice.chance(0.2),
           overflow: dice.chance(0.15) ? 'drop' : 'wait',
         });
@@ -285,7 +288,9 @@ export class World {
           explain: String,
           recover: (error) => job.fail(error),
         });
+        let wasWrittenOff = false;
         const settled = () => {
+          wasWrittenOff = job.delivery.isFinished || job.responder.isClosed;
           running.delete(job);
           this.#keysInUse.delete(`${node.id} ${job.envelope.key}`);
         };
@@ -302,12 +307,13 @@ export class World {
             options,
             beside: [...running.values()],
             hasReturned: false,
+            wasWrittenOff: () => wasWrittenOff,
           };
           this.runs.push(run);
           running.set(job, run);
           if (plan.holdsMs) clock.after(plan.takesMs + plan.holdsMs, job.hold());
           const finish = () => {
-            if (plan.fails) return job.fail('as planned');
+            if (plan.fails || member.isSick) return job.fail('as planned');
             run.hasReturned = true;
             producer.follow(plan.streams ? streamOf(plan) : resultOf(plan));
           };

@@ -1,4 +1,4 @@
-import { Queue } from '../runtime/queue.js';
+import { Queue } from './queue.js';
 
 /**
  * A queue from which any item may be dropped. A `Set` would do, but one that items pass through
