@@ -6,6 +6,7 @@ import { badDays } from './rows/bad-days.js';
 import { deploy, freeze, kill, rendezvous } from './rows/failure.js';
 import { flood } from './rows/flood.js';
 import { pipeline, rings, senders, stream, unread } from './rows/overload.js';
+import { scarcity } from './rows/scarcity.js';
 import { soak } from './rows/soak.js';
 import { Stage } from './stage.js';
 
@@ -21,6 +22,7 @@ const ROWS = {
   freeze,
   rendezvous,
   ...badDays,
+  ...scarcity,
 };
 type Name = keyof typeof ROWS | 'soak';
 

@@ -164,7 +164,7 @@ class End implements Connection {
     for (let count = this.#incoming.length; count > 0; count--) this.#travel();
   }
 
-  /** Each trip delivers the oldest item, not its own, which keeps the order under any latency. */
+  /** Schedules one delivery. It takes the oldest item, so a short latency cannot overtake a long one. */
   #travel(): void {
     const { clock, latencyMs } = this.#medium;
     if (latencyMs) clock.after(latencyMs(), this.#deliver);

@@ -46,6 +46,12 @@ export interface HostSettings {
   /** When a connection whose other end stopped answering counts as closed. */
   readonly timeoutMs: number;
   readonly log: Log;
+  /**
+   * Whether listeners log each kind of failed handshake, such as one with a wrong secret. On ZeroMQ,
+   * a few hundred port probes stop such a listener for as long as the event loop is blocked. So only
+   * the rendezvous asks for it, which is also where a node with a wrong secret gets no further.
+   */
+  readonly reportsHandshakes?: boolean;
 }
 
 /** What links run on: ZeroMQ, or a stand-in for tests. */

@@ -84,6 +84,7 @@ export class RendezvousServer {
       secrets: secret?.() ?? [],
       timeoutMs,
       log: runtime.log,
+      reportsHandshakes: true,
     });
     const ip = await safeToBind(host, listen, this.#settings);
     const listener = await host.listen(ip, (connection) => this.#accept(connection));

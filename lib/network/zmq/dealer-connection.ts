@@ -3,41 +3,54 @@ import type { Dealer, Event } from 'zeromq';
 import { describeError } from '../../runtime/log.js';
 import { formatAddress, type Address } from '../address.js';
 import type { Connection, ConnectionListener } from '../network.js';
-
+import { requireDescriptors } from './descriptors.js';
+import { handshakeProblem, watch, WATCH_DESCRIPTORS } from './socket-events.js';
 import {
   fromParts,
-  handshakeProblem,
   isHangUp,
   receiveAll,
   socketOptions,
   toParts,
-  watch,
   type SocketSettings,
 } from './sockets.js';
 
 /**
- * libzmq must not reconnect, or one connection's queue would reach the next process on that port.
- * An interval of -1 would do that too, but it discards frames that have arrived and are not read.
+ * libzmq must not reconnect, or frames queued for one process would reach the next on that port.
+ * An interval of -1 also turns reconnecting off, but it discards frames that have arrived and are not read.
  */
 const NEVER_MS = 2 ** 30;
+
+/** One for the socket, one for its TCP connection, and those for its events. */
+const DIAL_DESCRIPTORS = 2 + WATCH_DESCRIPTORS;
+
+/** How long an address may stay silent while the name has others. It allows for one lost packet. */
+const ADDRESS_PATIENCE_MS = 1_500;
 
 /** A send fails only when libzmq has dropped the connection, and its event says why. */
 const ignore = (): void => {};
 
-/** An outgoing connection: a DEALER, used for one attempt with each secret. */
+/**
+ * An outgoing connection. It tries each IP address of its target in turn, and at each address each
+ * secret, until a handshake succeeds. Every attempt has a new DEALER socket.
+ */
 export class DealerConnection implements Connection {
   readonly #settings: SocketSettings;
   readonly #listener: ConnectionListener;
   #socket: Dealer | undefined;
   /** Frames sent before a handshake has succeeded, which the next attempt would need again. */
   #early: Buffer[] = [];
+  /** Why a handshake failed, which says more than that a later address refused the connection. */
+  #problem: string | undefined;
   #framesRead = 0;
   #state: 'dialling' | 'open' | 'ending' | 'closed' = 'dialling';
 
-  constructor(settings: SocketSettings, target: Promise<Address>, listener: ConnectionListener) {
+  constructor(settings: SocketSettings, target: Promise<Address[]>, listener: ConnectionListener) {
     this.#settings = settings;
     this.#listener = listener;
-    target.then((ip) => this.#connect(ip, 0)).catch((error) => this.#end(describeError(error)));
+    target.then(
+      (ips) => this.#attempt(ips, 0),
+      (error) => this.#end(describeError(error)),
+    );
   }
 
   send(frame: Buffer): void {
@@ -53,31 +66,46 @@ export class DealerConnection implements Connection {
     this.#socket?.close();
   }
 
-  async #connect(ip: Address, secretIndex: number): Promise<void> {
+  /** Dials the first of `ips`, in place of any earlier attempt. */
+  #attempt(ips: Address[], secretIndex: number): void {
     if (this.#state === 'closed') return;
+    if (this.#socket) this.#socket.linger = 0;
+    this.#socket?.close();
+    this.#socket = undefined;
+    this.#connect(ips, secretIndex).catch((error) => this.#end(describeError(error)));
+  }
+
+  async #connect(ips: Address[], secretIndex: number): Promise<void> {
     const { zmq, keyring, timeoutMs } = this.#settings;
     const keys = keyring[secretIndex];
-    const socket = (this.#socket = new zmq.library.Dealer({
+    const [ip, others] = [ips[0]!, ips.slice(1)];
+    const patienceMs =
+      others.length > 0 ? Math.min(ADDRESS_PATIENCE_MS, timeoutMs / (2 * ips.length)) : timeoutMs;
+    requireDescriptors(DIAL_DESCRIPTORS);
+    const socket = new zmq.library.Dealer({
       ...socketOptions(zmq, timeoutMs),
       ipv6: isIPv6(ip.host),
       reconnectInterval: NEVER_MS,
-      connectTimeout: Math.ceil(timeoutMs),
+      connectTimeout: Math.ceil(patienceMs),
       ...(keys && {
         curveServerKey: keys.server.publicKey,
         curvePublicKey: keys.client.publicKey,
         curveSecretKey: keys.client.secretKey,
       }),
-    }));
+    });
 
     const watching = watch(socket, (event) => {
       if (this.#socket !== socket || this.#state === 'ending' || this.#state === 'closed') return;
       const problem = handshakeProblem(event, keys !== undefined);
-      if (!problem) return this.#observe(event);
-      if (!keyring[secretIndex + 1]) return this.#end(problem);
-      socket.linger = 0;
-      socket.close();
-      this.#connect(ip, secretIndex + 1).catch((error) => this.#end(describeError(error)));
+      const isUnanswered = event.type === 'connect:retry' && this.#state === 'dialling';
+      if (!problem && !isUnanswered) return this.#observe(event);
+      this.#problem = problem ?? this.#problem;
+      if (problem && keyring[secretIndex + 1]) this.#attempt(ips, secretIndex + 1);
+      else if (others.length > 0) this.#attempt(others, 0);
+      else this.#end(this.#problem ?? 'nothing accepts connections there');
     });
+    // Not before `watch` has succeeded, since a socket for which it throws must never be closed.
+    this.#socket = socket;
     socket.connect(`tcp://${formatAddress(ip)}`);
     for (const frame of this.#early) socket.send(toParts(frame)).catch(ignore);
     await Promise.all([watching, receiveAll(socket, (parts) => this.#receive(fromParts(parts)))]);
@@ -93,11 +121,13 @@ export class DealerConnection implements Connection {
     if (event.type === 'handshake') {
       this.#state = 'open';
       this.#early = [];
-    } else if (event.type === 'connect:retry') this.#end('nothing accepts connections there');
-    else if (event.type === 'disconnect') this.#endAfterReading();
+    } else if (event.type === 'disconnect') this.#endAfterReading();
   }
 
-  /** The event can overtake the last frames, so the end comes once two turns have brought none. */
+  /**
+   * The `disconnect` event can arrive before the peer's last frames have been read. So the connection
+   * ends only after two turns of the event loop in which no frame came.
+   */
   #endAfterReading(): void {
     this.#state = 'ending';
     const seen = this.#framesRead;

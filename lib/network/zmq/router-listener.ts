@@ -1,18 +1,19 @@
 import { isIPv6 } from 'node:net';
-import type { Router } from 'zeromq';
+import type { Event, Router } from 'zeromq';
 import type { Log } from '../../runtime/log.js';
 import { formatAddress, type Address } from '../address.js';
 import type { Accept, ConnectionListener, Listener } from '../network.js';
 import type { CurveKeys } from './curve-keys.js';
+import { hasDescriptors, requireDescriptors } from './descriptors.js';
+import { handshakeProblem, watch } from './socket-events.js';
 import {
   fromParts,
-  handshakeProblem,
+  IO_THREAD,
   HANG_UP,
   isHangUp,
   receiveAll,
   socketOptions,
   toParts,
-  watch,
   type Zmq,
 } from './sockets.js';
 import { admitOnly } from './zap.js';
@@ -24,39 +25,48 @@ interface RouterSettings {
   readonly timeoutMs: number;
   /** Where refused connections are reported. */
   readonly log: Log | undefined;
+  /** Whether failed handshakes are reported too. See `HostSettings`. */
+  readonly reportsHandshakes: boolean;
 }
+
+/** A listener takes up to four. The rest allow for those that other threads open meanwhile. */
+const LISTEN_DESCRIPTORS = 8;
 
 /** Binds a ROUTER to an IP address, and presents each peer of it as a connection. */
 export async function listenOnRouter(
-  { zmq, keys, timeoutMs, log }: RouterSettings,
+  settings: RouterSettings,
   address: Address,
   accept: Accept,
 ): Promise<Listener> {
-  const admission = keys && (await admitOnly(zmq, keys.client.publicKey));
-  const socket = new zmq.library.Router({
-    ...socketOptions(zmq, timeoutMs),
-    ipv6: isIPv6(address.host),
-    mandatory: true,
-    backlog: 4096,
-    ...(keys && {
-      curveServer: true,
-      curveSecretKey: keys.server.secretKey,
-      zapDomain: admission!.domain,
-      zapEnforceDomain: true,
-    }),
-  });
-  // A build without draft options notices a lost peer at the next send to it instead.
-  if (zmq.library.capability.draft) setDisconnectMessage(socket, HANG_UP);
-
-  const watching = watch(socket, (event) => {
-    // A port probe also ends as a failed handshake, of the kind that says nothing.
-    if (event.type === 'handshake:error:other') return;
+  const { zmq, keys, log, reportsHandshakes } = settings;
+  const refused = (problem: string): void =>
+    log?.warnSparingly('handshake', `Refused a connection: ${problem}.`);
+  const admission =
+    keys &&
+    (await admitOnly(zmq, keys.client.publicKey, () =>
+      refused('the two sides have different secrets'),
+    ));
+  const observe = (event: Event): void => {
+    // A port probe ends with the first of these, and the admission above reports the second.
+    if (event.type === 'handshake:error:other' || event.type === 'handshake:error:auth') return;
     const problem = handshakeProblem(event, keys !== undefined);
-    if (problem) log?.warnSparingly('handshake', `Refused a connection: ${problem}.`);
-  });
+    if (problem) refused(problem);
+  };
+
+  let socket: Router;
+  let watching: Promise<void> | undefined;
+  try {
+    requireDescriptors(LISTEN_DESCRIPTORS);
+    socket = createRouter(settings, address, admission?.domain);
+    if (reportsHandshakes) watching = watch(socket, observe);
+  } catch (error) {
+    await admission?.end();
+    throw error;
+  }
   const close = async (): Promise<void> => {
+    // Only a socket's last event says that libzmq has sent what was queued and let go of the port.
+    if (!socket.closed && hasDescriptors(LISTEN_DESCRIPTORS)) watching ??= watch(socket, () => {});
     socket.close();
-    // The last event comes when libzmq has let go of the port.
     await watching;
     await admission?.end();
   };
@@ -71,6 +81,29 @@ export async function listenOnRouter(
   void receiveAll(socket, (parts) => peers.receive(parts));
   const port = Number(socket.lastEndpoint!.split(':').at(-1));
   return { address: { host: address.host, port }, close };
+}
+
+function createRouter(
+  { zmq, keys, timeoutMs, reportsHandshakes }: RouterSettings,
+  address: Address,
+  zapDomain: string | undefined,
+): Router {
+  const socket = new zmq.library.Router({
+    ...socketOptions(zmq, timeoutMs),
+    ...(reportsHandshakes && { affinity: IO_THREAD.watchedListeners }),
+    ipv6: isIPv6(address.host),
+    mandatory: true,
+    backlog: 4096,
+    ...(keys && {
+      curveServer: true,
+      curveSecretKey: keys.server.secretKey,
+      zapDomain,
+      zapEnforceDomain: true,
+    }),
+  });
+  // If libzmq was built without its draft options, a lost peer is noticed at the next send to it.
+  if (zmq.library.capability.draft) setDisconnectMessage(socket, HANG_UP);
+  return socket;
 }
 
 class RouterPeers {
@@ -97,7 +130,8 @@ class RouterPeers {
   }
 
   #open(key: string, routingId: Buffer): void {
-    // Frames of that peer may still be waiting to be read, so its end waits for them.
+    // A send fails when the peer has gone. Its last frames may not have been read yet, so the
+    // connection is reported as closed a little later.
     const unreachable = (): void => void setTimeout(() => this.#end(key), 100).unref();
     const send = (frame: Buffer): void => {
       if (this.#socket.closed || !this.#peers.get(key)) return;

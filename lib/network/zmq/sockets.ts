@@ -1,8 +1,10 @@
 import { performance } from 'node:perf_hooks';
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { isMainThread } from 'node:worker_threads';
 import type * as zeromq from 'zeromq';
 import type { Log } from '../../runtime/log.js';
 import type { CurveKeys } from './curve-keys.js';
+import { requireDescriptors } from './descriptors.js';
 
 export interface Zmq {
   readonly library: typeof zeromq;
@@ -15,38 +17,73 @@ export interface SocketSettings {
   readonly keyring: readonly CurveKeys[];
   readonly timeoutMs: number;
   readonly log: Log;
+  readonly reportsHandshakes: boolean;
 }
 
 /** The one-byte message that ends a connection. No frame starts with a zero. */
 export const HANG_UP = Buffer.of(0);
 
-/** libzmq counts only whole parts as signs of life, so one huge part would look like silence. */
+/**
+ * A large frame is sent in parts of this size. libzmq counts only a whole part as a sign of life, so
+ * on a slow network one huge part would look like silence, and the connection would be dropped.
+ */
 const PART_BYTES = 256 * 1024;
 const CURVE_HEADROOM_BYTES = 64;
 const LINGER_MS = 500;
 const SLICE_MS = 5;
 
+/** Enough to load the addon and start its threads, with some to spare. */
+const START_DESCRIPTORS = 16;
+
+/**
+ * The context's two I/O threads, as values of a socket's `affinity`. A listener whose events are
+ * read can stop its thread (see `watch`), so it is kept away from all other sockets.
+ */
+export const IO_THREAD = { shared: 0b01, watchedListeners: 0b10 };
+
 let loading: Promise<Zmq> | undefined;
 
 /**
- * Loads the addon on first use, so that a network of one never does. A context cannot be closed,
- * so the process has one; it is private, so that its ZAP handler judges no socket of the app's.
+ * Loads the addon on first use, so that an app without a rendezvous never does. A context cannot be
+ * closed, so all nodes of the process share one. It is not zeromq's default context, because the
+ * check of keys in zap.ts would then also apply to sockets that the app opens itself.
  */
 export function loadZmq(): Promise<Zmq> {
-  return (loading ??= import('zeromq').then((library) => ({
-    library,
-    context: new library.Context({ maxSockets: 65_535, blocky: false }),
-  })));
+  return (loading ??= load().catch((error) => {
+    loading = undefined;
+    throw error;
+  }));
+}
+
+async function load(): Promise<Zmq> {
+  // The addon aborts the process if a thread is terminated while it waits for a message, or during
+  // any call into it (zeromq.js #411). A thread gets no notice of that, so it cannot close first.
+  if (!isMainThread) {
+    throw new Error(
+      'A client or server with "rendezvous" cannot run in a worker thread, because zeromq aborts ' +
+        'the whole process when such a thread ends. In a module of KinoModule.forWorkers, inject ' +
+        "ClientKino, which sends through the app's node. Otherwise use the main thread or a child " +
+        "process (in Vitest, pool: 'forks').",
+    );
+  }
+  requireDescriptors(START_DESCRIPTORS);
+  const library = await import('zeromq');
+  requireDescriptors(START_DESCRIPTORS);
+  const context = new library.Context({ maxSockets: 65_535, ioThreads: 2, blocky: false });
+  // The first socket starts libzmq's threads, which abort the process if descriptors are short.
+  new library.Dealer({ context }).close();
+  return { library, context };
 }
 
 export function socketOptions({ context }: Zmq, timeoutMs: number) {
   return {
     context,
+    affinity: IO_THREAD.shared,
     linger: LINGER_MS,
     // With no timeout a send completes inside the call, so sends need no queue of their own.
     sendTimeout: 0,
-    // Credit bounds the queues. A high-water mark that is reached kills a connection that has
-    // heartbeats, or aborts the process (libzmq #3937).
+    // The queues have no limit here, since the link's flow control bounds them. With heartbeats on,
+    // a full queue would drop a healthy connection, or abort the process (libzmq #3937).
     sendHighWaterMark: 0,
     receiveHighWaterMark: 0,
     maxMessageSize: PART_BYTES + CURVE_HEADROOM_BYTES,
@@ -95,34 +132,4 @@ export async function receiveAll(
     if (now > sliceEnd + SLICE_MS) sliceEnd = now + SLICE_MS;
     else if (now > sliceEnd) await nextTurn();
   }
-}
-
-/** Reads a socket's events until it closes. Left unread, they would freeze the whole context. */
-export async function watch(
-  socket: zeromq.Socket,
-  observe: (event: zeromq.Event) => void,
-): Promise<void> {
-  try {
-    for await (const event of socket.events) observe(event);
-  } catch (error) {
-    if (!socket.closed) throw error;
-  }
-}
-
-/** What a failed handshake says about the secret. A wrong one looks like any dropped handshake. */
-export function handshakeProblem(event: zeromq.Event, hasSecret: boolean): string | undefined {
-  if (!event.type.startsWith('handshake:error')) return undefined;
-  const code = 'error' in event ? (event.error as { code?: string }).code : undefined;
-  if (code === 'ERR_ZMTP_MECHANISM_MISMATCH') {
-    return hasSecret
-      ? 'this side has a secret and the other side has none'
-      : 'the other side needs a secret and this side has none';
-  }
-  if (code === 'ERR_ZMTP_CRYPTOGRAPHIC' || event.type === 'handshake:error:auth') {
-    return 'the two sides have different secrets';
-  }
-  if (code === 'EAGAIN') return 'it did not answer the handshake';
-  return hasSecret
-    ? 'the handshake failed, probably because the secret is wrong or the other side has none'
-    : 'the handshake failed: the other side needs a secret, or is not nestjs-kino';
 }

@@ -8,8 +8,9 @@ import type { Listener } from '../network.js';
  * Puts several CURVE listeners behind one port, for while a network changes its secret. A socket
  * can have only one key, and a client must know it beforehand.
  *
- * Each connection is copied to every listener, until the one that can decrypt it answers. The
- * splitter sees only ciphertext. It has a thread of its own, so that heartbeats still pass while
+ * What a client sends is copied to every listener. All reply with the same greeting, which the
+ * client gets once. Only the listener with the right key says more, and it keeps the connection.
+ * The splitter sees only ciphertext. It has a thread of its own, so that heartbeats still pass while
  * the event loop is blocked.
  */
 export async function listenAsSplitter(address: Address, ports: number[]): Promise<Listener> {
@@ -61,6 +62,8 @@ function split(): void {
     }
   });
   server.listen({ ...address, backlog: 4096 }, () => {
+    // From here on an error is one connection that could not be accepted, as for lack of descriptors.
+    server.on('error', () => {});
     parentPort!.postMessage((server.address() as AddressInfo).port);
   });
 }

@@ -4,8 +4,8 @@ import type { Zmq } from './sockets.js';
 
 const ENDPOINT = 'inproc://zeromq.zap.01';
 
-/** For each listener's domain, the public key that may connect to it. */
-const admitted = new Map<string, string>();
+/** For each listener's domain, the public key that may connect, and who hears of any other. */
+const admitted = new Map<string, { clientKey: string; refused?: () => void }>();
 let handler: Reply | undefined;
 let domains = 0;
 /** Starts and stops of the handler, one at a time: a context has room for only one. */
@@ -17,12 +17,17 @@ export interface Admission {
 }
 
 /**
- * Admits only `clientKey` to the socket that takes the returned domain. Without a ZAP handler,
- * CURVE lets in any client that knows the server's public key.
+ * Admits only `clientKey` to the socket that takes the returned domain as its `zapDomain`. ZAP is
+ * how libzmq asks the app whether a client may connect. Without a handler that answers, CURVE lets
+ * in any client that knows the server's public key.
  */
-export async function admitOnly(zmq: Zmq, clientKey: string): Promise<Admission> {
+export async function admitOnly(
+  zmq: Zmq,
+  clientKey: string,
+  refused?: () => void,
+): Promise<Admission> {
   const domain = `kino-${domains++}`;
-  admitted.set(domain, clientKey);
+  admitted.set(domain, { clientKey, refused });
   await adjustHandler(zmq).catch((error) => {
     admitted.delete(domain);
     throw error;
@@ -71,7 +76,9 @@ async function bindWhenFree(socket: Reply): Promise<void> {
 async function answer(socket: Reply): Promise<void> {
   try {
     for await (const [version, id, domain, , , , key] of socket) {
-      const isMember = key?.length === 32 && admitted.get(String(domain)) === z85(key);
+      const listener = admitted.get(String(domain));
+      const isMember = key?.length === 32 && listener?.clientKey === z85(key);
+      if (!isMember) listener?.refused?.();
       await socket.send([version!, id!, isMember ? '200' : '400', '', '', '']);
     }
   } catch (error) {

@@ -14,19 +14,19 @@ import { listenAsSplitter } from './splitter.js';
 
 /** TCP through ZeroMQ: one ROUTER to listen, and a DEALER for each connection dialled. */
 export const zmqNetwork: Network = {
-  async attach({ secrets, timeoutMs, log }) {
+  async attach({ secrets, timeoutMs, log, reportsHandshakes = false }) {
     const zmq = await loadZmq();
     if (secrets.length > 0 && !zmq.library.capability.curve) {
       throw new Error('The option "secret" needs CURVE, which this build of zeromq lacks.');
     }
     const keyring = await Promise.all(secrets.map(deriveKeys));
-    const settings = { zmq, keyring, timeoutMs, log };
+    const settings = { zmq, keyring, timeoutMs, log, reportsHandshakes };
     const first = async (address: Address): Promise<Address> => (await resolve(address))[0]!;
     return {
       listen: (address, accept) =>
         isolated(async () => listen(settings, await first(address), accept)),
       dial: (address, listener) =>
-        isolated(() => new DealerConnection(settings, first(address), listener)),
+        isolated(() => new DealerConnection(settings, resolve(address), listener)),
       resolve,
       interfaceToward,
     };
@@ -45,11 +45,12 @@ async function listen(
   try {
     if (keyring.length < 2)
       return await listenOnRouter({ ...settings, keys: keyring[0], log }, address, accept);
-    // Every connection fails at one of the two, so their refusals are not worth a line.
+    // Each secret gets a ROUTER on loopback, behind the splitter. Every connection is offered to
+    // both and refused by one, so refusals are not logged.
     for (const keys of keyring) {
       routers.push(
         await listenOnRouter(
-          { ...settings, keys, log: undefined },
+          { ...settings, keys, log: undefined, reportsHandshakes: false },
           { host: '127.0.0.1', port: 0 },
           accept,
         ),
@@ -68,7 +69,10 @@ async function listen(
   }
 }
 
-/** libzmq would resolve names on the thread that carries all traffic, and try one record only. */
+/**
+ * Every record of a name, IPv4 first. Given the name itself, libzmq would look it up on the thread
+ * that carries all traffic, and try only one record.
+ */
 async function resolve({ host, port }: Address): Promise<Address[]> {
   const records = await lookup(host, { all: true });
   return records
