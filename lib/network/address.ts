@@ -7,6 +7,20 @@ export interface Address {
   readonly port: number;
 }
 
+/** The ports from `first` to `last`, both included. Port 0 alone asks for any free one. */
+export interface PortRange {
+  readonly first: number;
+  readonly last: number;
+}
+
+/** Where a node may listen. An empty host is left for the node to choose. */
+export interface AddressRange {
+  readonly host: string;
+  readonly ports: PortRange;
+}
+
+const PORTS = /^:?(\d{1,5})(?:-(\d{1,5}))?$/;
+const HOST_AND_PORTS = /^(.+):([\d-]+)\/?$/;
 const ADDRESS = /^(?:tcp:\/\/)?(?:\[([^\]]+)\]|([\w.-]+|\*))(?::(\d{1,5}))?\/?$/i;
 
 const loopback = new BlockList();
@@ -35,7 +49,7 @@ export function isDialAddress(value: unknown): boolean {
 export const dialAddress: Check<Address> = (value, name) =>
   isDialAddress(value) ? split(value)! : refuse(name, FORMS, value);
 
-/** An address to dial, as a peer wrote it. */
+/** An address to dial, kept as the text that a peer sent. */
 export const peerAddress = satisfying<string>(FORMS, isDialAddress);
 
 /** As `peerAddress`, or empty for a node that cannot be dialled. */
@@ -48,7 +62,30 @@ export const bindAddress: Check<Address> = (value, name) => {
   return address && address.port >= 0 ? address : refuse(name, FORMS, value);
 };
 
-/** An address for others to dial. Without a port, which then is 0, the bound one is meant. */
+function splitPorts(value: unknown): PortRange | undefined {
+  const isText = typeof value === 'string' || typeof value === 'number';
+  const match = isText ? PORTS.exec(String(value).trim()) : null;
+  if (!match) return undefined;
+  const [first, last] = [Number(match[1]), Number(match[2] ?? match[1])];
+  const isValid = first <= last && last <= 65_535 && (first > 0 || last === 0);
+  return isValid ? { first, last } : undefined;
+}
+
+/** A port, as a number or as text, or a range such as `7500-7510`. */
+export const portRange: Check<PortRange> = (value, name) =>
+  splitPorts(value) ?? refuse(name, 'a port, or a range of ports such as "7500-7510"', value);
+
+/** As `portRange`, with or without a host in front. The host may be `*` or `0.0.0.0`. */
+export const bindRange: Check<AddressRange> = (value, name) => {
+  const alone = splitPorts(value);
+  if (alone) return { host: '', ports: alone };
+  const match = typeof value === 'string' ? HOST_AND_PORTS.exec(value.trim()) : null;
+  const [address, ports] = [match && split(`${match[1]}:0`), splitPorts(match?.[2])];
+  const forms = 'a port, an address or a range, such as 7500, "0.0.0.0:7500" or "[::]:7500-7510"';
+  return address && ports ? { host: address.host, ports } : refuse(name, forms, value);
+};
+
+/** An address for others to dial. A missing port becomes 0, which stands for the port that is bound. */
 export const advertisedAddress: Check<Address> = (value, name) => {
   const address = split(value);
   return address && !isWildcard(address.host)

@@ -1,4 +1,6 @@
 import { formatAddress } from '../network/address.js';
+import { closeAtDisconnect } from '../network/cluster-worker.js';
+import { listenInRange } from '../network/listen-in-range.js';
 import type { Host, Listener } from '../network/network.js';
 import { zmqNetwork } from '../network/zmq/zmq-network.js';
 import type { DeadLetters } from '../observe/dead-letters.js';
@@ -32,6 +34,8 @@ export interface MembershipParts {
   /** The record to announce now. */
   record(): NodeRecord;
   statusChanged(isConnected: boolean): void;
+  /** Drains and closes the whole node. */
+  leave?(): void;
 }
 
 /** The seam for how a node is known to others, and hears of them. */
@@ -54,6 +58,7 @@ export class Membership implements Presence {
   #retry: Timer | undefined;
   #doubt: Timer | undefined;
   #stopFlushingAtExit: (() => void) | undefined;
+  #stopClosingAtDisconnect: (() => void) | undefined;
   #isConnected = false;
   #hasReportedLoss = false;
   #isClosed = false;
@@ -66,6 +71,7 @@ export class Membership implements Presence {
   async start(): Promise<void> {
     const { settings, identity, runtime } = this.#parts;
     const { network = zmqNetwork, secret, peerTimeoutMs: timeoutMs } = settings;
+    this.#stopClosingAtDisconnect = closeAtDisconnect(() => this.#parts.leave?.());
     const attaching = network.attach({
       owner: identity.id,
       secrets: secret?.() ?? [],
@@ -90,6 +96,7 @@ export class Membership implements Presence {
     this.#isConnected = false;
     await this.#joining?.catch(() => {});
     this.#stopFlushingAtExit?.();
+    this.#stopClosingAtDisconnect?.();
     this.#retry?.cancel();
     this.#stopDoubting();
     this.#client?.close();
@@ -110,7 +117,9 @@ export class Membership implements Presence {
     }
     if (this.#isClosed) return;
     const { listen, advertise } = placement;
-    this.#listener = await host.listen(listen, (connection) => router.peers.accept(connection));
+    this.#listener = await listenInRange(host, listen.host, listen.ports, (connection) =>
+      router.peers.accept(connection),
+    );
     if (this.#isClosed) return;
     identity.address = formatAddress({
       ...advertise,

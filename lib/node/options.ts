@@ -1,7 +1,7 @@
 import { getHeapStatistics } from 'node:v8';
 import type { Codec } from '../message/payload.js';
 import { checkThreshold, DEFAULT_THRESHOLD, type Threshold } from '../message/threshold.js';
-import { addressList, advertisedAddress, bindAddress, type Address } from '../network/address.js';
+import { addressList, advertisedAddress, bindRange } from '../network/address.js';
 import type { Network } from '../network/network.js';
 import { SECURITY_CHECKS, type SecurityOptions } from '../network/security.js';
 import type { Telemetry } from '../observe/telemetry.js';
@@ -17,7 +17,10 @@ export interface NodeOptions extends SecurityOptions {
   rendezvous?: string | readonly string[] | undefined;
   /** Nodes with the same name are replicas. Required of a networked node that has handlers. */
   service?: string;
-  /** `host:port` or a port. Default: a free port, on the interface that reaches the rendezvous. */
+  /**
+   * `host:port` or a port. With a range, as in `0.0.0.0:7500-7510` or `7500-7510`, the node takes the
+   * lowest free port. Default: a free port, on the interface that reaches the rendezvous.
+   */
   listen?: string | number;
   /** The `host:port` or host that peers dial, where that is not what the node listens on. */
   advertise?: string;
@@ -79,16 +82,10 @@ const codec: Check<'json' | 'msgpack' | Codec> = (value, name) => {
   return isFree ? custom : refuse(`${name}.name`, 'a name of its own', custom.name);
 };
 
-/** A port alone leaves the host, here empty, to be derived. */
-const listen: Check<Address> = (value, name) =>
-  /^\s*:?\d+\s*$/.test(String(value))
-    ? { host: '', port: wholeNumber(0, 65_535)(Number(String(value).replace(':', '')), name) }
-    : bindAddress(value, name);
-
 const NODE_OPTION_CHECKS = {
   rendezvous: addressList,
   service: label,
-  listen,
+  listen: bindRange,
   advertise: advertisedAddress,
   ...SECURITY_CHECKS,
   codec,
@@ -131,6 +128,13 @@ export function settingsOf(
     if (checked[key] && !checked.rendezvous) {
       throw new TypeError(`"${key}" needs "rendezvous": a network of one opens no socket.`);
     }
+  }
+  const ports = checked.listen?.ports;
+  if (ports && ports.first < ports.last && checked.advertise?.port) {
+    throw new TypeError(
+      '"advertise" has a port, but "listen" is a range, so peers would dial the wrong process. ' +
+        'Give "advertise" only the host, and it takes the port that is bound.',
+    );
   }
   return { ...DEFAULTS, ...checked, threshold: { ...DEFAULT_THRESHOLD, ...checked.threshold } };
 }

@@ -1,4 +1,5 @@
 import { formatAddress, isLoopback, isWildcard, type Address } from '../network/address.js';
+import type { AddressRange } from '../network/address.js';
 import type { Host } from '../network/network.js';
 import { requireProtection, safeToBind } from '../network/security.js';
 import { describeError } from '../runtime/log.js';
@@ -6,7 +7,7 @@ import type { Settings } from './options.js';
 
 /** Where a node listens, and what it tells its peers. A port of 0 is whichever gets bound. */
 export interface Placement {
-  readonly listen: Address;
+  readonly listen: AddressRange;
   readonly advertise: Address;
 }
 
@@ -26,7 +27,8 @@ export async function place(host: Host, settings: Settings): Promise<Placement> 
     throw own;
   };
 
-  const port = listen?.port ?? advertise?.port ?? 0;
+  const port = listen?.ports.first ?? advertise?.port ?? 0;
+  const ports = listen?.ports ?? { first: port, last: port };
   const ip = await safeToBind(host, { host: listen?.host || ownHost(), port }, settings);
   const told = advertise ?? { host: isWildcard(ip.host) ? ownHost() : ip.host, port: 0 };
   if (isRemote && isLoopback(told.host)) {
@@ -36,14 +38,23 @@ export async function place(host: Host, settings: Settings): Promise<Placement> 
         'so they could not reach this node. Leave the option out, or give an address that they can dial.',
     );
   }
-  return { listen: ip, advertise: told };
+  return { listen: { host: ip.host, ports }, advertise: told };
 }
 
 async function interfaceTowardRendezvous(host: Host, { rendezvous }: Settings): Promise<string> {
   const lookups = await Promise.allSettled(rendezvous!.map((address) => host.resolve(address)));
   const ips = lookups.flatMap((lookup) => (lookup.status === 'fulfilled' ? lookup.value : []));
   if (ips.length === 0) throw (lookups[0] as PromiseRejectedResult).reason;
-  const remote = ips.find((ip) => !isLoopback(ip.host));
-  if (remote) return host.interfaceToward(remote);
-  return ips[0]!.host === '::1' ? '::1' : '127.0.0.1';
+  const remotes = ips.filter((ip) => !isLoopback(ip.host));
+  if (remotes.length === 0) return ips[0]!.host === '::1' ? '::1' : '127.0.0.1';
+  // A name may have both IPv4 and IPv6 records, while this host has a route for only one kind.
+  let failure: unknown;
+  for (const remote of remotes) {
+    try {
+      return await host.interfaceToward(remote);
+    } catch (error) {
+      failure ??= error;
+    }
+  }
+  throw failure;
 }

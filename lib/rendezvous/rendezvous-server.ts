@@ -1,6 +1,7 @@
 import { ProtocolError } from '../link/bytes.js';
 import { greeting } from '../link/greeting.js';
 import { formatAddress, isWildcard } from '../network/address.js';
+import { closeAtDisconnect } from '../network/cluster-worker.js';
 import type { Connection, ConnectionListener, Listener } from '../network/network.js';
 import { safeToBind } from '../network/security.js';
 import { zmqNetwork } from '../network/zmq/zmq-network.js';
@@ -36,6 +37,7 @@ export class RendezvousServer {
   #registry: Registry | undefined;
   #ledAt = -Infinity;
   #lapse: Timer | undefined;
+  #stopClosingAtDisconnect: (() => void) | undefined;
 
   /** @internal */
   constructor(options: RendezvousOptions, runtime: Runtime, { settleMs = SETTLE_MS } = {}) {
@@ -97,12 +99,14 @@ export class RendezvousServer {
       throw error;
     }
     this.#listener = listener;
+    this.#stopClosingAtDisconnect = closeAtDisconnect(() => void this.close());
     runtime.log.info(`Rendezvous listening on ${this.address}`);
     this.#review();
   }
 
   async #close(): Promise<void> {
     await this.#starting?.catch(() => {});
+    this.#stopClosingAtDisconnect?.();
     this.#review();
     await this.#campaign?.close();
     await this.#listener?.close();
