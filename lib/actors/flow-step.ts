@@ -74,8 +74,8 @@ export class FlowStep implements OneWayObserver {
    * A generator keeps its slot while it waits for a channel, which can deadlock. Say that A yields to
    * B, and B yields to A, each with `concurrency: 1`. A's output waits for B's full channel, whose
    * messages wait for B's slot, whose output in turn waits for A's. In any such cycle, one generator
-   * holds up a message that is deeper in its flow than its own. That one is paused no more, and its
-   * outputs count against the outbox instead.
+   * holds up a message with more hops than its own. That generator is no longer paused, and its
+   * outputs wait in the outbox instead.
    */
   watchForDeadlock(holdsUpDeeperJob: () => boolean): void {
     if (this.hasRoom) return;
@@ -157,7 +157,10 @@ export class FlowStep implements OneWayObserver {
     this.#isPublishing = false;
   }
 
-  /** Gives each of `count` messages a branch of the flow. Values that are still to come keep one too. */
+  /**
+   * Forks this step's branch into one for each of `count` messages. Unless `isLast`, the step keeps
+   * one more for the outputs that its handler has yet to give.
+   */
   #shareCaller(count: number, isLast: boolean): ReplyTo[] {
     const { replyTo } = this.#job.envelope;
     if (replyTo?.callback.wants !== 'message' || count === 0) return [];
@@ -179,7 +182,10 @@ export class FlowStep implements OneWayObserver {
     );
   }
 
-  /** Stands, in the report of its failure, for an output that could not be encoded. */
+  /**
+   * An output that could not be encoded has no envelope, so its failure is reported with this empty
+   * one.
+   */
   #placeholder({ route = '' }: KinoError): Envelope {
     const { envelope, correlationId } = this.#job;
     const serial = this.#parts.encoder.nextSerial();

@@ -9,7 +9,7 @@ import { Affinity } from '../router/affinity.js';
 import type { Handler } from './handler.js';
 import { refusalOf, rivalsAmong } from './rivals.js';
 
-/** A route's handlers as one kind of sender sees them: this node sees the local ones too. */
+/** A route's handlers as one kind of sender sees them. Only this node sees the `local` ones. */
 class HandlerGroup {
   readonly offer: Offer;
   /** The methods that a unicast could mean, if there are several. */
@@ -21,7 +21,8 @@ class HandlerGroup {
   #affinity: Affinity | undefined;
 
   constructor(handlers: readonly Handler[], defaults: FullThreshold) {
-    // As on Nest's own transports, either kind stands in where the other is missing.
+    // As on Nest's own transports, request handlers take events if the route has no event handler,
+    // and event handlers take requests if it has no request handler.
     const listeners = allBut('message', handlers);
     const answering = allBut(
       'event',
@@ -52,7 +53,7 @@ class HandlerGroup {
         (this.rivals || answering.some(({ traits = 0 }) => traits & Trait.HasRivals)
           ? Trait.HasRivals
           : 0),
-      // They share a channel, so the strictest has its way.
+      // The handlers of a route share one channel, so the strictest threshold applies to them all.
       threshold: {
         messages: thresholds.reduce((least, { messages }) => Math.min(least, messages), Infinity),
         bytes: thresholds.reduce((least, { bytes }) => Math.min(least, bytes), Infinity),
@@ -81,7 +82,7 @@ interface RouteHandlers {
   readonly handlers: readonly Handler[];
   readonly local: HandlerGroup;
   readonly remote: HandlerGroup | undefined;
-  /** The most that was ever offered, since a sender may not have heard of a change yet. */
+  /** The highest threshold ever offered, since a sender may not have heard of a lower one yet. */
   readonly allowance: FullThreshold;
 }
 

@@ -35,7 +35,7 @@ export interface HandlerDescription {
   readonly method?: MethodIdentity | undefined;
   /** Traits for its offer that its options cannot express. */
   readonly traits?: number;
-  /** Whether it hands its messages on to another node, which then answers for their keys and fate. */
+  /** Whether it hands its messages on to another node, which then obeys keys and reports failures. */
   readonly handsOver?: boolean;
 }
 
@@ -55,7 +55,10 @@ export interface Execution extends ReplyFormat {
   readonly isObserving?: boolean;
 }
 
-/** `last` is the handler's only or final value. The producer of a `paced` one awaits `room` after it. */
+/**
+ * `last` is the handler's only or final value, and `more` is one that others may follow. `paced` is
+ * as `more`, from a producer that awaits `room` before it makes the next.
+ */
 export type OutputKind = 'last' | 'more' | 'paced';
 
 /** What an execution may know of its job, and do with it. */
@@ -75,7 +78,7 @@ export interface JobControl {
   readonly isExclusive: boolean;
   /** Whether its values are of no more use. A flow wants its outputs even when its caller has gone. */
   readonly isUnwanted: boolean;
-  /** Speaks to the caller, without ending the job. */
+  /** Sends replies and failures to the caller, without ending the job. */
   readonly responder: Pick<
     Responder,
     | 'wantsValues'

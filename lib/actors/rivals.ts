@@ -26,7 +26,7 @@ export function refusalOf(
         'AMBIGUOUS_ROUTE',
         `Several methods of one app handle ${quoted(route)}: ${rivals.join(', ')}. Give all but one the option "eventsOnly" or "shared".`,
       )
-    : // Only a sender that has not heard of the option chooses such a node.
+    : // A sender chooses such a node only if its release is older than the option `eventsOnly`.
       new KinoError('NO_ROUTE', `This node's handlers of ${quoted(route)} are eventsOnly.`);
   return simpleHandler({ route, kind: 'typed', options: {} }, (job) => job.reject(error));
 }

@@ -24,7 +24,10 @@ export class Scheduler {
   readonly #clock: Clock;
   readonly #log: Log;
   readonly #queues = new Queue<TaskQueue>();
-  /** It shrinks when batches take long. That shows only afterwards, as Nest runs handlers in promises. */
+  /**
+   * How many tasks start at once. It shrinks when batches take long. Nest runs handlers in promises,
+   * so the time of a batch is known only after those have run.
+   */
   #batch = 1;
   #isRunning = false;
   #batchStart = 0;

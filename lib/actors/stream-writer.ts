@@ -71,7 +71,8 @@ export class StreamWriter {
     const bytes = reply.payload.size + OVERHEAD_BYTES;
     const goesNow = !this.hasBacklog && (this.#isWindowOpen || reply.isLast);
     const account = goesNow ? this.link.unreadReplies : this.#account;
-    // A paced producer is slowed instead, and so is never more than one value over.
+    // A paced producer is paused and not refused, so it exceeds the outbox's limit by one value at
+    // most.
     const needsRoom = !this.isPaced && (reply.payload.size > 0 || !reply.isLast);
     if (needsRoom && !outbox.hasRoom(account, bytes)) throw outbox.refusal(this.route, account);
     if (goesNow) return this.#send(reply);

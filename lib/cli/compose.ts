@@ -10,7 +10,10 @@ import { readPayload } from './payload-input.js';
 import { ambiguous, lookUp, matchesOf, wantedBy } from './route-lookup.js';
 import { withNetwork } from './session.js';
 
-/** The route is known to have a handler, so this is only how long one that is out of reach gets. */
+/**
+ * The route is known to have a handler, so this only limits the wait for a node that cannot be
+ * reached.
+ */
 const ROUTE_TIMEOUT_MS = 2_000;
 
 /** A message as the command line gives it. */
@@ -59,7 +62,10 @@ export async function withMessage(
   await withNetwork(flags, async (tool) => use(await compose(tool)), settings);
 }
 
-/** An answer seldom has a handler to tell its version, which is then 1, as in `@KinoMessage`. */
+/**
+ * An expected message seldom has a handler whose route shows its version. The default is 1, as in
+ * `@KinoMessage`.
+ */
 function classFor(name: string, nodes: readonly NodeDescription[]): MessageClass {
   const matches = matchesOf({ name, mayBeTyped: true, isEvent: true }, nodes);
   const [known, ...others] = new Set(matches.filter(isTypedRoute).map(withoutPartition));

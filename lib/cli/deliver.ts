@@ -13,7 +13,8 @@ export function deliver(
   const { route, options } = message;
   const { timeoutMs = Infinity } = options;
   return new Promise((resolve, reject) => {
-    // The timeout is this command's patience, and must not abort a handler.
+    // The timeout limits how long this command waits. As the message's deadline it would abort a
+    // handler.
     const envelope = encoder.encode(message, Infinity);
     let failure: KinoError | undefined;
     const finished = (): void => {

@@ -17,7 +17,7 @@ const MAX_SUGGESTIONS = 5;
 export interface RouteQuery {
   readonly name: string;
   readonly mayBeTyped: boolean;
-  /** Taps hear events only. */
+  /** Whether it is sent as an event. Wildcards and subscriptions hear only those. */
   readonly isEvent: boolean;
 }
 

@@ -50,7 +50,8 @@ async function trace(composed: Composed, distribution: Distribution, flags: Flag
     () => (outcome = {}),
     (error: unknown) => (outcome = { error }),
   );
-  // Whoever tires of waiting wants to see where the flow has stuck.
+  // A user who interrupts the command still gets the trace so far, which shows where the flow is
+  // stuck.
   let isInterrupted = false;
   const interrupt = (): void => void (isInterrupted = true);
   process.once('SIGINT', interrupt);

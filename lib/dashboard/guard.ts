@@ -13,7 +13,7 @@ export interface GuardOptions {
   readonly token?: string;
 }
 
-/** Decides who may look. It refuses to exist without a token, if others than this machine could. */
+/** Decides who may look. Throws if there is no token and other machines could reach the server. */
 export class Guard {
   readonly #names: string[];
   readonly #isExposed: boolean;

@@ -12,7 +12,7 @@ export function blockedOf(picture: Picture): BlockedView[] {
     .toSorted((a, b) => b.waiting - a.waiting);
 }
 
-/** Like letters are one entry, so that a flood of them does not hide the rest. */
+/** Dead letters of one kind share an entry, so that a flood of them does not hide the rest. */
 export function deadLettersOf(picture: Picture): Excerpt<DeadLetterView> {
   const serviceOf = servicesByNode(picture);
   const kinds = new Map<string, DeadLetterView>();

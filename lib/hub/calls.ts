@@ -36,7 +36,10 @@ export interface CallsParts extends Omit<CallParts, 'pending'> {
 export class Calls implements ReplySink {
   readonly #parts: CallsParts & CallParts;
   readonly #pending = new IdTable<Call>();
-  /** By codec, then by what is wanted. A link sends a callback only when it is not the one before. */
+  /**
+   * By codec, then by what is wanted. Calls of one kind share one object, because a link leaves out a
+   * callback that is the same object as its channel's previous one.
+   */
   readonly #callbacks = new Map<string, Map<string, Callback>>();
   #lastId = 0;
   /** One timer serves every deadline: a timer for each call costs a tenth of its time. */
@@ -114,7 +117,10 @@ export class Calls implements ReplySink {
     }
   }
 
-  /** The router knows nothing of a stream that has returned its credit. */
+  /**
+   * Fails the streams on a closed link. The router cannot: it forgot their copies at their first
+   * value.
+   */
   closed(link: Link, reason: string): void {
     for (const call of this.#pending.values()) {
       if (call.streamsOn !== link) continue;

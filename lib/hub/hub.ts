@@ -79,7 +79,10 @@ export class Hub {
     });
   }
 
-  /** It is no `async` function, whose own promise would be an unhandled rejection if left alone. */
+  /**
+   * This is not an `async` function, because the promise of one would be an unhandled rejection for a
+   * caller that does not await it.
+   */
   send(
     instance: object,
     distribution: Distribution,

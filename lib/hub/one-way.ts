@@ -97,7 +97,10 @@ function milestoneOf({ options }: Message, distribution: Distribution): Mileston
   return target === undefined ? 'sent' : 'received';
 }
 
-/** Makes a promise only for a message that has to wait. One that fails always does, for a turn. */
+/**
+ * Makes a promise only for a message that has to wait. A failure is always reported on a later turn
+ * of the event loop, so a message that fails always has a promise to reject.
+ */
 class LazyPromise implements OneWayObserver {
   #hasReached = false;
   #settle: ((error: KinoError | undefined) => void) | undefined;

@@ -95,7 +95,7 @@ export class Schedules {
       router.outbox.remove(this.#account, bytes);
     };
     const fire = (): void => {
-      // Turns that a blocked event loop has missed are not made up for.
+      // If a blocked event loop has missed several periods, the message is still sent only once.
       if (everyMs) wait((due += everyMs * Math.max(1, Math.ceil((clock.now() - due) / everyMs))));
       else cancel();
       if (isUnfinished) return void counters.skippedTicks++;

@@ -66,7 +66,10 @@ export interface LinkEnd {
 
 /** What a reply takes up in a frame beside its payload. A failure's text is most of that. */
 const REPLY_BYTES = 256;
-/** Even refusals take room, so a peer that sends on without reading them is cut off past this. */
+/**
+ * Even a reply that refuses a request takes memory. So the link is closed if its peer keeps sending
+ * and leaves this much unread, beyond twice the outbox's limit.
+ */
 const UNREAD_REPLY_SLACK_BYTES = 64 * 1024 * 1024;
 
 /**
@@ -99,7 +102,7 @@ export class Link implements ConnectionListener {
   readonly #remote = { id: '', service: '', address: '', clockOffset: 0, maxPayloadBytes: 0 };
   readonly #liveness = new Liveness();
   #framesHeard = 0;
-  /** Absent if the peer keeps to the window of the greeting. */
+  /** Absent if the peer lacks the feature `window`, and so keeps the read window of the greeting. */
   #window: ReadWindow | undefined;
   #saidFull = false;
 

@@ -1,7 +1,7 @@
 export const TICK_MS = 100;
 /** A peer that leaves a frame unacknowledged for more ticks than this is busy. */
 const BUSY_TICKS = 3;
-/** Silent ticks before a ping: while the link is in use, and once it has rested. */
+/** Silent ticks before a ping: while the link is in use, and after `REST_TICKS` without a message. */
 const PING_TICKS = { inUse: 2, atRest: 30 };
 const REST_TICKS = 50;
 
@@ -27,7 +27,10 @@ export class Liveness {
     return ++this.#unackedTicks > BUSY_TICKS;
   }
 
-  /** Counts a tick in which it owes none. Only a side that has written messages needs to ping. */
+  /**
+   * Counts a tick in which the peer owes no acknowledgement. A side that has sent no message never
+   * pings.
+   */
   isPingDue(written: number): boolean {
     if (written === 0) return false;
     this.#unusedTicks = written > this.#written ? 1 : this.#unusedTicks + 1;

@@ -1,14 +1,15 @@
 import type { FullThreshold } from '../message/threshold.js';
 
 /**
- * The unfinished messages of one channel. The sender keeps one to know when to hold back, and the
- * receiver keeps one to check that it did: the receiver's is a subset, so it allows no less.
+ * The unfinished messages of one channel. The sender counts them to know when to hold back, and the
+ * receiver to check that it did. A message is counted later and finished sooner at the receiver, so
+ * the receiver never refuses what the sender was entitled to send.
  */
 export class Load {
   messages = 0;
   bytes = 0;
   #deepest = 0;
-  /** How many messages there are at each depth above 0. */
+  /** How many of the messages have each number of hops above 0. */
   #depths: Map<number, number> | undefined;
 
   fits(threshold: FullThreshold, size: number): boolean {

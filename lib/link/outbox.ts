@@ -14,7 +14,7 @@ export class Outbox {
   bytes = 0;
   readonly maxBytes: number;
   readonly #counters: { overloaded: number };
-  /** Every account that holds something, and some that no longer do: they empty and fill all the time. */
+  /** Every account that holds something. Empty ones stay for a while, since most soon fill again. */
   #holders: Account[] = [];
   #sweepAt = SLACK;
 

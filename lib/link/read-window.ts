@@ -1,6 +1,6 @@
 /** A window is this many times what its sender delivered in about the last second. */
 const HEADROOM = 4;
-/** What is left of that measure after each tick. */
+/** Each tick multiplies the measure of a sender's recent bytes by this, so that old traffic fades. */
 const DECAY = 0.9;
 
 /**

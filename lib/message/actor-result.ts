@@ -21,12 +21,15 @@ export class ActorResult {
     return new ActorResult(outputsOf(messages));
   }
 
-  /** To one replica of each service that listens. It leaves the caller's callback behind. */
+  /**
+   * To one replica of each service that listens. What its handlers return cannot answer the flow's
+   * caller.
+   */
   static emit(message: object, options?: DeliveryOptions): ActorResult {
     return new ActorResult([output(message, 'emit', checkDeliveryOptions(options))]);
   }
 
-  /** To every handler on every node. It leaves the caller's callback behind. */
+  /** To every handler on every node. What its handlers return cannot answer the flow's caller. */
   static broadcast(message: object, options?: DeliveryOptions): ActorResult {
     return new ActorResult([output(message, 'broadcast', checkDeliveryOptions(options))]);
   }

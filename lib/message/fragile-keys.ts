@@ -10,7 +10,8 @@ import { isRecord } from './revive.js';
 
 const MARK = '\u2060';
 const FRAGILE = new Set([...Object.getOwnPropertyNames(Object.prototype), 'prototype']);
-// Unmarking this one would set a prototype. No node sends it, so the pipes may have it.
+// Restoring the key `__proto__` would set a prototype. No node sends it, so a pipe is left to drop
+// it.
 FRAGILE.delete('__proto__');
 
 /** A key that already ends in the mark gets a second one, so that unmarking is exact. */

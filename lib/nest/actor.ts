@@ -24,7 +24,8 @@ export function Actor(options: ActorOptions): ClassDecorator {
     const { prototype } = target;
     Reflect.defineMetadata(MAILBOX, mailbox, target);
     watchHandlers(prototype);
-    // A server sees nothing of a controller but its methods' extras.
+    // The mailbox goes into each method's `extras`, since Nest shows a server nothing else of a
+    // controller.
     for (const key of handlerNamesOf(prototype)) addExtras(prototype[key], { mailbox });
   };
 }

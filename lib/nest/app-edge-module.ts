@@ -44,7 +44,7 @@ export class AppEdgeModule implements OnApplicationBootstrap, OnModuleDestroy {
         'KinoModule is imported twice. It is global: import it once, in the root module. A module for forWorkers gets it without an import.',
       );
     }
-    // Now, before Nest gives their handlers to the server.
+    // This must happen before Nest gives the controllers' handlers to the server.
     for (const controller of controllersOf(modules)) inheritMailbox(controller);
     setDistance(modules, AppEdgeModule, -1);
     boundToItself(this);
@@ -118,7 +118,10 @@ function controllersOf(modules: ModulesContainer): Type[] {
   return wrappers.flatMap(({ metatype }) => (metatype as Type | null) ?? []);
 }
 
-/** It looks on first use, since `inheritMailbox` changes the extras until then. */
+/**
+ * Finds methods by their `extras`. The index is built on first use, after `inheritMailbox` has
+ * replaced those.
+ */
 function methodsByExtras(modules: ModulesContainer): (extras: object) => MethodIdentity[] {
   const methods = new Map<unknown, MethodIdentity[]>();
   return (wanted) => {

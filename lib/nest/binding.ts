@@ -40,7 +40,8 @@ export function bindingOf(
     kind: messageClass ? 'typed' : isEventHandler || options.eventsOnly ? 'event' : 'message',
     options,
     method,
-    // Its own gate comes first, so that a job that waits there takes no place in the mailbox.
+    // The handler's own gate comes first, so that a job that waits there holds no slot of its
+    // actor's.
     gates: [
       options.concurrency ? new Gate(options.concurrency, scheduler) : [],
       mailbox ?? [],

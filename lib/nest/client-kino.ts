@@ -239,7 +239,7 @@ export class ClientKino extends ClientProxy<KinoEvents> {
     return () => call.cancel();
   }
 
-  /** Nobody need subscribe, so a mistake is a dead letter as well as the Observable's error. */
+  /** Sends at once. There may be no subscriber to see an error, so that is a dead letter as well. */
   private hot<T>(pattern: unknown, data: unknown, send: () => Promise<T>): Observable<T> {
     try {
       const sending = send();

@@ -222,8 +222,9 @@ class MethodExecution implements Execution, Invocation {
     const { job } = this;
     const { server, wrapper } = this.#bound;
     if (!server) return producer.follow(result);
-    // A watch turns on `AsyncLocalStorage`, which before Node 24 slows every promise of the process.
-    // So a job that excludes no other goes without one, if Nest can say when to unsubscribe.
+    // A `MethodWatch` turns on `AsyncLocalStorage`, which before Node 24 slows every promise of the
+    // process. So a job with no gate and no key goes without one, if Nest can say when to
+    // unsubscribe.
     const needsWatch = job.isExclusive || !getHandlerObservableNotifier;
     if (!wrapper || !needsWatch) return producer.follow(result, this.#unwatchedMethod());
     const watch = new MethodWatch(job, this.#context, wrapper);

@@ -103,7 +103,7 @@ const adapter = {
 
 /**
  * Nest gives an exception to one filter only, and in a hybrid app a global filter gets those of HTTP
- * and of messages alike. So each of the two filters does right by both.
+ * and of messages alike. So each of the two filters below handles both kinds.
  */
 abstract class KinoExceptionFilter implements ExceptionFilter {
   readonly #logger = new Logger('Kino');

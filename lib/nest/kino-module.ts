@@ -85,14 +85,14 @@ export class KinoModule
 
   /** Nest starts global modules first, so other modules can send from their own hooks. */
   async onModuleInit(): Promise<void> {
-    // The app may hold the very rendezvous that it joins.
+    // The rendezvous that this node joins may run in this same app, so that starts first.
     for (const { providers } of this.#modules.values()) {
       await (providers.get(RendezvousServer)?.instance as RendezvousServer | undefined)?.start();
     }
     await this.#app.node.start();
   }
 
-  /** And it stops them last. */
+  /** Nest stops global modules last, so other modules can still send while they shut down. */
   onApplicationShutdown(): Promise<void> {
     return this.#app.close();
   }

@@ -21,7 +21,8 @@ export function lateFilters(
   creator: ExternalContextCreator,
 ): LateFilters {
   return (extras, error, data, context) => {
-    // A server is given nothing of a handler that could identify it but this object.
+    // The handler's method is found by its `extras`, since Nest gives a server nothing else that
+    // identifies it.
     for (const { instance } of [...modules.values()].flatMap(({ controllers }) => [
       ...controllers.values(),
     ])) {

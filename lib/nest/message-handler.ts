@@ -72,11 +72,12 @@ export function MessageHandler<T extends object>(
     const asked = types.indexOf(KinoContext);
     if (asked > 0 && isFree(asked)) Ctx()(target, key, asked);
     const taken = parameters().map(({ index }) => index + 1);
-    // Only a delivery fills this hidden parameter, which tells it from a direct call, even one that
-    // passes a context along. It is never the second, because an actor always gets its context there.
+    // Nest fills this hidden parameter, and an app that calls the method directly does not, even if
+    // it passes a context along. It is never the second, because an actor always gets its context
+    // there.
     const deliveryIndex = Math.max(2, types.length, method.length, ...taken);
     addHiddenContext(target.constructor, key, deliveryIndex);
-    // What a later parameter's own pipes make of the payload is their affair.
+    // A later `@Payload()` parameter with pipes of its own gets what those return, and no instance.
     const payloads = parameters().filter(
       ({ kind, index, pipes }) => kind === RpcParamtype.PAYLOAD && (index === 0 || !pipes?.length),
     );

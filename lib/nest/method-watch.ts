@@ -17,7 +17,10 @@ const WRAPPER = Symbol('watchable method');
 
 /** A method need not take a `@Ctx()`, so its wrapper finds the watch in the async context. */
 const current = new AsyncLocalStorage<MethodWatch | undefined>();
-/** An interceptor with a queue of its own may lose the async context. A `@Ctx()` still tells. */
+/**
+ * An interceptor with a queue of its own may lose the async context. The watch is then found by
+ * `@Ctx()`.
+ */
 const byContext = new WeakMap<object, MethodWatch>();
 
 /** Wraps a handler's method so that a `MethodWatch` can follow it. A direct call is unchanged. */
@@ -49,8 +52,9 @@ export function wrapperOf(extras: object): Method | undefined {
 export class MethodWatch implements HiddenMethod {
   running: Promise<unknown> | undefined;
   /**
-   * With no call so far, either the method has no interceptors and this Observable is its own, or
-   * the method has yet to start, and `inTurn` will not let it overlap another.
+   * If the method has not been called through this watch, unsubscribing is safe at once. Either it
+   * has no interceptors and the Observable is its own, or it has yet to start, and `inTurn` will not
+   * let it overlap another job.
    */
   readonly whenStoppable = defer(() => (this.#hasStarted ? this.#returnedObservable : of(true)));
   readonly #job: JobControl;
@@ -97,7 +101,10 @@ export class MethodWatch implements HiddenMethod {
     return promise;
   }
 
-  /** False if an interceptor has answered in the method's place, as it may still want it to run. */
+  /**
+   * Whether the job has failed or its caller has gone. An interceptor that has only answered in the
+   * method's place, as a cache does, may still want the method to run.
+   */
   get #isCalledOff(): boolean {
     const job = this.#job;
     return job.responder.failure !== undefined || (job.isUnwanted && job.signal.aborted);

@@ -16,7 +16,7 @@ export interface Ownership extends NodeExtras {
 /** Makes a node from an app's options when it is first needed. A server, a client or an app has one. */
 export class NodeOwner {
   readonly options: PacketOptions;
-  /** These two outlast any one node. */
+  /** The listeners and the status outlast any one node, since a client can reconnect. */
   readonly listeners = new Listeners();
   readonly status = new ReplaySubject<KinoStatus>(1);
   /** The node that `activate` last returned. */

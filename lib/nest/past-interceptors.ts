@@ -29,7 +29,10 @@ function note(invocation: Invocation, value: unknown): void {
   if (goesOn(value, invocation)) (invocation.returned ??= []).push(value);
 }
 
-/** Puts back the outputs that were only reshaped. If one was replaced, the step fails. */
+/**
+ * Puts back the next steps that interceptors only wrapped or made plain. If they replaced one, the
+ * job fails.
+ */
 export function restored(
   invocation: Invocation,
   intercepted: Observable<unknown>,
@@ -63,7 +66,10 @@ function hasMessages(output: unknown): boolean {
   return !(output instanceof ActorResult) || output.outputs.length > 0;
 }
 
-/** Whether `value` is `output` in wrappers, or as plain data. An empty object in a wrapper proves nothing. */
+/**
+ * Whether `value` is `output` in wrappers, or as plain data. An empty object in a wrapper is no
+ * match, since any wrapper might hold one.
+ */
 function isShapeOf(output: unknown, value: unknown): boolean {
   const parts = unwrapped(value, MAX_WRAPPERS);
   if (parts.includes(output)) return true;

@@ -53,7 +53,8 @@ const appNode = new AppNode(
   { name, presence: (parts) => threadPresence(parts, pool, address) },
 );
 const { sendObservers, schedules, subscriptions, settings } = appNode.node;
-// The app's drain leaves its handlers alone, since they serve the app's own calls to the end.
+// When the app drains, a thread keeps its handlers, since they serve the app's own calls until it
+// closes.
 pool.on('message', (note: Note) => {
   if (note.kind !== 'drain') return;
   schedules.abandon();

@@ -6,7 +6,10 @@ import type { Log } from '../runtime/log.js';
 const NAMED_ROUTES = 5;
 const MAX_REMEMBERED = 10_000;
 
-/** Whether a node means a route's unicasts for itself alone. */
+/**
+ * Whether a node takes a route's unicasts without being `shared`, so that another service is its
+ * rival.
+ */
 export function claims(route: string, offer: Offer | undefined): boolean {
   const traits = offer?.traits ?? 0;
   const isExclusive = (traits & (Trait.Shared | Trait.LocalOnly)) === 0;

@@ -18,8 +18,8 @@ export function flushAtExit(flush: Flush): () => void {
 }
 
 /**
- * ZeroMQ writes from a thread of its own, which an exit would cut short. It has no way to say that
- * it is done, and no acknowledgement can be read any more, so the exit waits in proportion.
+ * ZeroMQ writes from a thread of its own, which an exit would cut short. It has no way to say that it
+ * is done, and no acknowledgement can be read any more, so the exit waits longer for more bytes.
  */
 function flushAll(): void {
   const owed = Array.from(flushes, (flush) => flush()).filter((bytes) => bytes !== undefined);

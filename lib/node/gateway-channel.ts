@@ -10,10 +10,13 @@ import { count, oneOf, optional, shaped, text } from '../runtime/checks.js';
  * of its channel tells the gateway where to pass the messages on to.
  */
 
-/** What a channel to a gateway asks of it. Each has its own credit, as it would without a gateway. */
+/** Where a gateway is to pass a channel's messages on to. Each such channel has its own credit. */
 export interface RelayOrder extends Omit<Selector, 'failsFast'> {
   readonly route: string;
-  /** It falls at each gateway, so no message can loop. */
+  /**
+   * The gateway may use only nodes at a distance below this. It falls at each gateway, so no message
+   * can loop.
+   */
   readonly within: number;
 }
 

@@ -22,7 +22,7 @@ export const INSPECTION_OFFERS: ReadonlyMap<string, Offer> = new Map([
   [INSPECTION, { traits: Trait.Answers, threshold: DEFAULT_THRESHOLD }],
 ]);
 
-/** Tallies stop when nobody has asked for this long, so that they cost nothing the rest of the time. */
+/** Counting jobs has a cost, so the node stops when no tool has asked for this long. */
 const INTEREST_MS = 30_000;
 const MAX_TALLIES = 5_000;
 
@@ -121,7 +121,7 @@ export class Inspector implements JobObserver, HandlerSource {
     this.#tallies ??= new Map();
     this.observesAll = true;
     const { inbox, ...rest } = stats();
-    // The inquiry that this answers is not the node's own work.
+    // The tool's own request is left out of the numbers.
     const bytes = inbox.bytes - delivery.size - decodedBytes - OVERHEAD_BYTES;
     return {
       stats: { ...rest, inbox: { ...inbox, messages: inbox.messages - 1, bytes } },
@@ -133,7 +133,10 @@ export class Inspector implements JobObserver, HandlerSource {
     };
   }
 
-  /** A node that cannot reach the tracer, as in a thread or beyond a bridge, passes the trace on. */
+  /**
+   * Reports a job to the `kino trace` that follows its flow. A node that cannot reach that tool, as
+   * in a thread or beyond a bridge, reports nothing and only passes the trace on.
+   */
   #stepOf(job: Job, tracer: string, parent: string): HandlingSpan | undefined {
     const { nodeId, service, clock, router, encoder, publisher, deadLetters } = this.#parts;
     if (!router.directory.has(tracer)) return undefined;
@@ -149,7 +152,7 @@ export class Inspector implements JobObserver, HandlerSource {
         outcome,
       };
       const options = { node: tracer };
-      // A tracer that has gone is no reason for a dead letter.
+      // If `kino trace` has exited, the lost report is no dead letter.
       const observer = { lost: ignore };
       try {
         publisher.publish({

@@ -143,7 +143,7 @@ export class Membership implements Presence {
     );
   }
 
-  /** The app has started by now, so even a failure that would have stopped it is only tried again. */
+  /** The app is running by now, so a failure that would have stopped its start-up is retried instead. */
   #joinLater(host: Host): void {
     const { clock, log } = this.#parts.runtime;
     if (this.#isClosed) return;

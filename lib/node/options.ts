@@ -101,7 +101,7 @@ const NODE_OPTION_CHECKS = {
   restartGraceMs: milliseconds(0),
   peerTimeoutMs: milliseconds(100, 2 ** 30),
   telemetry: withMethods<Telemetry>('attach'),
-  // A network for tests has each of its nodes shown to it.
+  // `TestNetwork` has `enlist`, through which it learns of each node that runs on it.
   network: withMethods<Network & { enlist?(node: unknown): void }>('attach'),
 };
 

@@ -83,7 +83,8 @@ export class Shutdown {
     const closure = this.#closure();
     await this.drain();
     await waitFor(runtime.clock, settings.gracePeriodMs, () => {
-      // Work that it has given itself since the drain may still be making calls.
+      // Messages that the node has sent to itself since the drain may still have handlers that make
+      // calls.
       if (!this.#isIdle) return false;
       calls.failAll(closure);
       publisher.stopExpectingVersions();

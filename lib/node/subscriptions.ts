@@ -53,7 +53,10 @@ export class Subscriptions {
     });
   }
 
-  /** Completes once the node has no work left but Observables, which may be waiting for just that. */
+  /**
+   * Completes the subscriptions once the only jobs left are handlers' Observables. Those may be built
+   * on a subscription, and then end only when it does.
+   */
   async drain(withinMs: number): Promise<void> {
     const { inbox, router, runtime } = this.#node;
     const isQuiet = (): boolean =>
@@ -95,7 +98,7 @@ export class Subscriptions {
   #deliver(job: JobControl, route: string, type: MessageClass | undefined): void {
     this.#current = job;
     try {
-      // Whoever subscribes now, who may have taken over since the handler accepted the event.
+      // The subscribers are looked up now, since they may have changed while the event was queued.
       for (const subscriber of Array.from(this.#open.get(route)?.subscribers ?? [])) {
         const value = job.decode(type);
         const data: unknown = job.envelope.payload.isPacket ? Object(value).data : value;

@@ -16,7 +16,10 @@ export interface RouteTally {
 export interface NodeReport {
   readonly stats: KinoStats;
   readonly isDraining: boolean;
-  /** The node's clock, and when by that clock the tallies began. They run only while it is asked. */
+  /**
+   * The node's clock, and when by that clock it began to count. It counts only while tools keep
+   * asking.
+   */
   readonly now: number;
   readonly since: number;
   readonly tallies: readonly RouteTally[];

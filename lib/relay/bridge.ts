@@ -67,7 +67,8 @@ function filterOf(entries: readonly string[]): (route: string) => boolean {
   return (route) => {
     const pattern = patternOf(route);
     const spellings = [pattern, routeName(withoutPartition(route)), routeName(route)];
-    // A wildcard crosses only if all that it can match does: what comes before it has the prefix.
+    // A wildcard crosses only if all that it can match does. So its words before the first `*` or `>`
+    // must start with one of the prefixes.
     const fixed =
       isListenerRoute(route) && hasWildcards(pattern)
         ? pattern.replace(/(?<=^|\.)[*>](?:\..*)?$/s, '')

@@ -37,7 +37,10 @@ export class Gateway {
   readonly #parts: GatewayParts;
   readonly #relay: Relay;
   readonly #handlers = new Map<string, Handler>();
-  /** Nodes of the near network. A bridge the other way lists them a moment longer than they live. */
+  /**
+   * The nodes of the near network, which must not be offered back to it. A bridge in the other
+   * direction lists them in the far network, and does so for a moment after they have left.
+   */
   #natives = new Set<string>();
   #gathering: Timer | undefined;
 
@@ -49,7 +52,8 @@ export class Gateway {
       handlerOf: (channel: string) => this.#handlerOf(channel),
     };
     const giveBack = (job: JobControl, error: KinoError): boolean => {
-      // The sender shuns the offer until it has a new record, even if the route comes back at once.
+      // A sender stops using an offer whose message was returned, until the gateway's record changes.
+      // So the record must change, even if the route comes back at once.
       relaying.revision++;
       this.#changed();
       return job.giveBack(error);
@@ -106,7 +110,8 @@ export class Gateway {
         return {
           ...node,
           offers,
-          // A node out of reach is a step further still, so that a bridge which reaches it is preferred.
+          // A node that this gateway cannot reach is listed one step further, so senders prefer
+          // another bridge.
           distance: node.distance + (peers.linkState(node.gateway.id) === 'down' ? 2 : 1),
           maxMessageBytes: Math.min(node.maxMessageBytes, maxMessageBytes),
         };
@@ -129,7 +134,8 @@ export class Gateway {
     const { routes, directory } = far.router;
     // A gateway does not wait for a handler to appear, since its sender may know another way.
     const selector = { ...order, failsFast: true };
-    // By expecting a step of the far network's own, a caller would read it and cut the flow short.
+    // A caller may not `expect` a message that the far network handles and does not share. The
+    // message would go to the caller in place of its handler, which would leak it and end the flow.
     const isPrivateStep = (route: string): boolean =>
       !lets(route) && directory.offering(route).length > 0;
     return {

@@ -8,7 +8,7 @@ import type { KinoNode } from '../node/kino-node.js';
 import type { Destination } from '../router/destination.js';
 
 export interface RelayOptions {
-  /** If not, the far node appears as the sender. */
+  /** Whether handlers see the original sender. If not, they see the far node as the sender. */
   readonly keepsSender: boolean;
   /** The id under which callers know a node that an error names. */
   readonly rename?: (node: string) => string;
@@ -128,8 +128,9 @@ class RelayedCall implements CallObserver {
   }
 
   /**
-   * A whole flow keeps its credit until it is answered, so that the loss of this relay fails it at
-   * once. One branch of many may never be answered, and must not hold up those behind it.
+   * The job of a flow that has not forked stays unfinished until the flow is answered, so that the
+   * caller fails at once if this relay is lost. One branch of a fork may never be answered, so its
+   * job returns its credit now, or it would block the channel.
    */
   finished(call: Call): void {
     const { callback, branch } = this.job.envelope.replyTo!;

@@ -42,7 +42,7 @@ export class Departures {
       const isGoing = count === undefined || (distance > 0 && count < offers.size);
       if (service === '' || !isGoing) continue;
       const known = this.#entries.get(service);
-      // The time starts again when a node that has drained exits.
+      // The wait for the service starts again when a node that has drained exits.
       const last = known?.node === id ? new Map([...known.offers, ...offers]) : offers;
       if (last.size > 0) this.#set(service, { offers: last, node: id, at: this.clock.now() });
     }

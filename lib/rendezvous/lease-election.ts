@@ -53,7 +53,8 @@ class LeaseCampaign implements Campaign {
   }
 
   accept(members: readonly string[]): (frame: Buffer) => void {
-    // Majorities of two different lists need not share a member.
+    // Members must agree on the list. Otherwise two of them could each win a majority of their own
+    // list.
     if (members.join() !== this.members.join()) {
       throw new ProtocolError(
         `"cluster" is [${this.members.join()}] on one member and [${members.join()}] on another`,

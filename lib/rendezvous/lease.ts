@@ -115,7 +115,8 @@ export class Lease {
   }
 
   #takeBack({ bidder, bid }: LeaseMessage): void {
-    // A release that a later bid has overtaken says nothing about that bid.
+    // A release can arrive after a later bid of the same bidder, and must not undo the promise to
+    // that one.
     if (this.#promise?.bidder !== bidder || this.#promise.bid > bid) return;
     this.#promise = undefined;
     if (this.#bids.size === 0) this.#planNext();
@@ -132,7 +133,7 @@ export class Lease {
     this.#expiry = runtime.clock.after(this.#heldUntil - this.#now + 1, changed);
     if (wasHeld || !this.isHeld) return;
     changed();
-    // At once, so that the others learn whom to send their nodes to.
+    // The new holder renews at once, so that the other members learn where to send their nodes.
     this.#bid();
   }
 

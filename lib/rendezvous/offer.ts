@@ -15,7 +15,7 @@ export const Trait = {
   Idempotent: 16,
   /** None of them is announced. Only the node itself ever sees this. */
   LocalOnly: 32,
-  /** All of them come and go with a reader, and are owed nothing once they have gone. */
+  /** All of them are subscriptions, so no event is kept for them once they have gone. */
   Ephemeral: 64,
   /** All of them are `eventsOnly`, so none takes a unicast. */
   EventsOnly: 128,

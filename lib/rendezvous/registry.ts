@@ -11,7 +11,10 @@ export const SETTLE_MS = 1_200;
 const BATCH_MS = 5;
 const BATCH_MS_PER_NODE = 0.1;
 
-/** How long it can tell a new node of a service that has gone. Each node applies its own grace. */
+/**
+ * How long a registry tells new nodes of a service that has gone. Each applies its own
+ * `restartGraceMs`.
+ */
 const DEPARTURES_MS = 10 * 60_000;
 
 interface Member {

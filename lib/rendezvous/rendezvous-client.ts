@@ -84,7 +84,8 @@ export class RendezvousClient {
       this.#report(address, reason);
       this.#timer = clock.after(PAUSE_MS, () => this.#findLeader());
     };
-    // Counting ticks, not time, keeps a stall here from blaming the leader.
+    // Ticks are counted and not time, so that a node whose own event loop was blocked does not blame
+    // the leader.
     let missed = 0;
     const tick = (): void => {
       if (missed++ === MISSED_PINGS) closed('the leader has gone silent');

@@ -33,7 +33,10 @@ export class RendezvousServer {
   #listener: Listener | undefined;
   #campaign: Campaign | undefined;
   #advertised = '';
-  /** There while this server leads. Each term starts with an empty one. */
+  /**
+   * The directory, while this server leads. It starts empty each time that the server becomes the
+   * leader.
+   */
   #registry: Registry | undefined;
   #ledAt = -Infinity;
   #lapse: Timer | undefined;

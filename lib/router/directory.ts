@@ -5,7 +5,7 @@ import type { NodeRecord } from '../rendezvous/node-record.js';
 import type { NodeDescription, Offer } from '../rendezvous/offer.js';
 import type { Update } from '../rendezvous/protocol.js';
 
-/** What this node has seen of a peer for itself, if anything. */
+/** Whether this node's own link to a peer is up or down, if it knows. */
 type LinkState = (id: string) => 'up' | 'down' | 'dialling' | undefined;
 
 /** A service whose last replica has gone, less than `restartGraceMs` ago. */
@@ -33,7 +33,7 @@ export class Directory {
   readonly #byRoute = new Map<string, Set<NodeDescription>>();
   /** Records go into `#byRoute` at the next look-up, so a node that sends nothing builds no index. */
   readonly #unindexed = new Set<NodeRecord>();
-  /** Nodes that the rendezvous has struck off, and nodes that a new one has yet to hear from. */
+  /** Nodes that the rendezvous has removed, and nodes that have yet to register at a new rendezvous. */
   readonly #struck = new Set<string>();
   #unheard = new Set<string>();
   readonly #doubted = new Set<string>();
@@ -125,8 +125,8 @@ export class Directory {
   }
 
   /**
-   * The nodes that a new rendezvous has not heard from have had time enough. But one may only be
-   * busy, so each is dialled, and stays for as long as that connection does.
+   * Called when known nodes have had time to register at a new rendezvous. One that has not may only
+   * be busy, so each is dialled, and stays listed for as long as that connection lasts.
    */
   doubtUnheard(dial: (node: PeerIdentity) => void): void {
     for (const id of this.#unheard) {
@@ -136,7 +136,10 @@ export class Directory {
     }
   }
 
-  /** A link that works outranks the word of the rendezvous, so call this again when one closes. */
+  /**
+   * Removes the nodes that the rendezvous no longer lists. One with a working link stays, so call
+   * this again when a link closes.
+   */
   prune(): void {
     this.epoch++;
     for (const id of this.#struck) if (this.#linkState(id) !== 'up') this.#remove(id);

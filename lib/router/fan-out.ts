@@ -62,7 +62,7 @@ export interface FanOutParts {
   reportLoss(loss: Loss): void;
 }
 
-/** A copy of a one-way message. A list of them costs less than an array for each message. */
+/** A copy of a one-way message. The copies form a linked list, which saves an array for each message. */
 class OneWayCopy extends RoutedCopy {
   older: OneWayCopy | undefined;
   /** Whether the sender is still waiting for it to reach the milestone. */
@@ -151,7 +151,7 @@ export class FanOut implements CopyOwner, PayloadShare, Seeker {
       this.#report(this.#explain('UNAVAILABLE', message.trim()), to, true);
     } else if (!this.#newest) {
       const error = this.#explain('NO_ROUTE', `Nothing${this.#where} listens to ${quoted(route)}.`);
-      // The dead letters of the suspects will say more than this one could.
+      // Each service that hears another version gets a dead letter of its own, which says more.
       if (this.#suspects) this.#noteFailure(error, true);
       else this.#report(error, to, true);
     }
@@ -272,7 +272,8 @@ export class FanOut implements CopyOwner, PayloadShare, Seeker {
   #countDown(): void {
     if (--this.#awaited !== 0) return;
     this.#stopWatching?.();
-    // A producer that awaits only lost messages would never let the event loop turn.
+    // A failure is reported on the next turn. Otherwise a loop that awaits one failing message after
+    // another would never let the event loop turn.
     if (this.#failure) this.#parts.clock.nextTurn(() => this.#announce());
     else this.#announce();
   }

@@ -56,7 +56,7 @@ export class ListenerSearch {
     );
   }
 
-  /** A named target that is there, and does not listen, is not waited for. */
+  /** The search does not wait for a named service or node that is present and does not listen. */
   #isOver({ awaitsTarget, options }: Seeker, hasListeners: boolean): boolean {
     const { closure, directory } = this.router;
     if (closure) return true;
@@ -64,7 +64,10 @@ export class ListenerSearch {
     return hasListeners || !awaitsTarget || directory.isServing(options.node ?? options.to!);
   }
 
-  /** Known listeners get their copies at once, in order with other messages, and later ones later. */
+  /**
+   * Known listeners get their copies at once, which keeps the order of messages. Others get theirs as
+   * they appear.
+   */
   #keepOpen(seeker: Seeker, distribution: 'emit' | 'broadcast'): (() => void) | undefined {
     const { router, account } = this;
     const { envelope } = seeker;

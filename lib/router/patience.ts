@@ -31,7 +31,8 @@ export function verdictOn(
     if (destination.traits & Trait.Ephemeral) return { kind: 'discard' };
     return { kind: 'fail', error: loss ?? departed(destination) };
   }
-  // A copy that may have run must not look as if it had never found a handler, so that one waits.
+  // A copy that was lost with its node may have run. Failing it at once would tell its sender that it
+  // never found a handler, so it waits like any other.
   if (destination.failsFast && !hasTargets && loss?.code !== 'PEER_LOST') {
     return { kind: 'fail', error: noneLeft(destination) };
   }

@@ -48,7 +48,10 @@ export class Peers implements LinkObserver {
     this.#parts = parts;
   }
 
-  /** Says where messages and replies go. Those two are built on the router, so they come later. */
+  /**
+   * Says where messages and replies go. The inbox and the calls need the router, so they cannot be
+   * given to the constructor.
+   */
   deliverTo(inbox: DeliverySink, calls: ReplySink): void {
     const { runtime, identity, outbox, router, limits } = this.#parts;
     const windows = new WindowBudget(limits.maxInboxBytes, () => inbox.bytes);
@@ -79,7 +82,7 @@ export class Peers implements LinkObserver {
     return peer;
   }
 
-  /** What this node has seen of a peer for itself, if anything. */
+  /** Whether this node's own link to the peer is up or down, if it knows. */
   linkState(id: string): 'up' | 'down' | 'dialling' | undefined {
     const peer = this.#peers.get(id);
     if (!peer || peer.state === 'idle') return undefined;

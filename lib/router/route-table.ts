@@ -7,7 +7,7 @@ import type { Peers } from './peers.js';
 import { Route } from './route.js';
 import type { IndirectTargets, Target } from './target.js';
 
-/** Idle routes are forgotten once there are this many more than were left the time before. */
+/** Idle routes are swept out when the table has doubled since the last sweep, plus this many. */
 const SLACK = 4096;
 
 export interface RouteTableParts {
@@ -23,9 +23,9 @@ export interface RouteTableParts {
 export class RouteTable {
   readonly #parts: RouteTableParts;
   readonly #routes = new Map<string, Route>();
-  /** Offers that their node has turned down since it announced them. */
+  /** Offers that are out of date: their node has returned a message for lack of a handler. */
   readonly #stale = new WeakSet<Offer>();
-  /** When the first of the absences that routes know of is overdue. */
+  /** The earliest time at which a cached route must stop waiting for a service that is away. */
   #reviewAt = Infinity;
   #sweepAt = SLACK;
 
@@ -101,7 +101,7 @@ export class RouteTable {
 
   /**
    * A gateway returns messages for a service that has left, a moment before its record says so. The
-   * service must count as absent already, or the events of that moment would pass it by.
+   * service must count as away already, or events sent in that moment would not be kept for it.
    */
   #unconfirmedAbsences(all: readonly Target[], standing: readonly Target[]): Absence[] {
     const { clock, directory } = this.#parts;

@@ -4,7 +4,7 @@ import { Destination } from './destination.js';
 import type { Absence } from './directory.js';
 import type { IndirectTargets, Selector, Target } from './target.js';
 
-/** Obsolete destinations are forgotten once there are this many more than were left the time before. */
+/** A table is swept of obsolete destinations when it has doubled since the last sweep, plus this many. */
 const SLACK = 64;
 
 /** One route as a sender sees it: who takes it, and its destinations. */
@@ -74,8 +74,8 @@ export class Route {
   }
 
   /**
-   * One destination for each copy that an event or a broadcast needs. What each replica of an absent
-   * service would have had goes to the first that returns.
+   * One destination for each copy that an event or a broadcast needs. A service that is away has no
+   * replicas to address, so a copy meant for every replica goes to the first one that returns.
    */
   listeners(distribution: 'emit' | 'broadcast'): Destination[] {
     const listeners = [
@@ -99,7 +99,7 @@ export class Route {
     key: string | undefined,
     selector: Selector,
   ): Destination {
-    // Callers may name ever new nodes and services, whether or not they exist.
+    // Without a sweep, callers that keep naming new nodes or services would grow the table for ever.
     if (table.size >= this.#sweepAt) {
       for (const [old, { isObsolete }] of table) if (isObsolete) table.delete(old);
       this.#sweepAt = 2 * table.size + SLACK;

@@ -13,9 +13,12 @@ export interface CopyOwner {
   progressed?(copy: RoutedCopy, stage: 'kept' | 'written' | 'read'): void;
   /** The copy has run, or nobody wants it any more. Its receiver has reported any `failure`. */
   finished(copy: RoutedCopy, failure: KinoErrorCode | undefined): void;
-  /** `isExcused` marks the loss of one listener's copy, which is no failure of the producer's. */
+  /** With `isExcused`, one listener has missed an event: that is a dead letter, but the emit succeeds. */
   failed(copy: RoutedCopy, error: KinoError, isExcused: boolean): void;
-  /** This node has closed. The copy's target has read it, and will finish it unseen. */
+  /**
+   * This node has closed. The copy's target has read it and will finish it, but this node will not
+   * hear.
+   */
   abandoned?(copy: RoutedCopy, closure: KinoError): void;
 }
 

@@ -59,7 +59,7 @@ export class VersionWatch {
     return new Map([...candidates].filter(([, routes]) => !routes.some(isSent)));
   }
 
-  /** Makes dead letters of the event for those of `suspects` that are still missing it in a moment. */
+  /** Waits a moment, then reports a dead letter for each of `suspects` whose version is still unsent. */
   judgeSoon(envelope: Envelope, suspects: OtherVersions): void {
     const { router, clock } = this.#parts;
     const bytes = sizeOf(envelope) + OVERHEAD_BYTES;

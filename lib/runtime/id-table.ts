@@ -4,7 +4,10 @@
  */
 export class IdTable<T extends { readonly id: number }> {
   size = 0;
-  /** By the lowest bits of the id. An entry that is still there when its slot comes round moves out. */
+  /**
+   * Indexed by the lowest bits of the id. If a newer id needs an occupied place, the older entry
+   * moves out.
+   */
   #slots: (T | undefined)[] = Array.from({ length: 16 });
   readonly #stayers = new Map<number, T>();
 
@@ -28,7 +31,7 @@ export class IdTable<T extends { readonly id: number }> {
     const index = id & (this.#slots.length - 1);
     if (this.#slots[index]?.id === id) this.#slots[index] = undefined;
     else if (!this.#stayers.delete(id)) return false;
-    // A flood's worth of slots is not kept.
+    // A table that has grown in a burst gives its memory back.
     if (--this.size === 0 && this.#slots.length > 4096) this.#slots = Array.from({ length: 4096 });
     return true;
   }

@@ -35,7 +35,7 @@ export interface StartOptions extends KinoOptions {
 }
 
 const RENDEZVOUS = '127.0.0.1:7400';
-/** Nothing here has a real network to wait for. */
+/** Timings for tests. They are short, since there is no real network to wait for. */
 const TIMINGS = {
   routeTimeoutMs: 500,
   peerTimeoutMs: 200,
@@ -177,7 +177,7 @@ export class TestNetwork {
     if (!this.#cuts.remove([one, other])) this.#checkNames(one, other);
   }
 
-  /** Kills a service's nodes, or the node with this id, without a word. */
+  /** Kills a service's nodes, or the node with this id, with no drain and no goodbye. */
   crash(name: string): void {
     for (const node of this.#named(name)) {
       this.#nodes.delete(node);

@@ -58,7 +58,7 @@ export class StandIns {
     };
   }
 
-  /** The threads are to each other what replicas are: an event reaches one, and a broadcast each. */
+  /** Threads count as replicas of one service: an event reaches one of them, and a broadcast all. */
   #destinationsOf({ delivery }: JobControl, name: string, everyReplica: boolean): Destination[] {
     const route = this.#pool.router.routes.get(name);
     const { audience } = delivery;

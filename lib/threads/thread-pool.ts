@@ -163,7 +163,7 @@ export class ThreadPool {
     else if (note.kind === 'deadLetter') {
       const { error, route, facts } = note;
       const type = classOfRoute(route);
-      // A clone has lost its class.
+      // A value that comes through a message port is a plain copy, without its class.
       if (type && facts.message) Object.setPrototypeOf(facts.message, type.prototype);
       deadLetters.reportFacts(new KinoError(error.code, error.message, error), route, () => facts);
     } else if (note.kind === 'scheduled') {
@@ -223,7 +223,7 @@ export class ThreadPool {
   }
 
   #offerRoutesOrSay(): void {
-    // At start-up `start` does this, where a handler that is refused can fail the app.
+    // At start-up, `start` adds the handlers instead, so that a refused one fails the app.
     if (!this.#isUp || this.#closing) return;
     try {
       this.#offerRoutes();

@@ -33,7 +33,7 @@ export function threadPresence(
     try {
       tell({ ...note, error: { ...note.error, details: error.details }, facts });
     } catch {
-      // What could not be encoded may not be cloned either.
+      // A message that could not be encoded may not pass through a message port either.
       tell({ ...note, facts: { ...facts, message: undefined } });
     }
   };
