@@ -1,7 +1,7 @@
 import { Exclude } from 'class-transformer';
 import { expect, it } from 'vitest';
 import { answering } from '../support/handlers.js';
-import { ask } from '../support/replies.js';
+import { ask } from '../support/traffic.js';
 import { failureOf } from '../support/waiting.js';
 import type { Transport } from './transport.js';
 

@@ -1,9 +1,10 @@
 import { NotFoundException } from '@nestjs/common';
 import { RpcException, type ClientTCP } from '@nestjs/microservices';
-import { concat, EMPTY, map, NEVER, of, Subject, take, throwError } from 'rxjs';
+import { concat, EMPTY, firstValueFrom, map, NEVER, of, Subject, take, throwError } from 'rxjs';
 import { expect, it } from 'vitest';
 import { answering } from '../support/handlers.js';
-import { ask, INTERNAL_ERROR, outcomeOf } from '../support/replies.js';
+import { INTERNAL_ERROR, outcomeOf } from '../support/replies.js';
+import { ask } from '../support/traffic.js';
 import { failureOf, until } from '../support/waiting.js';
 import { NEST_HAS } from './nest-features.js';
 import type { Transport } from './transport.js';
@@ -83,7 +84,7 @@ export function replies({ serve, start, clientOf, Client }: Transport) {
   it('lets a caller leave a stream that never ends', async () => {
     const client = await serve(answering('endless', () => concat(of(1, 2), NEVER)));
     expect(await outcomeOf(client.send('endless', {}).pipe(take(2)))).toEqual({ values: [1, 2] });
-    expect(await ask(client, 'endless')).toBe(1);
+    expect(await firstValueFrom(client.send('endless', {}))).toBe(1);
   });
 
   it("honours a subclass's serializeError and serializeResponse", async () => {

@@ -3,7 +3,8 @@ import { Ctx, MessagePattern, Payload, Transport as Builtin } from '@nestjs/micr
 import type { KinoContext } from 'nestjs-kino';
 import { expect, it } from 'vitest';
 import { answering } from '../support/handlers.js';
-import { ask, outcomeOf } from '../support/replies.js';
+import { outcomeOf } from '../support/replies.js';
+import { ask } from '../support/traffic.js';
 import { failureOf, latch } from '../support/waiting.js';
 import { MathController } from './math.js';
 import type { Transport } from './transport.js';

@@ -6,7 +6,8 @@ import { expect, it } from 'vitest';
 import { closeLater } from '../support/closing.js';
 import { compile } from '../support/cluster.js';
 import { recordingLogger } from '../support/logs.js';
-import { ask, outcomeOf } from '../support/replies.js';
+import { outcomeOf } from '../support/replies.js';
+import { ask } from '../support/traffic.js';
 import { MathController } from './math.js';
 import type { Transport } from './transport.js';
 

@@ -4,7 +4,8 @@ import { firstValueFrom } from 'rxjs';
 import { describe, expect, it } from 'vitest';
 import { NETWORKS, useCluster, type App } from '../support/cluster.js';
 import { answering, handling } from '../support/handlers.js';
-import { ask, completionOf, outcomeOf } from '../support/replies.js';
+import { completionOf, outcomeOf } from '../support/replies.js';
+import { ask } from '../support/traffic.js';
 import { failureOf, until } from '../support/waiting.js';
 import { ChargeCard, OrderPlaced, PlaceOrder, Receipt, ReceiptV2 } from './shop.js';
 

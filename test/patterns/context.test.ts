@@ -2,7 +2,7 @@ import { KinoContext, type CallOptions } from 'nestjs-kino';
 import { describe, expect, it } from 'vitest';
 import { useCluster } from '../support/cluster.js';
 import { answering, hearing } from '../support/handlers.js';
-import { ask } from '../support/replies.js';
+import { ask } from '../support/traffic.js';
 import { failureOf, until } from '../support/waiting.js';
 
 const cluster = useCluster('zeromq', { newestFirst: true });

@@ -2,7 +2,7 @@ import { KinoMessage } from 'nestjs-kino';
 import { describe, expect, it } from 'vitest';
 import { NETWORKS, useCluster } from '../support/cluster.js';
 import { answering, handling, hearing } from '../support/handlers.js';
-import { ask } from '../support/replies.js';
+import { ask } from '../support/traffic.js';
 import { failureOf, until } from '../support/waiting.js';
 
 @KinoMessage('math.square', { version: 2 })

@@ -2,7 +2,8 @@ import type { ClientKino, DeadLetter, HandlerOptions } from 'nestjs-kino';
 import { describe, expect, it } from 'vitest';
 import { NETWORKS, useCluster } from '../support/cluster.js';
 import { answering, hearing } from '../support/handlers.js';
-import { ask, completionOf } from '../support/replies.js';
+import { completionOf } from '../support/replies.js';
+import { ask } from '../support/traffic.js';
 import { until } from '../support/waiting.js';
 
 const publish = (client: ClientKino, method: string, pattern: string, data: unknown) =>

@@ -4,7 +4,8 @@ import { NEVER } from 'rxjs';
 import { describe, expect, it } from 'vitest';
 import { NETWORKS, useCluster } from '../support/cluster.js';
 import { answering, hearing } from '../support/handlers.js';
-import { ask, outcomeOf } from '../support/replies.js';
+import { outcomeOf } from '../support/replies.js';
+import { ask } from '../support/traffic.js';
 import { failureOf, latch, until } from '../support/waiting.js';
 
 const named = (name: string, pattern = 'who') => ({

@@ -5,7 +5,8 @@ import { of } from 'rxjs';
 import { describe, expect, it } from 'vitest';
 import { useCluster } from '../support/cluster.js';
 import { answering, handling } from '../support/handlers.js';
-import { ask, completionOf } from '../support/replies.js';
+import { completionOf } from '../support/replies.js';
+import { ask } from '../support/traffic.js';
 import { failureOf, until } from '../support/waiting.js';
 import { echoing, Parcel, parcelOf } from './parcel.js';
 

@@ -2,7 +2,7 @@ import * as fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
 import { useCluster } from '../support/cluster.js';
 import { answering, handling } from '../support/handlers.js';
-import { ask } from '../support/replies.js';
+import { ask } from '../support/traffic.js';
 import { echoing, Parcel, parcelOf } from './parcel.js';
 
 class Money {

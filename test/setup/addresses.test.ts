@@ -13,7 +13,7 @@ import { answering } from '../support/handlers.js';
 import { logs } from '../support/logs.js';
 import { freePortPair } from '../support/port-ranges.js';
 import { freePort, occupyPort } from '../support/ports.js';
-import { ask } from '../support/replies.js';
+import { ask } from '../support/traffic.js';
 import { failureOf, until } from '../support/waiting.js';
 
 const controllers = [answering('ping', () => 'pong')];

@@ -8,7 +8,7 @@ import { closeLater } from '../support/closing.js';
 import { compile, startApp } from '../support/cluster.js';
 import { answering } from '../support/handlers.js';
 import { recordingLogger } from '../support/logs.js';
-import { ask } from '../support/replies.js';
+import { ask } from '../support/traffic.js';
 import { failureOf } from '../support/waiting.js';
 
 const networked = { rendezvous: '127.0.0.1:1', network: new MemoryNetwork() };

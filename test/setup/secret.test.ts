@@ -10,7 +10,7 @@ import { compile, startApp, startRendezvous } from '../support/cluster.js';
 import { answering } from '../support/handlers.js';
 import { logs } from '../support/logs.js';
 import { freePort } from '../support/ports.js';
-import { ask } from '../support/replies.js';
+import { ask } from '../support/traffic.js';
 import { failureOf, until } from '../support/waiting.js';
 
 const SECRET = 'correct horse battery staple';

@@ -9,7 +9,8 @@ import { compile, startApp, startRendezvous, useCluster } from '../support/clust
 import { answering, handling, hearing } from '../support/handlers.js';
 import { logs, recordingLogger } from '../support/logs.js';
 import { freePort } from '../support/ports.js';
-import { ask, completionOf } from '../support/replies.js';
+import { completionOf } from '../support/replies.js';
+import { ask } from '../support/traffic.js';
 import { failureOf, latch, until } from '../support/waiting.js';
 
 @KinoMessage('setup.ping')

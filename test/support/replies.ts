@@ -1,10 +1,4 @@
-import type { ClientProxy } from '@nestjs/microservices';
 import { firstValueFrom, type Observable } from 'rxjs';
-
-/** The first reply to a pattern call. */
-export function ask(client: Pick<ClientProxy, 'send'>, pattern: unknown, data: unknown = {}) {
-  return firstValueFrom(client.send(pattern, data));
-}
 
 /** Resolves when an `emit` or a `broadcast` completes. */
 export function completionOf(sending: Observable<unknown>) {

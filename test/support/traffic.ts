@@ -1,3 +1,4 @@
+import type { ClientProxy } from '@nestjs/microservices';
 import { KinoMessage, type ClientKino } from 'nestjs-kino';
 import { lastValueFrom } from 'rxjs';
 
@@ -27,7 +28,11 @@ export class Receipt {
 export const range = (count: number) => Array.from({ length: count }, (_, index) => index);
 
 /** The last value of a `send`. A test that leaves the call pending need not handle its failure. */
-export function ask<Result = any>(client: ClientKino, pattern: string, data: unknown = {}) {
+export function ask<Result = any>(
+  client: Pick<ClientProxy, 'send'>,
+  pattern: unknown,
+  data: unknown = {},
+) {
   const reply = lastValueFrom(client.send<Result>(pattern, data));
   reply.catch(() => {});
   return reply;
