@@ -49,8 +49,8 @@ export interface Execution extends ReplyFormat {
   start(): void;
   /** The job's signal has aborted, or its values have become unwanted. */
   interrupt?(): void;
-  /** The job has left `running` for good. */
-  settled?(): void;
+  /** The app's code to run once the handler has ended, however it did. */
+  readonly endHook?: (() => unknown) | undefined;
   /** Whether all that is left of it is a subscription to an Observable. */
   readonly isObserving?: boolean;
 }
@@ -63,6 +63,8 @@ export type OutputKind = 'last' | 'more' | 'paced';
 
 /** What an execution may know of its job, and do with it. */
 export interface JobControl {
+  /** Whether its handler has started and not yet ended. */
+  readonly isAtWork: boolean;
   readonly handler: HandlerDescription;
   readonly delivery: Delivery;
   readonly envelope: Envelope;

@@ -155,7 +155,7 @@ export class Inbox implements DeliverySink, JobOwner {
     if (isDone) this.#forget(siblings[0]!);
   }
 
-  /** The sender may know another replica. `error` is reported if it goes before it has heard. */
+  /** Returns an unstarted message to its sender. If the link closes first, `error` is a dead letter. */
   giveBack({ link, delivery, envelope, siblings }: Job, error: KinoError): boolean {
     if (link.state !== 'open' || link.isLocal || delivery.isFinished) return false;
     const { deadLetters, nodeId, service } = this.#parts;

@@ -276,12 +276,10 @@ export class Job implements JobControl, Task {
     if (!this.isAtWork) return;
     const { observer, log } = this.#parts;
     this.#patience?.cancel();
+    this.#deadlineTimer?.cancel();
     this.#releaseSlots(this.#gates, failure ?? this.responder.failure);
-    try {
-      this.#execution?.settled?.();
-    } catch (error) {
-      log.contained('A processing hook', error);
-    }
+    const endHook = this.#execution?.endHook;
+    if (endHook) log.contain('A processing hook', endHook);
     this.#span?.end(this.#failure);
     if (observer.observesAll) observer.settled(this, this.#startedAt);
     this.advance();
@@ -339,7 +337,6 @@ export class Job implements JobControl, Task {
     }
     if (this.#state === 'lingering' && this.#holds === 0 && !this.responder.hasBacklog) {
       this.#state = 'done';
-      this.#deadlineTimer?.cancel();
     }
     if (!this.needsCredit) this.#parts.inbox.progressed(this);
   }
@@ -400,7 +397,7 @@ export class Job implements JobControl, Task {
     if (deadline === Infinity) return;
     this.#deadlineTimer = clock.after(deadline - clock.now(), () => {
       const error = this.#expiry();
-      // Said first, or the handler's reaction to the signal could reach the caller in its place.
+      // The caller is told before the signal aborts, or the handler's own error could reach it first.
       if (replyTo && hops === 0) this.responder.abandon(error, true);
       this.#abort(error);
     });

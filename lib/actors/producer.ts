@@ -84,7 +84,12 @@ export class Producer {
     source.pipe(takeUntil(stop)).subscribe({
       next: (value) => {
         this.#hasEmitted = true;
-        this.#take(value);
+        try {
+          this.#take(value);
+        } catch (error) {
+          // Even looking at a value runs the app's code, if the value is a proxy.
+          job.responder.failWith(job.responder.explain(error));
+        }
         if (!isFlushDue) job.clock.soon(() => ((isFlushDue = false), flush()));
         isFlushDue = true;
       },

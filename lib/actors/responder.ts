@@ -2,7 +2,7 @@ import type { Link } from '../link/link.js';
 import type { Delivery } from '../link/link-receiver.js';
 import { ANSWERED, UNTRACKED, WHOLE } from '../message/branch.js';
 import type { Envelope, Failure, Origin, Reply, ReplyTo } from '../message/envelope.js';
-import { amend, KinoError } from '../message/kino-error.js';
+import { amend, ERROR_CODES, KinoError } from '../message/kino-error.js';
 import { isMessage, routeOfMessage } from '../message/message-class.js';
 import { NOTHING, type Codecs, type Payload } from '../message/payload.js';
 import { isTypedRoute, quoted, routeName } from '../message/route.js';
@@ -71,7 +71,7 @@ export class Responder {
     this.wantsValues = replyTo?.callback.wants === 'stream' || replyTo?.callback.wants === 'value';
   }
 
-  /** Whether the caller has had its last reply, has gone, or never was. */
+  /** Whether the caller has had its last reply, or has gone, or the message is one-way. */
   get isOver(): boolean {
     return this.#isOver;
   }
@@ -108,10 +108,7 @@ export class Responder {
         : this.#encode(value, type ?? route, false);
       this.#send({ callId: this.#replyTo!.id, isLast, payload, type }, isPaced);
     } catch (error) {
-      this.abandon(
-        error instanceof KinoError ? error : this.#handlerFailure(this.explain(error)),
-        true,
-      );
+      this.abandon(hasKnownCode(error) ? error : this.#handlerFailure(this.explain(error)), true);
     }
   }
 
@@ -220,7 +217,7 @@ export class Responder {
       } else this.#send({ ...last, payload: this.#encode(details, route, false), failure }, false);
     } catch (refusal) {
       // The details are what cannot be sent, and the caller is told that instead.
-      const isOurs = refusal instanceof KinoError;
+      const isOurs = hasKnownCode(refusal);
       const code = isOurs ? refusal.code : failure.code;
       const message = `${failure.message} ${isOurs ? refusal.message : 'The serializer threw.'}`;
       const payload = isOurs ? NOTHING : this.#encodeOrNothing(this.explain(refusal));
@@ -278,6 +275,11 @@ export class Responder {
       return NOTHING;
     }
   }
+}
+
+/** A serializer may throw a `KinoError` with a code of its own, which would break the protocol. */
+function hasKnownCode(error: unknown): error is KinoError {
+  return error instanceof KinoError && ERROR_CODES.includes(error.code);
 }
 
 /** How a failure's message ends: with what the details say, if they say it in words. */

@@ -59,7 +59,7 @@ export function lookUp(
   if (exact !== undefined || routes.length === 1) return exact ?? routes[0]!;
   if (routes.length > 1) throw ambiguous(wanted.name, routes);
   const isHeard = ({ offers }: NodeDescription): boolean =>
-    [...offers.keys()].some((tap) => hears(tap, inPartition(wanted.name, partition)));
+    [...offers.keys()].some((route) => hears(route, inPartition(wanted.name, partition)));
   if (wanted.isEvent && chosen.some(isHeard)) return wanted.name;
 
   const route = inPartition(wanted.name, partition);

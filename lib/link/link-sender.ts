@@ -19,7 +19,7 @@ export interface Copy extends MessageRecord {
   id: number;
 }
 
-/** Hears what becomes of the copies that links take. Exactly one of the last three ends each. */
+/** Hears what becomes of the copies that links take. Each ends as `finished`, `returned` or `lost`. */
 export interface CopyTracker {
   written(copy: Copy): void;
   /** The peer has read it and accepted it. */

@@ -20,7 +20,7 @@ const DRIFT = 0.001;
 /** A frame that seems to have taken longer than this may show that the peer's clock has paused. */
 const LATE_MS = 20;
 
-/** What a frame carried that its sender answers for until the peer has read it. */
+/** What a frame carried, remembered until the peer acknowledges it. */
 class SentFrame {
   sentAt = 0;
   messages = 0;
@@ -100,7 +100,7 @@ export class Wire {
     this.#isPingDue = true;
   }
 
-  /** Comes after a frame's records, which may say that a message that was read was not accepted. */
+  /** Call this after a frame's records, since a Goodbye among them may take back a message. */
   notifyRead(): void {
     for (let sent; (sent = this.#read.shift());) sent.listeners!.forEach((each) => each(true));
   }

@@ -94,7 +94,7 @@ export function mergeCallOptions<T extends CallOptions>(base: CallOptions, more:
 
 /** Metadata travels as JSON text, which a flow passes on without reading it. */
 export function encodeMetadata(added: Metadata, inherited: string | undefined): string {
-  const text = JSON.stringify(inherited ? { ...JSON.parse(inherited), ...added } : added);
+  const text = JSON.stringify({ ...(inherited && JSON.parse(inherited)), ...added });
   if (text.length <= MAX_METADATA_LENGTH) return text;
   throw new KinoError(
     'TOO_LARGE',

@@ -115,8 +115,12 @@ class MethodExecution implements Execution, Invocation {
     const { serializer } = (this.#bound = bound);
     this.#context = new KinoContext(this, args);
     this.serializer = serializer && {
-      serialize: (packet) =>
-        serializer.serialize({ ...packet, id: this.#packetId ?? job.messageId }),
+      serialize: (packet) => {
+        const result = serializer.serialize({ ...packet, id: this.#packetId ?? job.messageId });
+        // A promise cannot be sent, which fails the call. Its rejection must not end the process too.
+        if (result instanceof Promise) result.catch(() => {});
+        return result;
+      },
     };
   }
 
@@ -145,9 +149,10 @@ class MethodExecution implements Execution, Invocation {
     this.#producer?.interrupt();
   }
 
-  settled(): void {
+  get endHook(): (() => unknown) | undefined {
     const { server } = this.#bound;
-    if (this.#hasCalledNest) server?.onProcessingEndHook?.(server.transportId, this.#context);
+    if (!this.#hasCalledNest || !server?.onProcessingEndHook) return undefined;
+    return () => server.onProcessingEndHook?.(server.transportId, this.#context);
   }
 
   explain(error: unknown): unknown {
@@ -183,6 +188,7 @@ class MethodExecution implements Execution, Invocation {
 
   #call({ id, data, metadata }: RequestPacket): void {
     const { server } = this.#bound;
+    const { responder } = this.job;
     const context = this.#context;
     this.#packetId = id;
     this.data = data;
@@ -200,8 +206,17 @@ class MethodExecution implements Execution, Invocation {
     let running: Promise<void> | undefined;
     const run = (): Promise<void> =>
       (running = Promise.resolve(this.#bound.pipeline(data, context)).then(take, fail));
-    const started = server ? server.onProcessingStartHook(server.transportId, context, run) : run();
-    if (started !== running && started instanceof Promise) started.catch(fail);
+    // Once the method runs, only its own end may free its slot.
+    const failHook = (error: unknown): void =>
+      running && this.job.isAtWork ? responder.failWith(responder.explain(error)) : fail(error);
+    try {
+      const started = server
+        ? server.onProcessingStartHook(server.transportId, context, run)
+        : run();
+      if (started !== running && started instanceof Promise) started.catch(failHook);
+    } catch (error) {
+      failHook(error);
+    }
   }
 
   #take(result: unknown): void {

@@ -155,6 +155,7 @@ export class KinoNode {
       router,
       identity,
       record: () => this.#record(),
+      leave: () => void this.close(),
       statusChanged: (isUp) => this.#status.next(isUp ? 'connected' : 'reconnecting'),
     };
     this.#presence = presence?.(parts) ?? (settings.rendezvous && new Membership(parts));

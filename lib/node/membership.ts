@@ -35,7 +35,7 @@ export interface MembershipParts {
   record(): NodeRecord;
   statusChanged(isConnected: boolean): void;
   /** Drains and closes the whole node. */
-  leave?(): void;
+  leave(): void;
 }
 
 /** The seam for how a node is known to others, and hears of them. */
@@ -71,7 +71,7 @@ export class Membership implements Presence {
   async start(): Promise<void> {
     const { settings, identity, runtime } = this.#parts;
     const { network = zmqNetwork, secret, peerTimeoutMs: timeoutMs } = settings;
-    this.#stopClosingAtDisconnect = closeAtDisconnect(() => this.#parts.leave?.());
+    this.#stopClosingAtDisconnect = closeAtDisconnect(() => this.#parts.leave());
     const attaching = network.attach({
       owner: identity.id,
       secrets: secret?.() ?? [],

@@ -76,7 +76,7 @@ function filterOf(entries: readonly string[]): (route: string) => boolean {
     return (
       spellings.some((name) => names.has(name)) ||
       prefixes.some((prefix) => fixed.startsWith(prefix)) ||
-      wildcards.some((tap) => !hasWildcards(pattern) && hears(tap, pattern))
+      wildcards.some((wildcard) => !hasWildcards(pattern) && hears(wildcard, pattern))
     );
   };
 }

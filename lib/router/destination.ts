@@ -85,7 +85,7 @@ export class Destination implements Selector {
     const awaited = absences.filter(
       ({ service, offer }) => serves(offer, this.audience) && (this.service ?? service) === service,
     );
-    // A service that is away keeps its claim, or its requests would go to a rival while it restarts.
+    // A service that is away still counts as a handler, or a rival would get its requests meanwhile.
     const claims = [
       ...fitting.map((target) => ({ service: target.node.service, offer: target.offer, target })),
       ...(this.node === undefined && !this.failsFast ? awaited : []),

@@ -76,7 +76,9 @@ export class Log {
   /** Runs code of the app whose failure must not reach the code around it. */
   contain<T>(what: string, code: () => T): T | undefined {
     try {
-      return code();
+      const result = code();
+      if (result instanceof Promise) result.catch((error) => this.contained(what, error));
+      return result;
     } catch (error) {
       return void this.contained(what, error);
     }

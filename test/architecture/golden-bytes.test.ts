@@ -143,7 +143,7 @@ describe('a link', () => {
     expectBytes(
       frames[0]!,
       '4b 49 4e 4f <{"versions":[1],"purpose":"node","id":"a","service":"web","address":"127.0.0.1:1",' +
-        '"to":"b","windowBytes":65536,"isFull":false,"now":1000,"features":["window"]}>',
+        '"to":"b","windowBytes":65536,"isFull":false,"now":1000,"features":["window","stalled"]}>',
     );
     expect(link.state).toBe('open');
   });
@@ -158,7 +158,7 @@ describe('a link', () => {
 
   it('has these types of record, and no others', () => {
     expect(Object.entries(RecordType).join(' ')).toBe(
-      'Open,1 Message,2 Done,3 Return,4 Reply,5 Cancel,6 Pull,7 Ping,8 Pressure,9 Goodbye,10 Close,11 Failed,12 Window,13',
+      'Open,1 Message,2 Done,3 Return,4 Reply,5 Cancel,6 Pull,7 Ping,8 Pressure,9 Goodbye,10 Close,11 Failed,12 Window,13 Stalled,14',
     );
   });
 
@@ -210,6 +210,13 @@ describe('a link', () => {
     send();
     hear(literal);
     expect(heard).toEqual([expected]);
+  });
+
+  it('writes Stalled to a peer with that feature, and to no other', () => {
+    const [able, other] = [dial('["stalled"]'), dial()];
+    for (const { link } of [able, other]) link.reportStall({ id: 3, route: 'sum' } as any);
+    expectBytes(able.flush().subarray(13), '0e 03 03 <sum>');
+    expect(other.flush().toString('hex')).not.toMatch(/0e0303/);
   });
 
   it('reads Pressure and Window', () => {

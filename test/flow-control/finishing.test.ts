@@ -127,13 +127,17 @@ onNetworks('when a message is finished', (cluster) => {
 
   it('is not finished by a timeout while its handler still runs', async () => {
     const work = new Stall();
-    const worker = await cluster.serve('worker', [answers('work', work.script, ONE)]);
+    const worker = await cluster.serve('worker', [answers('work', work.script, ONE)], {
+      gracePeriodMs: 10_000,
+    });
     const client = await cluster.client();
     await roundTrip(client, worker);
     await failureOf(ask(client.with({ timeoutMs: 200 }), 'work', 'abandoned'));
-    ask(client, 'work', 'next');
+    const next = ask(client, 'work', 'next');
     await roundTrip(client, worker);
     expect(work.started).toEqual(['abandoned']);
+    work.open();
+    await next;
   });
 
   it('carries pressure from the last step of a flow back to its source', async () => {

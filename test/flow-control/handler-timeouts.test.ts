@@ -67,6 +67,25 @@ onNetworks("a handler's timeoutMs", (cluster) => {
   });
 });
 
+onNetworks("a caller's deadline", (cluster) => {
+  it('leaves the signal of held work alone once the caller has been answered', async () => {
+    let held: any;
+    await cluster.serve('api', [
+      answers(
+        'save',
+        (_, context) => ((held = { signal: context.signal, release: context.hold() }), 'ok'),
+      ),
+      answers('wait', () => new Promise((resolve) => setTimeout(resolve, 400, 'ok'))),
+    ]);
+    const client = await cluster.client();
+    await ask(client, 'wait', 0);
+    expect(await ask(client.with({ timeoutMs: 300 }), 'save', 1)).toBe('ok');
+    await ask(client, 'wait', 0);
+    expect(held.signal.aborted).toBe(false);
+    held.release();
+  });
+});
+
 onNetworks('a sick replica', (cluster) => {
   it("is ejected from a flow's later step, and from its own app's calls", async () => {
     const sick = await cluster.serve('payments', [

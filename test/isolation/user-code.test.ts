@@ -1,6 +1,6 @@
 import { RpcException } from '@nestjs/microservices';
-import { ClientKino, create, type KinoOptions } from 'nestjs-kino';
-import { map, Observable } from 'rxjs';
+import { ClientKino, create, KinoError, type KinoOptions } from 'nestjs-kino';
+import { map, Observable, timer } from 'rxjs';
 import { expect, it } from 'vitest';
 import { closeLater } from '../support/closing.js';
 import { logs, recordingLogger } from '../support/logs.js';
@@ -102,6 +102,32 @@ const CASES: Record<string, Case> = {
       server.setOnProcessingEndHook((_: unknown, context: any) => isBad(context) && boom()),
     succeeds: true,
   },
+  'an end hook that rejects': {
+    prepare: (server) =>
+      server.setOnProcessingEndHook(async (_: unknown, context: any) => isBad(context) && boom()),
+    succeeds: true,
+  },
+  'a serializer that rejects': {
+    server: {
+      serializer: {
+        serialize: (packet) =>
+          packet.response === 'poison' ? Promise.reject(new Error('boom')) : packet,
+      },
+    },
+  },
+  'a serializer with an error code of its own': {
+    server: {
+      serializer: {
+        serialize(packet) {
+          if (packet.response === 'poison') throw new KinoError('MINE' as any, 'boom');
+          return packet;
+        },
+      },
+    },
+  },
+  'a value of an Observable that cannot be read': {
+    handler: () => timer(1).pipe(map(() => unreadable)),
+  },
   ...Object.fromEntries(
     ['sending', 'handling', 'within', 'after', 'end'].map((stage) => [
       `telemetry, at ${stage}`,
@@ -136,6 +162,34 @@ onNetworks('what user code throws costs one message and no more', (cluster) => {
       expect(client.stats().counters.peersLost).toBe(0);
     },
   );
+
+  it('in a start hook after the handler has begun, which keeps its slot', async () => {
+    const stall = new Stall();
+    const { server } = await cluster.serve('api', [
+      answers('bad', stall.script, { concurrency: 1 }),
+    ]);
+    server.setOnProcessingStartHook((_: unknown, __: unknown, run: any) => (run(), boom()));
+    const client = await cluster.client();
+    const calls = range(2).map((n) => failureOf(ask(client, 'bad', n)));
+    await calls[0];
+    await until(() => server.stats().counters.received === 2);
+    expect(server.stats().counters.handlerFailures).toBe(1);
+    stall.open();
+    await calls[1];
+    expect(server.stats().counters.handlerFailures).toBe(2);
+  });
+
+  it('and metadata with a toJSON is sent as its own fields', async () => {
+    await cluster.serve('api', [answers('echo', (_, context) => context.getMetadata())]);
+    const client = await cluster.client();
+    const metadata: any = new (class {
+      user = 'ann';
+      toJSON() {
+        return { n: 1 };
+      }
+    })();
+    expect(await ask(client.with({ metadata }), 'echo', 1)).toEqual({ user: 'ann' });
+  });
 
   it('in serializeResponse, on a stream, whose producer is then stopped', async () => {
     let isStopped = false;

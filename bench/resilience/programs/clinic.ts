@@ -74,7 +74,8 @@ export const commands = obey({
       { logger, inject: [ServerKino], useFactory: (strategy: ServerKino) => ({ strategy }) },
     );
     await app.listen();
-    return (server = app.get(ServerKino)).nodeId;
+    server = app.get<ServerKino>(ServerKino);
+    return server.nodeId;
   },
 
   /** Resolves once each of these nodes has answered. */
@@ -129,7 +130,8 @@ export const commands = obey({
   async emitUntilRefused(limit: number) {
     let refusal: string | undefined;
     let sent = 0;
-    while (refusal === undefined && sent < limit) {
+    while (sent < limit) {
+      if (refusal) break;
       client.emit('event', sent).subscribe({ error: ({ code }) => (refusal ??= code) });
       if (++sent % 1_000 === 0) await nextTurn();
     }
