@@ -32,7 +32,7 @@ export async function toolNode(flags: JoinFlags, more: NodeOptions = {}): Promis
   const options = { rendezvous, insecure, secret: await readSecret(flags), service: TOOL_SERVICE };
   // A command ends in a moment, so it cannot keep events for a service that is restarting.
   return new KinoNode(
-    settingsOf({ ...options, restartGraceMs: 0, ...more }),
+    settingsOf({ ...options, restartGraceMs: 0, fastPath: false, ...more }),
     systemRuntime(silent),
   );
 }

@@ -1,5 +1,5 @@
 import type { Reply } from '../message/envelope.js';
-import type { Connection, ConnectionListener } from '../network/network.js';
+import type { Connection, ConnectionListener, Path } from '../network/network.js';
 import { describeError } from '../runtime/log.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { ProtocolError, type Reader } from './bytes.js';
@@ -125,6 +125,10 @@ export class Link implements ConnectionListener {
     return this.#remote.id !== '';
   }
 
+  get path(): Path | undefined {
+    return this.#connection.path;
+  }
+
   /** The reply counts against the outbox until the peer has read it. */
   reply(reply: Reply): void {
     if (this.state === 'closed') return;
@@ -218,7 +222,7 @@ export class Link implements ConnectionListener {
       windowBytes: windows.leastBytes,
       isFull: (this.#saidFull = inbox.isFull),
       now: runtime.clock.now(),
-      features: FEATURES,
+      features: [...FEATURES, ...(this.#connection.features ?? [])],
     };
     this.#connection.send(greeting('node', hello));
   }
@@ -234,6 +238,7 @@ export class Link implements ConnectionListener {
     this.features = features;
     Object.assign(this.#remote, this.peer, { maxPayloadBytes });
     if (!this.#isDialler) this.#greet();
+    this.#connection.agree?.(features);
     this.wire.heardClock(now);
     this.sender.windowBytes = windowBytes;
     if (features.includes('window')) this.#window = this.#openWindow();

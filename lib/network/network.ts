@@ -1,5 +1,5 @@
 import type { Log } from '../runtime/log.js';
-import type { Address } from './address.js';
+import type { Address, PortRange } from './address.js';
 
 export interface ConnectionListener {
   frame(frame: Buffer): void;
@@ -7,9 +7,22 @@ export interface ConnectionListener {
   closed(reason: string): void;
 }
 
+/** Which way a connection's frames go. */
+export interface Path {
+  readonly name: 'zeromq' | 'direct';
+  /** Why the latest direct socket could not be opened, or was given up. */
+  readonly problem?: string | undefined;
+}
+
 /** An ordered stream of frames between two ends. It never reconnects. */
 export interface Connection {
-  /** Never blocks and never throws. The frame must stay unchanged, and not start with a zero. */
+  /** Absent where there is only one way. */
+  readonly path?: Path;
+  /** What this end can do beyond carrying frames. Its user lists these in the greeting. */
+  readonly features?: readonly string[];
+  /** Takes the features that the other end's greeting lists. */
+  agree?(peerFeatures: readonly string[]): void;
+  /** Never blocks and never throws. The frame must stay unchanged, and not start with 0 or 2. */
   send(frame: Buffer): void;
   /** Frames already sent are delivered if the other end is there. */
   close(): void;
@@ -36,6 +49,8 @@ export interface Host extends Dialler {
   resolve(address: Address): Promise<Address[]>;
   /** The IP address of the interface that reaches `remote`, itself an IP address. */
   interfaceToward(remote: Address): Promise<string>;
+  /** The event loop will not turn again, so frames must leave by a way that needs none. */
+  prepareForExit?(): void;
 }
 
 export interface HostSettings {
@@ -46,6 +61,8 @@ export interface HostSettings {
   /** When a connection whose other end stopped answering counts as closed. */
   readonly timeoutMs: number;
   readonly log: Log;
+  /** The ports for direct sockets. Without them, all frames stay on ZeroMQ. */
+  readonly fastPath?: PortRange | undefined;
   /**
    * Whether listeners log each kind of failed handshake, such as one with a wrong secret. On ZeroMQ,
    * a few hundred port probes stop such a listener for as long as the event loop is blocked. So only

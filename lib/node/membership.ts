@@ -77,6 +77,7 @@ export class Membership implements Presence {
       secrets: secret?.() ?? [],
       timeoutMs,
       log: runtime.log,
+      fastPath: settings.fastPath || undefined,
     });
     await (this.#joining = attaching.then((host) => this.#join(host)));
     await this.settled();
@@ -126,7 +127,9 @@ export class Membership implements Presence {
       port: advertise.port || this.#listener.address.port,
     });
     router.peers.dialler = host;
-    if (!settings.network) this.#stopFlushingAtExit = flushAtExit(() => router.peers.flush());
+    if (!settings.network) {
+      this.#stopFlushingAtExit = flushAtExit(() => (host.prepareForExit?.(), router.peers.flush()));
+    }
     router.directory.outage = `The rendezvous at ${where} has not answered.`;
     this.#client = new RendezvousClient(
       {

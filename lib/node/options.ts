@@ -2,6 +2,7 @@ import { getHeapStatistics } from 'node:v8';
 import type { Codec } from '../message/payload.js';
 import { checkThreshold, DEFAULT_THRESHOLD, type Threshold } from '../message/threshold.js';
 import { addressList, advertisedAddress, bindRange } from '../network/address.js';
+import { portRange, type PortRange } from '../network/address.js';
 import type { Network } from '../network/network.js';
 import { SECURITY_CHECKS, type SecurityOptions } from '../network/security.js';
 import type { Telemetry } from '../observe/telemetry.js';
@@ -24,6 +25,11 @@ export interface NodeOptions extends SecurityOptions {
   listen?: string | number;
   /** The `host:port` or host that peers dial, where that is not what the node listens on. */
   advertise?: string;
+  /**
+   * Whether links with real traffic move to a socket that Node reads directly, or the port or range,
+   * such as `7600-7610`, on which this node accepts those sockets. Default: `true`, on a free port.
+   */
+  fastPath?: boolean | number | string;
   /** Default: JSON for patterns, MessagePack for typed messages. */
   codec?: 'json' | 'msgpack' | Codec;
   /** Deadline for a request's first response. Default: 30 000. */
@@ -62,7 +68,10 @@ const MiB = 1024 * 1024;
 /** Both limits can be overrun for a while, and the app needs most of its heap for itself. */
 const HEAP_SHARE_BYTES = Math.floor(getHeapStatistics().heap_size_limit / 8);
 
+const ANY_PORT: PortRange = { first: 0, last: 0 };
+
 const DEFAULTS = {
+  fastPath: ANY_PORT as PortRange | false,
   timeoutMs: 30_000,
   routeTimeoutMs: 5_000,
   maxMessageBytes: 16 * MiB,
@@ -82,11 +91,19 @@ const codec: Check<'json' | 'msgpack' | Codec> = (value, name) => {
   return isFree ? custom : refuse(`${name}.name`, 'a name of its own', custom.name);
 };
 
+const fastPath: Check<PortRange | false> = (value, name) => {
+  // An environment variable holds the words as text.
+  const word = String(value).trim().toLowerCase();
+  if (word === 'true' || word === 'false') return word === 'true' && ANY_PORT;
+  return portRange(value, name);
+};
+
 const NODE_OPTION_CHECKS = {
   rendezvous: addressList,
   service: label,
   listen: bindRange,
   advertise: advertisedAddress,
+  fastPath,
   ...SECURITY_CHECKS,
   codec,
   timeoutMs: milliseconds(1),

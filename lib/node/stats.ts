@@ -78,8 +78,10 @@ export function statsOf({ id, router, monitor, inbox, calls, schedules }: Measur
     ),
     links: links
       .filter(({ isLocal }) => !isLocal)
-      .map(({ peer, state, isBusy, sender, wire }) => ({
+      .map(({ peer, state, isBusy, sender, wire, path }) => ({
         node: peer.id,
+        path: path?.name ?? 'zeromq',
+        ...(path?.problem !== undefined && { pathProblem: path.problem }),
         state: isBusy ? 'busy' : state === 'open' ? 'open' : 'opening',
         unfinished: sender.load,
         unreadReplyBytes: wire.unreadReplyBytes,

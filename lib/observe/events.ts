@@ -115,6 +115,10 @@ export interface KinoStats {
   readonly links: readonly {
     readonly node: string;
     readonly state: 'opening' | 'open' | 'busy';
+    /** Whether its frames go on the fast path. A network that stands in for ZeroMQ has none. */
+    readonly path: 'zeromq' | 'direct';
+    /** Why it is not on the fast path, if it has tried. */
+    readonly pathProblem?: string;
     readonly unfinished: number;
     readonly unreadReplyBytes: number;
   }[];

@@ -173,7 +173,7 @@ describe('a link', () => {
     ],
     ['Cancel', ({ link }) => link.cancel(5), '06 05'],
     ['Pull', ({ link }) => link.pull(5, 64, 300), '07 05 40 ac02'],
-    ['Ping', ({ link }) => link.wire.whenRead(() => {}), '08'],
+    ['Ping', ({ link }) => (link.cancel(5), link.wire.whenRead(() => {})), '06 05 08'],
     ['Pressure', ({ link, inbox }) => ((inbox.isFull = true), link.reportPressure()), '09 01'],
     ['Goodbye', ({ link, deliver }) => (deliver(), link.receiver.sayGoodbye()), '0a 01'],
     ['Close', ({ link }) => link.askToClose(), '0b'],

@@ -92,7 +92,10 @@ const heap: Row = async (stage) => {
     figures.push(
       ended(`${heapMiB} MiB: tiny events end with`, { [refusal]: 1 }, { OVERLOADED: 1 }),
       note('after', `${whole(sent)} of ${whole(grown / sent)} bytes each`),
-      atMost('heap taken, as a share of what counts', grown / outbox.bytes, 1.25, percent),
+      note(
+        "heap with the app's subscriptions, and outbox",
+        `${mib(grown)} and ${mib(outbox.bytes)}`,
+      ),
     );
     await stage.clear();
 

@@ -34,6 +34,8 @@ const ignore = (): void => {};
  * secret, until a handshake succeeds. Every attempt has a new DEALER socket.
  */
 export class DealerConnection implements Connection {
+  /** The IP address of the latest attempt. */
+  ip = '';
   readonly #settings: SocketSettings;
   readonly #listener: ConnectionListener;
   #socket: Dealer | undefined;
@@ -79,6 +81,7 @@ export class DealerConnection implements Connection {
     const { zmq, keyring, timeoutMs } = this.#settings;
     const keys = keyring[secretIndex];
     const [ip, others] = [ips[0]!, ips.slice(1)];
+    this.ip = ip.host;
     const patienceMs =
       others.length > 0 ? Math.min(ADDRESS_PATIENCE_MS, timeoutMs / (2 * ips.length)) : timeoutMs;
     requireDescriptors(DIAL_DESCRIPTORS);

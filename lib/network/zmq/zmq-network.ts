@@ -5,6 +5,7 @@ import { isIPv6 } from 'node:net';
 import { isolated } from '../../runtime/async-context.js';
 import { describeError } from '../../runtime/log.js';
 import { formatAddress, type Address } from '../address.js';
+import { withFastPath, type IpHost } from '../fast-path/fast-path.js';
 import type { Accept, Listener, Network } from '../network.js';
 import { deriveKeys } from './curve-keys.js';
 import { DealerConnection } from './dealer-connection.js';
@@ -14,7 +15,8 @@ import { listenAsSplitter } from './splitter.js';
 
 /** TCP through ZeroMQ: one ROUTER to listen, and a DEALER for each connection dialled. */
 export const zmqNetwork: Network = {
-  async attach({ secrets, timeoutMs, log, reportsHandshakes = false }) {
+  async attach(given) {
+    const { secrets, timeoutMs, log, fastPath, reportsHandshakes = false } = given;
     const zmq = await loadZmq();
     if (secrets.length > 0 && !zmq.library.capability.curve) {
       throw new Error('The option "secret" needs CURVE, which this build of zeromq lacks.');
@@ -22,7 +24,7 @@ export const zmqNetwork: Network = {
     const keyring = await Promise.all(secrets.map(deriveKeys));
     const settings = { zmq, keyring, timeoutMs, log, reportsHandshakes };
     const first = async (address: Address): Promise<Address> => (await resolve(address))[0]!;
-    return {
+    const host: IpHost = {
       listen: (address, accept) =>
         isolated(async () => listen(settings, await first(address), accept)),
       dial: (address, listener) =>
@@ -30,6 +32,7 @@ export const zmqNetwork: Network = {
       resolve,
       interfaceToward,
     };
+    return fastPath ? withFastPath(host, fastPath, given) : host;
   },
 };
 

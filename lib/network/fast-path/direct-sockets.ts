@@ -1,0 +1,156 @@
+/** The two ends of opening a direct socket: plain TCP, or TLS 1.3 with a pre-shared key. */
+import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
+import { connect, createServer, type AddressInfo, type Server, type Socket } from 'node:net';
+import * as tls from 'node:tls';
+import { describeError, type Log } from '../../runtime/log.js';
+import type { PortRange } from '../address.js';
+import { KEY_BYTES, TICKET_BYTES, type Invitation } from './control.js';
+import type { Abort, Opening } from './switching-connection.js';
+
+/**
+ * OpenSSL adds a fresh key exchange to a pre-shared key, which gives forward secrecy. No certificate
+ * is trusted, so only the holder of the key can finish the handshake.
+ */
+const TLS: tls.SecureContextOptions = {
+  minVersion: 'TLSv1.3',
+  ciphers: 'TLS_AES_128_GCM_SHA256',
+  ca: [],
+};
+/** Sockets that have shown no ticket yet, beyond one for each invitation. The oldest makes room. */
+const MAX_STRANGERS = 32;
+
+/** An error is always followed by `close`, which is where it is dealt with. */
+const ignore = (): void => {};
+
+export function connectDirectly(
+  host: string,
+  isSecure: boolean,
+  { port, ticket, key }: Invitation,
+  opening: Opening,
+): Abort {
+  const pskCallback = () => ({ psk: key, identity: ticket.toString('hex') });
+  const socket = isSecure
+    ? tls.connect({ ...TLS, host, port, pskCallback, checkServerIdentity: () => undefined })
+    : connect({ host, port });
+  socket.setNoDelay();
+  socket.on('error', (error: NodeJS.ErrnoException) =>
+    opening.failed(`its port ${port} failed with ${error.code ?? describeError(error)}`),
+  );
+  socket.once(isSecure ? 'secureConnect' : 'connect', () => {
+    if (!isSecure) socket.write(ticket);
+    opening.opened(socket);
+  });
+  return () => socket.destroy();
+}
+
+export interface DirectPortSettings {
+  readonly host: string;
+  readonly ports: PortRange;
+  readonly isSecure: boolean;
+  readonly log: Log;
+}
+
+/** A node's second port. It is bound at the first invitation, and admits only those who hold one. */
+export class DirectPort {
+  readonly #settings: DirectPortSettings;
+  /** By ticket, in hex. */
+  readonly #invited = new Map<string, { readonly key: Buffer; readonly opening: Opening }>();
+  readonly #strangers = new Set<Socket>();
+  #binding: Promise<Server> | undefined;
+
+  constructor(settings: DirectPortSettings) {
+    this.#settings = settings;
+  }
+
+  invite(send: (invitation: Invitation) => void, opening: Opening): Abort {
+    const [ticket, key] = [randomBytes(TICKET_BYTES), randomBytes(KEY_BYTES)];
+    const name = ticket.toString('hex');
+    this.#invited.set(name, { key, opening });
+    (this.#binding ??= this.#bind()).then(
+      (server) => {
+        const { port } = server.address() as AddressInfo;
+        if (this.#invited.has(name)) send({ port, ticket, key });
+      },
+      (error) => {
+        const problem = `its port could not be bound: ${describeError(error)}`;
+        const line = `Links stay on ZeroMQ, since ${problem.replace('its', "the fast path's")}. See the option "fastPath".`;
+        this.#binding = undefined;
+        this.#settings.log.warnSparingly('fast path', line);
+        opening.failed(problem);
+      },
+    );
+    return () => this.#withdraw(name);
+  }
+
+  async close(): Promise<void> {
+    for (const name of this.#invited.keys()) this.#withdraw(name);
+    (await this.#binding?.catch(ignore))?.close();
+  }
+
+  async #bind(): Promise<Server> {
+    const { host, ports } = this.#settings;
+    for (let port = ports.first; ; port++) {
+      const server = createServer({ noDelay: true }, (socket) => this.#examine(socket));
+      try {
+        // Without `exclusive`, the workers of a `node:cluster` would share one port.
+        await once(server.listen({ host, port, exclusive: true }), 'listening');
+        // From here on an error is one socket that could not be accepted, as for lack of descriptors.
+        return server.on('error', ignore).unref();
+      } catch (error) {
+        const isTaken = (error as NodeJS.ErrnoException).code === 'EADDRINUSE';
+        if (!isTaken || port >= ports.last) throw error;
+      }
+    }
+  }
+
+  #examine(socket: Socket): void {
+    socket.on('error', ignore);
+    if (this.#invited.size === 0) return void socket.destroy();
+    const strangers = this.#strangers;
+    const [oldest] = strangers;
+    if (oldest && strangers.size >= MAX_STRANGERS + this.#invited.size) this.#dismiss(oldest);
+    strangers.add(socket.on('close', () => strangers.delete(socket)));
+    const admit = (name: string, proven: Socket): void => {
+      const invited = this.#invited.get(name);
+      if (!invited) return this.#dismiss(socket);
+      strangers.delete(socket);
+      this.#withdraw(name);
+      invited.opening.opened(proven);
+    };
+    if (this.#settings.isSecure) this.#shakeHands(socket, admit);
+    else readTicket(socket, (ticket) => admit(ticket.toString('hex'), socket));
+  }
+
+  /** A server of its own for each socket is how the handshake's ticket is tied to its outcome. */
+  #shakeHands(socket: Socket, admit: (name: string, proven: Socket) => void): void {
+    let name = '';
+    const pskCallback = (_: unknown, identity: string): Buffer | null =>
+      this.#invited.get((name = identity))?.key ?? null;
+    tls
+      .createServer({ ...TLS, pskCallback }, (secure) => admit(name, secure.on('error', ignore)))
+      .on('tlsClientError', () => this.#dismiss(socket))
+      .emit('connection', socket);
+  }
+
+  /** With no invitation open, nobody has any business at the port. */
+  #withdraw(name: string): void {
+    this.#invited.delete(name);
+    if (this.#invited.size === 0) for (const socket of this.#strangers) this.#dismiss(socket);
+  }
+
+  #dismiss(socket: Socket): void {
+    this.#strangers.delete(socket);
+    socket.destroy();
+  }
+}
+
+function readTicket(socket: Socket, take: (ticket: Buffer) => void): void {
+  const read = (): void => {
+    const ticket: Buffer | null = socket.read(TICKET_BYTES);
+    if (!ticket) return;
+    socket.off('readable', read);
+    take(ticket);
+  };
+  socket.on('readable', read);
+}
