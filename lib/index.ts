@@ -1,7 +1,9 @@
 export type { HandlerOptions } from './actors/handler-options.js';
 export type { ScheduleHandle, ScheduleOptions } from './hub/schedules.js';
 export type { Expectation, Expected, OneWayOptions, RequestOptions } from './hub/hub.js';
-export { ActorResult } from './message/actor-result.js';
+export { ActorResult, type UndoOptions } from './message/actor-result.js';
+export type { ContextHooks } from './message/context.js';
+export type { RetryOptions } from './message/retry.js';
 export type { CallOptions, Metadata } from './message/call-options.js';
 export { KinoError, type KinoErrorCode } from './message/kino-error.js';
 export { create, KinoMessage } from './message/message-class.js';

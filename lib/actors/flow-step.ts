@@ -6,14 +6,16 @@ import { routeOfMessage } from '../message/message-class.js';
 import { NOTHING } from '../message/payload.js';
 import { inPartition, patternOf, quoted } from '../message/route.js';
 import type { DeadLetters } from '../observe/dead-letters.js';
-import type { Encoder } from '../router/encoder.js';
+import type { Encoder, PreviousStep } from '../router/encoder.js';
 import type { Loss, OneWayObserver, OneWayOrder } from '../router/fan-out.js';
 import type { Publisher } from '../router/publisher.js';
 import type { RouteTable } from '../router/route-table.js';
+import type { Undoer } from '../router/undoer.js';
 import type { Clock, Timer } from '../runtime/clock.js';
 import { Queue } from '../runtime/queue.js';
 import { nextStepsOf } from './outputs.js';
 import type { Responder } from './responder.js';
+import type { UndoStack } from './undo-stack.js';
 
 const MAX_PUBLISHED = 1_024;
 const MAX_TRACED_OUTPUTS = 100;
@@ -26,13 +28,14 @@ export interface FlowStepParts {
   readonly publisher: Publisher;
   readonly routes: RouteTable;
   readonly deadLetters: DeadLetters;
+  readonly undoer: Undoer;
 }
 
 /** The job whose outputs a flow step sends. */
 export interface FlowStepOwner {
   readonly envelope: Envelope;
-  readonly correlationId: string;
-  readonly trace: string | undefined;
+  readonly asStep: PreviousStep;
+  readonly undo: UndoStack;
   readonly responder: Responder;
   /** Something that the job waits for may have happened. */
   advance(): void;
@@ -53,11 +56,14 @@ export class FlowStep implements OneWayObserver {
   #isPublishing = false;
   #deadlockCheck: Timer | undefined;
   #runsAhead = false;
+  /** Whether its job has an undo stack. Most have no use for one. */
+  #hasUndo: boolean;
 
   constructor(parts: FlowStepParts, job: FlowStepOwner) {
     this.#parts = parts;
     this.#job = job;
     this.branch = job.envelope.replyTo?.branch;
+    this.#hasUndo = job.envelope.undo !== undefined;
   }
 
   /** Whether an output has yet to leave. That keeps the input unfinished. */
@@ -91,6 +97,7 @@ export class FlowStep implements OneWayObserver {
     let outputs: readonly ActorOutput[];
     try {
       outputs = nextStepsOf(value);
+      if (outputs.some(hasRole)) outputs = this.#takeUndo(outputs);
     } catch (error) {
       if (!(error instanceof KinoError)) throw error;
       return this.#job.responder.fail(error, true);
@@ -106,9 +113,24 @@ export class FlowStep implements OneWayObserver {
   }
 
   /** Only a unicast carries the flow on to its caller. A lost event is a dead letter. */
-  lost({ error, envelope, service, isUnicast }: Loss): void {
+  lost({ error, envelope, service, isUnicast, isUnstarted }: Loss): void {
+    this.#parts.undoer.stepLost(envelope, error, isUnstarted);
     if (isUnicast) this.#job.responder.report(error, envelope, service);
     else this.#parts.deadLetters.report(error, envelope, service);
+  }
+
+  /** Gives the job's undo stack what is meant for it, and returns the other outputs. */
+  #takeUndo(outputs: readonly ActorOutput[]): ActorOutput[] {
+    const { undo, responder } = this.#job;
+    const rest = outputs.filter((output) => !hasRole(output));
+    this.#hasUndo = true;
+    for (const output of outputs) if (output.role === 'undo') undo.add(output);
+    if (!outputs.some(({ role }) => role === 'rollback')) return rest;
+    undo.send();
+    // A caller that expects no class takes the handler's own value, which is then this message.
+    const answer = responder.wantsValues ? rest.find(isForOne) : undefined;
+    if (answer) responder.answer(answer.message, true);
+    return rest.filter((output) => output !== answer);
   }
 
   #send(outputs: readonly ActorOutput[], isLast: boolean): void {
@@ -125,11 +147,19 @@ export class FlowStep implements OneWayObserver {
     const onward = outputs.filter(
       (output) => !isAnswer(output) && (output !== mismatch || this.#hasHandler(output)),
     );
+    const steps = onward.filter(isForOne).length;
+    const stack = this.#hasUndo ? this.#job.undo : undefined;
+    let undo: Envelope['undo'];
+    try {
+      undo = stack?.forNextStep(steps);
+    } catch (error) {
+      return responder.fail(error as KinoError, true);
+    }
     if (answer || mismatch) this.branch = ANSWERED;
 
     let envelopes: Envelope[];
     try {
-      const shares = this.#shareCaller(onward.filter(isForOne).length, isLast);
+      const shares = this.#shareCaller(steps, isLast);
       // All or none, so that one message that cannot be encoded does not leave a step half taken.
       envelopes = onward.map((output) =>
         this.#encode(output, isForOne(output) ? shares.pop() : undefined),
@@ -137,6 +167,11 @@ export class FlowStep implements OneWayObserver {
     } catch (error) {
       return responder.report(error as KinoError, this.#placeholder(error as KinoError), undefined);
     }
+    if (undo) {
+      const next = onward.findIndex(isForOne);
+      envelopes[next] = new Envelope({ ...envelopes[next]!, undo });
+      stack!.passedOn();
+    } else if (answer || mismatch) stack?.drop();
     if (answer) responder.answer(answer.message, true);
     else if (mismatch) responder.fail(wrongVersion(mismatch, expect), true);
     this.#unsent += envelopes.length;
@@ -172,13 +207,12 @@ export class FlowStep implements OneWayObserver {
   }
 
   #encode({ message, options }: ActorOutput, replyTo: ReplyTo | undefined): Envelope {
-    const { envelope, correlationId, trace } = this.#job;
     const { encoder } = this.#parts;
     return encoder.encode(
       { route: routeOfMessage(message), value: message, options },
       encoder.deadlineIn(options.timeoutMs),
       replyTo,
-      { hops: envelope.hops, metadata: envelope.metadata, correlationId, trace },
+      this.#job.asStep,
     );
   }
 
@@ -187,7 +221,7 @@ export class FlowStep implements OneWayObserver {
    * one.
    */
   #placeholder({ route = '' }: KinoError): Envelope {
-    const { envelope, correlationId } = this.#job;
+    const { envelope, asStep } = this.#job;
     const serial = this.#parts.encoder.nextSerial();
     const hops = envelope.hops + 1;
     return new Envelope({
@@ -195,7 +229,7 @@ export class FlowStep implements OneWayObserver {
       route,
       serial,
       hops,
-      correlationId,
+      correlationId: asStep.correlationId,
       payload: NOTHING,
       origin: undefined,
     });
@@ -205,6 +239,10 @@ export class FlowStep implements OneWayObserver {
     const route = inPartition(routeOfMessage(message), options.partition);
     return this.#parts.routes.get(route).targets.length > 0;
   }
+}
+
+function hasRole({ role }: ActorOutput): boolean {
+  return role !== undefined;
 }
 
 function isForOne({ distribution }: ActorOutput): boolean {

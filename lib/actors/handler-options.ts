@@ -1,5 +1,7 @@
+import { DELIVERY_OPTION_CHECKS } from '../message/call-options.js';
+import { checkRetry, type RetryOptions } from '../message/retry.js';
 import { checkThreshold, type Threshold } from '../message/threshold.js';
-import { flag, label, milliseconds, oneOf, wholeNumber } from '../runtime/checks.js';
+import { flag, label, oneOf, wholeNumber } from '../runtime/checks.js';
 
 /** Options of `@MessageHandler`, and of the `extras` of `@MessagePattern` and `@EventPattern`. */
 export interface HandlerOptions {
@@ -31,10 +33,15 @@ export interface HandlerOptions {
    */
   shared?: boolean;
   /**
-   * How long one run may take, or for a stream, its first value. Then `ctx.signal` aborts, the message
+   * How long one run may take, with its holds; or for a stream, its first value. Then `ctx.signal` aborts, the message
    * fails with `TIMEOUT`, and its credit returns. Default: no limit.
    */
   timeoutMs?: number;
+  /**
+   * Runs a one-way message, or a later step of a flow, again after this handler has thrown. It stays
+   * unfinished meanwhile, and keeps its key and its slot.
+   */
+  retry?: RetryOptions;
 }
 
 export const HANDLER_OPTION_CHECKS = {
@@ -47,5 +54,6 @@ export const HANDLER_OPTION_CHECKS = {
   idempotent: flag,
   eventsOnly: flag,
   shared: flag,
-  timeoutMs: milliseconds(1),
+  timeoutMs: DELIVERY_OPTION_CHECKS.timeoutMs,
+  retry: checkRetry,
 };

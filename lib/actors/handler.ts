@@ -2,6 +2,7 @@ import type { Delivery } from '../link/link-receiver.js';
 import type { Class } from '../message/class-shape.js';
 import type { Envelope } from '../message/envelope.js';
 import type { KinoError } from '../message/kino-error.js';
+import type { Undoer } from '../router/undoer.js';
 import type { Clock } from '../runtime/clock.js';
 import type { Gate } from './gate.js';
 import type { HandlerOptions } from './handler-options.js';
@@ -74,6 +75,11 @@ export interface JobControl {
   /** What its outputs carry, so that they continue its trace. */
   readonly trace: string | undefined;
   readonly signal: AbortSignal;
+  /** Counts deliveries, and runs under the option `retry`, from 1. */
+  readonly attempt: number;
+  readonly body: AsyncIterable<unknown> | undefined;
+  /** Its node's, for a handler that has handed the job's undo messages over and then lost them. */
+  readonly undoer: Undoer;
   /** What the inbox counts for its decoded payload. */
   readonly decodedBytes: number;
   /** Whether other jobs may have to wait for it, at a gate or for its key. */

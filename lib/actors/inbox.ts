@@ -2,6 +2,7 @@ import type { DeliverySink, Link } from '../link/link.js';
 import type { Delivery, Outcome } from '../link/link-receiver.js';
 import { OVERHEAD_BYTES } from '../message/envelope.js';
 import { amend, KinoError } from '../message/kino-error.js';
+import type { Payload } from '../message/payload.js';
 import { routeName } from '../message/route.js';
 import type { FullThreshold } from '../message/threshold.js';
 import { IdTable } from '../runtime/id-table.js';
@@ -43,6 +44,8 @@ export class Inbox implements DeliverySink, JobOwner {
   readonly #intakes = new Map<Link, Intake>();
   #deliveries = 0;
   #isAccepting = true;
+  /** Set while the node drains: a job then waits for no retry. */
+  isHurried = false;
 
   constructor(parts: InboxParts) {
     this.streams = { open: 0, max: parts.limits.maxStreams };
@@ -64,7 +67,13 @@ export class Inbox implements DeliverySink, JobOwner {
   /** Says goodbye to every other node, now and when it connects. */
   stopAccepting(): void {
     this.#isAccepting = false;
+    this.hurry();
     for (const link of this.#parts.peers.links()) if (link.state === 'open') this.opened(link);
+  }
+
+  hurry(): void {
+    this.isHurried = true;
+    for (const job of this.jobs()) job.wake();
   }
 
   /** Gives up on all that is left. What has not started goes back, and the rest sees its signal abort. */
@@ -125,6 +134,10 @@ export class Inbox implements DeliverySink, JobOwner {
 
   pulled(link: Link, id: number, values: number, bytes: number): void {
     this.#intakes.get(link)?.jobs.get(id)?.pulled(values, bytes);
+  }
+
+  chunkArrived(link: Link, id: number, chunk: Payload | undefined): void {
+    this.#intakes.get(link)?.jobs.get(id)?.chunkArrived(chunk);
   }
 
   closed(link: Link, reason: string): void {
@@ -240,5 +253,5 @@ function sharesKey({ envelope, siblings }: Job): boolean {
 }
 
 function hasSettled({ state, isAtWork }: Job): boolean {
-  return state !== 'queued' && !isAtWork;
+  return state !== 'queued' && state !== 'resting' && !isAtWork;
 }

@@ -2,28 +2,37 @@ import type { Link } from '../link/link.js';
 import type { Delivery } from '../link/link-receiver.js';
 import { ActorResult } from '../message/actor-result.js';
 import type { Class } from '../message/class-shape.js';
-import { messageIdOf, type Envelope } from '../message/envelope.js';
+import { enterContext, type ContextHooks } from '../message/context.js';
+import { BODY_WINDOW, messageIdOf, type Envelope } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
+import type { Payload } from '../message/payload.js';
 import { quoted } from '../message/route.js';
 import type { HandlingSpan } from '../observe/telemetry.js';
+import type { PreviousStep } from '../router/encoder.js';
 import { freshContext, type AsyncContext } from '../runtime/async-context.js';
-import type { Clock, Timer } from '../runtime/clock.js';
+import type { Clock } from '../runtime/clock.js';
 import { heapBytesOf } from '../runtime/heap-bytes.js';
 import type { Log } from '../runtime/log.js';
+import { BodyReader } from './body-reader.js';
 import { FlowStep, type FlowStepParts } from './flow-step.js';
 import type { Admitter } from './gate.js';
 import type { Execution, Handler, JobControl, OutputKind } from './handler.js';
+import { JobTimers, type JobTimer } from './job-timers.js';
 import { isNextStep } from './outputs.js';
 import { Responder, type ReplyFormat, type ResponderParts } from './responder.js';
+import { rerunDelayMs } from './rerun.js';
 import type { Task } from './scheduler.js';
+import { UndoStack, type UndoStackParts } from './undo-stack.js';
 
 /**
- * The states of a job, in the only order in which it passes them. It may skip some.
+ * The states of a job, in the order in which it passes them. It may skip some, and only a retry goes back.
  *
  * - `queued`: it waits for its turn, for its key, and for a slot at each of its handler's gates. It
  *   then becomes `running`; or `forwarding`, if its deadline has passed or as soon as its caller goes.
  * - `running`: its handler is at work, and has those slots. It becomes `forwarding` when the handler
  *   ends, however that ends.
+ * - `resting`: its handler has thrown, and has the option `retry`. It keeps its slots, and becomes
+ *   `running` again after a delay.
  * - `detached`: as `running`, but it no longer counts against its channel. A job gets here when the
  *   first value of its stream has left.
  * - `writtenOff`: its handler is still at work, and keeps its slots, but the inbox has let go of it.
@@ -36,10 +45,19 @@ import type { Task } from './scheduler.js';
  * A delivery is finished, and its credit returns, when none of its jobs `needsCredit`.
  */
 export type JobState =
-  'queued' | 'running' | 'detached' | 'writtenOff' | 'forwarding' | 'lingering' | 'done';
+  | 'queued'
+  | 'running'
+  | 'resting'
+  | 'detached'
+  | 'writtenOff'
+  | 'forwarding'
+  | 'lingering'
+  | 'done';
 
 /** What a job tells and asks the inbox that holds it. */
 export interface JobOwner {
+  /** Whether the node is draining, so that a retry must not wait. */
+  readonly isHurried: boolean;
   /** It holds a decoded copy of its payload from now on. */
   decoded(job: Job): void;
   /** It has become `forwarding`. */
@@ -58,9 +76,10 @@ export interface JobObserver {
   settled(job: Job, startedAt: number): void;
 }
 
-export interface JobParts extends ResponderParts, FlowStepParts {
+export interface JobParts extends ResponderParts, FlowStepParts, UndoStackParts {
+  random(): number;
   readonly log: Log;
-  readonly limits: { readonly gracePeriodMs: number };
+  readonly limits: { readonly gracePeriodMs: number; readonly context?: ContextHooks | undefined };
   readonly inbox: JobOwner;
   readonly observer: JobObserver;
 }
@@ -100,6 +119,10 @@ export class Job implements JobControl, Task {
   #state: JobState = 'queued';
   #gatesEntered = 0;
   #holds = 0;
+  #reruns = 0;
+  #isLastRun = false;
+  /** A failure of this run that nobody has heard of, since there will be another run. */
+  #setback: { readonly error: KinoError; readonly delayMs: number } | undefined;
   #startedAt = 0;
   #decodedBytes = 0;
   #failure: KinoError | undefined;
@@ -109,11 +132,12 @@ export class Job implements JobControl, Task {
   #asyncContext: AsyncContext | undefined;
   #span: HandlingSpan | undefined;
   #step: FlowStep | undefined;
+  #undo: UndoStack | undefined;
+  #body: BodyReader | undefined;
   #controller: AbortController | undefined;
-  #deadlineTimer: Timer | undefined;
-  /** Ends the wait for a handler that does not end. */
-  #patience: Timer | undefined;
+  #timers: JobTimers | undefined;
   #onRoom: (() => void) | undefined;
+  #onEnd: (() => void) | undefined;
 
   constructor(parts: JobParts, { link, delivery, handler, gates, siblings }: Assignment) {
     this.#parts = parts;
@@ -125,6 +149,8 @@ export class Job implements JobControl, Task {
     this.id = delivery.id;
     this.envelope = delivery.envelope;
     this.responder = new Responder(parts, this);
+    if (this.envelope.undo) this.#undo = new UndoStack(parts, this);
+    if (this.envelope.hasBody) this.#body = new BodyReader(parts.codecs, link, this.envelope);
   }
 
   get state(): JobState {
@@ -141,7 +167,7 @@ export class Job implements JobControl, Task {
 
   /** Why the handler did not succeed, once it has ended. */
   get failure(): KinoError | undefined {
-    return this.#failure;
+    return this.#failure ?? this.#setback?.error;
   }
 
   get decodedBytes(): number {
@@ -167,6 +193,28 @@ export class Job implements JobControl, Task {
   /** A node without telemetry passes on the trace that it got. */
   get trace(): string | undefined {
     return this.#span?.trace ?? this.envelope.trace;
+  }
+
+  get attempt(): number {
+    return this.delivery.attempt + this.#reruns;
+  }
+
+  /** What the messages that follow from it take over. */
+  get asStep(): PreviousStep {
+    const { hops, metadata } = this.envelope;
+    return { hops, metadata, correlationId: this.correlationId, trace: this.trace };
+  }
+
+  get undo(): UndoStack {
+    return (this.#undo ??= new UndoStack(this.#parts, this));
+  }
+
+  get undoer(): JobParts['undoer'] {
+    return this.#parts.undoer;
+  }
+
+  get body(): BodyReader | undefined {
+    return this.#body;
   }
 
   get outputRoutes(): readonly string[] {
@@ -200,11 +248,7 @@ export class Job implements JobControl, Task {
     const gate = this.#gates[this.#gatesEntered++];
     if (gate) return gate.enter(this);
     this.#startedAt = this.#parts.clock.now();
-    if (!this.#abortReason && this.#startedAt < this.envelope.deadline) {
-      this.#state = 'running';
-      if (this.handler.options.timeoutMs) this.#watchTimeout(this.handler.options.timeoutMs);
-      return (this.#asyncContext = freshContext()).runInAsyncScope(this.#run, this);
-    }
+    if (!this.#abortReason && this.#startedAt < this.envelope.deadline) return this.#begin();
     if (!this.#abortReason) this.responder.fail(this.#expiry(), false);
     this.#skip(this.#gates);
   }
@@ -214,7 +258,9 @@ export class Job implements JobControl, Task {
     const value = this.#parts.codecs.decode(payload, route, type);
     if (this.#decodedBytes === 0 && !this.delivery.isFinished) {
       this.#decodedBytes =
-        RUNNING_BYTES + (payload.size > SMALL_BYTES ? heapBytesOf(value) : 4 * payload.size);
+        RUNNING_BYTES +
+        (this.#body ? BODY_WINDOW.bytes : 0) +
+        (payload.size > SMALL_BYTES ? heapBytesOf(value) : 4 * payload.size);
       this.#parts.inbox.decoded(this);
     }
     return value;
@@ -225,12 +271,13 @@ export class Job implements JobControl, Task {
       const route = quoted(this.envelope.route);
       throw new Error(`Too late to hold ${route}: call ctx.hold() before the handler settles.`);
     }
-    this.#holds++;
+    // Once its `timeoutMs` is up, nothing holds the message.
+    if (!this.responder.isClosed) this.#holds++;
     let isHeld = true;
     return () => {
       if (!isHeld) return;
       isHeld = false;
-      this.#holds--;
+      if (this.#holds > 0) this.#holds--;
       this.advance();
     };
   }
@@ -263,8 +310,7 @@ export class Job implements JobControl, Task {
   detach(): void {
     if (this.#state !== 'running') return;
     this.#state = 'detached';
-    this.#deadlineTimer?.cancel();
-    this.#patience?.cancel();
+    this.#timers?.cancelAll();
     this.#parts.inbox.progressed(this);
   }
 
@@ -275,14 +321,53 @@ export class Job implements JobControl, Task {
   complete(failure?: KinoError): void {
     if (!this.isAtWork) return;
     const { observer, log } = this.#parts;
-    this.#patience?.cancel();
-    this.#deadlineTimer?.cancel();
-    this.#releaseSlots(this.#gates, failure ?? this.responder.failure);
+    this.#timers?.cancel('deadline', 'writeOff');
+    // A hold is part of the handler's work, so `timeoutMs` goes on counting for it.
+    if (this.#holds === 0 || this.#setback) this.#timers?.cancel('timeout');
+    const setback = this.#setback;
+    if (setback) this.#state = 'resting';
+    else this.#releaseSlots(this.#gates, failure ?? this.responder.failure);
+    this.#onEnd?.();
     const endHook = this.#execution?.endHook;
     if (endHook) log.contain('A processing hook', endHook);
-    this.#span?.end(this.#failure);
+    this.#span?.end(this.failure);
     if (observer.observesAll) observer.settled(this, this.#startedAt);
-    this.advance();
+    if (!setback) return this.advance();
+    const mustNotWait = this.#parts.inbox.isHurried || this.#abortReason;
+    this.#after('rest', mustNotWait ? 0 : setback.delayMs, () => this.wake());
+  }
+
+  willRetry(error: KinoError): boolean {
+    const { retry } = this.handler.options;
+    if (!retry || this.#state !== 'running') return false;
+    if (this.#setback) return true;
+    // What has given outputs would give them twice. A node that drains makes no more than one more run.
+    if (this.#step || this.#abortReason || this.#isLastRun) return false;
+    const delayMs = rerunDelayMs(this.#parts, retry, this.envelope, error, this.#reruns + 1);
+    if (delayMs !== undefined) this.#setback = { error, delayMs };
+    return delayMs !== undefined;
+  }
+
+  /** Ends its rest, if it is resting. */
+  wake(): void {
+    if (this.#state !== 'resting') return;
+    const { error } = this.#setback!;
+    this.#timers?.cancel('rest');
+    this.#setback = undefined;
+    if (this.#abortReason) {
+      this.responder.fail(error, true);
+      this.#releaseSlots(this.#gates, this.responder.failure);
+      return this.advance();
+    }
+    this.#reruns++;
+    this.#parts.counters.retries++;
+    this.#isLastRun = this.#parts.inbox.isHurried;
+    this.#startedAt = this.#parts.clock.now();
+    this.#begin();
+  }
+
+  chunkArrived(chunk: Payload | undefined): void {
+    this.#body?.arrived(chunk);
   }
 
   fail(details: unknown): void {
@@ -292,6 +377,7 @@ export class Job implements JobControl, Task {
 
   reject(error: KinoError): void {
     this.responder.fail(error, false);
+    this.#undo?.send();
     this.complete();
   }
 
@@ -301,6 +387,7 @@ export class Job implements JobControl, Task {
     this.responder.stop();
     this.#abort(isLate && !this.delivery.isFinished ? this.#expiry() : reason);
     if (this.isAtWork && this.#state !== 'writtenOff') this.#writeOffLater();
+    else if (this.#state === 'resting') this.wake();
     else if (this.#state === 'queued' && this.#gatesEntered > 0) {
       // What it waits for may never become free, and until then it would count against its channel.
       this.#gates[this.#gatesEntered - 1]!.withdraw(this);
@@ -315,7 +402,9 @@ export class Job implements JobControl, Task {
     // What was handed over is the next node's to report, unless a caller waits for this one.
     const isAnothers = this.handler.handsOver && hasStarted && responder.isOver;
     if (!isAnothers || responder.hasBacklog) responder.abandon(error, hasStarted);
-    this.#patience?.cancel();
+    if (this.isAtWork && !this.handler.handsOver) this.#undo?.withhold(error);
+    else if (!this.isAtWork) this.#undo?.send();
+    this.#timers?.cancelAll();
     this.#abort(error);
   }
 
@@ -337,6 +426,7 @@ export class Job implements JobControl, Task {
     }
     if (this.#state === 'lingering' && this.#holds === 0 && !this.responder.hasBacklog) {
       this.#state = 'done';
+      this.#timers?.cancelAll();
     }
     if (!this.needsCredit) this.#parts.inbox.progressed(this);
   }
@@ -345,12 +435,38 @@ export class Job implements JobControl, Task {
     return this.responder.hasRoom && (this.#step?.hasRoom ?? true);
   }
 
+  #begin(): void {
+    this.#state = 'running';
+    const { timeoutMs = Infinity } = this.handler.options;
+    if (timeoutMs < Infinity) this.#after('timeout', timeoutMs, () => this.#timeOut(timeoutMs));
+    (this.#asyncContext = freshContext()).runInAsyncScope(this.#run, this);
+  }
+
   #run(): void {
     const { observer } = this.#parts;
     if (observer.observesAll || this.envelope.trace !== undefined)
       this.#span = observer.starting(this);
-    if (this.#span) this.#span.within(() => this.#execute());
-    else this.#execute();
+    if (this.#span) this.#span.within(() => this.#enter());
+    else this.#enter();
+  }
+
+  /** Passes the message's metadata on to the calls that the handler makes, and to the app's own store. */
+  #enter(): void {
+    const { metadata } = this.envelope;
+    const { context } = this.#parts.limits;
+    const isApps = this.handler.method !== undefined && !this.handler.handsOver;
+    if (!isApps || (metadata === undefined && !context?.incoming)) return this.#execute();
+    const { attempt } = this;
+    const isOver = (): boolean => !this.isAtWork || this.attempt !== attempt;
+    enterContext(
+      context,
+      { metadata, correlationId: this.correlationId, isOver },
+      {
+        execute: (onEnd) => ((this.#onEnd = onEnd), this.#execute()),
+        fail: (error) => this.fail(this.responder.explain(error)),
+        log: this.#parts.log,
+      },
+    );
   }
 
   #execute(): void {
@@ -371,13 +487,19 @@ export class Job implements JobControl, Task {
   #releaseSlots(held: readonly Admitter[], failure: KinoError | undefined): void {
     this.#state = 'forwarding';
     this.#failure = failure;
+    this.#body?.cut(new KinoError('CANCELLED', 'The handler has ended, and its body with it.'));
+    // A handler that hands over has passed the undo messages on, unless it never ran.
+    const hasHandedOver = this.handler.handsOver && this.#execution !== undefined;
+    if (failure && !hasHandedOver) this.#undo?.send();
+    else this.#undo?.drop();
     for (const gate of held) gate.leave();
     this.#parts.inbox.settled(this);
   }
 
   #abort(reason: KinoError): void {
     this.#abortReason ??= reason;
-    this.#deadlineTimer?.cancel();
+    this.#body?.cut(reason);
+    this.#timers?.cancel('deadline');
     this.#asyncContext?.runInAsyncScope(() => this.#controller?.abort(reason));
     this.#interrupt();
     this.advance();
@@ -395,7 +517,7 @@ export class Job implements JobControl, Task {
     const { clock } = this.#parts;
     const { deadline, replyTo, hops } = this.envelope;
     if (deadline === Infinity) return;
-    this.#deadlineTimer = clock.after(deadline - clock.now(), () => {
+    this.#after('deadline', deadline - clock.now(), () => {
       const error = this.#expiry();
       // The caller is told before the signal aborts, or the handler's own error could reach it first.
       if (replyTo && hops === 0) this.responder.abandon(error, true);
@@ -403,42 +525,48 @@ export class Job implements JobControl, Task {
     });
   }
 
-  #watchTimeout(timeoutMs: number): void {
-    this.#patience = this.#parts.clock.after(timeoutMs, () => {
-      const message = `The handler of ${quoted(this.envelope.route)} took longer than its timeoutMs (${timeoutMs}).`;
-      const error = new KinoError('TIMEOUT', message);
-      this.responder.abandon(error, true);
-      // The message has failed, so whatever the handler gives or throws from now on comes too late.
-      this.responder.close();
-      this.#abort(error);
-      this.#writeOff();
-    });
+  #timeOut(timeoutMs: number): void {
+    if (!this.isAtWork && this.#holds === 0) return;
+    const message = `The handler of ${quoted(this.envelope.route)} took longer than its timeoutMs (${timeoutMs}).`;
+    const error = new KinoError('TIMEOUT', message);
+    this.responder.abandon(error, true);
+    // The message has failed, so whatever the handler gives or throws from now on comes too late.
+    this.responder.close();
+    this.#undo?.withhold(error);
+    this.#holds = 0;
+    this.#failure = this.responder.failure;
+    this.#abort(error);
+    this.#writeOff(`at its timeoutMs (${timeoutMs})`);
   }
 
   #writeOffLater(): void {
-    const { clock, log, limits } = this.#parts;
-    const remainingMs =
-      this.#startedAt + (this.handler.options.timeoutMs ?? Infinity) - clock.now();
-    if (this.#state === 'running' && remainingMs < limits.gracePeriodMs) return;
-    this.#patience?.cancel();
-    this.#patience = clock.after(limits.gracePeriodMs, () => {
+    const { gracePeriodMs } = this.#parts.limits;
+    this.#after('writeOff', gracePeriodMs, () => {
       // A generator that waits for its next steps to leave is held up, and not stuck.
-      if (this.#step?.isWaiting || this.#holds > 0) return this.#writeOffLater();
-      const route = quoted(this.envelope.route);
-      log.warnSparingly(
-        `stuck ${route}`,
-        `The handler of ${route} is still running, gracePeriodMs (${limits.gracePeriodMs}) after its caller went. It no longer counts against its channel. Pass ctx.signal to slow work, so that it can end.`,
-      );
-      this.#writeOff();
+      if (this.#step?.isWaiting || this.#holds > 0) this.#writeOffLater();
+      else this.#writeOff(`gracePeriodMs (${gracePeriodMs}) after its caller went`);
     });
   }
 
-  #writeOff(): void {
-    if (!this.isAtWork) return;
+  #writeOff(when: string): void {
+    if (!this.isAtWork || this.#state === 'writtenOff') return;
+    const { counters, log } = this.#parts;
+    const route = quoted(this.envelope.route);
+    const kept = this.isExclusive
+      ? ', but it keeps its concurrency slot or key until it ends, and others wait for that'
+      : '';
+    log.warnSparingly(
+      `stuck ${route}`,
+      `The handler of ${route} is still running, ${when}. It no longer counts against its channel${kept}. Pass ctx.signal to slow work, so that it can end.`,
+    );
     this.#state = 'writtenOff';
     this.#failure = this.responder.failure;
-    this.#parts.counters.writtenOff++;
+    counters.writtenOff++;
     this.advance();
+  }
+
+  #after(name: JobTimer, delayMs: number, task: () => void): void {
+    (this.#timers ??= new JobTimers(this.#parts.clock)).set(name, delayMs, task);
   }
 
   #expiry(): KinoError {

@@ -39,6 +39,8 @@ export interface ResponderOwner {
   readonly link: Link;
   readonly delivery: Delivery;
   readonly format: ReplyFormat;
+  /** Whether the job will run again after this failure, so that nobody is to hear of it. */
+  willRetry(error: KinoError): boolean;
   /** The first value of a stream has left. */
   detach(): void;
   /** Something that the job waits for may have happened. */
@@ -137,7 +139,8 @@ export class Responder {
 
   /** The handler failed. `details` is what its exception filter produced. */
   failWith(details: unknown): void {
-    this.fail(this.#handlerFailure(details), true);
+    const error = this.#handlerFailure(details);
+    if (!this.#job.willRetry(error)) this.fail(error, true);
   }
 
   /** This step failed. The caller hears of it after the values that are on their way. */
@@ -203,7 +206,12 @@ export class Responder {
     const { counters, nodeId } = this.#parts;
     counters.handlerFailures++;
     const message = `The handler of ${quoted(this.#envelope.route)} on ${nodeId} failed`;
-    return new KinoError('HANDLER_FAILED', message + summaryOf(details), { details });
+    return new KinoError('HANDLER_FAILED', message + summaryOf(details), {
+      details,
+      route: routeName(this.#envelope.route),
+      node: nodeId,
+      mayHaveRun: true,
+    });
   }
 
   #sendFailure(failure: Failure, details: unknown): void {

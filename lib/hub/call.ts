@@ -1,7 +1,7 @@
 import { ProtocolError } from '../link/bytes.js';
 import type { Link } from '../link/link.js';
 import { EndedBranches } from '../message/branch.js';
-import { STREAM_WINDOW, type Envelope, type Reply } from '../message/envelope.js';
+import { Envelope, ReplyTo, STREAM_WINDOW, type Reply } from '../message/envelope.js';
 import { amend, KinoError, type KinoErrorCode } from '../message/kino-error.js';
 import { classOfRoute, routeOfClass, type MessageClass } from '../message/message-class.js';
 import type { Codecs } from '../message/payload.js';
@@ -14,8 +14,10 @@ import { RoutedCopy, type CopyOwner } from '../router/routed-copy.js';
 import type { Router } from '../router/router.js';
 import { whatItWaitedFor } from '../router/routing-errors.js';
 import type { IdTable } from '../runtime/id-table.js';
-import type { Log } from '../runtime/log.js';
+import type { Timer } from '../runtime/clock.js';
 import type { Signals } from '../runtime/signals.js';
+import { BodyWriter, type BodyWriterParts } from './body-writer.js';
+import type { CallRetry, RetryParts } from './call-retry.js';
 
 /** Hears how a request goes: any number of values, the last one marked; or a failure. */
 export interface CallObserver {
@@ -26,13 +28,14 @@ export interface CallObserver {
   readonly isRaw?: boolean;
   /** The receiver has finished the message. */
   finished?(call: Call): void;
+  /** The message could not be delivered, or was lost. This comes even when the call is over. */
+  lost?(copy: RoutedCopy, error: KinoError): void;
   /** Every branch of the flow has ended without an answer. Without this method, that is a failure. */
   ended?(): void;
 }
 
-export interface CallParts {
+export interface CallParts extends RetryParts, BodyWriterParts {
   readonly nodeId: string;
-  readonly log: Log;
   readonly codecs: Codecs;
   readonly router: Router;
   readonly signals: Signals;
@@ -40,6 +43,7 @@ export interface CallParts {
   readonly deadLetters: DeadLetters;
   /** The calls that wait for replies. A call is in it from when it is sent until it is over. */
   readonly pending: IdTable<Call>;
+  nextId(): number;
 }
 
 /** What a stream's reader has been sent and not given credit for, and how much of that it has taken. */
@@ -58,7 +62,11 @@ class StreamWindow {
  */
 export class Call implements CopyOwner {
   readonly needsAcknowledgement = false;
+  /** Set if the call may be tried again. */
+  retry: CallRetry | undefined;
   #copy: RoutedCopy | undefined;
+  #nextTry: Timer | undefined;
+  #upload: { readonly writer: BodyWriter; readonly patienceMs: number } | undefined;
   #timeoutMs = Infinity;
   #isOver = false;
   #stream: StreamWindow | undefined;
@@ -67,7 +75,8 @@ export class Call implements CopyOwner {
 
   constructor(
     private readonly parts: CallParts,
-    readonly id: number,
+    /** Each try has its own, so that a late reply to one cannot be taken for another's. */
+    public id: number,
     readonly route: string,
     private readonly expect: readonly MessageClass[],
     private readonly observer: CallObserver,
@@ -81,7 +90,14 @@ export class Call implements CopyOwner {
 
   /** When the first response is due. */
   get deadline(): number {
-    return this.#stream ? Infinity : this.#copy!.envelope.replyTo!.expiry;
+    if (this.#stream) return Infinity;
+    const { expiry } = this.#copy!.envelope.replyTo!;
+    const upload = this.#upload;
+    return upload ? Math.min(expiry, upload.writer.activeAt + upload.patienceMs) : expiry;
+  }
+
+  get isUploading(): boolean {
+    return this.#upload !== undefined;
   }
 
   /** The link that its stream comes on, once a value has. */
@@ -98,6 +114,21 @@ export class Call implements CopyOwner {
     return !signal.aborted;
   }
 
+  /** Gives it a body, which may pause for `patienceMs`. Returns false if that has failed the call. */
+  upload(body: AsyncIterable<unknown>, patienceMs: number): boolean {
+    const fail = ({ code, message, cause }: KinoError): void => this.giveUp(code, message, cause);
+    try {
+      this.#upload = { writer: new BodyWriter(this.parts, this.route, body, fail), patienceMs };
+    } catch (refusal) {
+      fail(refusal as KinoError);
+    }
+    return !this.#isOver;
+  }
+
+  chunksWanted(link: Link, values: number, bytes: number): void {
+    if (link === this.#copy?.link) this.#upload?.writer.wanted(this.#copy, link, values, bytes);
+  }
+
   send(envelope: Envelope, destination: Destination, timeoutMs: number, attempt = 1): void {
     this.#timeoutMs = timeoutMs;
     this.#copy = new RoutedCopy(envelope, destination, this, attempt);
@@ -111,7 +142,8 @@ export class Call implements CopyOwner {
 
   failed(copy: RoutedCopy, error: KinoError): void {
     if (this.#isOver) this.parts.deadLetters.report(error, copy.envelope, copy.service);
-    else this.fail(error);
+    else this.#tryFailed(error, 0, true);
+    this.observer.lost?.(copy, error);
   }
 
   receive(link: Link, reply: Reply): void {
@@ -128,10 +160,8 @@ export class Call implements CopyOwner {
       }
       if (failure) {
         const { code, message, route, node, mayHaveRun } = failure;
-        return this.fail(
-          new KinoError(code, message, { route, node, mayHaveRun, details: value }),
-          false,
-        );
+        const error = new KinoError(code, message, { route, node, mayHaveRun, details: value });
+        return this.#tryFailed(error, failure.hops, false);
       }
     }
     if (isLast) this.#end(false);
@@ -180,9 +210,40 @@ export class Call implements CopyOwner {
   fail(error: KinoError, cancels = true, hasExpired = false): void {
     if (this.#isOver) return;
     const { counters, log } = this.parts;
+    if (this.retry?.mayHaveRun) error = amend(error, { mayHaveRun: true });
     this.#end(cancels, error);
     counters.failedCalls++;
     log.contain('The receiver of a failure', () => this.observer.failed(error, hasExpired));
+  }
+
+  /** Step `hops` of the flow has failed. A stream that has begun is never tried again. */
+  #tryFailed(error: KinoError, hops: number, cancels: boolean): void {
+    const { clock, counters, pending, router } = this.parts;
+    const last = this.#copy!;
+    const mayRetry = this.retry && !this.#stream && !router.closure;
+    const delayMs = mayRetry ? this.retry!.delayAfter(error, last, hops) : undefined;
+    if (delayMs === undefined || this.#isOver) return this.fail(error, cancels);
+    router.withdraw(last);
+    pending.delete(this.id);
+    this.id = this.parts.nextId();
+    pending.add(this);
+    this.#ended = undefined;
+    const replyTo = new ReplyTo({ ...last.envelope.replyTo!, id: this.id });
+    const { service, node } = last.addressedTo;
+    const tryAgain = (): void => {
+      const destination = router.routes.get(this.route).unicast(service, node);
+      const copy = new RoutedCopy(
+        new Envelope({ ...last.envelope, replyTo }),
+        destination,
+        this,
+        last.attempt + 1,
+      );
+      copy.wasLost = false;
+      copy.avoids = this.retry!.tried;
+      counters.retries++;
+      router.send((this.#copy = copy));
+    };
+    this.#nextTry = clock.after(delayMs, tryAgain);
   }
 
   #explain(code: KinoErrorCode, message: string, cause: unknown): KinoError {
@@ -211,6 +272,8 @@ export class Call implements CopyOwner {
 
   #countAhead(link: Link, { payload }: Reply): void {
     const stream = (this.#stream ??= new StreamWindow(link));
+    // Its replica is judged by how the stream ends, and not by its first value.
+    this.#copy!.isJudged = true;
     if (stream.valuesAhead >= STREAM_WINDOW.values || stream.bytesAhead >= STREAM_WINDOW.bytes) {
       throw new ProtocolError('a stream overran its window');
     }
@@ -224,14 +287,21 @@ export class Call implements CopyOwner {
     this.span?.end(error);
     this.parts.pending.delete(this.id);
     this.#stopWatchingSignal?.();
+    this.#nextTry?.cancel();
+    this.#upload?.writer.stop();
     const copy = this.#copy;
     // A gateway may wait on a later step of a flow, which runs to its end whoever waits.
     if (!copy || copy.envelope.hops > 0) return;
     const isRunning = this.#stream !== undefined || (copy.state === 'linked' && copy.id > 0);
     if (cancels && isRunning) copy.link!.cancel(copy.id);
-    // A caller that gives up unanswered may have a timeout of its own, such as RxJS's.
-    if (cancels && isRunning && !this.#stream)
-      this.parts.router.balancer.judge(copy, error?.code ?? 'CANCELLED');
+    const { balancer } = this.parts.router;
+    if (this.#stream) {
+      copy.isJudged = false;
+      balancer.judge(copy, error?.code === 'CANCELLED' ? undefined : error?.code);
+    } else if (cancels && isRunning) {
+      // A caller that gives up unanswered may have a timeout of its own, such as RxJS's.
+      balancer.judge(copy, error?.code ?? 'CANCELLED');
+    }
     this.parts.router.withdraw(copy);
   }
 }

@@ -13,8 +13,9 @@ import { inPartition, quoted, routeName } from '../message/route.js';
 import type { SendObserver, Tracer } from '../observe/telemetry.js';
 import type { Destination } from '../router/destination.js';
 import type { Encoder } from '../router/encoder.js';
-import type { Clock, Timer } from '../runtime/clock.js';
+import type { Timer } from '../runtime/clock.js';
 import { IdTable } from '../runtime/id-table.js';
+import { CallRetry } from './call-retry.js';
 import { Call, type CallObserver, type CallParts } from './call.js';
 
 /** What a caller waits for: the handler's values, its first, its end, or one of these messages. */
@@ -24,8 +25,7 @@ const NO_CLASSES: readonly MessageClass[] = [];
 /** The timer for deadlines is never set further ahead, so that it cannot keep an idle process alive. */
 const LONGEST_WAIT_MS = 1_000;
 
-export interface CallsParts extends Omit<CallParts, 'pending'> {
-  readonly clock: Clock;
+export interface CallsParts extends Omit<CallParts, 'pending' | 'nextId'> {
   readonly encoder: Encoder;
   readonly tracer: Tracer | undefined;
   readonly sendObservers: readonly SendObserver[];
@@ -47,11 +47,15 @@ export class Calls implements ReplySink {
   #timerDue = Infinity;
 
   constructor(parts: CallsParts) {
-    this.#parts = { ...parts, pending: this.#pending };
+    this.#parts = { ...parts, pending: this.#pending, nextId: () => this.nextId() };
   }
 
   get size(): number {
     return this.#pending.size;
+  }
+
+  get isUploading(): boolean {
+    return this.#pending.values().some(({ isUploading }) => isUploading);
   }
 
   /** The observer may hear of a failure before this returns. */
@@ -59,15 +63,23 @@ export class Calls implements ReplySink {
     const { encoder, codecs, counters, router, tracer, sendObservers, limits } = this.#parts;
     const { options } = message;
     const route = inPartition(message.route, options.partition);
-    const { timeoutMs = wanted === 'receipt' ? Infinity : limits.timeoutMs, signal } = options;
+    const {
+      timeoutMs = wanted === 'receipt' ? Infinity : limits.timeoutMs,
+      signal,
+      body,
+      retry,
+    } = options;
     const expect = typeof wanted === 'string' ? NO_CLASSES : wanted;
     const callback = this.#callbackFor(codecs.forRoute(route), wanted);
     const kind = wanted === 'receipt' ? 'unicast' : 'request';
     const span = tracer?.sending(routeName(route), kind);
     const call = new Call(this.#parts, this.nextId(), route, expect, observer, span);
     counters.calls++;
+    if (body && !call.upload(body, options.timeoutMs === undefined ? timeoutMs : Infinity))
+      return call;
     if (signal && !call.obey(signal)) return call;
-    const expiry = encoder.deadlineIn(timeoutMs);
+    // An upload takes as long as it takes, so by default only its pauses are timed.
+    const expiry = encoder.deadlineIn(body ? options.timeoutMs : timeoutMs);
     let envelope: Envelope;
     try {
       const replyTo = new ReplyTo({ callback, id: call.id, branch: WHOLE, expiry });
@@ -81,8 +93,12 @@ export class Calls implements ReplySink {
       return call;
     }
     for (const observe of sendObservers) observe(envelope, kind);
-    if (expiry < this.#timerDue) this.#wakeAt(expiry);
-    call.send(envelope, router.routes.get(route).unicast(options.to, options.node), timeoutMs);
+    const due = body ? encoder.deadlineIn(timeoutMs) : expiry;
+    if (due < this.#timerDue) this.#wakeAt(due);
+    const destination = router.routes.get(route).unicast(options.to, options.node);
+    if (retry && !body && wanted !== 'receipt')
+      call.retry = new CallRetry(this.#parts, retry, destination);
+    call.send(envelope, destination, timeoutMs);
     return call;
   }
 
@@ -92,9 +108,11 @@ export class Calls implements ReplySink {
     destination: Destination,
     attempt: number,
     observer: CallObserver,
+    body: AsyncIterable<unknown> | undefined,
   ): Call {
     const { id, expiry } = envelope.replyTo!;
     const call = new Call(this.#parts, id, envelope.route, NO_CLASSES, observer);
+    if (body) call.upload(body, Infinity);
     if (expiry < this.#timerDue) this.#wakeAt(expiry);
     call.send(envelope, destination, Infinity, attempt);
     return call;
@@ -115,6 +133,10 @@ export class Calls implements ReplySink {
       const error = new KinoError(code, message, facts);
       deadLetters.reportFacts(error, facts.route, () => ({ ...about, message: undefined }));
     }
+  }
+
+  chunksWanted(link: Link, callId: number, values: number, bytes: number): void {
+    this.#pending.get(callId)?.chunksWanted(link, values, bytes);
   }
 
   /**

@@ -41,6 +41,8 @@ export class OneWaySender {
   send(message: Message, distribution: Distribution): Promise<void> {
     const { encoder, publisher, tracer, clock } = this.parts;
     const { options, route } = message;
+    if (options.body)
+      throw new TypeError('"body" needs a reply to wait for: use request() or send().');
     if (options.receipt && distribution === 'unicast') return this.#sendAsCall(message);
     const span = tracer?.sending(routeName(route), distribution);
     const observer = new LazyPromise(span);

@@ -4,6 +4,7 @@ import type { FullThreshold } from '../message/threshold.js';
 import { IdTable } from '../runtime/id-table.js';
 import { Backlog } from '../runtime/backlog.js';
 import { ProtocolError } from './bytes.js';
+import type { Feature } from './hello.js';
 import { Load } from './load.js';
 import { writeMessage, type MessageRecord } from './message-record.js';
 import { RecordType } from './records.js';
@@ -19,7 +20,7 @@ export interface Copy extends MessageRecord {
   id: number;
 }
 
-/** Hears what becomes of the copies that links take. Each ends as `finished`, `returned` or `lost`. */
+/** Hears what becomes of the copies that links take. Each ends in one of its last four methods. */
 export interface CopyTracker {
   written(copy: Copy): void;
   /** The peer has read it and accepted it. */
@@ -28,6 +29,8 @@ export interface CopyTracker {
   finished(copy: Copy, failure: KinoErrorCode | undefined): void;
   /** The peer has certainly not started it. */
   returned(copy: Copy, isRouteGone: boolean): void;
+  /** It needs a feature that the peer lacks, so it was not written. */
+  unsupported(copy: Copy, feature: Feature): void;
   /** The link closed, and nobody knows whether it ran. */
   lost(copy: Copy, reason: string, wasRead: boolean): void;
 }
@@ -72,6 +75,8 @@ export class LinkSender {
   isUnderPressure = false;
   /** Messages are written while fewer bytes of them than this are unread. The peer sets it. */
   windowBytes = 0;
+  /** What the peer's greeting says that it can do. */
+  features: readonly string[] = [];
 
   readonly #wire: Wire;
   readonly #tracker: CopyTracker;
@@ -80,6 +85,10 @@ export class LinkSender {
   readonly #unfinished = new IdTable<Copy>();
   /** Copies that wait, in order, for the greeting or for room in the peer's read window. */
   readonly #backlog = new Backlog<Copy>();
+  /** The messages up to `staleUpTo` that are still unfinished, and `written` at the last review. */
+  #stale = 0;
+  #staleUpTo = 0;
+  #writtenAtReview = 0;
   #opened = 0;
   #written = 0;
 
@@ -100,6 +109,23 @@ export class LinkSender {
 
   get hasBacklog(): boolean {
     return this.#backlog.size > 0;
+  }
+
+  /**
+   * How busy the peer is, for a sender on `channel`. Old messages of other routes do not count, or one
+   * handler that never settles would keep its node from ever being the least busy again.
+   */
+  loadFor(channel: Channel | undefined): number {
+    if (this.#stale === 0) return this.load;
+    return Math.max(this.load - this.#stale, channel?.sender === this ? channel.load.messages : 0);
+  }
+
+  /** Called every few seconds. What was unfinished the time before, and still is, is old. */
+  reviewAges(): void {
+    const upTo = (this.#staleUpTo = this.#writtenAtReview);
+    this.#writtenAtReview = this.#written;
+    this.#stale =
+      this.load === 0 ? 0 : this.#unfinished.values().filter(({ id }) => id <= upTo).length;
   }
 
   channels(): Iterable<Channel> {
@@ -179,6 +205,11 @@ export class LinkSender {
 
   #write(copy: Copy): void {
     const channel = copy.channel!;
+    const feature = copy.envelope.undo ? 'undo' : copy.envelope.hasBody && 'body';
+    if (feature && !this.features.includes(feature)) {
+      this.#release(copy);
+      return this.#tracker.unsupported(copy, feature);
+    }
     if (channel.id < 0) {
       channel.id = this.#opened++;
       this.#wire.record(RecordType.Open).text(channel.name);
@@ -219,6 +250,7 @@ export class LinkSender {
   #release(copy: Copy): void {
     const channel = copy.channel!;
     this.load--;
+    if (copy.id > 0 && copy.id <= this.#staleUpTo) this.#stale--;
     channel.load.remove(copy.size, copy.envelope.hops);
     if (channel.isBlocked && (channel.threshold.resume === 'finished' || !channel.load.messages)) {
       channel.isBlocked = false;

@@ -1,4 +1,5 @@
 import type { Reply } from '../message/envelope.js';
+import type { Payload } from '../message/payload.js';
 import type { Connection, ConnectionListener, Path } from '../network/network.js';
 import { describeError } from '../runtime/log.js';
 import type { Runtime } from '../runtime/runtime.js';
@@ -10,7 +11,13 @@ import { LinkSender, type Channel, type CopyTracker } from './link-sender.js';
 import { Liveness } from './liveness.js';
 import { Account, type Outbox } from './outbox.js';
 import { ReadWindow, type WindowBudget } from './read-window.js';
-import { MAX_ROUTE_BYTES, readErrorCode, RecordType } from './records.js';
+import {
+  MAX_ROUTE_BYTES,
+  readErrorCode,
+  readPayload,
+  RecordType,
+  writePayload,
+} from './records.js';
 import { readReply, writeReply } from './reply-record.js';
 import { stallWarning } from './stall-warning.js';
 import { Wire } from './wire.js';
@@ -23,12 +30,14 @@ export interface DeliverySink extends CreditLimits {
   arrived(link: Link, delivery: Delivery): void;
   cancelled(link: Link, id: number): void;
   pulled(link: Link, id: number, values: number, bytes: number): void;
+  chunkArrived(link: Link, id: number, chunk: Payload | undefined): void;
   closed(link: Link, reason: string): void;
 }
 
 /** Takes the replies that arrive on links: a node's calls. */
 export interface ReplySink {
   replied(link: Link, reply: Reply): void;
+  chunksWanted(link: Link, callId: number, values: number, bytes: number): void;
   closed(link: Link, reason: string): void;
 }
 
@@ -64,6 +73,8 @@ export interface LinkEnd {
   readonly peer?: PeerIdentity;
 }
 
+/** A message is old after this many ticks, or at most twice as many. */
+const AGE_TICKS = 50;
 /** What a reply takes up in a frame beside its payload. A failure's text is most of that. */
 const REPLY_BYTES = 256;
 /**
@@ -82,8 +93,6 @@ const UNREAD_REPLY_SLACK_BYTES = 64 * 1024 * 1024;
 export class Link implements ConnectionListener {
   state: 'opening' | 'open' | 'closed' = 'opening';
   peer: PeerIdentity;
-  /** What the peer's greeting says that it can do. */
-  features: readonly string[] = [];
   /** The peer's connection is there, but its JavaScript is silent. */
   isBusy = false;
   /** The peer accepts no more messages, on any link. */
@@ -102,6 +111,7 @@ export class Link implements ConnectionListener {
   readonly #remote = { id: '', service: '', address: '', clockOffset: 0, maxPayloadBytes: 0 };
   readonly #liveness = new Liveness();
   #framesHeard = 0;
+  #ticks = 0;
   /** Absent if the peer lacks the feature `window`, and so keeps the read window of the greeting. */
   #window: ReadWindow | undefined;
   #saidFull = false;
@@ -147,6 +157,21 @@ export class Link implements ConnectionListener {
     this.wire.record(RecordType.Pull).number(id).number(values).number(bytes);
   }
 
+  /** The reader of the body of the peer's call `callId` has taken this much, and wants more. */
+  wantChunks(callId: number, values: number, bytes: number): void {
+    this.wire.record(RecordType.Want).number(callId).number(values).number(bytes);
+  }
+
+  /** Sends a chunk of the body of message `id`, or without one, the word that the body is whole. */
+  sendChunk(id: number, chunk: Payload | undefined): void {
+    const out = this.wire
+      .record(RecordType.Chunk)
+      .number(id)
+      .number(chunk ? 1 : 0);
+    if (chunk) writePayload(out, chunk);
+    this.wire.wroteChunk();
+  }
+
   /** Tells the peer whether this node's inbox is full, if that is news. */
   reportPressure(): void {
     const { isFull } = this.#parts.inbox;
@@ -156,7 +181,7 @@ export class Link implements ConnectionListener {
 
   /** Tells the peer that the channel is blocked and nothing on it finishes, for its log. */
   reportStall({ id, route }: Channel): void {
-    if (id < 0 || this.isLocal || !this.features.includes('stalled')) return;
+    if (id < 0 || this.isLocal || !this.sender.features.includes('stalled')) return;
     this.wire.record(RecordType.Stalled).number(id).text(route);
   }
 
@@ -175,6 +200,7 @@ export class Link implements ConnectionListener {
   tick(): void {
     this.#window?.tick();
     if (this.isLocal) return;
+    if (++this.#ticks % AGE_TICKS === 0) this.sender.reviewAges();
     this.wire.acknowledgeSoon();
     this.#liveness.heard(this.#framesHeard);
     if (this.state === 'opening' || this.wire.isAwaitingAck) {
@@ -235,7 +261,7 @@ export class Link implements ConnectionListener {
     const isExpected = this.peer.id ? id === this.peer.id : id !== '' && id !== identity.id;
     if (!isExpected) throw new ProtocolError('the greeting names the wrong node');
     this.peer = { id, service, address };
-    this.features = features;
+    this.sender.features = features;
     Object.assign(this.#remote, this.peer, { maxPayloadBytes });
     if (!this.#isDialler) this.#greet();
     this.#connection.agree?.(features);
@@ -287,6 +313,16 @@ export class Link implements ConnectionListener {
           break;
         case RecordType.Pull:
           inbox.pulled(this, input.number(), input.number(), input.number());
+          break;
+        case RecordType.Want:
+          calls.chunksWanted(this, input.number(), input.number(), input.number());
+          break;
+        case RecordType.Chunk:
+          inbox.chunkArrived(
+            this,
+            input.number(),
+            input.number() ? readPayload(input, maxPayloadBytes) : undefined,
+          );
           break;
         case RecordType.Ping:
           this.wire.acknowledgeSoon();

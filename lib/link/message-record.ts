@@ -7,6 +7,7 @@ import { count, listOf, oneOf, shaped, text } from '../runtime/checks.js';
 import { parseChecked, ProtocolError, type Reader, type Writer } from './bytes.js';
 import { MAX_JSON_BYTES, MAX_NAME_BYTES, MAX_ROUTE_BYTES } from './records.js';
 import { readPayload, writePayload } from './records.js';
+import { readUndo, writeUndo } from './undo-record.js';
 
 /** Which optional fields a Message has. The two lowest bits are its audience. */
 const Has = {
@@ -24,6 +25,8 @@ const Has = {
   Subject: 1 << 13,
   Origin: 1 << 14,
   Trace: 1 << 15,
+  Undo: 1 << 16,
+  Body: 1 << 17,
 } as const;
 
 /** The fields of a Message record. */
@@ -58,7 +61,9 @@ export function writeMessage(
     (key === undefined ? 0 : Has.Key) |
     (route === channel.name ? 0 : Has.Subject) |
     (origin ? Has.Origin : 0) |
-    (trace === undefined ? 0 : Has.Trace);
+    (trace === undefined ? 0 : Has.Trace) |
+    (envelope.undo ? Has.Undo : 0) |
+    (envelope.hasBody ? Has.Body : 0);
   out.number(flags).number(envelope.serial);
   if (flags & Has.Deadline) out.number(wholeTime(deadline));
   if (replyTo) {
@@ -75,6 +80,7 @@ export function writeMessage(
   if (flags & Has.Subject) out.text(route);
   if (origin) out.text(origin.id).text(origin.service).number(origin.serial);
   if (trace !== undefined) out.text(trace);
+  if (envelope.undo) writeUndo(out, envelope.undo);
   writePayload(out, envelope.payload);
 }
 
@@ -135,6 +141,9 @@ export function readMessage(
         }
       : undefined;
   const trace = flags & Has.Trace ? input.text(3 * MAX_METADATA_LENGTH) : undefined;
+  const undo = flags & Has.Undo ? readUndo(input) : undefined;
+  const hasBody = (flags & Has.Body) !== 0;
+  if (hasBody && !replyTo) throw new ProtocolError('a message has a body and no caller');
   const payload = readPayload(input, peer.maxPayloadBytes);
   return {
     envelope: new Envelope({
@@ -149,6 +158,8 @@ export function readMessage(
       key,
       origin,
       trace,
+      undo,
+      hasBody,
     }),
     audience: (flags & 3) as Audience,
     attempt,

@@ -19,6 +19,8 @@ export const RecordType = {
   Failed: 12,
   Window: 13,
   Stalled: 14,
+  Want: 15,
+  Chunk: 16,
 } as const;
 export type RecordType = (typeof RecordType)[keyof typeof RecordType];
 

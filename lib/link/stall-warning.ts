@@ -9,7 +9,7 @@ export function stallWarning(
 ): string {
   return (
     `${receiver} has finished none of its ${unfinished} messages of ${quoted(route)} in about 10 s, so ${sender} can send it no more. ` +
-    `Look for a handler that hangs or a ctx.hold() that is not released. The handler option "timeoutMs" ends such work, ` +
-    `and overflow: 'drop' keeps a listener from holding up its producers.`
+    `Look for a handler that hangs or a ctx.hold() that is not released. The handler option "timeoutMs" gives up on such work, ` +
+    `though a handler keeps its concurrency slot or key until it ends. The option overflow: 'drop' keeps a listener from holding up its producers.`
   );
 }

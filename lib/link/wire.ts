@@ -91,6 +91,10 @@ export class Wire {
     this.#wrotePayload(Infinity);
   }
 
+  wroteChunk(): void {
+    this.#wrotePayload(Infinity);
+  }
+
   /**
    * Calls `listener` when the peer has read the record that was written last, or when the link has
    * closed without that. The peer is asked to acknowledge at once.

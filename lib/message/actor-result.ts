@@ -1,4 +1,6 @@
-import { checkDeliveryOptions, NO_OPTIONS, type DeliveryOptions } from './call-options.js';
+import { options as optionsOf } from '../runtime/checks.js';
+import { checkDeliveryOptions, DELIVERY_OPTION_CHECKS, NO_OPTIONS } from './call-options.js';
+import type { DeliveryOptions } from './call-options.js';
 import type { Distribution } from './envelope.js';
 import { routeOfMessage } from './message-class.js';
 
@@ -7,7 +9,22 @@ export interface ActorOutput {
   readonly message: object;
   readonly distribution: Distribution;
   readonly options: DeliveryOptions;
+  /** An `undo` is kept for a failure. A `rollback` is no message, but the word to send those now. */
+  readonly role?: 'undo' | 'rollback';
 }
+
+/** The options of an undo message. It may be sent by another node, and much later. */
+export type UndoOptions = Omit<DeliveryOptions, 'signal' | 'timeoutMs'>;
+
+const { signal: _, timeoutMs: __, ...UNDO_OPTION_CHECKS } = DELIVERY_OPTION_CHECKS;
+const checkUndoOptions = optionsOf(UNDO_OPTION_CHECKS);
+
+const ROLLBACK: ActorOutput = {
+  message: {},
+  distribution: 'unicast',
+  options: NO_OPTIONS,
+  role: 'rollback',
+};
 
 /** Messages that a handler sends on as the next steps of its flow. */
 export class ActorResult {
@@ -37,6 +54,17 @@ export class ActorResult {
   /** To one handler, chosen by `options`. */
   static to(message: object, options: DeliveryOptions): ActorResult {
     return new ActorResult([output(message, 'unicast', checkDeliveryOptions(options))]);
+  }
+
+  /** Travels with the flow, and is sent to one handler only if a later step fails for certain. */
+  static undo(message: object, options: UndoOptions = {}): ActorResult {
+    const checked = checkUndoOptions(options, 'undo options');
+    return new ActorResult([{ ...output(message, 'unicast', checked), role: 'undo' }]);
+  }
+
+  /** Sends the flow's undo messages, and then these as `of` would: mostly, the caller's answer. */
+  static rollback(...messages: (object | ActorResult)[]): ActorResult {
+    return new ActorResult([ROLLBACK, ...outputsOf(messages)]);
   }
 }
 

@@ -1,6 +1,7 @@
 import { flag, label, options, refuse, satisfying } from '../runtime/checks.js';
 import { MAX_METADATA_LENGTH } from './limits.js';
 import { KinoError } from './kino-error.js';
+import { checkRetry, type RetryOptions } from './retry.js';
 
 /** Options of one call, or of every call through a `client.with(...)` view. */
 export interface CallOptions {
@@ -29,10 +30,17 @@ export interface CallOptions {
    * message. Fails if one failed, if one is away past `restartGraceMs`, or if there is none.
    */
   receipt?: boolean;
+  /**
+   * For requests: tries again within the one deadline, on another replica if there is one. By default
+   * only what cannot have run is repeated, or what an `idempotent` handler failed.
+   */
+  retry?: RetryOptions;
+  /** For requests: a `Readable` or any `AsyncIterable`, which the handler reads as `ctx.body`. */
+  body?: AsyncIterable<unknown>;
 }
 
 /** The options of a message that no caller waits for: a flow's next step, or a scheduled one. */
-export type DeliveryOptions = Omit<CallOptions, 'receipt'>;
+export type DeliveryOptions = Omit<CallOptions, 'receipt' | 'retry' | 'body'>;
 
 export type Metadata = Record<string, string>;
 
@@ -68,7 +76,15 @@ export const DELIVERY_OPTION_CHECKS = {
   metadata: checkMetadata,
 };
 
-const check = options({ ...DELIVERY_OPTION_CHECKS, receipt: flag });
+const check = options({
+  ...DELIVERY_OPTION_CHECKS,
+  receipt: flag,
+  retry: checkRetry,
+  body: satisfying<AsyncIterable<unknown>>(
+    'a Readable or an AsyncIterable',
+    (value) => Symbol.asyncIterator in Object(value),
+  ),
+});
 const checkDelivery = options(DELIVERY_OPTION_CHECKS);
 
 export const NO_OPTIONS: CallOptions = Object.freeze({});

@@ -65,6 +65,17 @@ export interface Origin {
   readonly serial: number;
 }
 
+/** An encoded message that travels with a flow, to be sent if that fails. */
+export interface UndoMessage {
+  readonly route: string;
+  readonly payload: Payload;
+  readonly to?: string | undefined;
+  readonly node?: string | undefined;
+  readonly key?: string | undefined;
+  /** As JSON, if it differs from its flow's. */
+  readonly metadata?: string | undefined;
+}
+
 /**
  * An encoded message with its headers. It never changes, so all copies of a message share one.
  *
@@ -91,6 +102,10 @@ export class Envelope {
   readonly origin: Origin | undefined;
   /** What telemetry needs to make this message's spans part of a trace. It follows the flow. */
   readonly trace: string | undefined;
+  /** What to send if this step, or a later one, fails. Oldest first. */
+  readonly undo?: readonly UndoMessage[] | undefined;
+  /** Whether its caller has a body for the handler to read. */
+  readonly hasBody?: boolean | undefined;
 
   constructor(fields: Envelope) {
     this.route = fields.route;
@@ -104,12 +119,22 @@ export class Envelope {
     this.key = fields.key;
     this.origin = fields.origin;
     this.trace = fields.trace;
+    this.undo = fields.undo;
+    this.hasBody = fields.hasBody;
   }
 }
 
 /** What a message counts for against a threshold. Both ends of a link get the same number. */
-export function sizeOf({ payload, metadata }: Envelope): number {
-  return payload.size + (metadata?.length ?? 0);
+export function sizeOf({ payload, metadata, undo }: Envelope): number {
+  return payload.size + (metadata?.length ?? 0) + (undo ? sizeOfUndo(undo) : 0);
+}
+
+/** Each counts 256 bytes for its headers. */
+export function sizeOfUndo(messages: readonly UndoMessage[]): number {
+  return messages.reduce(
+    (sum, { payload, metadata }) => sum + payload.size + (metadata?.length ?? 0) + 256,
+    0,
+  );
 }
 
 /** What a waiting message takes up in the heap beside its payload, as measured at either end. */
@@ -155,3 +180,6 @@ export interface Reply {
 
 /** How far a stream's producer may run ahead of its reader. */
 export const STREAM_WINDOW = { values: 128, bytes: 1024 * 1024 } as const;
+
+/** How far an upload may run ahead of its handler. */
+export const BODY_WINDOW = { values: 64, bytes: 512 * 1024 } as const;

@@ -22,3 +22,6 @@ export function refuseReservedKey(key: string): void {
     throw new TypeError('the key "constructor" is allowed in plain objects, but not in a class');
   }
 }
+
+/** What the undo messages of one flow may add up to. */
+export const MAX_UNDO_BYTES = 1024 * 1024;

@@ -33,7 +33,7 @@ export function bindingOf(
   const messageClass = extras.messageClass as MessageClass | undefined;
   // Other keys of `extras` may be meant for another transport of the app.
   const ours = Object.entries(extras).filter(([key]) => Object.hasOwn(HANDLER_OPTION_CHECKS, key));
-  const options = check(Object.fromEntries(ours), `options of the handler of ${pattern}`);
+  const options = check(Object.fromEntries(ours), `(handler of ${pattern}) options`);
   const route = inPartition(messageClass ? routeOfClass(messageClass) : pattern, options.partition);
   return {
     route: isEventHandler && hasWildcards(route) ? listenerRoute(route) : route,

@@ -66,9 +66,14 @@ export class KinoContext extends BaseRpcContext<[pattern: string]> {
     return this.#job.messageId;
   }
 
-  /** 1, unless the handler is `idempotent` and a node was lost with the message. */
+  /** Counts from 1: each `retry`, and each delivery again to an `idempotent` handler. */
   get attempt(): number {
-    return this.#job.delivery.attempt;
+    return this.#job.attempt;
+  }
+
+  /** The caller's `body`, if it gave one. It can be read once, and throws if it is cut short. */
+  get body(): AsyncIterable<Buffer> | undefined {
+    return this.#job.body as AsyncIterable<Buffer> | undefined;
   }
 
   get sender(): Sender {

@@ -52,12 +52,13 @@ const appNode = new AppNode(
   { ...options, telemetry: isTraced ? traceCarrier : undefined, ...own },
   { name, presence: (parts) => threadPresence(parts, pool, address) },
 );
-const { sendObservers, schedules, subscriptions, settings } = appNode.node;
+const { sendObservers, schedules, subscriptions, settings, inbox } = appNode.node;
 // When the app drains, a thread keeps its handlers, since they serve the app's own calls until it
 // closes.
 pool.on('message', (note: Note) => {
   if (note.kind !== 'drain') return;
   schedules.abandon();
+  inbox.hurry();
   void subscriptions.drain(settings.gracePeriodMs);
 });
 schedules.observer = {

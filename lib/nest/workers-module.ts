@@ -39,7 +39,11 @@ function createPool({ node, options }: AppNode, module: string, threads: number)
   const { restartGraceMs } = node.settings;
   const { maxMessageBytes, maxInboxBytes, maxOutboxBytes, maxHops, maxStreams } = node.settings;
   const limits = { maxMessageBytes, maxInboxBytes, maxOutboxBytes, maxHops, maxStreams };
-  const uncopyable = { ...options, codec: typeof codec === 'object' };
+  const uncopyable = {
+    ...options,
+    codec: typeof codec === 'object',
+    context: node.settings.context,
+  };
   return new ThreadPool(node, {
     entry: join(root, 'dist/esm/nest/worker-main.js'),
     threads,

@@ -19,6 +19,7 @@ import { Trait, type NodeDescription } from '../rendezvous/offer.js';
 import { Encoder } from '../router/encoder.js';
 import { Publisher } from '../router/publisher.js';
 import { Router } from '../router/router.js';
+import { Undoer } from '../router/undoer.js';
 import { describeError } from '../runtime/log.js';
 import { freshId, type Runtime } from '../runtime/runtime.js';
 import { Signals } from '../runtime/signals.js';
@@ -70,6 +71,7 @@ export class KinoNode {
   readonly router: Router;
   readonly encoder: Encoder;
   readonly publisher: Publisher;
+  readonly undoer: Undoer;
   readonly calls: Calls;
   readonly oneWay: OneWaySender;
   readonly hub: Hub;
@@ -127,10 +129,22 @@ export class KinoNode {
     const { peers, outbox, routes, directory } = router;
     const { signals, sendObservers } = this;
     const { counters } = monitor;
-    const basics = { nodeId, service, clock, log, counters, codecs, deadLetters, limits: settings };
+    const { random } = runtime;
+    const basics = {
+      nodeId,
+      service,
+      clock,
+      log,
+      random,
+      counters,
+      codecs,
+      deadLetters,
+      limits: settings,
+    };
     const encoder = (this.encoder = new Encoder(basics));
     const sending = { ...basics, router, encoder, signals, sendObservers, tracer };
     const publisher = (this.publisher = new Publisher(sending));
+    const undoer = (this.undoer = new Undoer({ ...sending, publisher }));
     const calls = (this.calls = new Calls(sending));
     this.oneWay = new OneWaySender({ ...sending, publisher, calls });
     this.hub = new Hub(calls, this.oneWay);
@@ -141,7 +155,7 @@ export class KinoNode {
     const observer = (this.inspector = new Inspector({ ...sending, publisher, stats, isDraining }));
     handlers.sources.push(observer);
     const receiving = { ...basics, encoder, publisher, peers, outbox, routes, maxMessageBytes };
-    const inbox = (this.inbox = new Inbox({ ...receiving, handlers, observer }));
+    const inbox = (this.inbox = new Inbox({ ...receiving, handlers, observer, undoer }));
     peers.deliverTo(inbox, calls);
     this.subscriptions = new Subscriptions(this);
     this.#clashes = new ClashLog(directory, log);

@@ -1,4 +1,5 @@
 import { getHeapStatistics } from 'node:v8';
+import type { ContextHooks } from '../message/context.js';
 import type { Codec } from '../message/payload.js';
 import { checkThreshold, DEFAULT_THRESHOLD, type Threshold } from '../message/threshold.js';
 import { addressList, advertisedAddress, bindRange } from '../network/address.js';
@@ -7,7 +8,7 @@ import type { Network } from '../network/network.js';
 import { SECURITY_CHECKS, type SecurityOptions } from '../network/security.js';
 import type { Telemetry } from '../observe/telemetry.js';
 import { label, milliseconds, oneOf, options, refuse } from '../runtime/checks.js';
-import { wholeNumber, withMethods, type Check } from '../runtime/checks.js';
+import { satisfying, wholeNumber, withMethods, type Check } from '../runtime/checks.js';
 
 /** The options of one node: an app's place in the network. */
 export interface NodeOptions extends SecurityOptions {
@@ -59,6 +60,8 @@ export interface NodeOptions extends SecurityOptions {
   peerTimeoutMs?: number;
   /** Traces and metrics: `openTelemetry()` from `nestjs-kino/opentelemetry`. Default: none. */
   telemetry?: Telemetry;
+  /** Joins the metadata of messages to the app's own store, such as that of nestjs-cls. */
+  context?: ContextHooks;
   /** What to run on in place of ZeroMQ, such as a `MemoryNetwork` in tests. */
   network?: Network;
 }
@@ -98,6 +101,16 @@ const fastPath: Check<PortRange | false> = (value, name) => {
   return portRange(value, name);
 };
 
+const context = satisfying<ContextHooks>(
+  'an object with outgoing(), incoming() or both',
+  (value) => {
+    const hooks = [Object(value).outgoing, Object(value).incoming].filter(
+      (hook) => hook !== undefined,
+    );
+    return hooks.length > 0 && hooks.every((hook) => typeof hook === 'function');
+  },
+);
+
 const NODE_OPTION_CHECKS = {
   rendezvous: addressList,
   service: label,
@@ -117,6 +130,7 @@ const NODE_OPTION_CHECKS = {
   gracePeriodMs: milliseconds(0),
   restartGraceMs: milliseconds(0),
   peerTimeoutMs: milliseconds(100, 2 ** 30),
+  context,
   telemetry: withMethods<Telemetry>('attach'),
   // `TestNetwork` has `enlist`, through which it learns of each node that runs on it.
   network: withMethods<Network & { enlist?(node: unknown): void }>('attach'),

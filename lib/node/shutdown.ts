@@ -5,6 +5,7 @@ import { KinoError } from '../message/kino-error.js';
 import type { Tracer } from '../observe/telemetry.js';
 import type { Publisher } from '../router/publisher.js';
 import type { Router } from '../router/router.js';
+import type { Undoer } from '../router/undoer.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { waitFor } from '../runtime/wait.js';
 import type { Presence } from './membership.js';
@@ -17,6 +18,7 @@ export interface ClosingNode {
   readonly settings: { readonly gracePeriodMs: number };
   readonly router: Router;
   readonly publisher: Publisher;
+  readonly undoer: Undoer;
   readonly calls: Calls;
   readonly schedules: Schedules;
   readonly inbox: Inbox;
@@ -99,6 +101,7 @@ export class Shutdown {
     subscriptions.completeAll();
     inbox.abandon(error.message);
     calls.failAll(error);
+    this.node.undoer.abandon(error);
     await router.close(error);
     publisher.stopExpectingVersions();
     await this.presence?.close();
@@ -110,9 +113,10 @@ export class Shutdown {
     return new KinoError('CLOSED', `${this.node.id} has shut down.`);
   }
 
-  /** A message from this node to itself is its own work from the moment it is sent. */
+  /** Its own work includes its uploads, its undo messages, and what it has sent to itself. */
   get #isIdle(): boolean {
-    const { inbox, router } = this.node;
+    const { inbox, router, calls, undoer } = this.node;
+    if (calls.isUploading || !undoer.isIdle) return false;
     const links = router.peers.links();
     return inbox.isIdle && links.every((link) => !link.isLocal || link.sender.load === 0);
   }

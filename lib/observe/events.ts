@@ -79,6 +79,8 @@ export interface KinoCounters {
   peersLost: number;
   /** Turns that a periodic message skipped, because the one before was unfinished. */
   skippedTicks: number;
+  /** Further tries under the option `retry`, of calls and of handlers. */
+  retries: number;
   /** Times that this node ejected a replica from a route, and took one back. */
   ejections: number;
   restorations: number;

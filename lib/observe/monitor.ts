@@ -52,6 +52,7 @@ export class Monitor {
     blocks: 0,
     peersLost: 0,
     skippedTicks: 0,
+    retries: 0,
     ejections: 0,
     restorations: 0,
     writtenOff: 0,

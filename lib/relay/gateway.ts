@@ -136,6 +136,7 @@ export class Gateway {
     const selector = { ...order, failsFast: true };
     // A caller may not `expect` a message that the far network handles and does not share. The
     // message would go to the caller in place of its handler, which would leak it and end the flow.
+    // Nor may a flow bring such a message along as an undo, which the far network would then send.
     const isPrivateStep = (route: string): boolean =>
       !lets(route) && directory.offering(route).length > 0;
     return {
@@ -145,10 +146,12 @@ export class Gateway {
       options: {},
       gates: [],
       prepare: (job) => {
-        const { route, replyTo } = job.envelope;
+        const { route, replyTo, undo = [] } = job.envelope;
         const barred =
           route === order.route || hears(order.route, route)
-            ? replyTo?.callback.expect.find(isPrivateStep)
+            ? [...(replyTo?.callback.expect ?? []), ...undo.map((each) => each.route)].find(
+                isPrivateStep,
+              )
             : route;
         if (barred === undefined)
           return this.#relay.prepare(job, [routes.get(order.route).destination(selector)]);

@@ -6,6 +6,7 @@ import { Envelope, ReplyTo, type Callback, type Reply } from '../message/envelop
 import { amend, KinoError } from '../message/kino-error.js';
 import type { KinoNode } from '../node/kino-node.js';
 import type { Destination } from '../router/destination.js';
+import type { RoutedCopy } from '../router/routed-copy.js';
 
 export interface RelayOptions {
   /** Whether handlers see the original sender. If not, they see the far node as the sender. */
@@ -48,8 +49,10 @@ export class Relay {
       callback: this.#callbackFor(callers.callback),
       id: calls.nextId(),
     });
-    const observer = new RelayedCall(job, this.options);
-    return calls.forward(this.#envelopeFor(job, own), destination, job.delivery.attempt, observer);
+    const observer = new RelayedCall(job, this.options, (copy, error) =>
+      this.#undo(job, copy.envelope, error, copy.isUnstarted),
+    );
+    return calls.forward(this.#envelopeFor(job, own), destination, job.attempt, observer, job.body);
   }
 
   #forwardOneWay(job: JobControl, destinations: readonly Destination[]): void {
@@ -60,13 +63,23 @@ export class Relay {
       attempt: job.delivery.attempt,
       options: NO_OPTIONS,
       observer: {
-        lost: ({ error, envelope, service }) => {
-          if (!isGivenBack(job, error, this.options)) deadLetters.report(error, envelope, service);
+        lost: ({ error, envelope, service, isUnstarted }) => {
+          if (isGivenBack(job, error, this.options)) return;
+          deadLetters.report(error, envelope, service);
+          this.#undo(job, envelope, error, isUnstarted);
         },
         finished: (code) =>
           job.complete(code && new KinoError(code, 'It failed in a thread, or beyond a bridge.')),
       },
     });
+  }
+
+  /** A step was lost on the far side. Its undo messages go out on the side that has their handlers. */
+  #undo(job: JobControl, envelope: Envelope, error: KinoError, isUnstarted: boolean): void {
+    const { router, undoer } = this.far;
+    const isFars = envelope.undo?.every(({ route }) => router.routes.get(route).services.size > 0);
+    if (isFars) undoer.stepLost(envelope, error, isUnstarted);
+    else if (envelope.undo) job.undoer.stepLost(envelope, error, isUnstarted);
   }
 
   #envelopeFor(job: JobControl, replyTo: ReplyTo | undefined): Envelope {
@@ -105,10 +118,12 @@ class RelayedCall implements CallObserver {
   readonly isRaw = true;
   /** Values that have come, and whose credit waits for the caller to read. */
   readonly #untaken: Reply[] = [];
+  #isGivenBack = false;
 
   constructor(
     private readonly job: JobControl,
     private readonly options: RelayOptions,
+    private readonly onLoss: (copy: RoutedCopy, error: KinoError) => void,
   ) {}
 
   value(_: unknown, reply: Reply, call: Call): void {
@@ -147,12 +162,17 @@ class RelayedCall implements CallObserver {
   failed(error: KinoError, hasExpired?: boolean): void {
     const { job } = this;
     // The caller has timed out by itself, and the flow runs on without it.
-    if (hasExpired || isGivenBack(job, error, this.options)) job.responder.stop();
+    this.#isGivenBack = !hasExpired && isGivenBack(job, error, this.options);
+    if (hasExpired || this.#isGivenBack) job.responder.stop();
     else {
       const renamed = amend(error, { node: error.node && this.#rename(error.node) });
       job.responder.report(renamed, job.envelope, undefined, job.delivery.origin);
     }
     job.complete();
+  }
+
+  lost(copy: RoutedCopy, error: KinoError): void {
+    if (!this.#isGivenBack) this.onLoss(copy, error);
   }
 
   #rename(node: string): string {

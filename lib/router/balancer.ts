@@ -32,14 +32,38 @@ export class Balancer {
    * ejected node gets only probes, and a busy one nothing, for as long as another can be reached.
    */
   choose(copy: RoutedCopy): Target | undefined {
-    const { local, remote, outliers, targets } = copy.destination;
-    if (!outliers) return this.#chooseAmong(copy, local, remote, 0);
+    const { local, remote, outliers } = copy.destination;
+    if (!outliers && !copy.avoids) return this.#chooseAmong(copy, local, remote, 0);
     const now = this.runtime.clock.now();
+    if (copy.avoids) return this.#chooseAmong(copy, undefined, othersFor(copy), now);
+    return this.#chooseAroundOutliers(copy, outliers!, now);
+  }
+
+  /** Counts the first outcome of a copy for or against its target, if another could have had it. */
+  judge(copy: RoutedCopy, failure: KinoErrorCode | undefined): void {
+    const { destination, target } = copy;
+    if (copy.isJudged) return;
+    copy.isJudged = true;
+    if (destination.targets.length < 2 || !(failure || destination.outliers)) return;
+    destination.outliers ??= this.#detectorFor(destination.route);
+    destination.outliers.record(target!, failure, destination.targets, this.runtime.clock.now());
+  }
+
+  #chooseAroundOutliers(
+    copy: RoutedCopy,
+    outliers: OutlierDetector,
+    now: number,
+  ): Target | undefined {
+    const { local, remote, targets } = copy.destination;
+    // Strict turns could fall in step with regular bad input, and bring all of it to one replica.
+    if (outliers.isAlert(now)) copy.destination.turn = Math.floor(this.runtime.random() * 2 ** 20);
     const serving = targets.filter((target) => !outliers.isEjected(target) && isReachable(target));
     if (serving.length === 0) return this.#chooseAmong(copy, local, remote, now);
     const probed = targets.find(
       (target) =>
-        outliers.isProbeDue(target, now) && isResponsive(target.peer) && this.#admits(target, copy),
+        outliers.isProbeDue(target, serving, now) &&
+        isResponsive(target.peer) &&
+        this.#admits(target, copy),
     );
     if (probed) return (outliers.probed(probed, now), probed);
     const isLocalFit =
@@ -51,16 +75,6 @@ export class Balancer {
       serving.filter((target) => target !== local),
       now,
     );
-  }
-
-  /** Counts the first outcome of a copy for or against its target, if another could have had it. */
-  judge(copy: RoutedCopy, failure: KinoErrorCode | undefined): void {
-    const { destination, target } = copy;
-    if (copy.isJudged) return;
-    copy.isJudged = true;
-    if (destination.targets.length < 2 || !(failure || destination.outliers)) return;
-    destination.outliers ??= this.#detectorFor(destination.route);
-    destination.outliers.record(target!, failure, destination.targets, this.runtime.clock.now());
   }
 
   /** The target's channel for `route`, on a link that is dialled if need be. */
@@ -104,7 +118,8 @@ export class Balancer {
       const index = (destination.turn + step) % targets.length;
       const target = targets[index]!;
       const load =
-        (target.peer.link?.sender.load ?? 0) + (destination.outliers?.extraLoad(target, now) ?? 0);
+        (target.peer.link?.sender.loadFor(target.channel) ?? 0) +
+        (destination.outliers?.extraLoad(target, now) ?? 0);
       if (load >= bestLoad || !isUsable(target.peer) || target.standsByFor.some(isChosenBefore))
         continue;
       if (!this.#admits(target, copy)) continue;
@@ -150,6 +165,15 @@ export class Balancer {
       },
     });
   }
+}
+
+/** The targets that a copy has no reason to avoid, or failing those, all of them. */
+function othersFor({ destination: { targets, outliers }, avoids }: RoutedCopy): readonly Target[] {
+  const untried = targets.filter(
+    (each) => isReachable(each) && !avoids!.has(each.peer.identity.id),
+  );
+  const healthy = untried.filter((each) => !outliers?.isEjected(each));
+  return [healthy, untried].find(({ length }) => length > 0) ?? targets;
 }
 
 export function isReachable({ peer: { state } }: Target): boolean {

@@ -1,10 +1,12 @@
-import { encodeMetadata } from '../message/call-options.js';
+import { checkMetadata, encodeMetadata, type Metadata } from '../message/call-options.js';
+import { inheritance, type ContextHooks } from '../message/context.js';
 import { Envelope, type Message, type ReplyTo } from '../message/envelope.js';
 import { amend, KinoError } from '../message/kino-error.js';
 import { MAX_METADATA_LENGTH } from '../message/limits.js';
 import type { Codecs } from '../message/payload.js';
 import { inPartition, MAX_ROUTE_LENGTH, quoted, routeName } from '../message/route.js';
 import type { Clock } from '../runtime/clock.js';
+import { describeError } from '../runtime/log.js';
 
 /** What a message takes over from the step of its flow before it. */
 export interface PreviousStep {
@@ -18,7 +20,11 @@ export interface EncoderParts {
   readonly nodeId: string;
   readonly clock: Clock;
   readonly codecs: Codecs;
-  readonly limits: { readonly maxMessageBytes: number; readonly maxHops: number };
+  readonly limits: {
+    readonly maxMessageBytes: number;
+    readonly maxHops: number;
+    readonly context?: ContextHooks | undefined;
+  };
 }
 
 /** Turns a node's messages into envelopes, and numbers them. */
@@ -38,7 +44,10 @@ export class Encoder {
     return timeoutMs === Infinity ? Infinity : this.#parts.clock.now() + timeoutMs;
   }
 
-  /** Throws a `KinoError` if the message cannot be sent. */
+  /**
+   * Throws a `KinoError` if the message cannot be sent. One that is no step of a flow inherits from
+   * the handler that is sending it, if there is one.
+   */
   encode(message: Message, deadline: number, replyTo?: ReplyTo, previous?: PreviousStep): Envelope {
     const { nodeId, codecs, limits } = this.#parts;
     const { value, options, isPacket, trace = previous?.trace } = message;
@@ -55,24 +64,43 @@ export class Encoder {
       const codec = codecs.forRoute(route);
       const maxBytes = limits.maxMessageBytes;
       const payload = codecs.encode(value, { route, codec, maxBytes, isPacket });
-      const inherited = previous?.metadata;
+      const source = previous ?? inheritance.storage?.getStore();
+      const inherited = source && 'isOver' in source && source.isOver() ? undefined : source;
+      const added = limits.context ? this.#withContext(options.metadata) : options.metadata;
       return new Envelope({
         route,
         serial: this.nextSerial(),
         hops,
         payload,
         deadline,
-        metadata: options.metadata ? encodeMetadata(options.metadata, inherited) : inherited,
-        correlationId: previous?.correlationId,
+        metadata: added ? encodeMetadata(added, inherited?.metadata) : inherited?.metadata,
+        correlationId: inherited?.correlationId,
         replyTo,
         key: options.key === undefined ? undefined : String(options.key),
         origin: undefined,
+        hasBody: options.body !== undefined,
         // Baggage has no limit of its own, and a trace is not worth failing a message for.
         trace: trace !== undefined && trace.length <= MAX_METADATA_LENGTH ? trace : undefined,
       });
     } catch (error) {
       const facts = { route: routeName(route), node: nodeId, mayHaveRun: previous !== undefined };
       throw amend(error as KinoError, facts);
+    }
+  }
+
+  /** What the app's own store has, under the call's own metadata. */
+  #withContext(own: Metadata | undefined): Metadata | undefined {
+    try {
+      const given = this.#parts.limits.context!.outgoing?.() ?? {};
+      // A value that the store lacks must not hide one that is inherited.
+      const pairs = Object.entries(checkMetadata(given, 'context.outgoing()')).filter(
+        ([, text]) => text !== undefined,
+      );
+      return pairs.length > 0 ? { ...Object.fromEntries(pairs), ...own } : own;
+    } catch (cause) {
+      throw new KinoError('BAD_MESSAGE', `The option "context" failed: ${describeError(cause)}`, {
+        cause,
+      });
     }
   }
 }

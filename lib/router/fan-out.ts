@@ -28,6 +28,8 @@ export interface Loss {
   /** The service that missed it. */
   readonly service: string | undefined;
   readonly isUnicast: boolean;
+  /** For a message with one copy: whether it is certain that no handler has started on it. */
+  readonly isUnstarted: boolean;
 }
 
 /** Whoever sent a one-way message. */
@@ -252,6 +254,7 @@ export class FanOut implements CopyOwner, PayloadShare, Seeker {
       envelope: this.envelope,
       service,
       isUnicast: this.#distribution === 'unicast',
+      isUnstarted: this.#newest?.isUnstarted ?? true,
     };
     this.#noteFailure(error, isExcused);
     if (this.#observer.lost) this.#observer.lost(loss);

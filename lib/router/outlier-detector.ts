@@ -9,9 +9,37 @@ const EJECTION_SCORE = 14;
 const MAX_SCORE_PER_WINDOW = 5;
 /** The failure rate that is expected of a healthy replica, however well its peers do. */
 const LEAST_RATE = 0.02;
-/** How long failures in a row count as load. */
-const STREAK_MS = 1_000;
-const PROBE = { firstMs: 2_000, maxMs: 8_000, successesNeeded: 3 };
+/**
+ * Failures in a row count as load for a window, and for `outcomes` more calls. Where calls are rare,
+ * they count for `eachMs` each, up to `mostMs`.
+ */
+const STREAK = { outcomes: 40, eachMs: 1_000, mostMs: 10_000 };
+/** For this long after a failure, the detector has something to decide. */
+const ALERT_MS = 30_000;
+/**
+ * A probe may cost a caller its call, so there is one in `everyCalls` at most, unless calls are so rare
+ * that it would take `latestMs`. When the other replicas fail too, there is little to lose by it.
+ */
+const PROBE = {
+  firstMs: 2_000,
+  maxMs: 8_000,
+  everyCalls: 25,
+  latestMs: 20_000,
+  urgentMs: 500,
+  successesNeeded: 3,
+};
+const FAILING_STREAK = 3;
+
+/** The probes of a replica that is ejected. */
+interface Ejection {
+  probedAt: number;
+  /** The detector's count of outcomes at that time. */
+  outcomes: number;
+  intervalMs: number;
+  successes: number;
+  /** Set by a probe that succeeds, so that the next follows at once. */
+  isPromising: boolean;
+}
 
 class ReplicaHealth {
   /** The outcomes of the current window. */
@@ -22,8 +50,9 @@ class ReplicaHealth {
   /** The evidence that it fails more often than its peers. */
   score = 0;
   streak = 0;
-  lastFailure: { readonly code: KinoErrorCode; readonly at: number } | undefined;
-  ejection: { probeAt: number; intervalMs: number; successes: number } | undefined;
+  lastFailure:
+    { readonly code: KinoErrorCode; readonly at: number; readonly outcomes: number } | undefined;
+  ejection: Ejection | undefined;
 }
 
 export interface OutlierListener {
@@ -42,6 +71,8 @@ export interface OutlierListener {
 export class OutlierDetector {
   readonly #replicas = new Map<string, ReplicaHealth>();
   #windowEnd = 0;
+  #outcomes = 0;
+  #failedAt = -Infinity;
 
   constructor(private readonly listener: OutlierListener) {}
 
@@ -52,16 +83,37 @@ export class OutlierDetector {
   /** A replica that fails at once has no unfinished work. Without this it would get the most calls. */
   extraLoad(target: Target, now: number): number {
     const { streak, lastFailure } = this.#healthOf(target);
-    return lastFailure && now < lastFailure.at + STREAK_MS ? streak : 0;
+    if (!lastFailure) return 0;
+    const agoMs = now - lastFailure.at;
+    const hasLapsed =
+      (agoMs >= WINDOW_MS && this.#outcomes >= lastFailure.outcomes + STREAK.outcomes) ||
+      agoMs >= Math.min(STREAK.mostMs, streak * STREAK.eachMs);
+    return hasLapsed ? 0 : streak;
   }
 
-  isProbeDue(target: Target, now: number): boolean {
-    return now >= (this.#healthOf(target).ejection?.probeAt ?? Infinity);
+  /** Whether anything has failed of late. */
+  isAlert(now: number): boolean {
+    return now < this.#failedAt + ALERT_MS;
+  }
+
+  /** `serving` are the replicas that would get the call otherwise. */
+  isProbeDue(target: Target, serving: readonly Target[], now: number): boolean {
+    const { ejection } = this.#healthOf(target);
+    if (!ejection) return false;
+    const waitedMs = now - ejection.probedAt;
+    if (ejection.isPromising || waitedMs >= PROBE.latestMs) return true;
+    if (serving.every((each) => this.#healthOf(each).streak >= FAILING_STREAK))
+      return waitedMs >= PROBE.urgentMs;
+    return (
+      waitedMs >= ejection.intervalMs && this.#outcomes >= ejection.outcomes + PROBE.everyCalls
+    );
   }
 
   probed(target: Target, now: number): void {
     const ejection = this.#healthOf(target).ejection!;
-    ejection.probeAt = now + ejection.intervalMs;
+    ejection.probedAt = now;
+    ejection.outcomes = this.#outcomes;
+    ejection.isPromising = false;
   }
 
   /** Takes the outcome of one copy that `target` had. `all` are the destination's targets. */
@@ -72,11 +124,13 @@ export class OutlierDetector {
     now: number,
   ): void {
     const health = this.#healthOf(target);
+    this.#outcomes++;
     if (failure) {
-      health.streak = this.extraLoad(target, now) + 1;
-      health.lastFailure = { code: failure, at: now };
+      this.#failedAt = now;
+      health.streak++;
+      health.lastFailure = { code: failure, at: now, outcomes: this.#outcomes };
     } else health.streak = 0;
-    if (health.ejection) return this.#recordProbe(target, failure === undefined, now);
+    if (health.ejection) return this.#recordProbe(target, failure === undefined);
     if (failure) health.failures++;
     else health.successes++;
     if (now < this.#windowEnd) return;
@@ -84,13 +138,13 @@ export class OutlierDetector {
     this.#compare(all, now);
   }
 
-  #recordProbe(target: Target, hasSucceeded: boolean, now: number): void {
+  #recordProbe(target: Target, hasSucceeded: boolean): void {
     const health = this.#healthOf(target);
     const ejection = health.ejection!;
     if (!hasSucceeded) {
       ejection.successes = 0;
       ejection.intervalMs = Math.min(PROBE.maxMs, ejection.intervalMs * 2);
-    } else if (++ejection.successes < PROBE.successesNeeded) ejection.probeAt = now;
+    } else if (++ejection.successes < PROBE.successesNeeded) ejection.isPromising = true;
     else {
       this.#replicas.delete(target.peer.identity.id);
       this.listener.restored(target);
@@ -111,7 +165,13 @@ export class OutlierDetector {
       // The last one is never ejected.
       if (health.score < EJECTION_SCORE || left === 1) continue;
       left--;
-      health.ejection = { probeAt: now + PROBE.firstMs, intervalMs: PROBE.firstMs, successes: 0 };
+      health.ejection = {
+        probedAt: now,
+        outcomes: this.#outcomes,
+        intervalMs: PROBE.firstMs,
+        successes: 0,
+        isPromising: false,
+      };
       const reason = `it keeps failing (last with ${health.lastFailure!.code}), while its peers fail ${Math.round(100 * peersRate)}% of the time`;
       this.listener.ejected(serving[index]!, reason);
     }

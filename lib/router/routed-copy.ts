@@ -51,6 +51,11 @@ export class RoutedCopy implements Copy {
   /** What became of the attempt before, which explains a failure better than the lack of a route. */
   loss: KinoError | undefined;
 
+  /** Peers, by id, that get it only if no other can be reached. */
+  avoids: Set<string> | undefined;
+  /** Whether a link has lost it, so that it may have run though it is not on a link now. */
+  wasLost: boolean;
+
   target: Target | undefined;
   link: Link | undefined;
   channel: Channel | undefined;
@@ -70,6 +75,7 @@ export class RoutedCopy implements Copy {
     public attempt = 1,
     readonly share?: PayloadShare,
   ) {
+    this.wasLost = attempt > 1;
     this.destination = addressedTo;
     this.audience = addressedTo.audience;
     this.size = sizeOf(envelope);
@@ -77,7 +83,12 @@ export class RoutedCopy implements Copy {
 
   /** Whether this message, or an earlier step of its flow, can have run. */
   get mayHaveRun(): boolean {
-    return this.id > 0 || this.attempt > 1 || this.envelope.hops > 0;
+    return !this.isUnstarted || this.envelope.hops > 0;
+  }
+
+  /** Whether it is certain that no handler has started on this message. */
+  get isUnstarted(): boolean {
+    return this.id === 0 && !this.wasLost;
   }
 
   /** The service that it is meant for, or else the one that it was given to. */

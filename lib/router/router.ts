@@ -1,4 +1,4 @@
-import type { PeerIdentity } from '../link/hello.js';
+import type { Feature, PeerIdentity } from '../link/hello.js';
 import type { CopyTracker } from '../link/link-sender.js';
 import { Outbox } from '../link/outbox.js';
 import { Audience, OVERHEAD_BYTES } from '../message/envelope.js';
@@ -17,7 +17,7 @@ import { verdictOn, type PatienceLimits } from './patience.js';
 import { Peers } from './peers.js';
 import { RouteTable, type RouteTableParts } from './route-table.js';
 import type { RoutedCopy } from './routed-copy.js';
-import { ambiguous, dropped, leftUnstarted, peerLost } from './routing-errors.js';
+import { ambiguous, dropped, leftUnstarted, peerLost, tooOld } from './routing-errors.js';
 import type { Target } from './target.js';
 import { WaitingRoom } from './waiting-room.js';
 
@@ -97,8 +97,7 @@ export class Router implements CopyTracker {
     copy.state = 'linked';
 
     const isFirstInLine = !this.#isRetrying && !this.waiting.routes.has(route);
-    if (isFirstInLine && this.#place(copy)) return;
-    this.#enqueue(copy);
+    if (!isFirstInLine || !this.#place(copy)) this.#enqueue(copy);
     this.#retryWaiting();
   }
 
@@ -173,6 +172,17 @@ export class Router implements CopyTracker {
     this.#isReviewDue = true;
   }
 
+  unsupported(copy: RoutedCopy, feature: Feature): void {
+    const { destination, target } = copy;
+    const avoids = (copy.avoids ??= new Set()).add(target!.peer.identity.id);
+    const isOther = (each: Target): boolean =>
+      !avoids.has(each.peer.identity.id) && isReachable(each);
+    this.#leaveLink(copy);
+    if (!destination.targets.some(isOther))
+      return this.#fail(copy, tooOld(destination, target!, feature));
+    this.#enqueue(copy);
+  }
+
   lost(copy: RoutedCopy, reason: string, wasRead: boolean): void {
     const target = copy.target!;
     this.#leaveLink(copy);
@@ -183,11 +193,15 @@ export class Router implements CopyTracker {
       return copy.owner.abandoned?.(copy, this.closure);
     }
     const error = this.closure ?? peerLost(copy.destination, target, reason);
-    const mayRetry = target.offer.traits & Trait.Idempotent && copy.attempt < MAX_ATTEMPTS;
+    // A body can be read only once. And the first run may have passed undo messages on, or sent them.
+    const isRepeatable = !copy.envelope.hasBody && !copy.envelope.undo;
+    const mayRetry =
+      isRepeatable && target.offer.traits & Trait.Idempotent && copy.attempt < MAX_ATTEMPTS;
     if (!mayRetry) return this.#fail(copy, error);
     this.#parts.monitor.counters.redelivered++;
     copy.loss = error;
     copy.attempt++;
+    copy.wasLost = true;
     copy.id = 0;
     this.#enqueue(copy);
   }

@@ -1,3 +1,4 @@
+import type { Feature } from '../link/hello.js';
 import { KinoError } from '../message/kino-error.js';
 import { quoted } from '../message/route.js';
 import type { Destination } from './destination.js';
@@ -89,4 +90,11 @@ export function leftUnstarted({ route }: Destination, { peer }: Target): KinoErr
 
 export function noneLeft({ route }: Destination): KinoError {
   return new KinoError('NO_ROUTE', `No handler for ${quoted(route)} is left beyond this node.`);
+}
+
+export function tooOld({ route }: Destination, { peer }: Target, feature: Feature): KinoError {
+  const { id } = peer.identity;
+  const what = feature === 'undo' ? 'undo messages' : 'a body';
+  const message = `${quoted(route)} has ${what}, which ${id} is too old to take. Upgrade nestjs-kino there.`;
+  return new KinoError('UNAVAILABLE', message, { node: id });
 }

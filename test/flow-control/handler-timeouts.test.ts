@@ -48,6 +48,18 @@ onNetworks("a handler's timeoutMs", (cluster) => {
     ]);
   });
 
+  it.each([
+    ['returns', () => {}],
+    ['hangs', () => new Promise(() => {})],
+  ])('frees a hold of a handler that %s', async (_, rest) => {
+    const api = await cluster.serve('api', [
+      handles(Order, (__, context) => (context.hold(), rest()), { timeoutMs: 20 }),
+    ]);
+    const sending = api.hub.emit(create(Order, { id: 1 }), { receipt: true });
+    expect(await failureOf(sending)).toMatchObject({ code: 'TIMEOUT' });
+    expect([api.deadLetters.length, api.server.stats().inbox.messages]).toEqual([1, 0]);
+  });
+
   it("ends with a stream's first value", async () => {
     const quick = new Stall();
     async function* feed() {
@@ -87,6 +99,21 @@ onNetworks("a caller's deadline", (cluster) => {
 });
 
 onNetworks('a sick replica', (cluster) => {
+  it('is ejected if its streams fail after their first value', async () => {
+    for (const isSick of [true, false]) {
+      async function* rows() {
+        yield 'header';
+        await new Promise((resolve) => setTimeout(resolve, 2));
+        if (isSick) throw new RpcException('no database');
+      }
+      await cluster.serve('api', [answers('rows', rows)]);
+    }
+    const client = await cluster.client();
+    const ejections = recorded(client, 'replicaEjected');
+    while (ejections.length === 0) await readAll(client.stream('rows', {}));
+    expect(ejections).toMatchObject([{ route: 'rows' }]);
+  });
+
   it("is ejected from a flow's later step, and from its own app's calls", async () => {
     const sick = await cluster.serve('payments', [
       handles(Charge, () => Promise.reject(new RpcException('down'))),

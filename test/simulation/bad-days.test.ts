@@ -1,5 +1,6 @@
 import 'reflect-metadata';
 import { describe, expect, it } from 'vitest';
+import { simpleHandler } from '../../lib/actors/handler.js';
 import { range } from '../support/traffic.js';
 import { failedShare, startReplicas } from './replicas.js';
 
@@ -34,6 +35,27 @@ describe('one sick replica of three', () => {
     },
   );
 
+  it.each([
+    { sick: 2, rate: 20, most: 0.06 },
+    { sick: 1, rate: 5, most: 0.06 },
+    { sick: 1, rate: 1, most: 0.12 },
+  ])('costs few calls with $sick sick at $rate a second', async ({ sick, rate, most }) => {
+    const { replicas, load } = await startReplicas(3);
+    for (const replica of replicas.slice(0, sick)) replica.conduct = () => 'throws';
+    await load(rate, 2);
+    expect(failedShare(await load(rate, 60))).toBeLessThan(most);
+  });
+
+  it('is soon taken back when the only other falls sick', async () => {
+    const { replicas, load, counters } = await startReplicas(2);
+    replicas[0]!.conduct = () => 'throws';
+    await load(20, 20);
+    expect(counters.ejections).toBe(1);
+    replicas[0]!.conduct = () => 'answers';
+    replicas[1]!.conduct = () => 'throws';
+    expect(failedShare(await load(20, 10))).toBeLessThan(0.15);
+  });
+
   it('is ejected if it fails only half of its calls', async () => {
     const { replicas, load, dice, counters } = await startReplicas(3);
     replicas[0]!.conduct = () => (dice.chance(0.5) ? 'throws' : 'answers');
@@ -66,6 +88,15 @@ describe("callers' bad input", () => {
     for (const rate of [10, 200]) await load(rate, 20, () => call(dice.chance(share) ? 'bad' : 0));
     expect(counters.ejections).toBe(0);
   });
+
+  it.each([2, 3])(
+    'ejects nobody if it is every call in %i, and as many replicas',
+    async (count) => {
+      const { load, call, counters } = await startReplicas(count);
+      await load(0.8, 300, (index) => call(index % count === 0 ? 'bad' : 0));
+      expect(counters.ejections).toBe(0);
+    },
+  );
 
   it('ejects nobody in bursts', async () => {
     const { load, call, counters } = await startReplicas(3);
@@ -110,6 +141,17 @@ describe('handlers that never settle', () => {
     await time.run(10_100);
     for (const _ of range(20)) await time.settle(call());
     expect(replicas[0]!.jobs).toHaveLength(11);
+  });
+
+  it('leave it its share of other routes too, if nobody ever gives up on them', async () => {
+    const { replicas, caller, call, time } = await startReplicas(2);
+    const { node, jobs } = replicas[0]!;
+    node.addHandlers([simpleHandler({ route: 'leak', kind: 'event', options: {} }, () => {})]);
+    await time.run(100);
+    void caller.node.oneWay.send({ route: 'leak', value: 0, options: {} }, 'emit');
+    await time.run(10_200);
+    for (const _ of range(20)) await time.settle(call());
+    expect(jobs).toHaveLength(10);
   });
 
   it.each([
