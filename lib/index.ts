@@ -5,9 +5,17 @@ export { ActorResult, type UndoOptions } from './message/actor-result.js';
 export type { ContextHooks } from './message/context.js';
 export type { RetryOptions } from './message/retry.js';
 export type { CallOptions, Metadata } from './message/call-options.js';
+export { Expects, Returns } from './message/declared-reply.js';
+export type {
+  DeclaresReply,
+  DeclaringClass,
+  ReplyOf,
+  UndeclaredMessage,
+} from './message/declared-reply.js';
 export { KinoError, type KinoErrorCode } from './message/kino-error.js';
 export { create, KinoMessage } from './message/message-class.js';
 export type { KinoMessageOptions, MessageClass, MessageFields } from './message/message-class.js';
+export { routeOf, type MessageRoute } from './message/message-route.js';
 export type { Codec } from './message/payload.js';
 export type { Threshold } from './message/threshold.js';
 export { Actor, type ActorOptions } from './nest/actor.js';
@@ -22,6 +30,7 @@ export type {
 export { ClientKino } from './nest/client-kino.js';
 export { KinoHttpExceptionFilter, KinoRpcExceptionFilter } from './nest/exception-filters.js';
 export type { CarriedHttpException, CarriedKinoError } from './nest/exception-filters.js';
+export { hasHttpStatus, type HttpStatusDetails } from './nest/http-status.js';
 export { KinoContext, type Sender } from './nest/kino-context.js';
 export { KINO_OPTIONS, KinoModule, type KinoAsyncOptions } from './nest/kino-module.js';
 export { MessageHandler } from './nest/message-handler.js';

@@ -1,4 +1,5 @@
 import { checkCallOptions, type CallOptions } from '../message/call-options.js';
+import { declaredReplies } from '../message/declared-reply.js';
 import type { Distribution, Message } from '../message/envelope.js';
 import type { KinoError } from '../message/kino-error.js';
 import { routeOfMessage, type MessageClass } from '../message/message-class.js';
@@ -9,7 +10,7 @@ import type { OneWaySender } from './one-way.js';
 import { StreamReader } from './stream-reader.js';
 
 /** The message class that ends a flow, or several that each would. */
-export type Expectation = MessageClass | readonly MessageClass[];
+export type Expectation<T extends object = object> = MessageClass<T> | readonly MessageClass<T>[];
 
 /** The union of the instances of the classes in `E`. */
 export type Expected<E> = E extends readonly (infer Each)[]
@@ -57,7 +58,11 @@ export class Hub {
     try {
       const { expect, ...options } = given === undefined ? NO_REQUEST_OPTIONS : given;
       const wanted =
-        expect === undefined ? 'value' : typeof expect === 'function' ? [expect] : expect;
+        expect === undefined
+          ? (declaredReplies(instance) ?? 'value')
+          : typeof expect === 'function'
+            ? [expect]
+            : expect;
       if (!wanted?.length) refuse('expect', 'a message class, or a list of them', expect);
       return this.ask(toMessage(instance, checkCallOptions(options)), wanted);
     } catch (misuse) {
@@ -67,7 +72,8 @@ export class Hub {
 
   stream<Value>(instance: object, given: CallOptions | undefined): AsyncIterableIterator<Value> {
     return new StreamReader((sink) => {
-      const call = this.calls.start(compose(instance, checkCallOptions(given)), 'stream', {
+      const wanted = declaredReplies(instance) ?? 'stream';
+      const call = this.calls.start(compose(instance, checkCallOptions(given)), wanted, {
         value(value, reply) {
           if (!reply.isLast) return sink.next(value as Value, () => call.took(reply));
           if (value !== undefined) sink.next(value as Value);

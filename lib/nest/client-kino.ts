@@ -6,6 +6,8 @@ import { SENT } from '../hub/one-way.js';
 import { StreamReader } from '../hub/stream-reader.js';
 import { checkCallOptions, mergeCallOptions, NO_OPTIONS } from '../message/call-options.js';
 import type { CallOptions, Metadata } from '../message/call-options.js';
+import { declaredReplies } from '../message/declared-reply.js';
+import type { DeclaresReply, ReplyOf, UndeclaredMessage } from '../message/declared-reply.js';
 import type { Distribution, Message } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { isMessage, routeOfMessage } from '../message/message-class.js';
@@ -91,12 +93,20 @@ export class ClientKino extends ClientProxy<KinoEvents> {
     return Object.defineProperty(view, 'unproxied', { value: view });
   }
 
+  /** Gives the reply that the message's class declares. Each subscription sends again. */
+  override send<Reply>(message: DeclaresReply<Reply>, options?: CallOptions): Observable<Reply>;
+  override send<M extends DeclaresReply>(message: M, options?: CallOptions): Observable<ReplyOf<M>>;
+  /** The type argument or the options do not fit this message, so its result cannot be used. */
+  override send<_Wrong>(message: DeclaresReply, options: unknown): unknown;
   /** To one handler. Each subscription sends again, and unsubscribing cancels. */
   override send<Result = unknown, Input = unknown>(
     pattern: unknown,
     data: Input,
   ): Observable<Result>;
-  override send<Result = unknown>(message: object, options?: CallOptions): Observable<Result>;
+  override send<Result = unknown>(
+    message: UndeclaredMessage,
+    options?: CallOptions,
+  ): Observable<Result>;
   override send<Result>(pattern: unknown, data?: unknown): Observable<Result> {
     return new Observable((observer) =>
       this.publish(this.packetOf(pattern, data), this.contained(observer)),
@@ -104,8 +114,19 @@ export class ClientKino extends ClientProxy<KinoEvents> {
   }
 
   /** As `send`, but the handler produces its values only as fast as they are taken. */
+  stream<Value>(message: DeclaresReply<Value>, options?: CallOptions): AsyncIterableIterator<Value>;
+  stream<M extends DeclaresReply>(
+    message: M,
+    options?: CallOptions,
+  ): AsyncIterableIterator<ReplyOf<M>>;
+  /** The type argument or the options do not fit this message, so its result cannot be used. */
+  stream<_Wrong>(message: DeclaresReply, options: unknown): unknown;
+  /** As `send`, but the handler produces its values only as fast as they are taken. */
   stream<Value = unknown>(pattern: unknown, data: unknown): AsyncIterableIterator<Value>;
-  stream<Value = unknown>(message: object, options?: CallOptions): AsyncIterableIterator<Value>;
+  stream<Value = unknown>(
+    message: UndeclaredMessage,
+    options?: CallOptions,
+  ): AsyncIterableIterator<Value>;
   stream<Value>(pattern: unknown, data?: unknown): AsyncIterableIterator<Value> {
     return new StreamReader((sink) => {
       let onTaken: (() => void) | undefined;
@@ -141,15 +162,33 @@ export class ClientKino extends ClientProxy<KinoEvents> {
   }
 
   /**
+   * Resolves to the reply that the message's class declares with `Expects` or `Returns`. Rejects with
+   * a `KinoError`.
+   */
+  request<Reply>(
+    message: DeclaresReply<Reply>,
+    options?: CallOptions & { expect?: never },
+  ): Promise<Reply>;
+  /** For a union of messages that declare different replies. */
+  request<M extends DeclaresReply>(
+    message: M,
+    options?: CallOptions & { expect?: never },
+  ): Promise<ReplyOf<M>>;
+  /** Waits for only some of the messages that the class `Expects`. */
+  request<
+    M extends DeclaresReply<object, 'flow'>,
+    const E extends Expectation<ReplyOf<M> & object>,
+  >(message: M, options: RequestOptions<E> & { expect: E }): Promise<Expected<E>>;
+  /**
    * Starts a flow, and resolves to the first message of an expected class that any step produces.
    * Rejects with a `KinoError`.
    */
   request<const E extends Expectation>(
-    message: object,
+    message: UndeclaredMessage,
     options: RequestOptions<E> & { expect: E },
   ): Promise<Expected<E>>;
   /** Resolves to what the handler returns. Rejects with a `KinoError`. */
-  request<Result = unknown>(message: object, options?: CallOptions): Promise<Result>;
+  request<Result = unknown>(message: UndeclaredMessage, options?: CallOptions): Promise<Result>;
   request(message: object, given?: RequestOptions): Promise<unknown> {
     return this.activeNode().hub.request(message, given, this.composer());
   }
@@ -235,7 +274,8 @@ export class ClientKino extends ClientProxy<KinoEvents> {
     if (!packet.typed && (serializer || deserializer)) this.assignPacketId(packet);
     const { calls } = this.activeNode();
     const observer = new ReplyPackets(listener, packet.typed ? undefined : deserializer, packet.id);
-    const call = calls.start(this.messageFor(packet), 'stream', observer);
+    const wanted = (packet.typed && declaredReplies(packet.data)) ?? 'stream';
+    const call = calls.start(this.messageFor(packet), wanted, observer);
     return () => call.cancel();
   }
 

@@ -1,11 +1,13 @@
 import { Ctx, MessagePattern, Payload } from '@nestjs/microservices';
 import { HANDLER_OPTION_CHECKS, type HandlerOptions } from '../actors/handler-options.js';
 import { reviveAfterPipes } from '../message/around-pipes.js';
+import type { DeclaresReply } from '../message/declared-reply.js';
 import { unmarked } from '../message/fragile-keys.js';
 import { isMessage, routeOfClass, type MessageClass } from '../message/message-class.js';
 import { reviveField } from '../message/revive.js';
 import { routeName } from '../message/route.js';
 import { options as checkOptions } from '../runtime/checks.js';
+import type { DeclaredHandlerDecorator } from './handler-result.js';
 import { inheritMetadata, type Method } from './inherit-metadata.js';
 import { KinoContext } from './kino-context.js';
 import { watchable } from './method-watch.js';
@@ -30,11 +32,28 @@ export type MessageHandlerDecorator<T> = <
 
 const check = checkOptions(HANDLER_OPTION_CHECKS);
 
+/** Makes a method a listener to a typed message's events. No caller gets what it returns. */
+export function MessageHandler<T extends object>(
+  type: MessageClass<T>,
+  options: HandlerOptions & { eventsOnly: true },
+): MessageHandlerDecorator<T>;
+/**
+ * Makes a method the handler of a message that declares its reply. The method must return what the
+ * class `Returns`, or the next steps of its flow if the class `Expects` messages.
+ */
+export function MessageHandler<T extends DeclaresReply>(
+  type: MessageClass<T>,
+  options?: HandlerOptions,
+): DeclaredHandlerDecorator<T>;
 /**
  * Makes a controller's method a handler of a typed message, which it gets as its first parameter.
  * Guards, pipes, interceptors and filters apply as they do to `@MessagePattern`. Calling the method
  * directly is an ordinary call: it gets the very arguments that it is given.
  */
+export function MessageHandler<T extends object>(
+  type: MessageClass<T>,
+  options?: HandlerOptions,
+): MessageHandlerDecorator<T>;
 export function MessageHandler<T extends object>(
   type: MessageClass<T>,
   options: HandlerOptions = {},

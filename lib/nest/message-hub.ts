@@ -8,6 +8,7 @@ import {
   type RequestOptions,
 } from '../hub/hub.js';
 import { DELIVERY_OPTION_CHECKS, type CallOptions } from '../message/call-options.js';
+import type { DeclaresReply, ReplyOf, UndeclaredMessage } from '../message/declared-reply.js';
 import type { MessageClass } from '../message/message-class.js';
 import { inPartition } from '../message/route.js';
 import type { KinoNode } from '../node/kino-node.js';
@@ -39,21 +40,48 @@ export class MessageHub {
   }
 
   /**
+   * Resolves to the reply that the message's class declares with `Expects` or `Returns`. Rejects with
+   * a `KinoError`.
+   */
+  request<Reply>(
+    message: DeclaresReply<Reply>,
+    options?: CallOptions & { expect?: never },
+  ): Promise<Reply>;
+  /** For a union of messages that declare different replies. */
+  request<M extends DeclaresReply>(
+    message: M,
+    options?: CallOptions & { expect?: never },
+  ): Promise<ReplyOf<M>>;
+  /** Waits for only some of the messages that the class `Expects`. */
+  request<
+    M extends DeclaresReply<object, 'flow'>,
+    const E extends Expectation<ReplyOf<M> & object>,
+  >(message: M, options: RequestOptions<E> & { expect: E }): Promise<Expected<E>>;
+  /**
    * Starts a flow, and resolves to the first message of an expected class that any step produces.
    * Rejects with a `KinoError`.
    */
   request<const E extends Expectation>(
-    message: object,
+    message: UndeclaredMessage,
     options: RequestOptions<E> & { expect: E },
   ): Promise<Expected<E>>;
   /** Resolves to what the handler returns. Rejects with a `KinoError`. */
-  request<Result = unknown>(message: object, options?: CallOptions): Promise<Result>;
+  request<Result = unknown>(message: UndeclaredMessage, options?: CallOptions): Promise<Result>;
   request(message: object, given?: RequestOptions): Promise<unknown> {
     return this.#node.hub.request(message, given);
   }
 
   /** The handler's values, which it produces only as fast as they are taken. */
-  stream<Value = unknown>(message: object, options?: CallOptions): AsyncIterableIterator<Value> {
+  stream<Value>(message: DeclaresReply<Value>, options?: CallOptions): AsyncIterableIterator<Value>;
+  stream<M extends DeclaresReply>(
+    message: M,
+    options?: CallOptions,
+  ): AsyncIterableIterator<ReplyOf<M>>;
+  stream<Value = unknown>(
+    message: UndeclaredMessage,
+    options?: CallOptions,
+  ): AsyncIterableIterator<Value>;
+  stream(message: object, options?: CallOptions): AsyncIterableIterator<unknown> {
     return this.#node.hub.stream(message, options);
   }
 
