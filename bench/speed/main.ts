@@ -23,7 +23,9 @@ const { values: flags, positionals } = parseArgs({
 const unknown = positionals.find((name) => !Object.hasOwn(WORKS, name));
 if (unknown) throw new Error(`No work "${unknown}". There are: ${Object.keys(WORKS).join(', ')}.`);
 const names =
-  positionals.length > 0 ? positionals : ['256', '16', '1', 'events', 'large', 'flow', 'crowd'];
+  positionals.length > 0
+    ? positionals
+    : ['256', '16', '4', '1', 'paced', 'events', 'large', 'flow', 'crowd'];
 
 const hasPeers = installPeers();
 const skipped = new Map<string, string>();
@@ -76,7 +78,7 @@ try {
     const work = WORKS[name]!;
     const rounds = await run(work);
     console.log(`${report(work, rounds)}\n`);
-    if (name !== 'crowd') results.push({ work, rounds });
+    if (name !== 'crowd' && name !== 'paced') results.push({ work, rounds });
   }
   for (const [label, reason] of skipped) console.log(`Skipped ${label}: ${reason}.`);
   if (flags.chart) writeFileSync(flags.chart, chart(results));

@@ -8,7 +8,7 @@ import { bareZeromq } from './contenders/bare-zeromq.js';
 import { HOST, QUIET, type Caller, type Payload, type Venue } from './contenders/contender.js';
 import { amongWildcards, crowd, patterns, SECRET, typed } from './contenders/kino.js';
 import { moleculer } from './contenders/moleculer.js';
-import { grpc, nats, redis, tcp } from './contenders/nest.js';
+import { grpc, nats, redis, tcp, tcpCrowd, tls } from './contenders/nest.js';
 import { resolvePeers } from './peers.js';
 
 const CONTENDERS = {
@@ -19,6 +19,8 @@ const CONTENDERS = {
   amongWildcards,
   crowd,
   tcp,
+  tls,
+  tcpCrowd,
   nats,
   redis,
   grpc,
@@ -33,6 +35,8 @@ export interface Load {
   readonly inFlight: number;
   readonly bytes: number;
   readonly asBuffer?: boolean;
+  /** Starts calls at this rate, in place of one after another. */
+  readonly perSecond?: number;
 }
 
 /** What `{"n":1234567,"text":""}` takes of a payload. */
@@ -49,6 +53,15 @@ function isSame(reply: Payload, n: number, text: string | Buffer): boolean {
     reply.n === n &&
     (typeof text === 'string' ? reply.text === text : text.equals(reply.text as Buffer))
   );
+}
+
+async function atRate(perSecond: number, durationMs: number, call: () => Promise<void>) {
+  const calls: Promise<void>[] = [];
+  for (const start = performance.now(); performance.now() - start < durationMs; await delay(1)) {
+    const due = ((performance.now() - start) * perSecond) / 1_000;
+    while (calls.length < due) calls.push(call());
+  }
+  await Promise.all(calls);
 }
 
 export const commands = obey({
@@ -71,7 +84,7 @@ export const commands = obey({
   },
 
   /** Keeps `inFlight` calls going for `durationMs`, and checks every reply. */
-  async load({ call, inFlight, bytes, asBuffer }: Load, durationMs: number) {
+  async load({ call, inFlight, bytes, asBuffer, perSecond }: Load, durationMs: number) {
     const letters = 'x'.repeat(bytes - FRAMING_BYTES);
     const text = asBuffer ? Buffer.from(letters) : letters;
     const send = caller[call]!;
@@ -86,7 +99,14 @@ export const commands = obey({
         samples[calls++ % MAX_SAMPLES] = -now + (now = performance.now());
       }
     };
-    await Promise.all(Array.from({ length: inFlight }, keepOneGoing));
+    const callOnce = async (): Promise<void> => {
+      const [n, start] = [++lastN, performance.now()];
+      if (!isSame((await send({ n, text })) as Payload, n, text))
+        throw new Error(`a wrong reply to ${n}`);
+      samples[calls++ % MAX_SAMPLES] = performance.now() - start;
+    };
+    if (perSecond) await atRate(perSecond, durationMs, callOnce);
+    else await Promise.all(Array.from({ length: inFlight }, keepOneGoing));
     return calls;
   },
 

@@ -43,6 +43,7 @@ const amongWildcards = kino('kino, 100 wildcards', 'amongWildcards');
 const flow = kino('kino, flow', 'typed', { servers: 3 });
 
 const tcp: Entry = { label: 'Nest TCP', contender: 'tcp' };
+const tls: Entry = { label: 'Nest TCP, TLS', contender: 'tls' };
 const nested: Entry = { label: 'Nest TCP, nested', contender: 'tcp', servers: 3 };
 const grpc: Entry = { label: 'Nest gRPC', contender: 'grpc', needsPeers: true };
 const withEvents: Entry[] = [
@@ -68,44 +69,60 @@ const crowds = [
   crowd('2,000 routes, 100 peers, calls to all', 2000, 100, 2000, 100),
 ];
 
+const tcpCrowd: Entry = {
+  label: 'Nest TCP, 100 peers',
+  contender: 'tcpCrowd',
+  crowd: crowds[2]!.crowd,
+};
+
 const small = (inFlight: number, call: Load['call'] = 'request'): Load => ({
   call,
   inFlight,
   bytes: 100,
 });
 
+/** kino against Nest TCP, and with a secret against Nest TCP with TLS. */
+const aheadOfTcp = (plain: number, encrypted: number): Target[] => [
+  { of: patterns, against: [tcp], times: plain },
+  { of: secret, against: [tls], times: encrypted },
+];
+
+const few = (inFlight: number, plain: number, encrypted: number): Work => ({
+  title: `100-byte requests, ${inFlight} in flight`,
+  load: small(inFlight),
+  entries: [patterns, secret, ...peers, tls],
+  targets: [...aheadOfTcp(plain, encrypted), { of: patterns, against: peers, times: 1 }],
+});
+
 export const WORKS: Record<string, Work> = {
   '256': {
     title: '100-byte requests, 256 in flight',
     load: small(256),
-    entries: [patterns, typed, secret, secretTyped, ...peers, bare],
+    entries: [patterns, typed, secret, secretTyped, ...peers, tls, bare],
     targets: [
+      ...aheadOfTcp(2.7, 2.5),
       { of: patterns, against: peers, times: 2 },
-      { of: patterns, against: [tcp], times: 1.5 },
-      { of: typed, against: [patterns], times: 0.8 },
-      { of: secret, against: [patterns], times: 0.8 },
+      { of: typed, against: [patterns], times: 0.85 },
     ],
   },
-  '16': {
-    title: '100-byte requests, 16 in flight',
-    load: small(16),
-    entries: [patterns, ...peers, bare],
-    targets: [{ of: patterns, against: peers, times: 1 }],
-  },
-  '1': {
-    title: '100-byte requests, 1 in flight',
-    load: small(1),
-    entries: [patterns, ...peers, bare],
+  '16': few(16, 1.3, 1.3),
+  '4': few(4, 1.1, 1),
+  '1': few(1, 1, 1),
+  paced: {
+    title: '100-byte requests, 1,000 a second',
+    load: { ...small(1), perSecond: 1_000 },
+    entries: [patterns, secret, tcp, tls],
     targets: [
-      { of: patterns, against: [bare], times: 0.85 },
-      { of: patterns, against: peers },
+      { of: patterns, against: [tcp], times: 1, by: 'cpu' },
+      { of: secret, against: [tls], times: 1, by: 'cpu' },
     ],
   },
   events: {
     title: 'Awaited 100-byte events, counted when handled',
     load: small(1, 'emit'),
-    entries: [patterns, amongWildcards, ...withEvents],
+    entries: [patterns, secret, amongWildcards, ...withEvents, tls],
     targets: [
+      ...aheadOfTcp(2.2, 2),
       { of: patterns, against: withEvents, times: 2 },
       { of: amongWildcards, against: [patterns] },
     ],
@@ -113,11 +130,8 @@ export const WORKS: Record<string, Work> = {
   large: {
     title: '64 KB requests, 16 in flight',
     load: { call: 'request', inFlight: 16, bytes: 64 * 1024 },
-    entries: [patterns, buffer, ...peers, bare],
-    targets: [
-      { of: patterns, against: peers, times: 1 },
-      { of: buffer, against: peers, times: 3 },
-    ],
+    entries: [patterns, secret, buffer, ...peers, tls],
+    targets: [...aheadOfTcp(1.8, 1.1), { of: buffer, against: [tcp], times: 4 }],
   },
   flow: {
     title: 'Three steps on three servers, 256 in flight',
@@ -128,7 +142,12 @@ export const WORKS: Record<string, Work> = {
   crowd: {
     title: 'Many routes and peers, 256 in flight',
     load: small(256),
-    entries: [alone, ...crowds],
-    targets: crowds.map((of) => ({ of, against: [alone], times: 1 / 1.2, by: 'cpu' })),
+    entries: [alone, ...crowds, tcpCrowd],
+    targets: [
+      ...crowds
+        .slice(0, 2)
+        .map((of): Target => ({ of, against: [alone], times: 1 / 1.2, by: 'cpu' })),
+      { of: crowds[2]!, against: [tcpCrowd], times: 1, by: 'cpu' },
+    ],
   },
 };

@@ -320,7 +320,7 @@ export class World {
           if (plan.takesMs) clock.after(plan.takesMs, finish);
           else finish();
         };
-        return { start, settled, interrupt: () => producer.interrupt() };
+        return { start, endHook: settled, interrupt: () => producer.interrupt() };
       },
     };
   }

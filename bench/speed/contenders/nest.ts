@@ -89,6 +89,39 @@ export const tcp = builtIn(({ ports }, index) => ({
   transport: Transport.TCP,
   options: { host: HOST, port: ports[index] },
 }));
+
+/** A pre-shared key needs no certificate, and once the handshake is over it costs the same. */
+const psk = Buffer.alloc(32, 'for the benchmark alone');
+const TLS = { minVersion: 'TLSv1.3', ciphers: 'TLS_AES_128_GCM_SHA256' };
+const withTls = (more: object) =>
+  builtIn(({ ports }, index) => ({
+    transport: Transport.TCP,
+    options: { host: HOST, port: ports[index], tlsOptions: { ...TLS, ...more } },
+  }));
+export const tls: Contender = {
+  serve: withTls({ pskCallback: () => psk }).serve,
+  connect: withTls({ pskCallback: () => ({ psk, identity: 'bench' }), checkServerIdentity() {} })
+    .connect,
+};
+
+/** Many servers in one process, each at an address of its own on loopback, and a client for each. */
+const crowdOf = ({ crowd, ports }: Venue) =>
+  Array.from({ length: crowd!.peers }, (_, peer) => ({
+    transport: Transport.TCP as const,
+    options: { host: `127.0.1.${peer + 1}`, port: ports[0] },
+  }));
+export const tcpCrowd: Contender = {
+  async serve(venue, _, handled) {
+    for (const options of crowdOf(venue)) await servePatterns(options, handled);
+  },
+  async connect(venue) {
+    const callers = await Promise.all(
+      crowdOf(venue).map((options) => callPatterns(ClientProxyFactory.create(options))),
+    );
+    return { request: (payload) => callers[payload.n % callers.length]!.request(payload) };
+  },
+};
+
 export const nats = builtIn(({ broker }) => ({
   transport: Transport.NATS,
   options: { servers: [`${HOST}:${broker}`] },
