@@ -44,6 +44,12 @@ class PricedOrder extends PlaceOrder {
 @KinoMessage('stock.reserve')
 export class ReserveStock extends PricedOrder {}
 
+/** Undoes `ReserveStock`. It travels with the flow, and is sent only if a later step fails. */
+@KinoMessage('stock.release')
+export class ReleaseStock {
+  item!: Item;
+}
+
 @KinoMessage('stock.out')
 export class OutOfStock {
   left!: number;
@@ -84,7 +90,7 @@ export class OrderShipped {
   item!: Item;
 }
 
-/** Also an event. Stock puts the item back, and the gateway shows it in its feed. */
+/** Also an event. The gateway shows it in its feed. */
 @KinoMessage('payments.cancelled')
 export class OrderCancelled {
   @IsUUID() orderId!: string;

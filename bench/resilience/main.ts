@@ -8,6 +8,7 @@ import { flood } from './rows/flood.js';
 import { pipeline, rings, senders, stream, unread } from './rows/overload.js';
 import { scarcity } from './rows/scarcity.js';
 import { soak } from './rows/soak.js';
+import { upload } from './rows/upload.js';
 import { Stage } from './stage.js';
 
 const ROWS = {
@@ -17,6 +18,7 @@ const ROWS = {
   rings,
   stream,
   unread,
+  upload,
   deploy,
   kill,
   freeze,

@@ -15,9 +15,10 @@ export class PaymentsController {
     const { orderId, item, address, totalCents } = charge;
     const path = [...charge.path, this.server.nodeId];
     if (totalCents > CARD_LIMIT_CENTS) {
-      return ActorResult.of(
+      // A rollback sends the undo messages of the steps before, so stock puts the item back.
+      return ActorResult.rollback(
         create(Declined, { orderId, reason: "over the card's limit", path }),
-        ActorResult.emit(create(OrderCancelled, { orderId, item }), { key: item.product }),
+        ActorResult.emit(create(OrderCancelled, { orderId, item })),
       );
     }
     return create(ShipOrder, { orderId, item, address, totalCents, path });

@@ -1,7 +1,7 @@
 import { Controller } from '@nestjs/common';
-import { create, MessageHandler, ServerKino } from 'nestjs-kino';
+import { ActorResult, create, MessageHandler, ServerKino } from 'nestjs-kino';
 import type { Product } from '../catalogue.js';
-import { ChargeCard, OrderCancelled, OutOfStock, ReserveStock } from '../messages.js';
+import { ChargeCard, OutOfStock, ReleaseStock, ReserveStock } from '../messages.js';
 
 /**
  * Runs in two processes. Its messages have their product as their key, so one replica gets all
@@ -19,17 +19,20 @@ export class StockController {
   constructor(private readonly server: ServerKino) {}
 
   @MessageHandler(ReserveStock)
-  reserve(order: ReserveStock): ChargeCard | OutOfStock {
+  reserve(order: ReserveStock): ActorResult | OutOfStock {
     const { product, quantity } = order.item;
     const path = [...order.path, this.server.nodeId];
     const left = this.shelf[product];
     if (quantity > left) return create(OutOfStock, { left, path });
     this.shelf[product] -= quantity;
-    return create(ChargeCard, { ...order, path });
+    return ActorResult.of(
+      create(ChargeCard, { ...order, path }),
+      ActorResult.undo(create(ReleaseStock, { item: order.item }), { key: product }),
+    );
   }
 
-  @MessageHandler(OrderCancelled)
-  putBack({ item }: OrderCancelled): void {
+  @MessageHandler(ReleaseStock)
+  putBack({ item }: ReleaseStock): void {
     this.shelf[item.product] += item.quantity;
   }
 }

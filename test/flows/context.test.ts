@@ -64,7 +64,7 @@ onNetworks('the option context', (cluster) => {
   const cls = ClsServiceManager.getClsService();
   const context: ContextHooks = {
     outgoing: () => (cls.isActive() ? { tenant: cls.get('tenant') } : undefined),
-    incoming: ({ tenant }, run) => cls.runWith({ tenant } as any, run),
+    incoming: ({ tenant }, run) => cls.run(() => (cls.set('tenant', tenant), run())),
   };
 
   it('carries the store of nestjs-cls to guards, handlers and later steps', async () => {

@@ -1,10 +1,18 @@
 /** An app with default options that can be made ill in several ways, and can call others like it. */
 import 'reflect-metadata';
+import { once } from 'node:events';
+import { createServer } from 'node:http';
+import type { AddressInfo } from 'node:net';
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { Controller, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
-import { EventPattern, MessagePattern, type AsyncMicroserviceOptions } from '@nestjs/microservices';
-import { ClientKino, KinoModule, ServerKino, type KinoOptions } from 'nestjs-kino';
+import {
+  Ctx,
+  EventPattern,
+  MessagePattern,
+  type AsyncMicroserviceOptions,
+} from '@nestjs/microservices';
+import { ClientKino, KinoContext, KinoModule, ServerKino, type KinoOptions } from 'nestjs-kino';
 import { lastValueFrom } from 'rxjs';
 import { obey } from '../../support/obey.js';
 import { count, outcomeOf, type Outcomes } from './load.js';
@@ -34,6 +42,17 @@ class Routes {
   @MessagePattern('work')
   work(payload: unknown): Promise<true> {
     return work(payload);
+  }
+
+  /** It takes a moment over each chunk, as a disk would. */
+  @MessagePattern('upload')
+  async upload(@Ctx() context: KinoContext): Promise<number> {
+    let [bytes, chunks] = [0, 0];
+    for await (const chunk of context.body!) {
+      bytes += chunk.length;
+      if (++chunks % 8 === 0) await sleep(1);
+    }
+    return bytes;
   }
 
   @EventPattern('event')
@@ -85,6 +104,18 @@ export const commands = obey({
     for (const node of nodes) await lastValueFrom(client.with({ node }).send('ping', {}));
     // An event completes once the directory has, which keeps that wait out of the figures.
     await lastValueFrom(client.emit('started', {}), { defaultValue: undefined });
+  },
+
+  /** Passes the body of each HTTP request on as an upload. Resolves to its port. */
+  async startGateway() {
+    const gateway = createServer((body, response) => {
+      client
+        .with({ body })
+        .send('upload', {})
+        .subscribe((bytes) => response.end(String(bytes)));
+    });
+    await once(gateway.listen(0, '127.0.0.1'), 'listening');
+    return (gateway.address() as AddressInfo).port;
   },
 
   become: (next: Condition) => void (condition = next),

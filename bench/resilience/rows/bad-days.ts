@@ -12,7 +12,7 @@ function failedShare({ replied = 0, ...failures }: Outcomes): number {
   return failed / (failed + replied);
 }
 
-async function clinic(stage: Stage, { replicas = 1, heapMiB = 0 } = {}) {
+export async function clinic(stage: Stage, { replicas = 1, heapMiB = 0 } = {}) {
   const env = heapMiB > 0 ? { NODE_OPTIONS: `--max-old-space-size=${heapMiB}` } : {};
   const spawn = () => stage.spawn<typeof commands>('clinic', env);
   await stage.rendezvous();
