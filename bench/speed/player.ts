@@ -110,6 +110,11 @@ export const commands = obey({
     return calls;
   },
 
+  /** V8 learns from a process's first calls how long objects live, and a burst misleads it. */
+  async burst(calls: number) {
+    await Promise.all(Array.from({ length: calls }, (_, n) => caller.request({ n, text: 'x' })));
+  },
+
   /** Of the last load's calls. */
   latency(calls: number) {
     const sorted = samples.subarray(0, calls).toSorted();

@@ -43,7 +43,7 @@ export class Team {
   constructor(readonly entry: Entry) {}
 
   async start(): Promise<void> {
-    const { contender, servers = 1, crowd, isKino } = this.entry;
+    const { contender, servers = 1, crowd, isKino, burst } = this.entry;
     const [broker, ...ports] = await freePorts(servers + 1);
     const venue: Venue = { broker: broker!, ports, crowd };
     const [program, args] = BROKERS[contender] ?? [];
@@ -53,7 +53,9 @@ export class Team {
     }
     if (isKino) await this.#spawn().run('rendezvous', venue.broker, contender.startsWith('secret'));
     await Promise.all(ports.map((_, index) => this.#spawn().run('serve', contender, venue, index)));
-    await this.#spawn().run('connect', contender, venue);
+    const client = this.#spawn();
+    await client.run('connect', contender, venue);
+    if (burst) await client.run('burst', burst);
   }
 
   async measure(load: Load, durationMs: number): Promise<Measurement> {

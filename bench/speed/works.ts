@@ -10,6 +10,8 @@ export interface Entry {
   readonly needsPeers?: boolean;
   readonly servers?: number;
   readonly asBuffer?: boolean;
+  /** How many calls its processes start with, all at once. */
+  readonly burst?: number;
   readonly crowd?: Venue['crowd'];
 }
 
@@ -40,6 +42,7 @@ const secret = kino('kino, secret', 'secretPatterns');
 const secretTyped = kino('kino, typed, secret', 'secretTyped');
 const buffer = kino('kino, typed, Buffer', 'typed', { asBuffer: true });
 const amongWildcards = kino('kino, 100 wildcards', 'amongWildcards');
+const afterBurst = kino('kino, after a cold burst', 'patterns', { burst: 50_000 });
 const flow = kino('kino, flow', 'typed', { servers: 3 });
 
 const tcp: Entry = { label: 'Nest TCP', contender: 'tcp' };
@@ -98,11 +101,12 @@ export const WORKS: Record<string, Work> = {
   '256': {
     title: '100-byte requests, 256 in flight',
     load: small(256),
-    entries: [patterns, typed, secret, secretTyped, ...peers, tls, bare],
+    entries: [patterns, typed, secret, secretTyped, afterBurst, ...peers, tls, bare],
     targets: [
       ...aheadOfTcp(2.7, 2.5),
       { of: patterns, against: peers, times: 2 },
       { of: typed, against: [patterns], times: 0.85 },
+      { of: afterBurst, against: [patterns], times: 0.85 },
     ],
   },
   '16': few(16, 1.3, 1.3),

@@ -12,47 +12,17 @@ import type { PreviousStep } from '../router/encoder.js';
 import { freshContext, type AsyncContext } from '../runtime/async-context.js';
 import type { Clock } from '../runtime/clock.js';
 import { heapBytesOf } from '../runtime/heap-bytes.js';
-import type { Log } from '../runtime/log.js';
 import { BodyReader } from './body-reader.js';
 import { FlowStep, type FlowStepParts } from './flow-step.js';
 import type { Admitter } from './gate.js';
 import type { Execution, Handler, JobControl, OutputKind } from './handler.js';
+import type { JobState } from './job-state.js';
 import { JobTimers, type JobTimer } from './job-timers.js';
 import { isNextStep } from './outputs.js';
 import { Responder, type ReplyFormat, type ResponderParts } from './responder.js';
-import { rerunDelayMs } from './rerun.js';
+import { Reruns, type RerunParts } from './reruns.js';
 import type { Task } from './scheduler.js';
 import { UndoStack, type UndoStackParts } from './undo-stack.js';
-
-/**
- * The states of a job, in the order in which it passes them. It may skip some, and only a retry goes back.
- *
- * - `queued`: it waits for its turn, for its key, and for a slot at each of its handler's gates. It
- *   then becomes `running`; or `forwarding`, if its deadline has passed or as soon as its caller goes.
- * - `running`: its handler is at work, and has those slots. It becomes `forwarding` when the handler
- *   ends, however that ends.
- * - `resting`: its handler has thrown, and has the option `retry`. It keeps its slots, and becomes
- *   `running` again after a delay.
- * - `detached`: as `running`, but it no longer counts against its channel. A job gets here when the
- *   first value of its stream has left.
- * - `writtenOff`: its handler is still at work, and keeps its slots, but the inbox has let go of it.
- *   A job gets here `gracePeriodMs` after its caller has gone, or at its handler's `timeoutMs`.
- * - `forwarding`: the slots are free. It waits for its outputs to leave, which is how backpressure
- *   travels up a flow. It then sends its last reply, and becomes `lingering`.
- * - `lingering`: it waits for every `hold` to be released, and for its reader to take its backlog.
- * - `done`: nothing more happens to it.
- *
- * A delivery is finished, and its credit returns, when none of its jobs `needsCredit`.
- */
-export type JobState =
-  | 'queued'
-  | 'running'
-  | 'resting'
-  | 'detached'
-  | 'writtenOff'
-  | 'forwarding'
-  | 'lingering'
-  | 'done';
 
 /** What a job tells and asks the inbox that holds it. */
 export interface JobOwner {
@@ -76,9 +46,7 @@ export interface JobObserver {
   settled(job: Job, startedAt: number): void;
 }
 
-export interface JobParts extends ResponderParts, FlowStepParts, UndoStackParts {
-  random(): number;
-  readonly log: Log;
+export interface JobParts extends ResponderParts, FlowStepParts, UndoStackParts, RerunParts {
   readonly limits: { readonly gracePeriodMs: number; readonly context?: ContextHooks | undefined };
   readonly inbox: JobOwner;
   readonly observer: JobObserver;
@@ -103,7 +71,7 @@ const WITHOUT_CREDIT = new Set<JobState>(['detached', 'writtenOff', 'done']);
 const PLAIN_FORMAT: ReplyFormat = {};
 
 /**
- * One handler's work on one delivery. This is the boundary for user code on the receiving side:
+ * One handler's work on one delivery: see `JobState`. This is the boundary for user code on the receiving side:
  * all of it runs in the job's own async context, and whatever it throws fails this job alone.
  */
 export class Job implements JobControl, Task {
@@ -119,10 +87,6 @@ export class Job implements JobControl, Task {
   #state: JobState = 'queued';
   #gatesEntered = 0;
   #holds = 0;
-  #reruns = 0;
-  #isLastRun = false;
-  /** A failure of this run that nobody has heard of, since there will be another run. */
-  #setback: { readonly error: KinoError; readonly delayMs: number } | undefined;
   #startedAt = 0;
   #decodedBytes = 0;
   #failure: KinoError | undefined;
@@ -132,6 +96,7 @@ export class Job implements JobControl, Task {
   #asyncContext: AsyncContext | undefined;
   #span: HandlingSpan | undefined;
   #step: FlowStep | undefined;
+  #reruns: Reruns | undefined;
   #undo: UndoStack | undefined;
   #body: BodyReader | undefined;
   #controller: AbortController | undefined;
@@ -167,7 +132,7 @@ export class Job implements JobControl, Task {
 
   /** Why the handler did not succeed, once it has ended. */
   get failure(): KinoError | undefined {
-    return this.#failure ?? this.#setback?.error;
+    return this.#failure ?? this.#reruns?.setback?.error;
   }
 
   get decodedBytes(): number {
@@ -196,7 +161,7 @@ export class Job implements JobControl, Task {
   }
 
   get attempt(): number {
-    return this.delivery.attempt + this.#reruns;
+    return this.delivery.attempt + (this.#reruns?.count ?? 0);
   }
 
   /** What the messages that follow from it take over. */
@@ -321,10 +286,10 @@ export class Job implements JobControl, Task {
   complete(failure?: KinoError): void {
     if (!this.isAtWork) return;
     const { observer, log } = this.#parts;
+    const setback = this.#reruns?.setback;
     this.#timers?.cancel('deadline', 'writeOff');
     // A hold is part of the handler's work, so `timeoutMs` goes on counting for it.
-    if (this.#holds === 0 || this.#setback) this.#timers?.cancel('timeout');
-    const setback = this.#setback;
+    if (this.#holds === 0 || setback) this.#timers?.cancel('timeout');
     if (setback) this.#state = 'resting';
     else this.#releaseSlots(this.#gates, failure ?? this.responder.failure);
     this.#onEnd?.();
@@ -339,30 +304,24 @@ export class Job implements JobControl, Task {
 
   willRetry(error: KinoError): boolean {
     const { retry } = this.handler.options;
-    if (!retry || this.#state !== 'running') return false;
-    if (this.#setback) return true;
-    // What has given outputs would give them twice. A node that drains makes no more than one more run.
-    if (this.#step || this.#abortReason || this.#isLastRun) return false;
-    const delayMs = rerunDelayMs(this.#parts, retry, this.envelope, error, this.#reruns + 1);
-    if (delayMs !== undefined) this.#setback = { error, delayMs };
-    return delayMs !== undefined;
+    // A handler that has given outputs would give them twice.
+    if (!retry || this.#state !== 'running' || this.#step || this.#abortReason) return false;
+    return (this.#reruns ??= new Reruns(this.#parts, retry, this.envelope)).grants(error);
   }
 
-  /** Ends its rest, if it is resting. */
+  /** Ends its rest, if it is resting. In a node that drains, the run that follows is its last. */
   wake(): void {
     if (this.#state !== 'resting') return;
-    const { error } = this.#setback!;
+    const { clock, counters, inbox } = this.#parts;
     this.#timers?.cancel('rest');
-    this.#setback = undefined;
     if (this.#abortReason) {
-      this.responder.fail(error, true);
+      this.responder.fail(this.#reruns!.setback!.error, true);
       this.#releaseSlots(this.#gates, this.responder.failure);
       return this.advance();
     }
-    this.#reruns++;
-    this.#parts.counters.retries++;
-    this.#isLastRun = this.#parts.inbox.isHurried;
-    this.#startedAt = this.#parts.clock.now();
+    this.#reruns!.next(inbox.isHurried);
+    counters.retries++;
+    this.#startedAt = clock.now();
     this.#begin();
   }
 
