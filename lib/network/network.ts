@@ -10,7 +10,7 @@ export interface ConnectionListener {
 /** Which way a connection's frames go. */
 export interface Path {
   readonly name: 'zeromq' | 'direct';
-  /** Why the latest direct socket could not be opened, or was given up. */
+  /** Why a direct socket cannot be opened, or why the latest one was given up. */
   readonly problem?: string | undefined;
 }
 

@@ -119,7 +119,7 @@ export interface KinoStats {
     readonly state: 'opening' | 'open' | 'busy';
     /** Whether its frames go on the fast path. A network that stands in for ZeroMQ has none. */
     readonly path: 'zeromq' | 'direct';
-    /** Why it is not on the fast path, if it has tried. */
+    /** Why it is not on the fast path, unless that is for lack of traffic or by this node's option. */
     readonly pathProblem?: string;
     readonly unfinished: number;
     readonly unreadReplyBytes: number;

@@ -58,12 +58,17 @@ export class DirectPort {
   readonly #invited = new Map<string, { readonly key: Buffer; readonly opening: Opening }>();
   readonly #strangers = new Set<Socket>();
   #binding: Promise<Server> | undefined;
+  #isClosed = false;
 
   constructor(settings: DirectPortSettings) {
     this.#settings = settings;
   }
 
   invite(send: (invitation: Invitation) => void, opening: Opening): Abort {
+    if (this.#isClosed) {
+      opening.failed('its node is closing');
+      return ignore;
+    }
     const [ticket, key] = [randomBytes(TICKET_BYTES), randomBytes(KEY_BYTES)];
     const name = ticket.toString('hex');
     this.#invited.set(name, { key, opening });
@@ -84,6 +89,7 @@ export class DirectPort {
   }
 
   async close(): Promise<void> {
+    this.#isClosed = true;
     for (const name of this.#invited.keys()) this.#withdraw(name);
     (await this.#binding?.catch(ignore))?.close();
   }

@@ -85,6 +85,7 @@ export class SwitchingConnection implements Connection, ConnectionListener {
 
   agree(peerFeatures: readonly string[]): void {
     this.#isPeerAble = peerFeatures.includes('fastPath');
+    if (!this.#isPeerAble) this.#problem = 'its other end has no fast path';
   }
 
   send(frame: Buffer): void {
