@@ -16,6 +16,12 @@ import { Envelope, ReplyTo, type Callback, type Reply } from '../../lib/message/
 import { ERROR_CODES } from '../../lib/message/kino-error.js';
 import { Codecs, NOTHING } from '../../lib/message/payload.js';
 import { DEFAULT_THRESHOLD } from '../../lib/message/threshold.js';
+import { readControl, writeControl, type Control } from '../../lib/network/fast-path/control.js';
+import { FrameStream } from '../../lib/network/fast-path/frame-stream.js';
+import {
+  SwitchingConnection,
+  type SwitchingParts,
+} from '../../lib/network/fast-path/switching-connection.js';
 import { NodeRecord } from '../../lib/rendezvous/node-record.js';
 import { Trait, type Offer } from '../../lib/rendezvous/offer.js';
 import * as rendezvous from '../../lib/rendezvous/protocol.js';
@@ -474,5 +480,41 @@ describe('the rendezvous', () => {
     const literal = '03 0f <["127.0.0.1:3"]>';
     expectBytes(rendezvous.writePing(['127.0.0.1:3']), literal);
     expect(rendezvous.readPing(bytes(literal))).toEqual(['127.0.0.1:3']);
+  });
+});
+
+describe('the fast path', () => {
+  const invitation = { port: 7600, ticket: Buffer.alloc(16, 0xaa), key: Buffer.alloc(32, 0xbb) };
+
+  it('has its name among the features', () => {
+    expect(new SwitchingConnection({} as SwitchingParts).features).toEqual(['fastPath']);
+  });
+
+  it.each<[Control, string]>([
+    [{ type: 'ask' }, '02 01'],
+    [{ type: 'offer', invitation }, `02 02 b01d0000 ${'aa'.repeat(16)} ${'bb'.repeat(32)}`],
+    [{ type: 'moved' }, '02 03'],
+    [{ type: 'back', after: 300 }, '02 04 2c010000'],
+  ])('control frame %#', (control, literal) => {
+    expectBytes(writeControl(control), literal);
+    expect(readControl(bytes(literal))).toEqual(control);
+  });
+
+  it('puts a length and a count of frames read before each frame', () => {
+    const [writes, frames]: Buffer[][] = [[], []];
+    let arrive!: (chunk: Buffer) => void;
+    const stream = new FrameStream({
+      write: (chunk) => writes.push(chunk),
+      on: (_: string, listener: typeof arrive) => (arrive = listener),
+      cork() {},
+      uncork() {},
+      destroy() {},
+    });
+    stream.startReading((frame) => frames.push(frame));
+    stream.send(bytes('<abc>'));
+    arrive(bytes('02000000 01000000 <de>'));
+    stream.tick();
+    expectBytes(Buffer.concat(writes), '03000000 00000000 <abc> 00000000 01000000');
+    expect([frames.map(String), stream.acknowledged]).toEqual([['de'], 1]);
   });
 });
