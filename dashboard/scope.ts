@@ -1,4 +1,4 @@
-import type { ReplicaView, View } from '../lib/dashboard/view.js';
+import type { LinksView, ReplicaView, View } from '../lib/dashboard/view.js';
 import { find, html, show } from './dom.js';
 import { amount, serviceName } from './format.js';
 import type { Selection } from './routes.js';
@@ -24,13 +24,23 @@ export function showScope({ services, routes }: View, selection: Selection): voi
   show(find('#replicas'), ...(service?.replicas ?? []).map(replicaOf));
 }
 
-function replicaOf({ id, address, state, problem, unfinished }: ReplicaView): Element {
+function replicaOf({ id, address, state, problem, unfinished, links = [] }: ReplicaView): Element {
   const facts = [
     address,
     state !== 'up' && state,
     unfinished !== undefined && `${amount(unfinished)} unfinished`,
+    ...links.map((group) => `${amount(group.peers.length)} ${wayOf(group)}`),
     problem,
   ];
   const text = facts.filter(Boolean).join(' · ');
-  return html('p', { class: `pill ${TONES[state]}` }, html('code', {}, id), text);
+  const title = links.map(detailOf).join('\n');
+  return html('p', { class: `pill ${TONES[state]}`, title }, html('code', {}, id), text);
+}
+
+function wayOf({ path }: LinksView): string {
+  return path === 'direct' ? 'on the fast path' : 'on ZeroMQ';
+}
+
+function detailOf(group: LinksView): string {
+  return `${group.peers.join(', ')} ${wayOf(group)}${group.problem ? `: ${group.problem}` : ''}`;
 }

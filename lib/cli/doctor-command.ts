@@ -1,4 +1,5 @@
 import { Option, type Command } from 'commander';
+import { linkGroups, type LinkGroup } from '../inspect/link-groups.js';
 import { probeRendezvous, type Probe } from '../inspect/rendezvous-probe.js';
 import { listedNodes, problemWith, reportOf, SHUTTING_DOWN } from '../inspect/survey.js';
 import { quoted } from '../message/route.js';
@@ -16,7 +17,7 @@ import { addToolCommand, enter, type ToolFlags } from './session.js';
 type Flags = ToolFlags & { timeout: number };
 
 interface Finding {
-  readonly check: 'rendezvous' | 'secret' | 'join' | 'node' | 'route';
+  readonly check: 'rendezvous' | 'secret' | 'join' | 'node' | 'link' | 'route';
   readonly status: 'ok' | 'warn' | 'fail';
   readonly message: string;
   readonly remedy?: string;
@@ -26,7 +27,7 @@ export function addDoctorCommand(program: Command): void {
   addToolCommand(
     program,
     'doctor',
-    'check the rendezvous, the secret, the address of each node, and the routes',
+    'check the rendezvous, the secret, the address of each node, its links, and the routes',
   )
     .addOption(
       new Option('-t, --timeout <time>', 'how long each address has to answer')
@@ -72,7 +73,7 @@ async function examine(tool: KinoNode, timeoutMs: number): Promise<Finding[]> {
   }
   return [
     ...findings,
-    ...(await Promise.all(nodes.map((node) => judgeNode(tool, node, timeoutMs)))),
+    ...(await Promise.all(nodes.map((node) => judgeNode(tool, node, timeoutMs)))).flat(),
     ...judgeRoutes(tool),
   ];
 }
@@ -138,19 +139,37 @@ function judgeRendezvous({ address, welcome, problem }: Probe, hasLeader: boolea
   };
 }
 
-async function judgeNode(tool: KinoNode, node: NodeInfo, timeoutMs: number): Promise<Finding> {
+async function judgeNode(tool: KinoNode, node: NodeInfo, timeoutMs: number): Promise<Finding[]> {
   const where = `${node.id} at ${node.address}`;
   try {
-    await reportOf(tool, node.id, timeoutMs);
-    return { check: 'node', status: 'ok', message: `${where} answers.` };
+    const { stats } = await reportOf(tool, node.id, timeoutMs);
+    return [
+      { check: 'node', status: 'ok', message: `${where} answers.` },
+      ...linkGroups(stats, listedNodes(tool)).map((group) => judgeLinks(node, group)),
+    ];
   } catch (error) {
     const problem = problemWith(tool, node, error);
     if (problem === SHUTTING_DOWN || !tool.router.directory.has(node.id)) {
-      return { check: 'node', status: 'warn', message: `${where} is leaving the network.` };
+      return [{ check: 'node', status: 'warn', message: `${where} is leaving the network.` }];
     }
     const remedy = remedyForNode(node.address, problem);
-    return { check: 'node', status: 'fail', message: `Cannot reach ${where}: ${problem}.`, remedy };
+    return [
+      { check: 'node', status: 'fail', message: `Cannot reach ${where}: ${problem}.`, remedy },
+    ];
   }
+}
+
+/** At worst a warning, since a link on ZeroMQ is only slower. */
+function judgeLinks({ id }: NodeInfo, { path, problem, peers }: LinkGroup): Finding {
+  const links = `${id} talks to ${peers.join(', ')}`;
+  if (path === 'direct') {
+    return { check: 'link', status: 'ok', message: `${links} on the fast path.` };
+  }
+  const message = `${links} on ZeroMQ: ${problem ?? 'there is little traffic, or "fastPath" is off'}.`;
+  if (!problem?.startsWith('its port')) return { check: 'link', status: 'ok', message };
+  const remedy =
+    'Calls work, but more slowly. Give "fastPath" a port that is free and that peers can reach, or set it to false.';
+  return { check: 'link', status: 'warn', message, remedy };
 }
 
 function linesOf({ status, message, remedy }: Finding): string[] {

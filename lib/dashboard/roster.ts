@@ -1,3 +1,4 @@
+import { linkGroups } from '../inspect/link-groups.js';
 import { SHUTTING_DOWN, TOOL_SERVICE, type Picture, type SurveyedNode } from '../inspect/survey.js';
 import { seriesId } from './history.js';
 import type { Rates, ReplicaView, ServiceView, TrafficView } from './view.js';
@@ -24,7 +25,9 @@ export class Roster {
 
   services(traffic: readonly TrafficView[]): ServiceView[] {
     return [...this.#seenAt.keys()].toSorted().map((name) => {
-      const replicas = this.#nodes.filter(({ service = '' }) => service === name).map(replicaOf);
+      const replicas = this.#nodes
+        .filter(({ service = '' }) => service === name)
+        .map((node) => replicaOf(node, this.#nodes));
       const incoming = traffic.filter(({ to }) => to === name);
       const sum = (rate: keyof Rates) => incoming.reduce((total, edge) => total + edge[rate], 0);
       return {
@@ -40,9 +43,13 @@ export class Roster {
   }
 }
 
-function replicaOf({ id, address, via, report, problem }: SurveyedNode): ReplicaView {
+function replicaOf(
+  { id, address, via, report, problem }: SurveyedNode,
+  listed: Picture['nodes'],
+): ReplicaView {
   if (problem === SHUTTING_DOWN) return { id, address, state: 'draining' };
   if (!report) return { id, address, state: via ? 'bridged' : 'silent', problem };
   const state = report.isDraining ? 'draining' : 'up';
-  return { id, address, state, unfinished: report.stats.inbox.messages };
+  const links = linkGroups(report.stats, listed);
+  return { id, address, state, unfinished: report.stats.inbox.messages, links };
 }

@@ -49,6 +49,14 @@ export interface ReplicaView {
   readonly state: 'up' | 'draining' | 'silent' | 'bridged';
   readonly problem?: string;
   readonly unfinished?: number;
+  readonly links?: readonly LinksView[];
+}
+
+/** The links of a replica that go the same way for the same reason. */
+export interface LinksView {
+  readonly path: 'zeromq' | 'direct';
+  readonly problem?: string;
+  readonly peers: readonly string[];
 }
 
 export interface TrafficView extends Rates {

@@ -1,6 +1,7 @@
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import { startApp, startRendezvous } from '../support/cluster.js';
-import { freePort } from '../support/ports.js';
+import { move, ping } from '../fast-path/traffic.js';
+import { freePort, occupyPort } from '../support/ports.js';
 import { answers, handles } from '../support/scripted.js';
 import { Charge, Ship } from '../support/traffic.js';
 import { fileWith, printed, run, utf16 } from './kino.js';
@@ -75,6 +76,35 @@ describe('kino doctor', () => {
           `ok    ${id} at ${client.nodes()[0]!.address} answers.\n`,
       ),
     );
+  });
+
+  it('says which way each link goes and why, and fails for none', async () => {
+    const taken = await occupyPort();
+    onTestFinished(taken.release);
+    async function start(service: string, fastPath: boolean | number = true) {
+      const options = { rendezvous: rendezvous.address, secret, service, fastPath };
+      const controllers = [answers('ping', () => 'pong', { shared: true })];
+      const app = await startApp({ options, controllers });
+      onTestFinished(app.close);
+      return app;
+    }
+    const [web, busy, quiet] = [await start('web'), await start('busy'), await start('quiet')];
+    const [off, walled] = [await start('off', false), await start('walled', taken.port)];
+    await move(web.client.with({ to: 'busy' }));
+    await ping(web.client.with({ to: 'quiet' }), 1);
+    for (const to of ['off', 'walled']) await ping(web.client.with({ to }), 100);
+
+    const { code, stdout } = await kino(['doctor'], { KINO_SECRET: secret });
+    for (const line of [
+      `ok    ${web.id} talks to ${busy.id} on the fast path.`,
+      `ok    ${web.id} talks to ${quiet.id} on ZeroMQ: there is little traffic`,
+      `ok    ${web.id} talks to ${off.id} on ZeroMQ: its other end has no fast path.`,
+      `WARN  ${walled.id} talks to ${web.id} on ZeroMQ: its port could not be bound`,
+    ]) {
+      expect(stdout).toContain(line);
+    }
+    expect(stdout).not.toContain('kino-cli');
+    expect(code).toBe(0);
   });
 
   it('finds a member that is down, though it was given another', async () => {

@@ -1,6 +1,7 @@
 import { describe, expect, it } from 'vitest';
 import { History, seriesId } from '../../lib/dashboard/history.js';
 import { Roster } from '../../lib/dashboard/roster.js';
+import type { SurveyedNode } from '../../lib/inspect/survey.js';
 import { startDashboard } from './dashboard.js';
 import { PAYLOAD, startNetwork, startShop, startTrouble } from './network.js';
 
@@ -53,6 +54,30 @@ describe('the dashboard’s view', () => {
     expect(JSON.stringify(view)).not.toContain(PAYLOAD);
     unblock();
     await viewWhen(({ blocked }) => blocked.total === 0);
+  });
+
+  it('has the way of each link, also from a node of 0.1.0, and leaves out those to tools', () => {
+    const nodeWith = (id: string, links: object[]) =>
+      ({ id, service: id, report: { stats: { inbox: {}, links } } }) as unknown as SurveyedNode;
+    const nodes = [
+      nodeWith('a', [
+        { node: 'b', state: 'open', path: 'direct' },
+        { node: 'c', state: 'busy', path: 'zeromq', pathProblem: 'its other end has no fast path' },
+        { node: 'a tool', state: 'open', path: 'zeromq' },
+      ]),
+      nodeWith('b', [{ node: 'c', state: 'opening', path: 'zeromq' }]),
+      nodeWith('c', [{ node: 'a', state: 'open' }]),
+    ];
+    const roster = new Roster();
+    roster.update(0, { nodes, routes: [], traffic: [], blocked: [], deadLetters: [] });
+    expect(roster.services([]).map(({ replicas }) => replicas[0]!.links)).toEqual([
+      [
+        { path: 'direct', peers: ['b'] },
+        { path: 'zeromq', problem: 'its other end has no fast path', peers: ['c'] },
+      ],
+      [],
+      [{ path: 'zeromq', problem: 'its version has no fast path', peers: ['a'] }],
+    ]);
   });
 
   it('keeps a service that has left for a minute', () => {

@@ -1,6 +1,7 @@
 import { ActorResult, create } from 'nestjs-kino';
 import { describe, expect, it } from 'vitest';
 import { Arrived, Relay } from '../fixtures/messages.js';
+import { run } from '../cli/kino.js';
 import { closeLater } from '../support/closing.js';
 import { startApp, startRendezvous } from '../support/cluster.js';
 import { logs } from '../support/logs.js';
@@ -60,6 +61,25 @@ describe.each([
     expect(new Set(await caller.report<string[]>('outcomes'))).toEqual(new Set(['replied']));
     const complaints = [...logs, ...old.stdout, ...old.stderr, ...caller.stdout];
     expect(complaints.filter((line) => line.includes('Closed the link'))).toEqual([]);
+  });
+
+  it('stay on ZeroMQ however busy their links are, which the doctor explains', async () => {
+    const { client, hub, id, options, old } = await startFleet();
+    const oldId = await old.report<string>('ready');
+    for (const index of range(100)) {
+      await hub.request(create(Relay, { index, path: ['new', 'old'] }), {
+        to: 'old',
+        expect: Arrived,
+      });
+    }
+    const ways = client.stats().links.map(({ path, pathProblem }) => `${path}: ${pathProblem}`);
+    expect(new Set(ways)).toEqual(new Set(['zeromq: its other end has no fast path']));
+
+    const env = { KINO_RENDEZVOUS: options.rendezvous, KINO_SECRET: secret };
+    const { code, stdout } = await run(['doctor'], { env });
+    expect(stdout).toContain(`${id} talks to ${oldId} on ZeroMQ: its other end has no fast path.`);
+    expect(stdout).toContain(`${oldId} talks to ${id} on ZeroMQ: its version has no fast path.`);
+    expect(code).toBe(0);
   });
 
   it('confirm events, and keep them while a released listener restarts', async () => {
