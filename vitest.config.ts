@@ -22,6 +22,8 @@ export default defineConfig({
       'test/hosts/**',
       'test/dashboard/browser/**',
       'test/upgrade/**',
+      // This checks the set-up of `npm run test:paths`.
+      'test/paths/**',
     ],
     // zeromq aborts the process when a worker thread that uses it is terminated.
     pool: 'forks',

@@ -37,10 +37,11 @@ export class Host {
 
   /** Runs a compiled program here, until the test ends. */
   run(path: string, args: string[], env: NodeJS.ProcessEnv = {}) {
+    const { PATH, NODE_OPTIONS, TEST_PATH } = process.env;
     const child = fork(fileURLToPath(new URL(`../../${path}`, import.meta.url)), args, {
       execPath: 'ip',
       execArgv: ['netns', 'exec', this.#name, process.execPath],
-      env: { PATH: process.env.PATH, ...env },
+      env: { PATH, NODE_OPTIONS, TEST_PATH, ...env },
       stdio: ['ignore', 'ignore', 'inherit', 'ipc'],
     });
     const kill = async () => void (child.kill('SIGKILL') && (await once(child, 'exit')));
@@ -55,11 +56,20 @@ export class Host {
 
   /** Drops every packet between this host and `other`. Returns what heals the cut. */
   cutFrom(other: Host): () => void {
+    return this.#drop(`ip saddr ${other.address}`, `ip daddr ${other.address}`);
+  }
+
+  /** Drops every packet to and from one port of this host. Returns what opens it again. */
+  blockPort(port: number): () => void {
+    return this.#drop(`tcp dport ${port}`, `tcp sport ${port}`);
+  }
+
+  #drop(incoming: string, outgoing: string): () => void {
     const nft = (input: string) =>
       void execFileSync('ip', ['netns', 'exec', this.#name, 'nft', input]);
     nft(`table ip cut {
-      chain input { type filter hook input priority 0; ip saddr ${other.address} drop; }
-      chain output { type filter hook output priority 0; ip daddr ${other.address} drop; }
+      chain input { type filter hook input priority 0; ${incoming} drop; }
+      chain output { type filter hook output priority 0; ${outgoing} drop; }
     }`);
     return () => nft('delete table ip cut');
   }
