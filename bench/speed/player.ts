@@ -112,7 +112,9 @@ export const commands = obey({
 
   /** V8 learns from a process's first calls how long objects live, and a burst misleads it. */
   async burst(calls: number) {
-    await Promise.all(Array.from({ length: calls }, (_, n) => caller.request({ n, text: 'x' })));
+    for (let round = 0; round < 10; round++) {
+      await Promise.all(Array.from({ length: calls }, (_, n) => caller.request({ n, text: 'x' })));
+    }
   },
 
   /** Of the last load's calls. */

@@ -42,10 +42,11 @@ const secret = kino('kino, secret', 'secretPatterns');
 const secretTyped = kino('kino, typed, secret', 'secretTyped');
 const buffer = kino('kino, typed, Buffer', 'typed', { asBuffer: true });
 const amongWildcards = kino('kino, 100 wildcards', 'amongWildcards');
-const afterBurst = kino('kino, after a cold burst', 'patterns', { burst: 50_000 });
+const afterBurst = kino('kino, after a cold burst', 'patterns', { burst: 4_000 });
 const flow = kino('kino, flow', 'typed', { servers: 3 });
 
 const tcp: Entry = { label: 'Nest TCP', contender: 'tcp' };
+const tcpAfterBurst: Entry = { ...tcp, label: 'Nest TCP, after a cold burst', burst: 4_000 };
 const tls: Entry = { label: 'Nest TCP, TLS', contender: 'tls' };
 const nested: Entry = { label: 'Nest TCP, nested', contender: 'tcp', servers: 3 };
 const grpc: Entry = { label: 'Nest gRPC', contender: 'grpc', needsPeers: true };
@@ -101,7 +102,7 @@ export const WORKS: Record<string, Work> = {
   '256': {
     title: '100-byte requests, 256 in flight',
     load: small(256),
-    entries: [patterns, typed, secret, secretTyped, afterBurst, ...peers, tls, bare],
+    entries: [patterns, typed, secret, secretTyped, afterBurst, ...peers, tls, tcpAfterBurst, bare],
     targets: [
       ...aheadOfTcp(2.7, 2.5),
       { of: patterns, against: peers, times: 2 },

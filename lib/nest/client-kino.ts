@@ -1,6 +1,7 @@
 import { inspect } from 'node:util';
 import { ClientProxy, type ReadPacket, type WritePacket } from '@nestjs/microservices';
 import { from, Observable, throwError, type Observer } from 'rxjs';
+import type { Call } from '../hub/call.js';
 import type { Compose, Expectation, Expected, OneWayOptions, RequestOptions } from '../hub/hub.js';
 import { SENT } from '../hub/one-way.js';
 import { StreamReader } from '../hub/stream-reader.js';
@@ -276,7 +277,7 @@ export class ClientKino extends ClientProxy<KinoEvents> {
     const observer = new ReplyPackets(listener, packet.typed ? undefined : deserializer, packet.id);
     const wanted = (packet.typed && declaredReplies(packet.data)) ?? 'stream';
     const call = calls.start(this.messageFor(packet), wanted, observer);
-    return () => call.cancel();
+    return cancellerOf(call);
   }
 
   /** Sends at once. There may be no subscriber to see an error, so that is a dead letter as well. */
@@ -350,6 +351,17 @@ export class ClientKino extends ClientProxy<KinoEvents> {
         'instance of its class, such as create(Class, fields).',
     );
   }
+}
+
+/**
+ * RxJS keeps this function in an array, which V8 makes in its old space once a burst of calls has
+ * misled it. Such an array keeps its contents alive long after the call, so they must not lead to it.
+ */
+function cancellerOf(call: Call | undefined): () => void {
+  return () => {
+    call?.cancel();
+    call = undefined;
+  };
 }
 
 const COMPLETED = new Observable<void>((subscriber) => {

@@ -149,7 +149,7 @@ describe('a link', () => {
     expectBytes(
       frames[0]!,
       '4b 49 4e 4f <{"versions":[1],"purpose":"node","id":"a","service":"web","address":"127.0.0.1:1",' +
-        '"to":"b","windowBytes":65536,"isFull":false,"now":1000,"features":["window","stalled"]}>',
+        '"to":"b","windowBytes":65536,"isFull":false,"now":1000,"features":["window","stalled","undo","body"]}>',
     );
     expect(link.state).toBe('open');
   });
@@ -164,7 +164,7 @@ describe('a link', () => {
 
   it('has these types of record, and no others', () => {
     expect(Object.entries(RecordType).join(' ')).toBe(
-      'Open,1 Message,2 Done,3 Return,4 Reply,5 Cancel,6 Pull,7 Ping,8 Pressure,9 Goodbye,10 Close,11 Failed,12 Window,13 Stalled,14',
+      'Open,1 Message,2 Done,3 Return,4 Reply,5 Cancel,6 Pull,7 Ping,8 Pressure,9 Goodbye,10 Close,11 Failed,12 Window,13 Stalled,14 Want,15 Chunk,16',
     );
   });
 
@@ -179,6 +179,9 @@ describe('a link', () => {
     ],
     ['Cancel', ({ link }) => link.cancel(5), '06 05'],
     ['Pull', ({ link }) => link.pull(5, 64, 300), '07 05 40 ac02'],
+    ['Want', ({ link }) => link.wantChunks(9, 32, 300), '0f 09 20 ac02'],
+    ['Chunk', ({ link }) => link.sendChunk(5, NOTHING), '10 05 01 00'],
+    ['the last Chunk', ({ link }) => link.sendChunk(5, undefined), '10 05 00'],
     ['Ping', ({ link }) => (link.cancel(5), link.wire.whenRead(() => {})), '06 05 08'],
     ['Pressure', ({ link, inbox }) => ((inbox.isFull = true), link.reportPressure()), '09 01'],
     ['Goodbye', ({ link, deliver }) => (deliver(), link.receiver.sayGoodbye()), '0a 01'],
@@ -281,6 +284,12 @@ describe('a Message, from its flags on', () => {
     ['a key', { key: 'k' }, '8020 07 01 <k> 00'],
     ['a subject', { route: 'a.b' }, '8040 07 03 <a.b> 00'],
     ['an origin', { origin }, '808001 07 01 <o> 04 <shop> 04 00'],
+    [
+      'undo messages',
+      { undo: [{ route: 'u', key: 'k', payload: NOTHING }] },
+      '808004 07 01 17 <{"route":"u","key":"k"}> 00 00',
+    ],
+    ['a body', { replyTo: replyTo(), hasBody: true }, '888008 07 09 00'],
     ['a trace', { trace: 't=1' }, '808002 07 03 <t=1> 00'],
     [
       'every field, in order',
