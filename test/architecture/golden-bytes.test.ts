@@ -289,7 +289,7 @@ describe('a Message, from its flags on', () => {
       { undo: [{ route: 'u', key: 'k', payload: NOTHING }] },
       '808004 07 01 17 <{"route":"u","key":"k"}> 00 00',
     ],
-    ['a body', { replyTo: replyTo(), hasBody: true }, '888008 07 09 00'],
+    ['a body', { replyTo: call(), hasBody: true }, '888008 07 09 00'],
     ['a trace', { trace: 't=1' }, '808002 07 03 <t=1> 00'],
     [
       'every field, in order',
@@ -313,7 +313,7 @@ describe('a Message, from its flags on', () => {
     ],
   ])('with %s', (_, given, literal) => {
     const { audience = 0, attempt = 1, overtakes = false, isFirstCall, ...fields } = given;
-    const record = { envelope: envelopeOf(fields), audience, attempt };
+    const record = { envelope: envelopeOf({ hasBody: false, ...fields }), audience, attempt };
     const channel = () => ({ name: 'sum', lastCallback: isFirstCall ? undefined : callback });
     const peer = { id: 'b', service: '', address: '', clockOffset: 0, maxPayloadBytes: 99 };
     expectBytes(
