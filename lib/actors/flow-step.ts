@@ -58,6 +58,7 @@ export class FlowStep implements OneWayObserver {
   #runsAhead = false;
   /** Whether its job has an undo stack. Most have no use for one. */
   #hasUndo: boolean;
+  #hasSentStep = false;
 
   constructor(parts: FlowStepParts, job: FlowStepOwner) {
     this.#parts = parts;
@@ -125,6 +126,12 @@ export class FlowStep implements OneWayObserver {
     const rest = outputs.filter((output) => !hasRole(output));
     this.#hasUndo = true;
     for (const output of outputs) if (output.role === 'undo') undo.add(output);
+    if (this.#hasSentStep) {
+      const message = `The handler of ${quoted(this.#job.envelope.route)} gave an undo or a rollback after its next step had left. Yield it before that step, or with it.`;
+      const error = new KinoError('FLOW_ENDED', message);
+      undo.withhold(error);
+      throw error;
+    }
     if (!outputs.some(({ role }) => role === 'rollback')) return rest;
     undo.send();
     // A caller that expects no class takes the handler's own value, which is then this message.
@@ -167,6 +174,7 @@ export class FlowStep implements OneWayObserver {
     } catch (error) {
       return responder.report(error as KinoError, this.#placeholder(error as KinoError), undefined);
     }
+    this.#hasSentStep ||= steps > 0;
     if (undo) {
       const next = onward.findIndex(isForOne);
       envelopes[next] = new Envelope({ ...envelopes[next]!, undo });

@@ -129,6 +129,8 @@ export class Responder {
     if (this.#isOver) return;
     const { id: callId, callback } = this.#replyTo!;
     if (this.wantsValues) return this.answer(undefined, true);
+    // A failure that its caller no longer waited for is a dead letter already.
+    if (this.failure) return;
     if (callback.wants === 'receipt' || branch === undefined || branch === UNTRACKED) return;
     if (branch !== WHOLE)
       return this.#link()?.reply({ callId, isLast: true, payload: NOTHING, ended: branch });

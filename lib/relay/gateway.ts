@@ -130,15 +130,20 @@ export class Gateway {
   }
 
   #handlerFor(order: RelayOrder): Handler {
-    const { far, lets } = this.#parts;
+    const { near, far, lets } = this.#parts;
     const { routes, directory } = far.router;
     // A gateway does not wait for a handler to appear, since its sender may know another way.
     const selector = { ...order, failsFast: true };
     // A caller may not `expect` a message that the far network handles and does not share. The
     // message would go to the caller in place of its handler, which would leak it and end the flow.
-    // Nor may a flow bring such a message along as an undo, which the far network would then send.
     const isPrivateStep = (route: string): boolean =>
       !lets(route) && directory.offering(route).length > 0;
+    // Nor may a flow bring one along as an undo message, which the far network would then send. One
+    // that is only bridged there from the caller's own network is no secret from the caller.
+    const isPrivateUndo = (route: string): boolean =>
+      isPrivateStep(route) &&
+      (directory.offering(route).some(({ distance }) => distance === 0) ||
+        near.router.directory.offering(route).length === 0);
     return {
       route: order.route,
       kind: 'message',
@@ -149,9 +154,8 @@ export class Gateway {
         const { route, replyTo, undo = [] } = job.envelope;
         const barred =
           route === order.route || hears(order.route, route)
-            ? [...(replyTo?.callback.expect ?? []), ...undo.map((each) => each.route)].find(
-                isPrivateStep,
-              )
+            ? (replyTo?.callback.expect.find(isPrivateStep) ??
+              undo.map((each) => each.route).find(isPrivateUndo))
             : route;
         if (barred === undefined)
           return this.#relay.prepare(job, [routes.get(order.route).destination(selector)]);

@@ -106,6 +106,33 @@ onNetworks('undo messages', (cluster) => {
     expect(undone()).toEqual(['card', 'stock']);
   });
 
+  it('are dead letters if a generator yields them after its next step', async () => {
+    const api = await cluster.serve('api', [
+      handles(Order, async function* (o) {
+        yield create(Charge, o);
+        yield undo('late');
+      }),
+      handles(Charge, () => {}),
+    ]);
+    await api.hub.sendOneWay(order);
+    await until(() => api.deadLetters.length === 2);
+    expect(api.deadLetters[0]).toMatchObject({
+      message: { what: 'late' },
+      error: { message: expect.stringContaining('after its next step had left') },
+    });
+  });
+
+  it('are sent after the caller has gone, and the failure is then one dead letter', async () => {
+    const stall = new Stall(refuse);
+    const { hub, shipping, undos } = await shop(stall.script);
+    undos.open();
+    await failureOf(hub.request(order, { expect: Receipt, timeoutMs: 300 }));
+    await new Promise((resolve) => setTimeout(resolve, 30));
+    stall.open();
+    await undos.run(2);
+    expect(shipping.deadLetters.map(({ error }) => error.code)).toEqual(['HANDLER_FAILED']);
+  });
+
   it('wait for the last run of a step with retry', async () => {
     const retry = { attempts: 2, delayMs: 1 };
     const { hub, stock, shipping, undone } = await shop(

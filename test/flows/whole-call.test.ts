@@ -22,11 +22,24 @@ const SET_UPS = {
     closeLater(await startApp({ imports: [workers('whole-call')], controllers: own })),
   async 'a bridge'() {
     const [app, other] = await Promise.all([near.app('shop', own), far.app('bank', [WholeCall])]);
-    await Promise.all([startBridge(far, near, ['whole.*']), startBridge(near, far, [Release])]);
+    await Promise.all([
+      startBridge(far, near, ['whole.nested', 'whole.request', 'whole.event', 'whole.upload', Pay]),
+      startBridge(near, far, [Release]),
+    ]);
     await Promise.all([app.client.waitForRoutes([Pay]), other.client.waitForRoutes([Release])]);
     return app;
   },
 };
+
+it('bars an undo message that the far network handles and does not share', async () => {
+  const [app] = await Promise.all([
+    near.app('shop', own),
+    far.app('bank', [WholeCall, handles(Release, () => {})]),
+  ]);
+  await startBridge(far, near, [Pay]);
+  const error = await failureOf(app.hub.request(create(Book, {}), { expect: Book }));
+  expect(error.message).toBe('"whole.release@1" does not cross this bridge.');
+});
 
 describe.each(Object.entries(SET_UPS))('across %s', (_, start) => {
   it('context, retries, uploads and undo all work', async () => {
