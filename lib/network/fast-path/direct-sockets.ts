@@ -32,7 +32,7 @@ export function connectDirectly(
   const pskCallback = () => ({ psk: key, identity: ticket.toString('hex') });
   const socket = isSecure
     ? tls.connect({ ...TLS, host, port, pskCallback, checkServerIdentity: () => undefined })
-    : connect({ host, port });
+    : connectLean(host, port);
   socket.setNoDelay();
   socket.on('error', (error: NodeJS.ErrnoException) =>
     opening.failed(`its port ${port} failed with ${error.code ?? describeError(error)}`),
@@ -42,6 +42,22 @@ export function connectDirectly(
     opening.opened(socket);
   });
   return () => socket.destroy();
+}
+
+/** Reads are synchronous, so every socket can use this one. */
+const readBuffer = Buffer.allocUnsafeSlow(64 * 1024);
+
+/**
+ * A socket that starts paused, and emits `data` as any other. Node would allocate 64 KiB for each read
+ * and pass it through a stream, which is a twentieth of a small call's time.
+ */
+function connectLean(host: string, port: number): Socket {
+  const callback = (length: number): true => {
+    socket.emit('data', Buffer.from(readBuffer.subarray(0, length)));
+    return true;
+  };
+  const socket: Socket = connect({ host, port, onread: { buffer: readBuffer, callback } });
+  return socket.pause();
 }
 
 export interface DirectPortSettings {

@@ -11,6 +11,7 @@ const NO_FRAME = Buffer.alloc(0);
 /** What a frame stream needs of a `net.Socket`. */
 export interface ByteStream {
   write(bytes: Buffer): unknown;
+  resume?(): unknown;
   cork(): void;
   uncork(): void;
   destroy(): unknown;
@@ -48,6 +49,7 @@ export class FrameStream {
   startReading(receive: (frame: Buffer) => void): void {
     this.#receive = receive;
     this.#socket.on('data', (chunk) => this.#take(chunk));
+    this.#socket.resume?.();
   }
 
   send(frame: Buffer): void {
