@@ -98,7 +98,11 @@ const fastPath: Check<PortRange | false> = (value, name) => {
   // An environment variable holds the words as text.
   const word = String(value).trim().toLowerCase();
   if (word === 'true' || word === 'false') return word === 'true' && ANY_PORT;
-  return portRange(value, name);
+  // 0 and 1 may mean off and on, or be meant as ports.
+  const isPorts = /^:?\d+(-\d+)?$/.test(word) && Number.parseInt(word.replace(':', ''), 10) > 1;
+  return isPorts
+    ? portRange(value, name)
+    : refuse(name, 'true, false, a port, or a range of ports such as "7600-7610"', value);
 };
 
 const context = satisfying<ContextHooks>(
@@ -161,6 +165,10 @@ export function settingsOf(
     }
   }
   const ports = checked.listen?.ports;
+  const { first, last } = checked.fastPath || ANY_PORT;
+  if (first > 0 && first === last && first === ports?.first && first === ports.last) {
+    throw new TypeError(`"fastPath" needs a port of its own, and "listen" has ${first}.`);
+  }
   if (ports && ports.first < ports.last && checked.advertise?.port) {
     throw new TypeError(
       '"advertise" has a port, but "listen" is a range, so peers would dial the wrong process. ' +

@@ -3,7 +3,7 @@ import { create } from 'nestjs-kino';
 import { expect, it } from 'vitest';
 import { logs } from '../support/logs.js';
 import { handles, hears, onNetworks, recorded, Stall } from '../support/scripted.js';
-import { Charge, Order, range, Receipt, roundTrip, tell } from '../support/traffic.js';
+import { ask, Charge, Order, range, Receipt, roundTrip, tell } from '../support/traffic.js';
 import { failureOf, until } from '../support/waiting.js';
 
 const order = create(Order, { id: 7 });
@@ -100,6 +100,7 @@ onNetworks('dead letters', (cluster) => {
     hub.sendOneWay(create(Order, { id: 2 }));
     // A request with a later deadline shows that the message's has passed.
     await failureOf(hub.request(create(Order, { id: 3 }), { timeoutMs: 100 }));
+    await ask(apps.sender.client.with({ to: 'orders', timeoutMs: 10_000 }), 'ping');
 
     work.open();
     await work.run(2);

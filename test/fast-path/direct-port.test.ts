@@ -20,7 +20,7 @@ class Outcome {
   problem: string | undefined;
 
   opened(socket: ByteStream) {
-    this.socket = (socket as Socket).on('close', () => (this.isOver = true));
+    this.socket = (socket as Socket).resume().on('close', () => (this.isOver = true));
   }
 
   failed(problem: string) {

@@ -112,10 +112,15 @@ describe('the option fastPath', () => {
     expect(await isBound(fastPath)).toBe(false);
   });
 
-  it.each([-1, 1.5, 65_536, '7610-7600', '0-5', 'yes', '0.0.0.0:7600', {}])(
+  it.each([-1, 0, '1', 1.5, 65_536, '7610-7600', '0-5', 'yes', '0.0.0.0:7600', {}])(
     'refuses %j',
     (fastPath) => {
       expect(() => new ClientKino({ fastPath } as KinoOptions)).toThrow(/fastPath.*a port/);
     },
   );
+
+  it('refuses the port of listen', () => {
+    const options = { rendezvous: '127.0.0.1:7400', listen: 7500, fastPath: 7500 };
+    expect(() => new ClientKino(options)).toThrow('a port of its own');
+  });
 });

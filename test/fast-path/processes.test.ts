@@ -42,6 +42,22 @@ describe('a peer on the fast path', () => {
     expect((await worker.inspect()).started).toEqual(range(50));
   });
 
+  it('that dies has its replies read, even by a caller that first writes to it', async () => {
+    const { client, worker } = await startMoved(undefined, true);
+    const block = (ms: number) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
+    const calls = range(20).map((index) => ask(client, 'call', index));
+    await until(async () => (await worker.inspect()).unfinished === 20);
+    ask(client, 'resume');
+    await new Promise((resolve) =>
+      process.nextTick(() => void Promise.resolve().then(() => process.nextTick(resolve))),
+    );
+    block(2_000);
+    worker.signal('SIGKILL');
+    block(300);
+    for (const _ of range(3)) ask(client, 'ping', 'x'.repeat(70_000));
+    expect((await Promise.all(calls)).map(({ index }) => index)).toEqual(range(20));
+  });
+
   it.each(['SIGSTOP', 'SIGKILL'] as const)('fails its calls after %s', async (signal) => {
     const { client, worker } = await startMoved(2_000, true);
     const call = ask(client, 'call', 0);

@@ -69,6 +69,8 @@ const copy = fc.record({
     ),
     key: optional(text),
     trace: optional(text),
+    undo: optional(fc.array(fc.record({ route: text, key: text, payload }), { maxLength: 2 })),
+    hasBody: fc.constant(false),
     origin: optional(fc.record({ id: text, service: text, serial: fc.maxSafeNat() })),
   }),
 });

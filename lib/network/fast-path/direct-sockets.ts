@@ -34,14 +34,29 @@ export function connectDirectly(
     ? tls.connect({ ...TLS, host, port, pskCallback, checkServerIdentity: () => undefined })
     : connectLean(host, port);
   socket.setNoDelay();
-  socket.on('error', (error: NodeJS.ErrnoException) =>
-    opening.failed(`its port ${port} failed with ${error.code ?? describeError(error)}`),
-  );
+  let isOpen = false;
+  socket.on('error', (error: NodeJS.ErrnoException) => {
+    if (!isOpen)
+      opening.failed(`its port ${port} failed with ${error.code ?? describeError(error)}`);
+  });
   socket.once(isSecure ? 'secureConnect' : 'connect', () => {
+    isOpen = true;
     if (!isSecure) socket.write(ticket);
-    opening.opened(socket);
+    opening.opened(readToTheEnd(socket));
   });
   return () => socket.destroy();
+}
+
+/**
+ * A write to a peer that has died fails, and Node would then destroy the socket along with what has
+ * arrived and is not read yet. So only the end of reading may end this one.
+ */
+function readToTheEnd(socket: Socket): Socket {
+  const { _write: write, _writev: writev } = socket;
+  return Object.assign(socket, {
+    _write: (chunk, encoding, done) => write.call(socket, chunk, encoding, () => done()),
+    _writev: (chunks, done) => writev!.call(socket, chunks, () => done()),
+  } satisfies Pick<Socket, '_write' | '_writev'>);
 }
 
 /** Reads are synchronous, so every socket can use this one. */
@@ -138,7 +153,7 @@ export class DirectPort {
       if (!invited) return this.#dismiss(socket);
       strangers.delete(socket);
       this.#withdraw(name);
-      invited.opening.opened(proven);
+      invited.opening.opened(readToTheEnd(proven));
     };
     if (this.#settings.isSecure) this.#shakeHands(socket, admit);
     else readTicket(socket, (ticket) => admit(ticket.toString('hex'), socket));

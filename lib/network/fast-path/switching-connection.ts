@@ -8,7 +8,10 @@ export const TICK_MS = 500;
 const PATIENCE_TICKS = { opening: 10, silent: 4 };
 /** Real traffic is this much within `withinMs`. Acknowledgements and pings are too small to count. */
 export const TRAFFIC = { frames: 32, bytes: 1024 * 1024, withinMs: 10_000, leastFrameBytes: 16 };
-/** The wait before another attempt. It starts over after a socket that lasted `lastedMs`. */
+/**
+ * The wait before another attempt. It starts over after a socket that lasted `lastedMs`, and grows
+ * no further than that for a port that can be reached.
+ */
 const RETRY = { firstMs: 5_000, factor: 4, maxMs: 600_000, lastedMs: 60_000 };
 
 const FEATURES = ['fastPath'];
@@ -127,7 +130,8 @@ export class SwitchingConnection implements Connection, ConnectionListener {
     const attempt = this.#attempt!;
     attempt.ticks++;
     if (!attempt.hasPeerMoved && attempt.ticks > PATIENCE_TICKS.opening) {
-      this.fallBack('its port did not answer');
+      const isDialling = 'connect' in this.#parts.sockets && attempt.abort && !attempt.stream;
+      this.fallBack(isDialling ? 'its port did not answer' : 'its other end did not follow');
     } else if ((attempt.stream?.tick() ?? 0) > PATIENCE_TICKS.silent) {
       this.fallBack('its socket fell silent');
     }
@@ -223,7 +227,10 @@ export class SwitchingConnection implements Connection, ConnectionListener {
     this.#attempt = undefined;
     if (attempt.ticks * TICK_MS >= RETRY.lastedMs) retry.waitMs = RETRY.firstMs;
     retry.at = this.#parts.clock.now() + retry.waitMs;
-    retry.waitMs = Math.min(RETRY.maxMs, retry.waitMs * RETRY.factor);
+    retry.waitMs = Math.min(
+      attempt.hasPeerMoved ? RETRY.lastedMs : RETRY.maxMs,
+      retry.waitMs * RETRY.factor,
+    );
   }
 
   #letGo(attempt: Attempt): void {
