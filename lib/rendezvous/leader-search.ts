@@ -18,7 +18,7 @@ export interface SearchParts {
   readonly host: Host;
   readonly runtime: Runtime;
   /** Every server's answer, the leader's included. */
-  welcomed(welcome: Welcome): void;
+  welcomed(welcome: Welcome, address: string): void;
   /** The search is over. Returns who hears the connection from now on. */
   found(connection: Connection, address: string, welcome: Welcome): ConnectionListener;
   /** A round has found no leader. Gives the reason for each address that failed. */
@@ -107,7 +107,7 @@ export class LeaderSearch {
       } catch (error) {
         return giveUp(describeError(error));
       }
-      welcomed(welcome);
+      welcomed(welcome, name);
       if (!welcome.isLeader) return giveUp('it does not lead its cluster', welcome.members);
       this.#dials.delete(name);
       this.stop();

@@ -68,7 +68,9 @@ export class RendezvousClient {
       host,
       runtime,
       addresses: () => [...addresses, ...this.#members],
-      welcomed: ({ members }) => this.#learn(members),
+      // A server that has only just joined its cluster may not list itself yet.
+      welcomed: ({ members }, address) =>
+        this.#learn(members.length > 0 ? [...members, address] : []),
       found: (connection, address, { isClustered }) =>
         this.#follow(connection, address, isClustered),
       failed: (reasons) => {
