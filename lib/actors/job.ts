@@ -11,6 +11,7 @@ import type { HandlingSpan } from '../observe/telemetry.js';
 import type { PreviousStep } from '../router/encoder.js';
 import { freshContext, type AsyncContext } from '../runtime/async-context.js';
 import type { Clock } from '../runtime/clock.js';
+import { containListeners } from '../runtime/contained-signal.js';
 import { heapBytesOf } from '../runtime/heap-bytes.js';
 import { BodyReader } from './body-reader.js';
 import { FlowStep, type FlowStepParts } from './flow-step.js';
@@ -202,6 +203,9 @@ export class Job implements JobControl, Task {
   get signal(): AbortSignal {
     if (!this.#controller) {
       this.#controller = new AbortController();
+      containListeners(this.#controller.signal, (listener) =>
+        this.#parts.log.contain('A listener on ctx.signal', listener),
+      );
       if (this.#abortReason) this.#controller.abort(this.#abortReason);
       else if (this.#state === 'running') this.#watchDeadline();
     }

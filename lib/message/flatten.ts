@@ -2,7 +2,7 @@ import { types } from 'node:util';
 import type { TypeMetadata } from 'class-transformer';
 import { declaredClass, shapeOf, type Class, type Field, type Fields } from './class-shape.js';
 import { MAX_DEPTH, refusePrototypeKey, refuseReservedKey, tooDeep } from './limits.js';
-import { refuseExtraFields, refuseOpaque } from './unsendable.js';
+import { refuseArrayFields, refuseExtraFields, refuseOpaque } from './unsendable.js';
 
 /** A `Map` on its way out, which JSON would otherwise write as `{}`. */
 class FlatMap extends Map<unknown, unknown> {
@@ -49,6 +49,7 @@ function copy(value: unknown, depth: number, slot: Slot | undefined): unknown {
   }
   if (depth >= MAX_DEPTH) throw tooDeep();
   if (Array.isArray(value)) {
+    refuseArrayFields(value);
     const items: unknown[] = [];
     for (const item of value) items.push(copy(item, depth + 1, slot));
     return items;

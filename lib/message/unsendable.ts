@@ -16,9 +16,22 @@ export function refuseOpaque(value: object): void {
 /** A `Date`, `Map` or `Set` travels as its content alone, so a field on it would be lost. */
 export function refuseExtraFields(value: object, base: 'Date' | 'Map' | 'Set'): void {
   const [field] = Object.keys(value);
-  if (field === undefined) return;
-  throw new TypeError(
-    `a ${nameOf(value)} cannot be sent with its field "${field}"; send new ${base}(value) instead`,
+  if (field !== undefined) throw extraField(value, field, `new ${base}(value)`);
+}
+
+/** The same goes for an array, such as a page of results with a `total`. */
+export function refuseArrayFields(value: readonly unknown[]): void {
+  // Listing the keys makes a string of every index, so the values are counted first. A hole, which
+  // reads as `undefined`, could hide a field from that count.
+  if (Object.values(value).length === value.length && !value.includes(undefined)) return;
+  const field = Object.keys(value).find((key) => !/^\d+$/.test(key));
+  if (field !== undefined) throw extraField(value, field, '[...value]');
+}
+
+function extraField(value: object, field: string, remedy: string): TypeError {
+  const name = nameOf(value);
+  return new TypeError(
+    `${name === 'Array' ? 'an' : 'a'} ${name} cannot be sent with its field "${field}"; send ${remedy} instead`,
   );
 }
 

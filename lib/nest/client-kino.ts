@@ -66,7 +66,9 @@ export class ClientKino extends ClientProxy<KinoEvents> {
 
   /** Narrowed here: as a type argument of `ClientProxy` it would not fit `customClass`. */
   override get status(): Observable<KinoStatus> {
-    return isolatedSubscribers(super.status as Observable<KinoStatus>);
+    return isolatedSubscribers(super.status as Observable<KinoStatus>, (error) =>
+      this.owner.node.runtime.log.contained('A subscriber of status', error),
+    );
   }
 
   /** The id of this client's node, which is new at each start. */

@@ -61,7 +61,9 @@ export class ServerKino extends Server<KinoEvents, KinoStatus> implements Custom
   }
 
   override get status(): Observable<KinoStatus> {
-    return isolatedSubscribers(super.status);
+    return isolatedSubscribers(super.status, (error) =>
+      this.#node.runtime.log.contained('A subscriber of status', error),
+    );
   }
 
   /** The id of this app's node, which is new at each start. */

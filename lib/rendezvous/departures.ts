@@ -5,16 +5,23 @@ import type { Offer } from './offer.js';
 /** The most services that are remembered. The one that left longest ago is forgotten first. */
 const MAX_SERVICES = 1_000;
 
+/** How long the last offers of a node that has gone may take to disappear from every gateway. */
+export const FADE_MS = 1_000;
+/** The most replicas of one service that are remembered as going together. */
+const MAX_NODES = 64;
+
 /** What a service offered when one of its replicas last left the network. */
 export interface Departure {
   readonly service: string;
   readonly offers: ReadonlyMap<string, Offer>;
   readonly agoMs: number;
+  /** The replicas that this node saw go at about that time. They are not passed on. */
+  readonly nodes?: readonly string[];
 }
 
 interface LastSeen {
   readonly offers: Departure['offers'];
-  readonly node: string | undefined;
+  readonly nodes: readonly string[];
   readonly at: number;
 }
 
@@ -42,9 +49,14 @@ export class Departures {
       const isGoing = count === undefined || (distance > 0 && count < offers.size);
       if (service === '' || !isGoing) continue;
       const known = this.#entries.get(service);
-      // The wait for the service starts again when a node that has drained exits.
-      const last = known?.node === id ? new Map([...known.offers, ...offers]) : offers;
-      if (last.size > 0) this.#set(service, { offers: last, node: id, at: this.clock.now() });
+      const at = this.clock.now();
+      // The wait for the service starts again when a node that has drained exits. What was noted
+      // before is kept then, and also when several replicas fade together behind a gateway.
+      const isSame =
+        known && (known.nodes.includes(id) || (distance > 0 && at - known.at < FADE_MS));
+      const last = isSame ? new Map([...known.offers, ...offers]) : offers;
+      const nodes = [...new Set([id, ...(isSame ? known.nodes : [])])].slice(0, MAX_NODES);
+      if (last.size > 0) this.#set(service, { offers: last, nodes, at });
     }
   }
 
@@ -52,7 +64,7 @@ export class Departures {
   adopt({ service, offers, agoMs }: Departure): void {
     const at = this.clock.now() - agoMs;
     if (at > (this.#entries.get(service)?.at ?? -Infinity)) {
-      this.#set(service, { offers, node: undefined, at });
+      this.#set(service, { offers, nodes: [], at });
     }
   }
 
@@ -60,9 +72,10 @@ export class Departures {
     if (this.#entries.size === 0) return [];
     const now = this.clock.now();
     this.#forgetOld(now);
-    return Array.from(this.#entries, ([service, { offers, at }]) => ({
+    return Array.from(this.#entries, ([service, { offers, nodes, at }]) => ({
       service,
       offers,
+      nodes,
       agoMs: now - at,
     }));
   }

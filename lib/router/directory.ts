@@ -1,6 +1,6 @@
 import type { PeerIdentity } from '../link/hello.js';
 import { isListenerRoute, isWildcardRoute, patternOf } from '../message/route.js';
-import type { Departures } from '../rendezvous/departures.js';
+import { FADE_MS, type Departure, type Departures } from '../rendezvous/departures.js';
 import type { NodeRecord } from '../rendezvous/node-record.js';
 import type { NodeDescription, Offer } from '../rendezvous/offer.js';
 import type { Update } from '../rendezvous/protocol.js';
@@ -72,12 +72,27 @@ export class Directory {
   /** The services that offered `route`, and have no replica at the moment. */
   absentFrom(route: string): Absence[] {
     const { keepMs, clock } = this.departures;
-    return this.departures.list().flatMap(({ service, offers, agoMs }) => {
+    return this.departures.list().flatMap((departure) => {
+      const { service, offers, agoMs } = departure;
       const offer = offers.get(route);
-      return offer && !this.isServing(service)
-        ? { service, offer, until: clock.now() + keepMs - agoMs }
+      if (!offer) return [];
+      const leftAt = clock.now() - agoMs;
+      if (!this.isServing(service)) return { service, offer, until: leftAt + keepMs };
+      return this.#isFading(departure, route)
+        ? { service, offer, until: leftAt + Math.min(FADE_MS, keepMs) }
         : [];
     });
+  }
+
+  /**
+   * Gateways withdraw the offers of a node that has gone one by one. While only such nodes are
+   * listed of a service, a route that they have just lost counts as away, and not as given up.
+   */
+  #isFading({ service, nodes = [], agoMs }: Departure, route: string): boolean {
+    if (agoMs >= FADE_MS) return false;
+    return [this.self, ...this.others()]
+      .filter((each) => each.service === service && each.offers.size > 0)
+      .every(({ id, offers }) => nodes.includes(id) && !offers.has(route));
   }
 
   /** The node has said goodbye on a link, which may come before the rendezvous says so. */

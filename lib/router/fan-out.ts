@@ -146,6 +146,8 @@ export class FanOut implements CopyOwner, PayloadShare, Seeker {
     if (typeof this.#distribution === 'string' && isTypedRoute(route) && !refusal) {
       const suspects = versions.sending(route, to);
       if (node === undefined || this.#distribution === 'broadcast') this.#suspects = suspects;
+      if (this.#suspects && this.#until === 'finished')
+        this.#error ??= versions.repeatedMiss(this.envelope, this.#suspects);
     }
     if (refusal) this.#report(this.#explain(refusal.code, refusal.message), to, false);
     else if (!isComplete && !hasNews) {

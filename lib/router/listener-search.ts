@@ -1,6 +1,6 @@
 import { Account } from '../link/outbox.js';
 import type { CallOptions } from '../message/call-options.js';
-import { OVERHEAD_BYTES, sizeOf, type Envelope } from '../message/envelope.js';
+import { Audience, OVERHEAD_BYTES, sizeOf, type Envelope } from '../message/envelope.js';
 import type { KinoError } from '../message/kino-error.js';
 import type { Clock } from '../runtime/clock.js';
 import type { Destination } from './destination.js';
@@ -75,26 +75,30 @@ export class ListenerSearch {
     if (!router.outbox.hasRoom(account, bytes)) {
       return void seeker.searched(router.outbox.refusal(envelope.route, account));
     }
-    const served = new Set<string>();
+    /** The nodes that have their copy, for each route, audience and service. */
+    const served = new Map<string, Set<string | undefined>>();
     const stop = (): void => {
       if (!router.onChange.delete(look)) return;
       timer.cancel();
       router.outbox.remove(account, bytes);
     };
+    const serve = (destination: Destination): void => {
+      const nodes = served.get(groupOf(destination)) ?? new Set();
+      if (nodes.has(destination.node)) return;
+      served.set(groupOf(destination), nodes.add(destination.node));
+      seeker.found(destination);
+    };
     const end = (): void => {
       stop();
+      for (const destination of this.#listeners(seeker, distribution)) {
+        if (!served.has(groupOf(destination))) serve(destination);
+      }
       seeker.searched();
     };
     const look = (): void => {
-      for (const destination of this.#listeners(seeker, distribution)) {
-        const { route, audience, service, node = '' } = destination;
-        const key = `${route}\n${audience}\n${service}\n`;
-        // A copy that is kept for a service goes to its first replica, which needs no second one.
-        const isTakenOver = node !== '' && served.delete(key);
-        if (!served.has(key + node) && !isTakenOver) seeker.found(destination);
-        served.add(key + node);
-      }
-      if (this.#isOver(seeker, served.size > 0)) end();
+      const destinations = this.#listeners(seeker, distribution);
+      for (const destination of destinations) if (!isForFirstBack(destination)) serve(destination);
+      if (this.#isOver(seeker, served.size + destinations.length > 0)) end();
     };
     const timer = this.clock.after(this.routeTimeoutMs, end);
     router.outbox.add(account, bytes);
@@ -102,4 +106,16 @@ export class ListenerSearch {
     look();
     return stop;
   }
+}
+
+function groupOf({ route, audience, service }: Destination): string {
+  return `${route}\n${audience}\n${service}`;
+}
+
+/**
+ * Whether it stands for the replicas of a service that is away. Its copy is made only when the
+ * search ends, or a replica that returned during the search could get that one and its own.
+ */
+function isForFirstBack({ audience, node }: Destination): boolean {
+  return audience !== Audience.Service && node === undefined;
 }

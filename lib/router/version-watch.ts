@@ -30,6 +30,8 @@ export class VersionWatch {
   readonly #account = new Account();
   /** When each version was last sent. There is at most one entry for each message class. */
   readonly #sentAt = new Map<string, number>();
+  /** The versions that this node has been found not to send, until it does. */
+  readonly #neglected = new Set<string>();
   readonly #verdicts = new Map<() => void, Timer>();
 
   constructor(parts: VersionWatchParts) {
@@ -43,12 +45,25 @@ export class VersionWatch {
   sending(route: string, to: string | undefined): OtherVersions | undefined {
     const { router, clock } = this.#parts;
     this.#sentAt.set(withoutPartition(route), clock.now());
+    this.#neglected.delete(withoutPartition(route));
     const candidates = router.routes.otherVersions(route);
     if (candidates.size === 0) return undefined;
     const suspects = this.#missing(
       new Map([...candidates].filter(([name]) => (to ?? name) === name)),
     );
     return suspects.size > 0 ? suspects : undefined;
+  }
+
+  /**
+   * The error for a receipt, if one of `suspects` has missed an earlier event already. The first miss
+   * cannot fail its receipt: a producer that awaits it may be about to send the other version.
+   */
+  repeatedMiss(envelope: Envelope, suspects: OtherVersions): KinoError | undefined {
+    for (const [service, routes] of suspects) {
+      const isNeglected = routes.every((route) => this.#neglected.has(withoutPartition(route)));
+      if (isNeglected) return this.#explain(envelope, service, routes);
+    }
+    return undefined;
   }
 
   /** Those of `candidates` whose versions this node has not sent of late. */
@@ -82,11 +97,18 @@ export class VersionWatch {
 
   #judge(envelope: Envelope, suspects: OtherVersions): void {
     for (const [service, routes] of this.#missing(suspects)) {
-      const message =
-        `"${service}" listens to ${routes.map(quoted).join(' and ')}, but this node sends only ` +
-        `${quoted(envelope.route)}. Send both until that service has moved.`;
-      const facts = { route: routeName(envelope.route), node: this.#parts.nodeId };
-      this.#parts.deadLetters.report(new KinoError('NO_ROUTE', message, facts), envelope, service);
+      for (const route of routes) this.#neglected.add(withoutPartition(route));
+      this.#parts.deadLetters.report(this.#explain(envelope, service, routes), envelope, service);
     }
+  }
+
+  #explain({ route }: Envelope, service: string, routes: readonly string[]): KinoError {
+    const message =
+      `"${service}" listens to ${routes.map(quoted).join(' and ')}, but this node sends only ` +
+      `${quoted(route)}. Send both until that service has moved.`;
+    return new KinoError('NO_ROUTE', message, {
+      route: routeName(route),
+      node: this.#parts.nodeId,
+    });
   }
 }

@@ -1,5 +1,6 @@
 import { AsyncResource } from 'node:async_hooks';
-import { Observable } from 'rxjs';
+import type { Observable } from 'rxjs';
+import { ContainedObservable } from './contained-observable.js';
 
 const TYPE = 'nestjs-kino';
 
@@ -27,9 +28,12 @@ export function isolated<T>(task: () => T): T {
   return freshContext().runInAsyncScope(task);
 }
 
-/** Has each subscriber hear each notification of `source` in a fresh context. */
-export function isolatedSubscribers<T>(source: Observable<T>): Observable<T> {
-  return new Observable((subscriber) =>
+/** Has each subscriber hear each notification of `source` in a fresh context. What one throws goes to `onThrow`. */
+export function isolatedSubscribers<T>(
+  source: Observable<T>,
+  onThrow: (error: unknown) => void,
+): Observable<T> {
+  return new ContainedObservable(onThrow, (subscriber) =>
     source.subscribe({
       next: (value) => isolated(() => subscriber.next(value)),
       error: (error) => isolated(() => subscriber.error(error)),

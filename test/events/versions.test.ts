@@ -46,6 +46,18 @@ onNetworks('an event of a version that a service does not hear', (cluster) => {
     expect(deadLetters).toEqual([]);
   });
 
+  it('fails receipts from the first dead letter on, until the producer emits that version', async () => {
+    const { hub, deadLetters } = await startAll();
+    await hub.emit(v2, { receipt: true });
+    await until(() => deadLetters.length === 1);
+    await expect(hub.emit(v2, { receipt: true })).rejects.toMatchObject({
+      code: 'NO_ROUTE',
+      message: expect.stringContaining('"mail" listens to "placed@1"'),
+      mayHaveRun: true,
+    });
+    for (const event of [v1, v2]) await hub.emit(event, { receipt: true });
+  });
+
   it('is reported by a producer that closes at once', async () => {
     const { hub, deadLetters, close } = await startAll();
     await hub.emit(v2);

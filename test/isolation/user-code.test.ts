@@ -1,3 +1,4 @@
+import { once } from 'node:events';
 import { RpcException } from '@nestjs/microservices';
 import { ClientKino, create, KinoError, type KinoOptions } from 'nestjs-kino';
 import { map, Observable, timer } from 'rxjs';
@@ -231,6 +232,34 @@ onNetworks('what user code throws costs one message and no more', (cluster) => {
       [-1, 2, -2],
       [{ message: { id: 1 }, error: { code: 'HANDLER_FAILED' } }],
     ]);
+  });
+
+  it('in a listener on ctx.signal, which can still be removed', async () => {
+    const heard: string[] = [];
+    const removed = () => heard.push('removed');
+    await cluster.serve('api', [
+      answers('wait', (_, { signal }) => {
+        signal.addEventListener('abort', boom);
+        signal.addEventListener('abort', { handleEvent: async () => boom() });
+        signal.onabort = boom;
+        signal.addEventListener('abort', removed);
+        signal.removeEventListener('abort', removed);
+        return once(signal, 'abort').then(() => heard.push('kept'));
+      }),
+    ]);
+    const client = await cluster.client();
+    await failureOf(ask(client.with({ timeoutMs: 500 }), 'wait', 1));
+    await until(() => heard.length > 0);
+    expect(heard).toEqual(['kept']);
+    expect(logs).toContain('warn: A listener on ctx.signal threw: boom');
+  });
+
+  it('in a subscriber of status', async () => {
+    const { server } = await cluster.serve('api', [answers('echo', (value) => value)]);
+    const client = await cluster.client();
+    for (const { status } of [server, client]) status.subscribe(boom);
+    expect(await ask(client, 'echo', 1)).toBe(1);
+    expect(logs).toContain('warn: A subscriber of status threw: boom');
   });
 
   it('in an event listener, or in the logger', async () => {

@@ -54,6 +54,12 @@ const BEYOND_MSGPACK = [
   ['a SharedArrayBuffer', [new SharedArrayBuffer(1)], 'a SharedArrayBuffer cannot be sent'],
   ['a Date with a field', [Object.assign(new Date(0), { zone: 'CET' })], 'its field "zone"'],
   ['a Map with a field', [Object.assign(new Map(), { limit: 1 })], 'its field "limit"'],
+  ['an array with a field', [Object.assign([1], { total: 9 })], 'its field "total"'],
+  [
+    'an array with a hole and a field',
+    [Object.assign(Array(1), { total: 9 })],
+    'its field "total"',
+  ],
   ['a Set with a field', [Object.assign(new Set(), { limit: 1 })], 'its field "limit"'],
 ] as const;
 

@@ -30,7 +30,11 @@ export async function simulate<W extends World>(world: W, traffic: (world: W) =>
       const { pendingCalls, outbox } = node.stats();
       return state === 'crashed' || (pendingCalls === 0 && outbox.bytes === 0 && node.inbox.isIdle);
     });
-  for (let seconds = 0; seconds < 90 && !isQuiet(); seconds++) await time.run(1_000);
-  await time.run(500);
+  // A message that its caller has given up on may still be on its way, so one quiet moment is not rest.
+  for (let round = 0, wasQuiet = false; round < 180; round++) {
+    if (wasQuiet && isQuiet()) break;
+    wasQuiet = isQuiet();
+    await time.run(500);
+  }
   return world;
 }

@@ -307,7 +307,7 @@ export class World {
             options,
             beside: [...running.values()],
             hasReturned: false,
-            wasWrittenOff: () => wasWrittenOff,
+            wasWrittenOff: () => wasWrittenOff || job.state === 'writtenOff',
           };
           this.runs.push(run);
           running.set(job, run);
