@@ -15,10 +15,11 @@ export default defineConfig({
   },
   test: {
     include: ['test/**/*.test.ts'],
-    // These need the npm registry, etcd, network namespaces, Chromium and git history, so each has its own command.
+    // These need the npm registry, etcd, PostgreSQL, network namespaces, Chromium and git history, so each has its own command.
     exclude: [
       'test/package/**',
       'test/etcd/**',
+      'test/postgres/**',
       'test/hosts/**',
       'test/dashboard/browser/**',
       'test/upgrade/**',

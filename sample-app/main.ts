@@ -1,6 +1,7 @@
 // Opens the shop, places a few orders and closes it. With --keep-running it stays open until Ctrl-C.
 import { curlLines, placeOrders } from './demo/customer.js';
 import { watchFeed } from './demo/feed.js';
+import { showOutage } from './demo/outage.js';
 import { Shop } from './demo/shop.js';
 
 const keepsRunning = process.argv.includes('--keep-running');
@@ -11,6 +12,7 @@ async function visit(): Promise<void> {
   const url = await shop.open(keepsRunning ? 3000 : 0);
   await watchFeed(url);
   await placeOrders(url);
+  await showOutage(shop, url);
   if (!keepsRunning) return;
   console.log(
     `The shop is open until you press Ctrl-C. Try:\n\n  ${curlLines(url).join('\n  ')}\n`,

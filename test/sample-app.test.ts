@@ -6,7 +6,7 @@ import { describe, expect, it, onTestFinished, vi } from 'vitest';
 
 const root = fileURLToPath(new URL('..', import.meta.url));
 const hasProcessGroups = process.platform !== 'win32';
-const timeout = 120_000;
+const timeout = 240_000;
 
 /** Runs a command as a terminal does: in a process group of its own, which Ctrl-C signals. */
 function run(command: string) {
@@ -66,6 +66,10 @@ describe('the sample app', { timeout }, () => {
       '5 x beans: shipped, $72.50',
       'gateway -> orders -> stock -> payments -> shipping -> gateway',
       '0 x kettle: refused by the gateway, item.quantity must be a positive number',
+      '3 x beans: shipped, $43.50',
+      'gateway -> orders -> stock -> payments -> shipping -> gateway',
+      '4 x beans: shipped, $58.00',
+      'gateway -> orders -> stock -> payments -> shipping -> gateway',
     ]);
     expect(new Set(output.match(/payments-[0-9a-f]+/g)).size).toBe(2);
     const [beans, kettle, , moreKettles, moreBeans] = output.match(/stock-[0-9a-f]+/g)!;
@@ -74,8 +78,13 @@ describe('the sample app', { timeout }, () => {
       'cancelled: 1 x espresso-machine',
       'shipped: 1 x kettle',
       'shipped: 2 x beans',
+      'shipped: 3 x beans',
+      'shipped: 4 x beans',
       'shipped: 5 x beans',
     ]);
+    const afterRestart = output.split('Starting notifications again')[1];
+    for (const missed of ['3 x beans', '4 x beans'])
+      expect(afterRestart).toContain(`Mailed the customer about ${missed}`);
     expect(output).toContain('is on its way');
     expect(output).not.toMatch(/\| (WARN|ERROR)/);
     expect(terminal.signal(0)).toBe(false);

@@ -42,6 +42,11 @@ export interface HandlerOptions {
    * unfinished meanwhile, and keeps its key and its slot.
    */
   retry?: RetryOptions;
+  /**
+   * Subscribes this service to what producers send through `DurableHub`: it gets each such message
+   * at least once, however long it is down. The listener needs no database.
+   */
+  durable?: boolean;
 }
 
 export const HANDLER_OPTION_CHECKS = {
@@ -56,4 +61,5 @@ export const HANDLER_OPTION_CHECKS = {
   shared: flag,
   timeoutMs: DELIVERY_OPTION_CHECKS.timeoutMs,
   retry: checkRetry,
+  durable: flag,
 };

@@ -3,6 +3,7 @@ import { createRequire } from 'node:module';
 import { Command } from 'commander';
 import { addDashboardCommand } from './dashboard-command.js';
 import { addDoctorCommand } from './doctor-command.js';
+import { addDurableCommand } from './durable-command.js';
 import { addEventCommands } from './event-commands.js';
 import { reportFailure } from './failure.js';
 import { addNodesCommand, addRoutesCommand } from './list-commands.js';
@@ -32,6 +33,7 @@ addTraceCommand(program);
 addTopCommand(program);
 addDashboardCommand(program);
 addDoctorCommand(program);
+addDurableCommand(program);
 addRendezvousCommand(program);
 
 endQuietlyOnClosedPipe();

@@ -26,8 +26,8 @@ export interface CallObserver {
   failed(error: KinoError, hasExpired?: boolean): void;
   /** Whether `value` is to get every reply undecoded, failures too. */
   readonly isRaw?: boolean;
-  /** The receiver has finished the message. */
-  finished?(call: Call): void;
+  /** The receiver has finished the message. It has reported any `failure` already. */
+  finished?(call: Call, failure: KinoErrorCode | undefined): void;
   /** The message could not be delivered, or was lost. This comes even when the call is over. */
   lost?(copy: RoutedCopy, error: KinoError): void;
   /** Every branch of the flow has ended without an answer. Without this method, that is a failure. */
@@ -136,8 +136,8 @@ export class Call implements CopyOwner {
     this.parts.router.send(this.#copy);
   }
 
-  finished(): void {
-    if (!this.#isOver) this.observer.finished?.(this);
+  finished(_: RoutedCopy, failure: KinoErrorCode | undefined): void {
+    if (!this.#isOver) this.observer.finished?.(this, failure);
   }
 
   failed(copy: RoutedCopy, error: KinoError): void {

@@ -64,6 +64,11 @@ export class ClientKino extends ClientProxy<KinoEvents> {
     return { node: client.activeNode(), callOptions: client.callOptions };
   }
 
+  /** @internal The message that `client.emit(pattern, data)` would send, past its hook and serializer. */
+  static messageOf(client: ClientKino, pattern: unknown, data: unknown): Message {
+    return client.messageFor(client.packetOf(pattern, data));
+  }
+
   /** Narrowed here: as a type argument of `ClientProxy` it would not fit `customClass`. */
   override get status(): Observable<KinoStatus> {
     return isolatedSubscribers(super.status as Observable<KinoStatus>, (error) =>

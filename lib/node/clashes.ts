@@ -1,4 +1,5 @@
 import { isListenerRoute, isTypedRoute, quoted } from '../message/route.js';
+import type { NodeRecord } from '../rendezvous/node-record.js';
 import { Trait, type NodeDescription, type Offer } from '../rendezvous/offer.js';
 import type { Directory } from '../router/directory.js';
 import type { Log } from '../runtime/log.js';
@@ -19,7 +20,7 @@ export function claims(route: string, offer: Offer | undefined): boolean {
 /** Logs each clash once, when it appears: a route for whose unicasts this node has a rival. */
 export class ClashLog {
   readonly #logged = new Set<string>();
-  #compared = new WeakSet<NodeDescription>();
+  #compared = new WeakSet<NodeRecord>();
 
   constructor(
     private readonly directory: Directory,
@@ -40,17 +41,24 @@ export class ClashLog {
   review(): void {
     const { self } = this.directory;
     if (self.offers.size === 0) return;
-    for (const node of this.directory.others()) {
-      if (node.service === self.service || this.#compared.has(node)) continue;
-      this.#compared.add(node);
-      const routes = [...node.offers.keys()].filter(
-        (route) =>
-          claims(route, self.offers.get(route)) &&
-          claims(route, node.offers.get(route)) &&
-          this.#isNew(`${route}\n${node.service}`),
-      );
-      if (routes.length > 0) this.#report(node.service, routes);
+    for (const record of this.directory.records()) {
+      if (this.#compared.has(record)) continue;
+      this.#compared.add(record);
+      // Decoded, the records of a large network would take megabytes in a node that sends nothing.
+      for (const node of record.nodesIfOffering(self.offers)) this.#compareWith(node);
     }
+  }
+
+  #compareWith({ service, offers }: NodeDescription): void {
+    const { self } = this.directory;
+    if (service === self.service) return;
+    const routes = [...offers.keys()].filter(
+      (route) =>
+        claims(route, self.offers.get(route)) &&
+        claims(route, offers.get(route)) &&
+        this.#isNew(`${route}\n${service}`),
+    );
+    if (routes.length > 0) this.#report(service, routes);
   }
 
   #report(service: string, routes: readonly string[]): void {

@@ -8,14 +8,13 @@ import { OneWaySender } from '../hub/one-way.js';
 import { Schedules } from '../hub/schedules.js';
 import { KinoError } from '../message/kino-error.js';
 import { Codecs } from '../message/payload.js';
-import { quoted } from '../message/route.js';
 import { containedTracer } from '../observe/contained-tracer.js';
 import { DeadLetters } from '../observe/dead-letters.js';
 import type { KinoStats } from '../observe/events.js';
 import { Listeners, Monitor } from '../observe/monitor.js';
 import type { SendObserver, Tracer } from '../observe/telemetry.js';
 import { NodeRecord } from '../rendezvous/node-record.js';
-import { Trait, type NodeDescription } from '../rendezvous/offer.js';
+import type { NodeDescription } from '../rendezvous/offer.js';
 import { Encoder } from '../router/encoder.js';
 import { Publisher } from '../router/publisher.js';
 import { Router } from '../router/router.js';
@@ -27,6 +26,7 @@ import { waitFor } from '../runtime/wait.js';
 import { Announcer } from './announcer.js';
 import { ClashLog } from './clashes.js';
 import { throughGateways } from './gateway-channel.js';
+import { checkHandler } from './handler-checks.js';
 import { INSPECTION_OFFERS, Inspector } from './inspector.js';
 import { Membership, type MembershipParts, type Presence } from './membership.js';
 import type { Settings } from './options.js';
@@ -67,6 +67,8 @@ export class KinoNode {
   readonly deadLetters: DeadLetters;
   readonly signals = new Signals();
   readonly sendObservers: SendObserver[] = [];
+  /** The seam for features that have figures of their own for `stats`. */
+  readonly statsSources: (() => Partial<KinoStats>)[] = [];
   readonly tracer: Tracer | undefined;
   readonly router: Router;
   readonly encoder: Encoder;
@@ -196,7 +198,13 @@ export class KinoNode {
 
   /** This node can send to the handlers at once, and others once it is announced. */
   addHandlers(handlers: readonly Handler[]): void {
-    for (const handler of handlers) this.#check(handler);
+    for (const handler of handlers)
+      checkHandler(
+        handler,
+        this.#handlers.handlersOf(handler.route),
+        this.settings,
+        this.#isThread,
+      );
     for (const handler of handlers) {
       this.#handlers.add(handler);
       this.#clashes.handlerAdded(handler.route, this.#handlers.rivalsFor(handler.route));
@@ -270,7 +278,7 @@ export class KinoNode {
   }
 
   stats(): KinoStats {
-    return statsOf(this);
+    return Object.assign(statsOf(this), ...this.statsSources.map((source) => source()));
   }
 
   #attachTelemetry(): Tracer | undefined {
@@ -281,20 +289,6 @@ export class KinoNode {
       on: (event, listener) => this.listeners.add(event, listener),
     });
     return tracer && containedTracer(tracer, this.runtime.log);
-  }
-
-  #check({ route, options, traits = 0 }: Handler): void {
-    const { rendezvous, service } = this.settings;
-    if (rendezvous && !service && !options.local && !(traits & Trait.Ephemeral)) {
-      throw new Error(
-        `This node handles ${quoted(route)}, so it needs the option "service": the name ` +
-          'that it shares with its replicas.',
-      );
-    }
-    const others = this.#isThread ? this.#handlers.handlersOf(route) : [];
-    if (others.some((other) => !other.options.local !== !options.local)) {
-      throw new Error(`In a worker, the handlers of ${quoted(route)} must be all local or none.`);
-    }
   }
 
   #describe(offers: NodeDescription['offers']): NodeDescription {

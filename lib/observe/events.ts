@@ -125,6 +125,20 @@ export interface KinoStats {
     readonly unreadReplyBytes: number;
   }[];
   readonly counters: Readonly<KinoCounters>;
+  /** With `DurableModule`: its service's backlogs as last measured. All its replicas give the same. */
+  readonly durable?: readonly DurableBacklog[];
+}
+
+/** What a producer has stored for one durable subscription. */
+export interface DurableBacklog {
+  readonly producer: string;
+  /** The listener. Undefined for messages that have yet to be dispatched, or that no listener takes. */
+  readonly service: string | undefined;
+  readonly route: string;
+  /** The messages that are neither finished nor parked, and how long the oldest of them has waited. */
+  readonly backlog: number;
+  readonly oldestMs: number;
+  readonly parked: number;
 }
 
 /** A dead letter as tools show it: without its payload. */

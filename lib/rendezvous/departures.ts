@@ -39,7 +39,8 @@ export class Departures {
 
   /** Notes the nodes that leave when `after` replaces `before`, or when `before` is removed. */
   compare(before: NodeRecord, after: NodeRecord | undefined): void {
-    if (this.keepMs === 0) return;
+    // A new leader lists every node again, unchanged.
+    if (this.keepMs === 0 || after?.equals(before) || this.#hasNothingToLose(before)) return;
     // A node that drains has revision 0. One that has only removed its handlers does not.
     const staying = after?.nodes.filter(({ distance }) => distance > 0 || after.revision > 0) ?? [];
     const remaining = new Map(staying.map(({ id, offers }) => [id, offers.size]));
@@ -78,6 +79,14 @@ export class Departures {
       nodes,
       agoMs: now - at,
     }));
+  }
+
+  /** This is true of a node's first record, so the one that replaces it need not be decoded. */
+  #hasNothingToLose({ nodes }: NodeRecord): boolean {
+    return nodes.every(
+      ({ id, service, offers }) =>
+        offers.size === 0 && !this.#entries.get(service)?.nodes.includes(id),
+    );
   }
 
   #set(service: string, entry: LastSeen): void {

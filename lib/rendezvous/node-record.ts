@@ -115,6 +115,17 @@ export class NodeRecord implements PeerIdentity {
     }
   }
 
+  /** Its nodes if it may offer one of `routes`. Otherwise none, and it stays encoded. */
+  nodesIfOffering(routes: ReadonlyMap<string, unknown>): readonly NodeDescription[] {
+    if (this.#nodes) return this.#nodes;
+    try {
+      const { rows, relayed } = JSON.parse(this.#routes.toString()) as Routes;
+      return relayed.length > 0 || rows.some((row) => routes.has(row[0])) ? this.nodes : [];
+    } catch {
+      return [];
+    }
+  }
+
   /** 0 until the node offers its handlers, and again once it drains. */
   get revision(): number {
     return this.nodes.length > 0 ? this.#revision : 0;

@@ -23,6 +23,8 @@ export const Trait = {
   Shared: 256,
   /** Different classes in this one node take unicasts, so it refuses each as ambiguous. */
   HasRivals: 512,
+  /** Those that hear events for the service want producers to store the messages until they are finished. */
+  Durable: 1024,
 } as const;
 
 /** A node's offer to take one route. The threshold is the credit that each sender starts with. */

@@ -58,6 +58,10 @@ export class Directory {
     return this.#records.size;
   }
 
+  records(): Iterable<NodeRecord> {
+    return this.#records.values();
+  }
+
   /** Every other node, and for one behind a gateway, each way to it. */
   others(): NodeDescription[] {
     return [...this.#records.values()].flatMap(({ nodes }) => nodes);
@@ -146,8 +150,7 @@ export class Directory {
   doubtUnheard(dial: (node: PeerIdentity) => void): void {
     for (const id of this.#unheard) {
       this.#doubted.add(id);
-      const { gateway } = this.#records.get(id)!.nodes[0]!;
-      if (this.#linkState(id) === undefined) dial(gateway);
+      if (this.#linkState(id) === undefined) dial(this.#records.get(id)!);
     }
   }
 

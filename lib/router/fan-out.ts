@@ -51,6 +51,8 @@ export interface OneWayOrder {
   /** Default: `sent`. */
   readonly until?: Milestone;
   readonly options: CallOptions;
+  /** Says which listeners get the event another way. It is then no failure that nobody else listens. */
+  readonly isServed?: (destination: Destination) => boolean;
   readonly observer: OneWayObserver;
 }
 
@@ -79,6 +81,7 @@ export class FanOut implements CopyOwner, PayloadShare, Seeker {
   readonly #distribution: OneWayOrder['distribution'];
   readonly #attempt: number;
   readonly #until: Milestone;
+  readonly #isServed: OneWayOrder['isServed'];
   readonly #observer: OneWayObserver;
   readonly #parts: FanOutParts;
   #newest: OneWayCopy | undefined;
@@ -101,6 +104,7 @@ export class FanOut implements CopyOwner, PayloadShare, Seeker {
     this.#distribution = order.distribution;
     this.#attempt = order.attempt ?? 1;
     this.#until = order.until ?? 'sent';
+    this.#isServed = order.isServed;
     this.#observer = order.observer;
   }
 
@@ -130,6 +134,7 @@ export class FanOut implements CopyOwner, PayloadShare, Seeker {
   }
 
   found(destination: Destination): void {
+    if (this.#isServed?.(destination)) return;
     const copy = new OneWayCopy(this.envelope, destination, this, this.#attempt, this);
     copy.older = this.#newest;
     this.#newest = copy;
@@ -153,7 +158,7 @@ export class FanOut implements CopyOwner, PayloadShare, Seeker {
     else if (!isComplete && !hasNews) {
       const message = `Other nodes may listen to ${quoted(route)}${this.#where}, but none is known. ${outage}`;
       this.#report(this.#explain('UNAVAILABLE', message.trim()), to, true);
-    } else if (!this.#newest) {
+    } else if (!this.#newest && !this.#isServed) {
       const error = this.#explain('NO_ROUTE', `Nothing${this.#where} listens to ${quoted(route)}.`);
       // Each service that hears another version gets a dead letter of its own, which says more.
       if (this.#suspects) this.#noteFailure(error, true);

@@ -1,4 +1,4 @@
-type Listener = NonNullable<Parameters<EventTarget['addEventListener']>[1]>;
+type SignalListener = NonNullable<Parameters<EventTarget['addEventListener']>[1]>;
 
 /**
  * Makes the listeners of `signal` run through `contain`. Node would rethrow what one of them throws
@@ -8,11 +8,11 @@ export function containListeners(
   signal: AbortSignal,
   contain: (code: () => unknown) => void,
 ): void {
-  const wrappers = new WeakMap<Listener, Listener>();
-  const wrapped = (listener: Listener): Listener => {
+  const wrappers = new WeakMap<SignalListener, SignalListener>();
+  const wrapped = (listener: SignalListener): SignalListener => {
     // Node has its own answer to what is no listener.
     if (Object(listener) !== listener) return listener;
-    const wrapper: Listener =
+    const wrapper: SignalListener =
       wrappers.get(listener) ??
       ((event) =>
         contain(() =>
@@ -27,7 +27,7 @@ export function containListeners(
     Object.defineProperty(signal, name, {
       configurable: true,
       writable: true,
-      value: (type: string, listener: Listener, options?: boolean | EventListenerOptions) =>
+      value: (type: string, listener: SignalListener, options?: boolean | EventListenerOptions) =>
         EventTarget.prototype[name].call(signal, type, wrapped(listener), options),
     });
   }

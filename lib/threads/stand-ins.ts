@@ -51,6 +51,7 @@ export class StandIns {
         idempotent: has(Trait.Idempotent),
         eventsOnly: has(Trait.EventsOnly),
         shared: has(Trait.Shared),
+        durable: has(Trait.Durable) && !everyReplica,
         overflow: has(Trait.Drops) ? 'drop' : 'wait',
       },
       gates: [],

@@ -11,9 +11,9 @@ const ITEMS: Item[] = [
 ];
 
 /** Places a few orders over HTTP, and prints how each ended and which way it went. */
-export async function placeOrders(gatewayUrl: string): Promise<void> {
+export async function placeOrders(gatewayUrl: string, items = ITEMS): Promise<void> {
   const outcomes: string[] = [];
-  for (const item of ITEMS) {
+  for (const item of items) {
     const response = await fetch(`${gatewayUrl}/orders`, {
       method: 'POST',
       headers: { 'content-type': 'application/json' },

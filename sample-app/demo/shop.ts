@@ -5,10 +5,16 @@ import { Program, type ProgramOptions } from './program.js';
 /** What `npx kino` runs. */
 const KINO_CLI = new URL('cli/main.js', import.meta.resolve('nestjs-kino'));
 
-/** The whole shop, as eight processes on this machine. */
+/** The whole shop, as nine processes on this machine. */
 export class Shop {
   readonly #programs: Program[] = [];
+  #env: Record<string, string> = {};
   #isClosed = false;
+
+  /** Its latest process. */
+  get notifications(): Program {
+    return this.#programs.findLast(({ name }) => name === 'notifications')!;
+  }
 
   /** Resolves to the gateway's URL. It takes any free port if `preferredPort` is 0 or in use. */
   async open(preferredPort: number): Promise<string> {
@@ -18,21 +24,25 @@ export class Shop {
       args: ['rendezvous', '--listen', '127.0.0.1:0'],
       readyLine: /listening on (\S+)/,
     });
-    const env = { KINO_RENDEZVOUS: rendezvous };
+    this.#env = { KINO_RENDEZVOUS: rendezvous };
     const port = (await isFree(preferredPort)) ? preferredPort : 0;
     // The order does not matter: a message waits for its handler to appear.
     const [url] = await Promise.all([
       this.#start({
         name: 'gateway',
         script: mainOf('gateway'),
-        env: { ...env, PORT: String(port) },
+        env: { ...this.#env, PORT: String(port) },
         readyLine: /Listening on (\S+)/,
       }),
-      ...['orders', 'stock', 'stock', 'payments', 'payments', 'shipping'].map((name) =>
-        this.#start({ name, script: mainOf(name), env, readyLine: /successfully started/ }),
+      ...['notifications', 'orders', 'stock', 'stock', 'payments', 'payments', 'shipping'].map(
+        (name) => this.#startService(name),
       ),
     ]);
     return url;
+  }
+
+  async startNotifications(): Promise<void> {
+    await this.#startService('notifications');
   }
 
   /**
@@ -43,6 +53,11 @@ export class Shop {
     this.#isClosed = true;
     for (const program of this.#programs.toReversed()) await program.stop().catch(() => {});
     await Promise.all(this.#programs.map(({ ended }) => ended));
+  }
+
+  #startService(name: string): Promise<string> {
+    const readyLine = /successfully started/;
+    return this.#start({ name, script: mainOf(name), env: this.#env, readyLine });
   }
 
   #start(options: ProgramOptions): Promise<string> {

@@ -1,19 +1,29 @@
+import { PGlite } from '@electric-sql/pglite';
 import { Controller } from '@nestjs/common';
-import { ActorResult, create, MessageHandler, ServerKino } from 'nestjs-kino';
+import { create, MessageHandler, ServerKino } from 'nestjs-kino';
+import { DurableHub } from 'nestjs-kino/postgres';
 import { OrderShipped, Receipt, ShipOrder } from '../messages.js';
 
 @Controller()
 export class ShippingController {
-  constructor(private readonly server: ServerKino) {}
+  constructor(
+    private readonly server: ServerKino,
+    private readonly database: PGlite,
+    private readonly durable: DurableHub,
+  ) {}
 
-  /** Two outputs: the receipt goes straight to the gateway, and the event to whoever listens. */
+  /** The event commits with the shipment, and the receipt goes straight to the gateway. */
   @MessageHandler(ShipOrder)
-  ship(order: ShipOrder): ActorResult {
-    const { orderId, item, totalCents } = order;
+  async ship(order: ShipOrder): Promise<Receipt> {
+    const { orderId, item, address, totalCents } = order;
+    await this.database.transaction(async (transaction) => {
+      await transaction.query('insert into shipments values ($1, $2)', [orderId, address]);
+      await this.durable.emit(create(OrderShipped, { orderId, item }), {
+        transaction,
+        key: orderId,
+      });
+    });
     const path = [...order.path, this.server.nodeId];
-    return ActorResult.of(
-      create(Receipt, { orderId, totalCents, shippedAt: new Date(), path }),
-      ActorResult.emit(create(OrderShipped, { orderId, item })),
-    );
+    return create(Receipt, { orderId, totalCents, shippedAt: new Date(), path });
   }
 }

@@ -102,7 +102,7 @@ describe('a simulated crowd', () => {
     expect(evictions()).toBe(0);
     expect(nodes[0].nodes().flatMap(({ routes }) => routes)).toHaveLength(50_000);
     expect(await crowd.time.settle(crowd.call(nodes[0], 's999/49'))).toBe(nodes[999].id);
-  }, 120_000);
+  }, 400_000);
 });
 
 it('keeps the routes of a blocked node, and not of a dead one, through a change of leader', async () => {

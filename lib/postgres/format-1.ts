@@ -1,0 +1,188 @@
+/*
+ * The first stored format. Databases have it, so this file never changes: a later format is a further
+ * migration. docs/durable.md describes the tables.
+ *
+ * Whatever takes several statements is a function, so that it costs one round trip, and no lock is
+ * ever held while the database waits for a client.
+ */
+
+/**
+ * A queue is empty one minute and huge the next, so statistics would mislead the planner. Plain index
+ * scans also mark the entries of deleted rows, which lets later scans skip those.
+ */
+const BY_INDEX = `set enable_seqscan = off set enable_bitmapscan = off
+  set enable_hashjoin = off set enable_mergejoin = off set jit = off`;
+
+export const format1 = (schema: string): string => `
+create table ${schema}.replicas (
+  id text primary key,
+  producer text not null,
+  seen_at timestamptz not null
+);
+
+create table ${schema}.subscriptions (
+  id integer generated always as identity primary key,
+  producer text not null,
+  service text not null,
+  route text not null,
+  traits integer not null,
+  revision bigserial,
+  changed_at timestamptz not null default now()
+);
+create unique index on ${schema}.subscriptions (producer, service, md5(route));
+
+create table ${schema}.messages (
+  id bigserial primary key,
+  producer text not null,
+  message_id text not null,
+  route text not null,
+  key text,
+  headers text not null,
+  payload bytea not null,
+  created_at timestamptz not null default clock_timestamp(),
+  due_at timestamptz,
+  error text,
+  was_parked boolean not null default false
+);
+create index on ${schema}.messages (producer, id) where due_at is null and error is null;
+create index on ${schema}.messages (producer, due_at, id) where due_at is not null and error is null;
+create index on ${schema}.messages (producer, created_at) where error is not null;
+
+create table ${schema}.deliveries (
+  subscription integer not null references ${schema}.subscriptions on delete cascade,
+  id bigint generated always as identity,
+  state text not null,
+  due_at timestamptz not null,
+  owner text,
+  attempts integer not null default 0,
+  error text,
+  message_id text not null,
+  route text not null,
+  key text,
+  headers text not null,
+  payload bytea not null,
+  created_at timestamptz not null,
+  primary key (subscription, id)
+);
+create index on ${schema}.deliveries (subscription, due_at, id) where state = 'ready';
+create index on ${schema}.deliveries (subscription, key, id) where key is not null;
+create index on ${schema}.deliveries (owner, subscription) where owner is not null;
+create index on ${schema}.deliveries (subscription, id) where state = 'parked';
+
+create table ${schema}.marks (
+  service text not null,
+  message_id text not null,
+  handler text not null,
+  created_at timestamptz not null default now(),
+  primary key (service, message_id, handler)
+);
+create index on ${schema}.marks (service, created_at);
+
+-- A message with a key takes its place in line when its transaction commits.
+create function ${schema}.number_at_commit() returns trigger
+language plpgsql ${BY_INDEX} as $$
+begin
+  update ${schema}.messages set id = default where ctid = new.ctid;
+  return null;
+end $$;
+create constraint trigger number_at_commit after insert on ${schema}.messages
+  deferrable initially deferred for each row when (new.key is not null and new.due_at is null)
+  execute function ${schema}.number_at_commit();
+
+-- Whoever adds or removes deliveries locks their subscription first, so that exactly the oldest
+-- delivery of each key is not held.
+create function ${schema}.lock_subscriptions(ids integer[]) returns void
+language plpgsql ${BY_INDEX} as $$
+begin
+  update ${schema}.subscriptions set changed_at = now() where id in (
+    select id from ${schema}.subscriptions where id = any(ids) order by id for no key update);
+end $$;
+
+-- Replaces messages with a delivery for each pair of message and subscription, or parks them with a
+-- reason. Returns the messages that no other replica had taken.
+create function ${schema}.dispatch(
+  message_ids bigint[], subscription_ids integer[], parked_ids bigint[], reasons text[]
+) returns setof bigint
+language plpgsql ${BY_INDEX} as $$
+begin
+  perform ${schema}.lock_subscriptions(array(select distinct unnest(subscription_ids)));
+  return query
+  with taken as (
+    delete from ${schema}.messages where id = any(message_ids) and error is null returning *
+  ), pairs as (
+    select m.*, p.subscription, p.place
+    from taken m, lateral (
+      select subscription_ids[place] as subscription, place
+      from unnest(array_positions(message_ids, m.id)) place) p
+  ), added as (
+    insert into ${schema}.deliveries
+      (subscription, state, due_at, message_id, route, key, headers, payload, created_at)
+    select subscription,
+      case
+        when key is null then 'ready'
+        when row_number() over (partition by subscription, key order by place) > 1 then 'held'
+        else coalesce((
+          select 'held'::text from ${schema}.deliveries d
+          where d.subscription = p.subscription and d.key = p.key order by d.id desc limit 1), 'ready')
+      end,
+      now(), message_id, route, key, headers, payload, coalesce(due_at, created_at)
+    from pairs p order by place
+  ), parked as (
+    update ${schema}.messages set error = reasons[array_position(parked_ids, id)]
+    where id = any(parked_ids) and error is null returning id
+  )
+  select id from taken union all select id from parked;
+end $$;
+
+-- Deletes deliveries, and lets the next of each of their keys go.
+create function ${schema}.remove(of_subscription integer, ids bigint[]) returns void
+language plpgsql ${BY_INDEX} as $$
+begin
+  perform ${schema}.lock_subscriptions(array[of_subscription]);
+  with gone as (
+    delete from ${schema}.deliveries where subscription = of_subscription and id = any(ids)
+    returning id, key
+  )
+  update ${schema}.deliveries set state = 'ready'
+  where subscription = of_subscription and id = any(array(
+    select (
+      select d.id from ${schema}.deliveries d
+      where d.subscription = of_subscription and d.key = gone.key and d.id > gone.id
+      order by d.id limit 1)
+    from gone where gone.key is not null));
+end $$;
+
+-- Removes the deliveries that a replica has finished, and claims up to max_count more for it. The
+-- last of those may go past max_bytes.
+create function ${schema}.exchange(
+  of_subscription integer, replica text, finished bigint[], max_count integer, max_bytes bigint
+) returns setof ${schema}.deliveries
+language plpgsql ${BY_INDEX} as $$
+begin
+  perform from ${schema}.replicas where id = replica for key share;
+  if not found then return; end if;
+  perform ${schema}.remove(of_subscription, array(
+    select id from ${schema}.deliveries
+    where subscription = of_subscription and id = any(finished) and owner is not distinct from replica));
+  return query
+  update ${schema}.deliveries set state = 'sent', owner = replica
+  where subscription = of_subscription and id = any(array(
+    select id from (
+      select id, sum(size) over (order by due_at, id rows unbounded preceding) - size as bytes_before
+      from (
+        select id, due_at, octet_length(payload) + octet_length(headers) as size
+        from ${schema}.deliveries
+        where subscription = of_subscription and state = 'ready' and due_at <= now()
+        order by due_at, id limit max_count) due
+    ) sized where bytes_before < max_bytes))
+  returning *;
+end $$;
+
+-- Forgets replicas, and frees what they had claimed.
+create function ${schema}.retire(ids text[]) returns void
+language plpgsql ${BY_INDEX} as $$
+begin
+  delete from ${schema}.replicas where id = any(ids);
+  update ${schema}.deliveries set state = 'ready', owner = null where owner = any(ids);
+end $$;
+`;

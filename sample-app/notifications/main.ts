@@ -1,0 +1,4 @@
+import { startService } from '../start-service.js';
+import { NotificationsModule } from './notifications.module.js';
+
+await startService(NotificationsModule);

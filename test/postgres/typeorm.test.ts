@@ -1,0 +1,46 @@
+import { DataSource, EntitySchema } from 'typeorm';
+import { expect, it, onTestFinished } from 'vitest';
+import { drained, POSTGRES_URL, useDurable } from '../support/durable.js';
+import { hears } from '../support/scripted.js';
+
+const world = useDurable();
+
+it("commits and rolls back with TypeORM's transactions, and refuses what is in none", async () => {
+  const columns = { id: { type: Number, primary: true } };
+  const [Order, Mail] = ['order', 'mail'].map(
+    (name) => new EntitySchema<{ id: number }>({ name: `${world.schema}_${name}`, columns }),
+  );
+  const source = new DataSource({
+    type: 'postgres',
+    url: POSTGRES_URL,
+    entities: [Order, Mail],
+    synchronize: true,
+  });
+  await source.initialize();
+  onTestFinished(() => source.destroy());
+
+  async function send(id: number, context: any) {
+    await source.transaction(async (transaction) => {
+      if (await durable.once(context, transaction)) await transaction.insert(Mail, { id });
+    });
+    if (context.attempt === 1) throw new Error('lost after its commit');
+  }
+  const { durable } = await world.producer({
+    controllers: [hears('placed', send, { durable: true })],
+    subscriptions: 1,
+    durable: { retry: { attempts: 2, delayMs: 1 } },
+  });
+  const place = (id: number) =>
+    source.transaction(async (transaction) => {
+      await transaction.save(Order, { id });
+      await durable.emit('placed', id, { transaction, key: id });
+      if (id === 2) throw new Error('no stock');
+    });
+  await Promise.allSettled([1, 2, 3].map(place));
+  await drained(durable);
+  const mails = await source.manager.find(Mail, { order: { id: 'ASC' } });
+  expect([mails, await durable.parked()]).toEqual([[{ id: 1 }, { id: 3 }], []]);
+
+  for (const transaction of [source, source.manager, source.createQueryRunner()])
+    await expect(durable.emit('placed', 4, { transaction })).rejects.toThrow('commit by itself');
+});

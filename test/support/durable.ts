@@ -1,0 +1,99 @@
+import { PGlite } from '@electric-sql/pglite';
+import type { Type } from '@nestjs/common';
+import type { KinoOptions } from 'nestjs-kino';
+import { DurableHub, DurableModule, type DurableOptions } from 'nestjs-kino/postgres';
+import { Pool } from 'pg';
+import { afterAll, beforeAll, beforeEach } from 'vitest';
+import { useCluster } from './cluster.js';
+import { until } from './waiting.js';
+
+/** Set by `npm run test:postgres`. Without it the tests run on PGlite. */
+export const POSTGRES_URL = process.env.TEST_POSTGRES_URL;
+
+let schemas = 0;
+
+/** A network, and a database in which each test has a schema of its own. */
+export function useDurable() {
+  const cluster = useCluster(POSTGRES_URL ? 'zeromq' : 'memory');
+  let pool: Pool | undefined;
+  let pglite: PGlite | undefined;
+  beforeAll(async () => {
+    if (POSTGRES_URL) pool = new Pool({ connectionString: POSTGRES_URL });
+    else pglite = await PGlite.create();
+  }, 120_000);
+  afterAll(() => pool?.end() ?? pglite!.close());
+  beforeEach(() => void (world.schema = `test_${process.pid}_${++schemas}`));
+
+  const world = {
+    cluster,
+    schema: '',
+    /** The pool, or the whole of PGlite. */
+    get database() {
+      return (pool ?? pglite)!;
+    },
+    get options(): DurableOptions {
+      const source = pglite ? { pglite } : { connectionString: POSTGRES_URL };
+      return { ...source, schema: world.schema };
+    },
+    async rows(text: string, values: unknown[] = []): Promise<any[]> {
+      return (await (world.database as Pool).query(text, values)).rows;
+    },
+    async script(text: string) {
+      await (pool?.query(text) ?? pglite!.exec(text));
+    },
+    async transaction<T>(work: (transaction: any) => Promise<T>): Promise<T> {
+      if (pglite) return await pglite.transaction(work);
+      const client = await pool!.connect();
+      try {
+        await client.query('begin');
+        const result = await work(client);
+        await client.query('commit');
+        return result;
+      } catch (error) {
+        await client.query('rollback');
+        throw error;
+      } finally {
+        client.release();
+      }
+    },
+    listener: (service: string, controllers: Type[], options: KinoOptions = {}) =>
+      cluster.app(service, { controllers, options }),
+    /** An app with `DurableModule`. It is returned when it has recorded `subscriptions` of them. */
+    async producer({
+      service = 'orders',
+      subscriptions = 0,
+      controllers = [] as Type[],
+      kino = {} as KinoOptions,
+      durable: own = {} as DurableOptions,
+    } = {}) {
+      const imports = [DurableModule.forRoot({ ...world.options, ...own })];
+      const app = await cluster.app(service, { imports, controllers, options: kino });
+      const durable = app.app.get(DurableHub);
+      await recorded(durable, subscriptions);
+      return { ...app, durable };
+    },
+  };
+  return world;
+}
+
+export function recorded(durable: DurableHub, subscriptions: number) {
+  return until(
+    async () => (await durable.backlogs()).filter(({ service }) => service).length >= subscriptions,
+  );
+}
+
+/** Resolves when all is finished or parked, for the services that `filter` picks. */
+export function drained(durable: DurableHub, service?: string) {
+  return until(async () =>
+    (await durable.backlogs()).every(
+      (each) => each.backlog === 0 || (service && each.service && each.service !== service),
+    ),
+  );
+}
+
+/** A handler that notes what it gets. */
+export function ear<Data = any>(react: (data: Data, context: any) => unknown = () => {}) {
+  const heard: Data[] = [];
+  const script = (data: Data, context: any) => (heard.push(data), react(data, context));
+  return { heard, script };
+}
