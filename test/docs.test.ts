@@ -74,7 +74,7 @@ describe('the documentation', () => {
 
   it('mentions everything that the package exports', () => {
     const all = pages.map(({ text }) => text).join();
-    const entries = ['', 'etcd', 'opentelemetry', 'terminus', 'testing'].map((folder) =>
+    const entries = ['', 'etcd', 'opentelemetry', 'postgres', 'terminus', 'testing'].map((folder) =>
       join(root, 'dist/esm', folder, 'index.d.ts'),
     );
     const program = ts.createProgram(entries, { noResolve: true, noLib: true, types: [] });

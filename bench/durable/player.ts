@@ -122,13 +122,9 @@ const commands = obey({
 
   /** Four senders, with a hundred events to a transaction. */
   async flood(count: number, keys: number) {
-    let next = 0;
+    const numbers = Array.from({ length: count }, (_, n) => n);
     const sender = async (): Promise<void> => {
-      while (next < count)
-        await send(
-          Array.from({ length: Math.min(100, count - next) }, () => next++),
-          keys,
-        );
+      while (numbers.length > 0) await send(numbers.splice(0, 100), keys);
     };
     await Promise.all(Array.from({ length: 4 }, sender));
   },

@@ -7,7 +7,7 @@ import { NOTHING } from '../message/payload.js';
 import { inPartition, patternOf, quoted } from '../message/route.js';
 import type { DeadLetters } from '../observe/dead-letters.js';
 import type { Encoder, PreviousStep } from '../router/encoder.js';
-import type { Loss, OneWayObserver, OneWayOrder } from '../router/fan-out.js';
+import type { Loss, OneWayObserver, Publication } from '../router/fan-out.js';
 import type { Publisher } from '../router/publisher.js';
 import type { RouteTable } from '../router/route-table.js';
 import type { Undoer } from '../router/undoer.js';
@@ -52,7 +52,7 @@ export class FlowStep implements OneWayObserver {
   /** The outputs that have not left: all of them, those that the router has, and the rest. */
   #unsent = 0;
   #published = 0;
-  readonly #queued = new Queue<OneWayOrder>();
+  readonly #queued = new Queue<Publication>();
   #isPublishing = false;
   #deadlockCheck: Timer | undefined;
   #runsAhead = false;

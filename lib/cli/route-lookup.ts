@@ -6,6 +6,7 @@ import {
   isListenerRoute,
   isTypedRoute,
   isWildcardRoute,
+  matchesWildcard,
 } from '../message/route.js';
 import { patternOf, quoted, routeName, withoutPartition } from '../message/route.js';
 import type { NodeDescription } from '../rendezvous/offer.js';
@@ -17,7 +18,7 @@ const MAX_SUGGESTIONS = 5;
 export interface RouteQuery {
   readonly name: string;
   readonly mayBeTyped: boolean;
-  /** Whether it is sent as an event. Wildcards and subscriptions hear only those. */
+  /** Whether it is sent as an event. Listener routes hear only those. */
   readonly isEvent: boolean;
 }
 
@@ -58,11 +59,11 @@ export function lookUp(
   const exact = routes.find((route) => isTypedRoute(route) && routeName(route) === wanted.name);
   if (exact !== undefined || routes.length === 1) return exact ?? routes[0]!;
   if (routes.length > 1) throw ambiguous(wanted.name, routes);
-  const isHeard = ({ offers }: NodeDescription): boolean =>
-    [...offers.keys()].some((route) => hears(route, inPartition(wanted.name, partition)));
-  if (wanted.isEvent && chosen.some(isHeard)) return wanted.name;
-
   const route = inPartition(wanted.name, partition);
+  const takes = wanted.isEvent ? hears : matchesWildcard;
+  if (chosen.some(({ offers }) => [...offers.keys()].some((each) => takes(each, route))))
+    return wanted.name;
+
   const where = node ? ` on node ${node}` : to ? ` in "${to}"` : '';
   const what = wanted.isEvent ? 'Nothing listens to' : 'No handler for';
   const message = `${what} ${quoted(route)}${where}. ${adviceOn(wanted, nodes)}`;

@@ -56,11 +56,26 @@ export function isWildcardRoute(route: string): boolean {
   return isListenerRoute(route) && hasWildcards(route.slice(1));
 }
 
-/** Whether the listener route `listener` hears the events of `route`. Wildcards match patterns, never typed routes. */
+/** Whether the listener route `listener` hears the events of `route`. */
 export function hears(listener: string, route: string): boolean {
   if (listener === listenerRoute(route)) return true;
-  if (!isWildcardRoute(listener) || isTypedRoute(route)) return false;
-  const [wanted = '', wantedPartition] = listener.slice(1).split(PARTITION);
+  return isListenerRoute(listener) && matchesWildcard(listener.slice(1), route);
+}
+
+/** Of two wildcards that match one pattern, the one with the earlier plain word, or else `*`, sorts first. */
+export function bySpecificity(one: string, other: string): number {
+  const rank = (wildcard: string): string =>
+    withoutPartition(wildcard)
+      .split('.')
+      .map((token) => ['*', '>'].indexOf(token) + 1)
+      .join('');
+  return rank(one).localeCompare(rank(other));
+}
+
+/** Wildcards match patterns, never typed routes. */
+export function matchesWildcard(wildcard: string, route: string): boolean {
+  if (!hasWildcards(wildcard) || isTypedRoute(route) || route === INSPECTION) return false;
+  const [wanted = '', wantedPartition] = wildcard.split(PARTITION);
   const [subject = '', partition] = route.split(PARTITION);
   const [tokens, words] = [wanted.split('.'), subject.split('.')];
   const hasTail = tokens.at(-1) === '>';

@@ -11,7 +11,7 @@ import { count, oneOf, optional, shaped, text } from '../runtime/checks.js';
  */
 
 /** Where a gateway is to pass a channel's messages on to. Each such channel has its own credit. */
-export interface RelayOrder extends Omit<Selector, 'failsFast'> {
+export interface RelayRule extends Omit<Selector, 'failsFast'> {
   readonly route: string;
   /**
    * The gateway may use only nodes at a distance below this. It falls at each gateway, so no message
@@ -22,7 +22,7 @@ export interface RelayOrder extends Omit<Selector, 'failsFast'> {
 
 const RELAY = '\u0003';
 
-const checkRelayOrder = shaped<RelayOrder>({
+const checkRelayRule = shaped<RelayRule>({
   route: text,
   audience: oneOf(Audience.One, Audience.Service, Audience.Replica, Audience.All),
   service: optional(text),
@@ -30,16 +30,16 @@ const checkRelayOrder = shaped<RelayOrder>({
   within: count,
 });
 
-/** Throws a `ProtocolError` if the name is a malformed order. */
-export function relayOrderOf(channel: string): RelayOrder | undefined {
+/** Throws a `ProtocolError` if the name is a malformed rule. */
+export function relayRuleOf(channel: string): RelayRule | undefined {
   if (!channel.startsWith(RELAY)) return undefined;
-  return parseChecked(channel.slice(1), 'a channel', checkRelayOrder);
+  return parseChecked(channel.slice(1), 'a channel', checkRelayRule);
 }
 
 /** One target for each gateway, which then chooses among the nodes behind it. */
 export const throughGateways: IndirectTargets = (route, { audience, service, node }, nodes) => {
-  const order: RelayOrder = { route, audience, service, node, within: nodes[0]!.node.distance };
-  const channelName = RELAY + JSON.stringify(order);
+  const rule: RelayRule = { route, audience, service, node, within: nodes[0]!.node.distance };
+  const channelName = RELAY + JSON.stringify(rule);
   // The gateway may choose any of the nodes, so a second run is harmless only if it is for them all.
   const traitMask = sharedTraits(nodes) & Trait.Idempotent ? ~0 : ~Trait.Idempotent;
   const gateways = Array.from(

@@ -13,15 +13,19 @@ export function missingRoutes(
   return routes
     .map((route) => inPartition(route, options.partition))
     .filter((route) => {
-      const known = router.routes.get(hasWildcards(route) ? listenerRoute(route) : route);
       const { to: service, node } = options;
+      const { routes: table } = router;
       // A handler that is `eventsOnly` counts too, since the caller may be about to emit.
-      return !known.targets.some(
+      const targets = [
+        ...table.get(route).targets,
+        ...(hasWildcards(route) ? table.get(listenerRoute(route)).targets : []),
+      ].filter(
         (target) =>
           (service ?? target.node.service) === target.node.service &&
-          (node ?? target.node.id) === target.node.id &&
-          isReachable(target),
+          (node ?? target.node.id) === target.node.id,
       );
+      const answering = table.resolve(table.get(route).unicast(service, node));
+      return ![...targets, ...answering.targets].some(isReachable);
     });
 }
 

@@ -1,9 +1,9 @@
 import type { Handler, JobControl } from '../actors/handler.js';
 import { KinoError } from '../message/kino-error.js';
-import { hears, quoted } from '../message/route.js';
+import { hears, matchesWildcard, quoted } from '../message/route.js';
 import type { KinoNode } from '../node/kino-node.js';
 import type { NodeDescription, Offer } from '../rendezvous/offer.js';
-import { relayOrderOf, type RelayOrder } from '../node/gateway-channel.js';
+import { relayRuleOf, type RelayRule } from '../node/gateway-channel.js';
 import type { Timer } from '../runtime/clock.js';
 import { describeError } from '../runtime/log.js';
 import { Relay } from './relay.js';
@@ -15,7 +15,7 @@ import { Relay } from './relay.js';
 const MAX_DISTANCE = 8;
 /** Changes in the far network are passed on at most this often. */
 const GATHER_MS = 20;
-const MAX_CACHED_ORDERS = 10_000;
+const MAX_CACHED_RULES = 10_000;
 
 export interface GatewayParts {
   /** Where the callers are, and where the handlers are. They run on one clock. */
@@ -122,18 +122,18 @@ export class Gateway {
   #handlerOf(channel: string): Handler | undefined {
     let handler = this.#handlers.get(channel);
     if (handler) return handler;
-    const order = relayOrderOf(channel);
-    if (!order || !this.#parts.lets(order.route)) return undefined;
-    if (this.#handlers.size >= MAX_CACHED_ORDERS) this.#handlers.clear();
-    this.#handlers.set(channel, (handler = this.#handlerFor(order)));
+    const rule = relayRuleOf(channel);
+    if (!rule || !this.#parts.lets(rule.route)) return undefined;
+    if (this.#handlers.size >= MAX_CACHED_RULES) this.#handlers.clear();
+    this.#handlers.set(channel, (handler = this.#handlerFor(rule)));
     return handler;
   }
 
-  #handlerFor(order: RelayOrder): Handler {
+  #handlerFor(rule: RelayRule): Handler {
     const { near, far, lets } = this.#parts;
     const { routes, directory } = far.router;
     // A gateway does not wait for a handler to appear, since its sender may know another way.
-    const selector = { ...order, failsFast: true };
+    const selector = { ...rule, failsFast: true };
     // A caller may not `expect` a message that the far network handles and does not share. The
     // message would go to the caller in place of its handler, which would leak it and end the flow.
     const isPrivateStep = (route: string): boolean =>
@@ -145,7 +145,7 @@ export class Gateway {
       (directory.offering(route).some(({ distance }) => distance === 0) ||
         near.router.directory.offering(route).length === 0);
     return {
-      route: order.route,
+      route: rule.route,
       kind: 'message',
       handsOver: true,
       options: {},
@@ -153,12 +153,12 @@ export class Gateway {
       prepare: (job) => {
         const { route, replyTo, undo = [] } = job.envelope;
         const barred =
-          route === order.route || hears(order.route, route)
+          route === rule.route || hears(rule.route, route) || matchesWildcard(rule.route, route)
             ? (replyTo?.callback.expect.find(isPrivateStep) ??
               undo.map((each) => each.route).find(isPrivateUndo))
             : route;
         if (barred === undefined)
-          return this.#relay.prepare(job, [routes.get(order.route).destination(selector)]);
+          return this.#relay.prepare(job, [routes.get(rule.route).destination(selector)]);
         const error = new KinoError('NO_ROUTE', `${quoted(barred)} does not cross this bridge.`);
         return { start: () => job.reject(error) };
       },

@@ -59,6 +59,12 @@ export class Destination implements Selector {
     return this.targets.length > 0;
   }
 
+  /** Whether it leads to a handler that is made for requests, or waits for one. */
+  get isAnswered(): boolean {
+    const traits = this.hasTargets ? this.traits : (this.absence?.offer.traits ?? 0);
+    return (traits & Trait.Answers) !== 0;
+  }
+
   get isInUse(): boolean {
     return this.account.bytes > 0 || [...this.#pinned.values()].some(({ isInUse }) => isInUse);
   }

@@ -1,5 +1,5 @@
 import type { PeerIdentity } from '../link/hello.js';
-import { isListenerRoute, isWildcardRoute, patternOf } from '../message/route.js';
+import { hasWildcards, isListenerRoute, isWildcardRoute, patternOf } from '../message/route.js';
 import { FADE_MS, type Departure, type Departures } from '../rendezvous/departures.js';
 import type { NodeRecord } from '../rendezvous/node-record.js';
 import type { NodeDescription, Offer } from '../rendezvous/offer.js';
@@ -121,9 +121,11 @@ export class Directory {
     return this.#families.routes.get(patternOf(route))?.filter((name) => name !== route) ?? [];
   }
 
+  /** The listener routes with wildcards, and the patterns with wildcards that take requests. */
   wildcardRoutes(): readonly string[] {
     if (this.#wildcards.epoch !== this.epoch) {
-      this.#wildcards = { epoch: this.epoch, routes: this.#routes().filter(isWildcardRoute) };
+      const routes = this.#routes().filter((each) => isWildcardRoute(each) || hasWildcards(each));
+      this.#wildcards = { epoch: this.epoch, routes };
     }
     return this.#wildcards.routes;
   }

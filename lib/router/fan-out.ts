@@ -42,7 +42,7 @@ export interface OneWayObserver {
   finished?(failure: KinoErrorCode | undefined): void;
 }
 
-export interface OneWayOrder {
+export interface Publication {
   readonly envelope: Envelope;
   /** How to find its destinations, or those themselves. */
   readonly distribution: Distribution | readonly Destination[];
@@ -78,10 +78,10 @@ export class FanOut implements CopyOwner, PayloadShare, Seeker {
   copiesHeld = 0;
   readonly envelope: Envelope;
   readonly options: CallOptions;
-  readonly #distribution: OneWayOrder['distribution'];
+  readonly #distribution: Publication['distribution'];
   readonly #attempt: number;
   readonly #until: Milestone;
-  readonly #isServed: OneWayOrder['isServed'];
+  readonly #isServed: Publication['isServed'];
   readonly #observer: OneWayObserver;
   readonly #parts: FanOutParts;
   #newest: OneWayCopy | undefined;
@@ -97,15 +97,15 @@ export class FanOut implements CopyOwner, PayloadShare, Seeker {
   #stopWatching: (() => void) | undefined;
   #stopSearching: (() => void) | undefined;
 
-  constructor(parts: FanOutParts, order: OneWayOrder) {
+  constructor(parts: FanOutParts, publication: Publication) {
     this.#parts = parts;
-    this.envelope = order.envelope;
-    this.options = order.options;
-    this.#distribution = order.distribution;
-    this.#attempt = order.attempt ?? 1;
-    this.#until = order.until ?? 'sent';
-    this.#isServed = order.isServed;
-    this.#observer = order.observer;
+    this.envelope = publication.envelope;
+    this.options = publication.options;
+    this.#distribution = publication.distribution;
+    this.#attempt = publication.attempt ?? 1;
+    this.#until = publication.until ?? 'sent';
+    this.#isServed = publication.isServed;
+    this.#observer = publication.observer;
   }
 
   get needsAcknowledgement(): boolean {

@@ -2,7 +2,7 @@ import type { DeadLetters } from '../observe/dead-letters.js';
 import type { SendObserver } from '../observe/telemetry.js';
 import type { Clock } from '../runtime/clock.js';
 import type { Signals } from '../runtime/signals.js';
-import { FanOut, type FanOutParts, type OneWayOrder } from './fan-out.js';
+import { FanOut, type FanOutParts, type Publication } from './fan-out.js';
 import { ListenerSearch } from './listener-search.js';
 import type { Router } from './router.js';
 import { VersionWatch } from './version-watch.js';
@@ -41,14 +41,14 @@ export class Publisher {
     return this.#parts.search.account.bytes > 0;
   }
 
-  publish(order: OneWayOrder): void {
-    const { envelope, distribution } = order;
+  publish(publication: Publication): void {
+    const { envelope, distribution } = publication;
     // A message with given destinations is another node's, which this one only passes on.
     if (typeof distribution === 'string') {
       for (const observe of this.#sendObservers)
         observe(envelope, envelope.replyTo ? 'request' : distribution);
     }
-    new FanOut(this.#parts, order).start();
+    new FanOut(this.#parts, publication).start();
   }
 
   /** This node will send no more, so an event that waits for its other version has missed it. */

@@ -1,4 +1,11 @@
-import { hears, isOtherVersion, listenerRoute } from '../message/route.js';
+import { Audience } from '../message/envelope.js';
+import {
+  bySpecificity,
+  hears,
+  isOtherVersion,
+  listenerRoute,
+  matchesWildcard,
+} from '../message/route.js';
 import type { NodeDescription, Offer } from '../rendezvous/offer.js';
 import type { Clock } from '../runtime/clock.js';
 import type { Destination } from './destination.js';
@@ -38,6 +45,30 @@ export class RouteTable {
     if (known) return this.#refresh(known);
     if (this.#routes.size >= this.#sweepAt) this.#sweep();
     return this.#open(name);
+  }
+
+  /**
+   * Where a unicast goes now: to its own route if that has a handler for requests, and else to the most
+   * specific wildcard that has. A gateway is told its route, and does not choose again.
+   */
+  resolve(addressed: Destination): Destination {
+    const { audience, failsFast, service, node } = addressed;
+    if (audience !== Audience.One || failsFast) return addressed;
+    if (addressed.hasTargets && addressed.isAnswered) return addressed;
+    const route = this.get(addressed.route);
+    const exact = route.unicast(service, node);
+    const { directory } = this.#parts;
+    // Until the directory is complete, an exact handler may only be unknown.
+    if (exact.isAnswered || (!directory.isComplete && !directory.outage)) return exact;
+    route.wildcards ??= directory
+      .wildcardRoutes()
+      .filter((each) => matchesWildcard(each, route.name))
+      .toSorted(bySpecificity);
+    for (const wildcard of route.wildcards) {
+      const destination = this.#open(wildcard).unicast(service, node);
+      if (destination.isAnswered) return destination;
+    }
+    return exact;
   }
 
   /** Wildcards are matched once for each route and change of the directory, not for each event. */

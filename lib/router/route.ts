@@ -18,6 +18,8 @@ export class Route {
   fanOut: { emit?: readonly Destination[]; broadcast?: readonly Destination[] } = {};
   /** The route table's cache of the services that hear only other versions of this route. */
   otherVersions: ReadonlyMap<string, readonly string[]> | undefined;
+  /** The route table's cache of the wildcards that take this route's requests, the most specific first. */
+  wildcards: readonly string[] | undefined;
   /** The destinations of plain unicasts, by service. They are looked up most, so their key is cheap. */
   readonly #plain = new Map<string | undefined, Destination>();
   readonly #others = new Map<string | undefined, Destination>();
@@ -43,7 +45,7 @@ export class Route {
     this.absences = absences;
     this.epoch = epoch;
     this.fanOut = {};
-    this.otherVersions = undefined;
+    this.otherVersions = this.wildcards = undefined;
     for (const table of [this.#plain, this.#others]) {
       for (const [key, destination] of table) {
         destination.update(targets, absences, this.indirect);

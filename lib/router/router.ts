@@ -130,7 +130,7 @@ export class Router implements CopyTracker {
     for (const listener of this.onChange) listener();
     this.#isRetrying = wasRetrying;
     for (const route of Array.from(waiting.routes.keys())) {
-      this.#followKeys(route);
+      this.#readdress(route);
       waiting.changed.add(route);
     }
     this.#retryWaiting();
@@ -275,13 +275,14 @@ export class Router implements CopyTracker {
   }
 
   #destinationOf({ addressedTo, envelope: { key } }: RoutedCopy): Destination {
-    return key === undefined ? addressedTo : addressedTo.forKey(key, this.balancer.isLeaving);
+    const destination = this.routes.resolve(addressedTo);
+    return key === undefined ? destination : destination.forKey(key, this.balancer.isLeaving);
   }
 
-  /** Moves waiting copies to the replicas that their keys pick now, all at once to keep their order. */
-  #followKeys(route: string): void {
+  /** Moves waiting copies to what their keys and wildcards pick now, all at once to keep their order. */
+  #readdress(route: string): void {
     this.routes.get(route);
-    const copies = this.waiting.keyedCopies(route);
+    const copies = this.waiting.movableCopies(route);
     if (copies.every((copy) => this.#destinationOf(copy) === copy.destination)) return;
     for (const copy of copies) this.waiting.remove(copy);
     for (const copy of copies.toSorted((a, b) => a.envelope.serial - b.envelope.serial))

@@ -1,3 +1,5 @@
+import { Audience } from '../message/envelope.js';
+import { hasWildcards } from '../message/route.js';
 import type { Clock, Timer } from '../runtime/clock.js';
 import { Heap } from '../runtime/heap.js';
 import type { Destination } from './destination.js';
@@ -70,10 +72,12 @@ export class WaitingRoom {
     );
   }
 
-  /** The waiting copies of those destinations of a route that have had a copy with a key. */
-  keyedCopies(route: string): RoutedCopy[] {
-    const all = [...(this.routes.get(route)?.values() ?? [])];
-    return all.flatMap((waiters) => (waiters.hasKeys ? waiters.copies() : []));
+  /** The waiting copies of a route whose destination may change: for a key, or to or from a wildcard. */
+  movableCopies(route: string): RoutedCopy[] {
+    return [...(this.routes.get(route) ?? [])].flatMap(([{ audience, isAnswered }, waiters]) => {
+      const isProvisional = audience === Audience.One && (!isAnswered || hasWildcards(route));
+      return waiters.hasKeys || isProvisional ? waiters.copies() : [];
+    });
   }
 
   add(copy: RoutedCopy): void {

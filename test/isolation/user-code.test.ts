@@ -241,7 +241,7 @@ onNetworks('what user code throws costs one message and no more', (cluster) => {
       answers('wait', (_, { signal }) => {
         signal.addEventListener('abort', boom);
         signal.addEventListener('abort', { handleEvent: async () => boom() });
-        signal.onabort = boom;
+        Object.assign(signal, { onabort: boom });
         signal.addEventListener('abort', removed);
         signal.removeEventListener('abort', removed);
         return once(signal, 'abort').then(() => heard.push('kept'));
