@@ -5,7 +5,7 @@ import type { Timer } from '../runtime/clock.js';
 import { describeError } from '../runtime/log.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { backoffMs } from '../runtime/wait.js';
-import { readWelcome, type Welcome } from './protocol.js';
+import { readWelcome, type Location, type Welcome } from './protocol.js';
 
 /** Well under the time that a new registry waits for its nodes. */
 const RETRY = { firstMs: 50, maxMs: 400 };
@@ -15,6 +15,8 @@ const STAGGER_MS = 150;
 export interface SearchParts {
   /** As configured; then the members that the cluster last named. */
   addresses(): readonly Address[];
+  /** Tried after the addresses, for members whose names still resolve to where they used to run. */
+  locations(): readonly Location[];
   readonly host: Host;
   readonly runtime: Runtime;
   /** Every server's answer, the leader's included. */
@@ -72,11 +74,12 @@ export class LeaderSearch {
     if (this.#isOver) return;
     const { clock, random } = this.#parts.runtime;
     this.#timer?.cancel();
-    for (let address; (address = this.#untried.shift());) {
+    for (let next; (next = this.#takeNext());) {
+      const { address, location } = next;
       const name = formatAddress(address);
-      if (this.#tried.has(name) || this.#dials.has(name)) continue;
+      if (!this.#isFresh(name)) continue;
       this.#tried.add(name);
-      this.#dials.set(name, (this.#latest = this.#dial(address, name)));
+      this.#dials.set(name, (this.#latest = this.#dial(address, name, location)));
       this.#timer = clock.after(STAGGER_MS, () => this.#next());
       return;
     }
@@ -89,12 +92,26 @@ export class LeaderSearch {
     );
   }
 
-  #dial(address: Address, name: string): Connection {
+  #takeNext(): { address: Address; location?: Location } | undefined {
+    const address = this.#untried.shift();
+    if (address) return { address };
+    return this.#parts
+      .locations()
+      .map((location) => ({ address: dialAddress(location.address, 'member'), location }))
+      .find((located) => this.#isFresh(formatAddress(located.address)));
+  }
+
+  #isFresh(name: string): boolean {
+    return !this.#tried.has(name) && !this.#dials.has(name);
+  }
+
+  #dial(address: Address, name: string, location: Location | undefined): Connection {
     const { host, welcomed, found } = this.#parts;
     const giveUp = (reason: string, named: readonly string[] = []): void => {
       connection.close();
       this.#dials.delete(name);
-      this.#reasons.set(name, reason);
+      // Behind NAT a location never works, so its failure would only mislead.
+      if (!location) this.#reasons.set(name, reason);
       void this.#resolve(named.map((member) => dialAddress(member, 'member'))).then((members) => {
         this.#untried = [...members, ...this.#untried];
         if (this.#latest === connection) this.#next();
@@ -103,7 +120,7 @@ export class LeaderSearch {
     const answer = (frame: Buffer): void => {
       let welcome: Welcome;
       try {
-        welcome = readWelcome(frame);
+        welcome = readWelcome(frame, location);
       } catch (error) {
         return giveUp(describeError(error));
       }

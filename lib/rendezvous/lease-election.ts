@@ -1,17 +1,19 @@
 import { parseChecked, ProtocolError } from '../link/bytes.js';
 import { greeting } from '../link/greeting.js';
-import { dialAddress } from '../network/address.js';
-import type { Connection } from '../network/network.js';
 import { count, oneOf, shaped, text, type Check } from '../runtime/checks.js';
-import { describeError } from '../runtime/log.js';
+import type { Timer } from '../runtime/clock.js';
 import { freshId } from '../runtime/runtime.js';
 import { waitFor } from '../runtime/wait.js';
 import type { Campaign, Candidate, Election } from './election.js';
-import { Lease, LEASE_MS, type LeaseMessage } from './lease.js';
-import { readWelcome } from './protocol.js';
+import { Lease, type LeaseMessage } from './lease.js';
+import { MemberLine, type LocationSource } from './member-line.js';
+import { isListedByName, ownLocation } from './own-location.js';
+import type { Location } from './protocol.js';
 
 /** How long a leader that is shutting down stays to vote for its successor. */
 const HANDOVER_MS = 400;
+/** How soon a member tries again to find its own address, as when no other's name resolves yet. */
+const RELOCATE_MS = 1_000;
 
 /** Elects among a fixed list of members, which talk over the port that nodes use. */
 export function leaseElection(cluster: readonly string[]): Election {
@@ -21,9 +23,11 @@ export function leaseElection(cluster: readonly string[]): Election {
 class LeaseCampaign implements Campaign {
   readonly #candidate: Candidate;
   readonly #lease: Lease;
-  /** The connections that this member dialled. It sends on those alone. */
-  readonly #lines = new Map<string, { connection: Connection; unansweredSince?: number }>();
+  /** One for each other member. Votes go only on connections that their sender dialled. */
+  readonly #lines = new Map<string, MemberLine>();
   readonly #checkVote: Check<LeaseMessage>;
+  #location: Location | undefined;
+  #relocating: Timer | undefined;
   #isClosed = false;
 
   constructor(
@@ -44,15 +48,25 @@ class LeaseCampaign implements Campaign {
       bid: count,
     });
     const id = freshId('bidder', runtime);
-    const send = (to: string, message: LeaseMessage): void => this.#send(to, message);
+    for (const member of members)
+      if (member !== address) this.#lines.set(member, this.#lineTo(member));
+    const send = (to: string, message: LeaseMessage): void => {
+      if (!this.#isClosed) this.#lines.get(to)?.send(Buffer.from(JSON.stringify(message)));
+    };
     this.#lease = new Lease({ id, self: address, members, runtime, send, changed });
+    if (this.#lines.size > 0 && isListedByName(address)) void this.#introduce();
   }
 
   get leader(): string | undefined {
     return this.#lease.holder;
   }
 
-  accept(members: readonly string[]): (frame: Buffer) => void {
+  get locations(): readonly Location[] {
+    const others = Array.from(this.#lines.values(), (line) => line.location);
+    return [this.#location, ...others].filter((location) => location !== undefined);
+  }
+
+  accept(members: readonly string[], location?: Location): (frame: Buffer) => void {
     // Members must agree on the list. Otherwise two of them could each win a majority of their own
     // list.
     if (members.join() !== this.members.join()) {
@@ -60,6 +74,7 @@ class LeaseCampaign implements Campaign {
         `"cluster" is [${this.members.join()}] on one member and [${members.join()}] on another`,
       );
     }
+    if (location) this.#locate(location, 'firstHand');
     return (frame) => {
       const vote = parseChecked(frame.toString(), 'a vote', this.#checkVote);
       if (vote.from !== this.#candidate.address) return this.#lease.receive(vote);
@@ -76,38 +91,41 @@ class LeaseCampaign implements Campaign {
       await waitFor(this.#candidate.runtime.clock, HANDOVER_MS, () => this.leader !== undefined);
     }
     this.#isClosed = true;
-    for (const { connection } of this.#lines.values()) connection.close();
+    this.#relocating?.cancel();
+    for (const line of this.#lines.values()) line.close();
   }
 
-  #send(to: string, message: LeaseMessage): void {
+  /** Tells the others where this member runs, since their DNS may not know yet. */
+  async #introduce(): Promise<void> {
+    const candidate = this.#candidate;
+    const location = await ownLocation(candidate, [...this.#lines.keys()]).catch(() => undefined);
     if (this.#isClosed) return;
-    const line = this.#lines.get(to);
-    // TCP backs off for seconds toward a host that was down, so a fresh dial finds it sooner.
-    if (this.#candidate.runtime.clock.now() - (line?.unansweredSince ?? Infinity) > LEASE_MS) {
-      line!.connection.close();
-      this.#lines.delete(to);
+    if (!location) {
+      this.#relocating = candidate.runtime.clock.after(RELOCATE_MS, () => void this.#introduce());
+      return;
     }
-    (this.#lines.get(to)?.connection ?? this.#dial(to)).send(Buffer.from(JSON.stringify(message)));
+    this.#location = location;
+    for (const line of this.#lines.values()) line.reconnect();
+    candidate.changed();
   }
 
-  #dial(to: string): Connection {
+  #lineTo(member: string): MemberLine {
     const { host, runtime } = this.#candidate;
-    const closed = (reason: string): void => {
-      this.#lines.delete(to);
-      runtime.log.warnSparingly(`member ${to}`, `Cannot reach the member ${to}: ${reason}.`);
-    };
-    const frame = (welcome: Buffer): void => {
-      try {
-        readWelcome(welcome);
-        this.#lines.set(to, { connection });
-      } catch (error) {
-        connection.close();
-        closed(describeError(error));
-      }
-    };
-    const connection = host.dial(dialAddress(to, 'cluster'), { frame, closed });
-    connection.send(greeting('rendezvous', { members: this.members }));
-    this.#lines.set(to, { connection, unansweredSince: runtime.clock.now() });
-    return connection;
+    return new MemberLine({
+      member,
+      host,
+      runtime,
+      greeting: () => greeting('rendezvous', { members: this.members, location: this.#location }),
+      welcomed: ({ location, locations = [] }) => {
+        if (location) this.#locate(location, 'firstHand');
+        for (const other of locations) this.#locate(other, 'secondHand');
+      },
+    });
+  }
+
+  #locate(location: Location, source: LocationSource): void {
+    if (this.#isClosed) return;
+    this.#lines.get(location.member)?.locate(location, source);
+    this.#candidate.changed();
   }
 }

@@ -1,7 +1,7 @@
 import { parseChecked, ProtocolError, Reader, Writer } from '../link/bytes.js';
 import { readGreeting } from '../link/greeting.js';
 import { peerAddress } from '../network/address.js';
-import { flag, listOf, optional, shaped } from '../runtime/checks.js';
+import { flag, listOf, optional, shaped, text, type Check } from '../runtime/checks.js';
 import type { Departure } from './departures.js';
 import { checkRows, MAX_ROUTES_BYTES, NodeRecord, offersOf, rowsOf } from './node-record.js';
 
@@ -10,45 +10,91 @@ const Is = { Snapshot: 1, Complete: 2 } as const;
 const MAX_ID_BYTES = 1024;
 const MAX_MEMBERS_BYTES = 16 * 1024;
 
-/** How often the leader of a cluster shows its nodes that it is there. */
-export const PING_MS = 500;
-/** It names the members, which under etcd may change while a node stays connected. */
-export function writePing(members: readonly string[]): Buffer {
-  return new Writer().number(Kind.Ping).text(JSON.stringify(members)).take();
+/**
+ * Where a member that is listed by name runs now. When a member restarts at a new IP address, as a
+ * Kubernetes pod does, DNS may give the old one for half a minute. Its location is known at once.
+ */
+export interface Location {
+  /** The member's entry in `cluster`. */
+  readonly member: string;
+  /** Its IP address and port. Behind NAT, they may lead nowhere or to another server. */
+  readonly address: string;
+  /** The server's id, which is new at each start. It shows whether `address` led to that server. */
+  readonly id: string;
 }
 
-/** The members, if the frame is a ping. */
-export function readPing(frame: Buffer): readonly string[] | undefined {
+const checkLocation = shaped<Location>({
+  member: peerAddress,
+  address: peerAddress,
+  id: text,
+});
+
+/** How often the leader of a cluster shows its nodes that it is there. */
+export const PING_MS = 500;
+
+/** What a server tells nodes about its cluster, which may change while they stay connected. */
+export interface ClusterNews {
+  readonly members: readonly string[];
+  readonly locations?: readonly Location[] | undefined;
+}
+
+export function writePing({ members, locations = [] }: ClusterNews): Buffer {
+  const out = new Writer().number(Kind.Ping).text(JSON.stringify(members));
+  if (locations.length > 0) out.text(JSON.stringify(locations));
+  return out.take();
+}
+
+/** What it says, if the frame is a ping. */
+export function readPing(frame: Buffer): ClusterNews | undefined {
   if (frame[0] !== Kind.Ping) return undefined;
-  const text = open(frame, Kind.Ping).text(MAX_MEMBERS_BYTES);
-  return parseChecked(text, 'a ping', checkMembers);
+  const input = open(frame, Kind.Ping);
+  const read = <T>(check: Check<T>): T =>
+    parseChecked(input.text(MAX_MEMBERS_BYTES), 'a ping', check);
+  return { members: read(checkMembers), locations: input.isAtEnd ? [] : read(checkLocations) };
 }
 
 /** A caller's greeting. Another member of the cluster lists the members; a node does not. */
 interface Introduction {
   readonly members?: readonly string[];
+  readonly location?: Location;
 }
 
 /** A server's greeting. */
-export interface Welcome {
+export interface Welcome extends ClusterNews {
   /** If not, the server hangs up on a node. */
   readonly isLeader: boolean;
   /** Whether the leader pings. */
   readonly isClustered: boolean;
   /** Where else to try, the leader first if it is known. */
   readonly members: readonly string[];
+  /** The server's own. Those of the other members are in `locations`. */
+  readonly location?: Location | undefined;
 }
 
 const checkMembers = listOf(peerAddress);
-const checkIntroduction = shaped<Introduction>({ members: optional(checkMembers) });
-const checkWelcome = shaped<Welcome>({ isLeader: flag, isClustered: flag, members: checkMembers });
+const checkLocations = listOf(checkLocation);
+const checkIntroduction = shaped<Introduction>({
+  members: optional(checkMembers),
+  location: optional(checkLocation),
+});
+const checkWelcome = shaped<Welcome>({
+  isLeader: flag,
+  isClustered: flag,
+  members: checkMembers,
+  location: optional(checkLocation),
+  locations: optional(checkLocations),
+});
 
 export function readIntroduction(frame: Buffer): Introduction {
   return readGreeting(frame, 'rendezvous', checkIntroduction);
 }
 
-export function readWelcome(frame: Buffer): Welcome {
-  return readGreeting(frame, 'rendezvous', checkWelcome);
+/** If a location was `dialled`, throws unless the answer is from the server that it describes. */
+export function readWelcome(frame: Buffer, dialled?: Location): Welcome {
+  const welcome = readGreeting(frame, 'rendezvous', checkWelcome);
+  if (dialled && dialled.id !== welcome.location?.id)
+    throw new ProtocolError('another server answers there');
+  return welcome;
 }
 
 /** News of the directory: all of it, or what changed since the last update. */

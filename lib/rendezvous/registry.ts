@@ -3,7 +3,7 @@ import type { Connection } from '../network/network.js';
 import type { Clock, Timer } from '../runtime/clock.js';
 import { Departures } from './departures.js';
 import type { NodeRecord } from './node-record.js';
-import { PING_MS, writePing, writeUpdate } from './protocol.js';
+import { PING_MS, writePing, writeUpdate, type ClusterNews } from './protocol.js';
 
 /** How long a new, empty registry waits for the nodes that are out there. They retry sooner. */
 export const SETTLE_MS = 1_200;
@@ -37,7 +37,7 @@ export class Registry {
   #isComplete = false;
   #publishing: Timer | undefined;
   #pinging: Timer | undefined;
-  #pingedMembers: string | undefined;
+  #pingedNews: string | undefined;
   #publishedAt = -Infinity;
 
   constructor(clock: Clock, settleMs: number) {
@@ -49,11 +49,12 @@ export class Registry {
     });
   }
 
-  /** In a cluster, pings every node from now on: at once if the members have changed. */
-  pingWith(members: readonly string[]): void {
-    if (members.join() === this.#pingedMembers) return;
-    this.#pingedMembers = members.join();
-    this.#ping(writePing(members));
+  /** In a cluster, pings every node from now on: at once if the members or their locations have changed. */
+  pingWith({ members, locations }: ClusterNews): void {
+    const news = JSON.stringify([members, locations]);
+    if (news === this.#pingedNews) return;
+    this.#pingedNews = news;
+    this.#ping(writePing({ members, locations }));
   }
 
   register(connection: Connection, record: NodeRecord): void {

@@ -5,7 +5,8 @@ import { describeError } from '../runtime/log.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { LeaderSearch } from './leader-search.js';
 import type { NodeRecord } from './node-record.js';
-import { PING_MS, readPing, readUpdate, writeRegistration, type Update } from './protocol.js';
+import { PING_MS, readPing, readUpdate, writeRegistration } from './protocol.js';
+import type { ClusterNews, Location, Update } from './protocol.js';
 
 /** A leader that misses this many pings is about to lose its lease, or has lost it. */
 const MISSED_PINGS = 3;
@@ -33,6 +34,7 @@ export class RendezvousClient {
   #record: NodeRecord;
   #listed: NodeRecord | undefined;
   #members: readonly Address[] = [];
+  #locations: readonly Location[] = [];
   #search: LeaderSearch | undefined;
   #connection: Connection | undefined;
   #timer: Timer | undefined;
@@ -68,9 +70,12 @@ export class RendezvousClient {
       host,
       runtime,
       addresses: () => [...addresses, ...this.#members],
-      // A server that has only just joined its cluster may not list itself yet.
-      welcomed: ({ members }, address) =>
-        this.#learn(members.length > 0 ? [...members, address] : []),
+      locations: () => this.#locations,
+      welcomed: ({ members, location, locations = [] }, address) => {
+        if (location) this.#learn({ members, locations: [location, ...locations] });
+        // A server that has only just joined its cluster may not list itself yet.
+        else if (members.length > 0) this.#learn({ members: [...members, address], locations });
+      },
       found: (connection, address, { isClustered }) =>
         this.#follow(connection, address, isClustered),
       failed: (reasons) => {
@@ -101,8 +106,8 @@ export class RendezvousClient {
       frame: (frame) => {
         missed = 0;
         try {
-          const members = readPing(frame);
-          if (members) this.#learn(members);
+          const news = readPing(frame);
+          if (news) this.#learn(news);
           else this.#apply(readUpdate(frame), address);
         } catch (error) {
           closed(describeError(error));
@@ -111,8 +116,14 @@ export class RendezvousClient {
     };
   }
 
-  #learn(members: readonly string[]): void {
-    if (members.length > 0) this.#members = members.map((member) => dialAddress(member, 'member'));
+  #learn({ members, locations = [] }: ClusterNews): void {
+    if (members.length === 0) return;
+    this.#members = members.map((member) => dialAddress(member, 'member'));
+    // A server that has not met every member yet does not make this node forget where the rest run.
+    const known = [...locations, ...this.#locations];
+    this.#locations = [...new Set(members)].flatMap(
+      (name) => known.find(({ member }) => member === name) ?? [],
+    );
   }
 
   #apply(update: Update, address: string): void {

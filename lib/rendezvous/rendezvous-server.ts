@@ -96,7 +96,14 @@ export class RendezvousServer {
     const address = formatAddress({ ...advertise, port: advertise.port || listener.address.port });
     this.#advertised = address;
     try {
-      this.#campaign = election.start({ address, host, runtime, changed: () => this.#review() });
+      this.#campaign = election.start({
+        id: this.id,
+        address,
+        bound: listener.address,
+        host,
+        runtime,
+        changed: () => this.#review(),
+      });
     } catch (error) {
       await listener.close();
       throw error;
@@ -130,7 +137,7 @@ export class RendezvousServer {
       const news = isLeader ? 'leads' : 'no longer leads';
       if (this.#isClustered) log.info(`${this.#advertised} ${news} the cluster`);
     }
-    if (this.#isClustered) this.#registry?.pingWith(this.#campaign!.members);
+    if (this.#isClustered) this.#registry?.pingWith(this.#campaign!);
   }
 
   #accept(connection: Connection): ConnectionListener {
@@ -154,19 +161,22 @@ export class RendezvousServer {
 
   /** Answers a greeting, and returns what reads the frames after it. */
   #welcome(frame: Buffer, connection: Connection): FrameReader {
-    const { members } = readIntroduction(frame);
+    const { members, location } = readIntroduction(frame);
     const campaign = this.#campaign;
-    const fromMember = members && campaign?.accept?.(members);
+    const fromMember = members && campaign?.accept?.(members, location);
     if (members && !fromMember) throw new ProtocolError('that server has no "cluster" option');
     // A lease may have run out while this event loop was blocked.
     this.#review();
     const registry = this.isLeader ? this.#registry : undefined;
+    const others = campaign?.locations?.filter(({ id }) => id !== this.id);
     const welcome: Welcome = {
       isLeader: registry !== undefined,
       isClustered: this.#isClustered,
       members: [campaign?.leader ?? [], campaign?.members ?? []]
         .flat()
         .filter(() => this.#isClustered),
+      location: campaign?.locations?.find(({ id }) => id === this.id),
+      locations: others?.length ? others : undefined,
     };
     connection.send(greeting('rendezvous', welcome));
     if (fromMember) return fromMember;

@@ -487,8 +487,18 @@ describe('the rendezvous', () => {
 
   it('sends a Ping', () => {
     const literal = '03 0f <["127.0.0.1:3"]>';
-    expectBytes(rendezvous.writePing(['127.0.0.1:3']), literal);
-    expect(rendezvous.readPing(bytes(literal))).toEqual(['127.0.0.1:3']);
+    expectBytes(rendezvous.writePing({ members: ['127.0.0.1:3'] }), literal);
+    expect(rendezvous.readPing(bytes(literal))?.members).toEqual(['127.0.0.1:3']);
+  });
+
+  it('sends a Ping with locations', () => {
+    const news = {
+      members: ['a:3'],
+      locations: [{ member: 'a:3', address: '10.0.0.1:3', id: 'r' }],
+    };
+    const literal = '03 07 <["a:3"]> 32 <[{"member":"a:3","address":"10.0.0.1:3","id":"r"}]>';
+    expectBytes(rendezvous.writePing(news), literal);
+    expect(rendezvous.readPing(bytes(literal))).toEqual(news);
   });
 });
 
