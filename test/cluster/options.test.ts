@@ -31,6 +31,10 @@ describe('the options of a cluster', () => {
     [{ hosts: ' , ' }, /"hosts" must be/],
     [{ hosts: '127.0.0.1:1', ttlSeconds: 0.5 }, /"ttlSeconds" must be/],
     [{ hosts: '127.0.0.1:1', name: '' }, /"name" must be/],
+    [{ hosts: 'https://a:1,b:1' }, /"hosts" must be all with https:\/\/ or all without/],
+    [{ hosts: 'http://user:password@a:1' }, /not 'http:\/\/\*\*\*@a:1'/],
+    [{ hosts: 'a:1', auth: { username: 'u', password: undefined as never } }, /"auth" must have/],
+    [{ hosts: 'a:1', grpcOptions: {} }, /Unknown key "grpcOptions"/],
   ])('refuse an election by etcd with %o', (options, message) => {
     expect(() => etcdElection(options)).toThrow(message);
   });

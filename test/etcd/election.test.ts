@@ -1,22 +1,14 @@
-import { etcdElection, type EtcdElectionOptions } from 'nestjs-kino/etcd';
 import { describe, expect, it } from 'vitest';
 import { callNewcomer, electedAmong, keepCalling, leadersAmong } from '../cluster/members.js';
-import { startMember, startNode } from '../cluster/members.js';
+import { startNode } from '../cluster/members.js';
 import { logs } from '../support/logs.js';
 import { startFixture } from '../support/processes.js';
 import { range } from '../support/traffic.js';
 import { until } from '../support/waiting.js';
+import { startCandidate, startCandidates } from './candidates.js';
 import { startEtcd, type Etcd } from './etcd-server.js';
 
 type Step = (etcd: Etcd) => unknown;
-
-const startCandidate = (options: EtcdElectionOptions) =>
-  startMember({ listen: '127.0.0.1:0', election: etcdElection(options) });
-
-async function startCandidates(options: EtcdElectionOptions) {
-  const members = await Promise.all(range(3).map(() => startCandidate(options)));
-  return { members, ...(await electedAmong(members)) };
-}
 
 async function startCandidateProcess({ hosts }: Etcd) {
   const child = startFixture('etcd-member', { hosts });

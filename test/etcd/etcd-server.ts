@@ -3,27 +3,67 @@ import { once } from 'node:events';
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { Etcd3, type IOptions } from 'etcd3';
 import { freeAddresses } from '../cluster/members.js';
 import { closeLater } from '../support/closing.js';
 import { until } from '../support/waiting.js';
 
+interface Setup {
+  flags?: string[];
+  /** What a client needs if the flags turn TLS on. */
+  credentials?: IOptions['credentials'];
+}
+
 /** A real etcd on loopback, until the test ends. */
-export async function startEtcd() {
-  const [hosts, peers] = (await freeAddresses(2)) as [string, string];
+export async function startEtcd(setup: Setup = {}) {
+  return (await startEtcdCluster(await freeAddresses(1), setup))[0]!;
+}
+
+/** A real etcd cluster that serves clients at these addresses, until the test ends. */
+export async function startEtcdCluster(addresses: string[], setup: Setup = {}) {
+  const peers = (await freeAddresses(2 * addresses.length))
+    .filter((peer) => !addresses.includes(peer))
+    .slice(0, addresses.length);
+  const cluster = peers.map((peer, index) => `m${index}=http://${peer}`).join();
+  const members = await Promise.all(
+    addresses.map((hosts, index) =>
+      prepareMember(hosts, setup.credentials, [
+        `--name=m${index}`,
+        `--listen-peer-urls=http://${peers[index]}`,
+        `--initial-advertise-peer-urls=http://${peers[index]}`,
+        `--initial-cluster=${cluster}`,
+        ...(setup.flags ?? []),
+      ]),
+    ),
+  );
+  await Promise.all(members.map((member) => member.start()));
+  return members;
+}
+
+async function prepareMember(hosts: string, credentials: Setup['credentials'], more: string[]) {
   const folder = await mkdtemp(join(tmpdir(), 'kino-etcd-'));
+  const url = `${credentials ? 'https' : 'http'}://${hosts}`;
   const flags = [
     `--data-dir=${folder}`,
-    `--listen-client-urls=http://${hosts}`,
-    `--advertise-client-urls=http://${hosts}`,
-    `--listen-peer-urls=http://${peers}`,
-    `--initial-advertise-peer-urls=http://${peers}`,
-    `--initial-cluster=default=http://${peers}`,
+    `--listen-client-urls=${url}`,
+    `--advertise-client-urls=${url}`,
+    ...more,
   ];
   let child: ChildProcess | undefined;
 
-  async function isHealthy() {
+  /** Runs `work` with a client that shares no code with the one under test. */
+  async function admin<T>(work: (client: Etcd3) => Promise<T>, auth?: IOptions['auth']) {
+    const client = new Etcd3({ hosts, credentials, auth });
+    return work(client).finally(() => client.close());
+  }
+  const status = () => admin((client) => client.maintenance.status());
+
+  async function hasLeader() {
     if (child!.exitCode !== null) throw new Error(`etcd ended with code ${child!.exitCode}.`);
-    return (await fetch(`http://${hosts}/health`).catch(() => undefined))?.ok;
+    return status().then(
+      ({ leader }) => leader !== '0',
+      () => false,
+    );
   }
 
   async function kill() {
@@ -31,7 +71,7 @@ export async function startEtcd() {
   }
   const loseData = () => rm(folder, { recursive: true, force: true });
 
-  const etcd = closeLater({
+  return closeLater({
     hosts,
     async start(): Promise<void> {
       const env = { PATH: process.env.PATH, ETCD_UNSUPPORTED_ARCH: process.arch };
@@ -39,15 +79,15 @@ export async function startEtcd() {
       await once(child, 'spawn').catch((cause) => {
         throw new Error('These tests need etcd: apt-get install etcd-server.', { cause });
       });
-      await until(isHealthy);
+      await until(hasLeader);
     },
+    admin,
+    leadsEtcd: () => status().then(({ leader, header }) => leader === header.member_id),
     signal: (signal: NodeJS.Signals) => void child!.kill(signal),
     kill,
     loseData,
     close: () => kill().then(loseData),
   });
-  await etcd.start();
-  return etcd;
 }
 
 export type Etcd = Awaited<ReturnType<typeof startEtcd>>;
