@@ -72,7 +72,7 @@ schedules.observer = {
 };
 if (isRecorded) {
   sendObservers.push((envelope, how) =>
-    pool.postMessage({ kind: 'sent', envelope, how } satisfies Note),
+    pool.postMessage({ kind: 'sent', envelope: compactEnvelope(envelope), how } satisfies Note),
   );
 }
 

@@ -45,6 +45,8 @@ export class Inspector implements JobObserver, HandlerSource {
   /** Set by a tool that traces a flow from this node. */
   onStep: ((report: StepReport) => void) | undefined;
   readonly #parts: InspectorParts;
+  /** The deliveries of which the telemetry has heard. */
+  readonly #started = new WeakSet<Job['delivery']>();
   #tallies: Map<string, RouteTally> | undefined;
   #since = 0;
   #askedAt = 0;
@@ -72,9 +74,15 @@ export class Inspector implements JobObserver, HandlerSource {
     if ((trace === undefined && !tracer) || job.handler === this.#handler) return undefined;
     const followed = trace === undefined ? undefined : readTrace(trace);
     if (followed) return this.#stepOf(job, followed.tracer, followed.parent);
-    const { messageId, correlationId, envelope, handler } = job;
-    return tracer?.handling({
-      route: routeName(handler.route),
+    if (!tracer) return undefined;
+    const { messageId, correlationId, envelope, handler, delivery } = job;
+    const [route, declared] = [routeName(envelope.route), routeName(handler.route)];
+    const isFirstRun = !this.#started.has(delivery);
+    this.#started.add(delivery);
+    return tracer.handling({
+      route,
+      wildcard: declared === route ? undefined : declared,
+      isFirstRun,
       isRequest: !!envelope.replyTo,
       messageId,
       correlationId,

@@ -8,7 +8,7 @@ import { OneWaySender } from '../hub/one-way.js';
 import { Schedules } from '../hub/schedules.js';
 import { KinoError } from '../message/kino-error.js';
 import { Codecs } from '../message/payload.js';
-import { containedTracer } from '../observe/contained-tracer.js';
+import { containedTracer, sendObserverOf } from '../observe/contained-tracer.js';
 import { DeadLetters } from '../observe/dead-letters.js';
 import type { KinoStats } from '../observe/events.js';
 import { Listeners, Monitor } from '../observe/monitor.js';
@@ -287,6 +287,7 @@ export class KinoNode {
       service: this.settings.service,
       stats: () => this.stats(),
       on: (event, listener) => this.listeners.add(event, listener),
+      onSend: (listener) => this.sendObservers.push(sendObserverOf(listener, this.runtime.log)),
     });
     return tracer && containedTracer(tracer, this.runtime.log);
   }

@@ -1,5 +1,6 @@
+import { INSPECTION, routeName } from '../message/route.js';
 import type { Log } from '../runtime/log.js';
-import type { HandlingSpan, Span, Tracer } from './telemetry.js';
+import type { HandlingSpan, Observed, SendObserver, Span, Tracer } from './telemetry.js';
 
 const WHAT = 'The telemetry';
 
@@ -26,5 +27,15 @@ export function containedTracer(tracer: Tracer, log: Log): Tracer {
       return { ...contained(span, handling.trace), within };
     },
     close: () => log.contain(WHAT, () => tracer.close()),
+  };
+}
+
+/** Wraps the telemetry's listener in the same way. What a node sends to the tools is left out. */
+export function sendObserverOf(
+  listener: Parameters<Observed['onSend']>[0],
+  log: Log,
+): SendObserver {
+  return ({ route }, kind) => {
+    if (route !== INSPECTION) log.contain(WHAT, () => listener(routeName(route), kind));
   };
 }

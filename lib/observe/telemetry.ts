@@ -15,8 +15,12 @@ export interface HandlingSpan extends Span {
 }
 
 export interface Handling {
-  /** As the handler declared it: with its wildcards, if it has any. */
+  /** The route to which the message was sent. */
   readonly route: string;
+  /** The handler's own route, if that is a wildcard that matched. */
+  readonly wildcard: string | undefined;
+  /** False for a retry, and for each further handler of the same delivery. */
+  readonly isFirstRun: boolean;
   readonly isRequest: boolean;
   readonly messageId: string;
   readonly correlationId: string;
@@ -36,6 +40,8 @@ export interface Observed {
   readonly service: string | undefined;
   stats(): KinoStats;
   on<Name extends keyof KinoEvents>(event: Name, listener: KinoEvents[Name]): () => void;
+  /** Has `listener` hear once of each message that the app sends, with or without a span. */
+  onSend(listener: (route: string, kind: 'request' | Distribution) => void): void;
 }
 
 /** The value of the `telemetry` option, which `nestjs-kino/opentelemetry` makes. */

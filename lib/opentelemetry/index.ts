@@ -59,7 +59,7 @@ class OpenTelemetryTracer implements Tracer {
 
   sending(route: string, kind: string): Span {
     const isRequest = kind === 'request';
-    const labels = this.instruments.labels(route, kind);
+    const labels = this.instruments.sendLabels(route, kind);
     const attributes = {
       ...labels,
       'messaging.destination.name': route,
@@ -72,25 +72,28 @@ class OpenTelemetryTracer implements Tracer {
     return timed(span, trace.setSpan(context.active(), span), this.instruments.calls, labels);
   }
 
-  handling({ route, isRequest, messageId, correlationId, trace: carried }: Handling): HandlingSpan {
+  handling(handling: Handling): HandlingSpan {
+    const { route, wildcard, isRequest, messageId, correlationId, trace: carried } = handling;
     const parent = propagation.extract(
       ROOT_CONTEXT,
       Object.fromEntries(new URLSearchParams(carried)),
     );
-    const labels = this.instruments.labels(route, 'process');
+    const labels = this.instruments.processLabels(route, wildcard);
     const attributes = {
       ...labels,
       'messaging.destination.name': route,
       'messaging.client.id': this.node.id,
+      ...(wildcard && { 'messaging.destination.template': wildcard }),
       'messaging.message.id': messageId,
       'messaging.message.conversation_id': correlationId,
     };
     const span = this.tracer.startSpan(
-      `process ${route}`,
+      `process ${wildcard ?? route}`,
       { kind: isRequest ? SpanKind.SERVER : SpanKind.CONSUMER, attributes },
       parent,
     );
     const active = trace.setSpan(parent, span);
+    if (handling.isFirstRun) this.instruments.consumed.add(1, labels, active);
     return {
       ...timed(span, active, this.instruments.handlers, labels),
       within: (run) => context.with(active, run),

@@ -1,4 +1,4 @@
-import type { Attributes, Histogram, Meter } from '@opentelemetry/api';
+import type { Attributes, Counter, Histogram, Meter } from '@opentelemetry/api';
 import type { KinoStats } from '../observe/events.js';
 import type { Observed } from '../observe/telemetry.js';
 
@@ -47,6 +47,7 @@ const GAUGES: [
 export class Instruments {
   readonly calls: Histogram;
   readonly handlers: Histogram;
+  readonly consumed: Counter;
   readonly close: () => void;
   readonly #common: Attributes;
   readonly #routes = new Set<string>();
@@ -71,12 +72,18 @@ export class Instruments {
       'From the start of a handler until it has settled',
     );
 
-    const deadLetters = meter.createCounter('kino.dead_letters', {
-      unit: '{message}',
-      description: 'One-way messages that were not handled',
-    });
+    const messages = (name: string, description: string): Counter =>
+      meter.createCounter(name, { description, unit: '{message}' });
+    const sent = messages('messaging.client.sent.messages', 'Messages that the node tried to send');
+    node.onSend((route, kind) => sent.add(1, this.sendLabels(route, kind)));
+    this.consumed = messages(
+      'messaging.client.consumed.messages',
+      'Messages that were given to a handler',
+    );
+    const deadLetters = messages('kino.dead_letters', 'One-way messages that were not handled');
     const stopListening = node.on('deadLetter', ({ route, error }) => {
-      deadLetters.add(1, { ...this.labels(route, undefined), 'error.type': error.code });
+      const labels = this.#labels('messaging.destination.name', route);
+      deadLetters.add(1, { ...labels, 'error.type': error.code });
     });
 
     const gauges = GAUGES.map(([name, unit, description]) =>
@@ -95,12 +102,28 @@ export class Instruments {
     };
   }
 
-  labels(route: string, operation: string | undefined): Attributes {
-    if (this.#routes.size < MAX_ROUTES) this.#routes.add(route);
+  /** The labels of sending to `route`, as a `request`, an `emit` and so on. */
+  sendLabels(route: string, operation: string): Attributes {
     return {
-      ...this.#common,
-      'messaging.destination.name': this.#routes.has(route) ? route : '(other)',
-      ...(operation && { 'messaging.operation.name': operation }),
+      ...this.#labels('messaging.destination.name', route),
+      'messaging.operation.name': operation,
+      'messaging.operation.type': 'send',
     };
+  }
+
+  /** The labels of a handler's run. A wildcard matches any number of routes, so it stands in for them. */
+  processLabels(route: string, wildcard: string | undefined): Attributes {
+    return {
+      ...(wildcard === undefined
+        ? this.#labels('messaging.destination.name', route)
+        : this.#labels('messaging.destination.template', wildcard)),
+      'messaging.operation.name': 'process',
+      'messaging.operation.type': 'process',
+    };
+  }
+
+  #labels(key: `messaging.destination.${'name' | 'template'}`, route: string): Attributes {
+    if (this.#routes.size < MAX_ROUTES) this.#routes.add(route);
+    return { ...this.#common, [key]: this.#routes.has(route) ? route : '(other)' };
   }
 }

@@ -14,7 +14,7 @@ export type Note =
   /** The thread's timers, which the pool reports as dead letters if the thread dies. */
   | ({ readonly kind: 'scheduled' } & Scheduled)
   | { readonly kind: 'unscheduled'; readonly serial: number }
-  /** A message that the thread has sent, for `TestNetwork` to list. */
+  /** A message that the thread has sent, for `TestNetwork` to list and the telemetry to count. */
   | { readonly kind: 'sent'; readonly envelope: Envelope; readonly how: 'request' | Distribution }
   | {
       readonly kind: 'deadLetter';

@@ -1,11 +1,18 @@
+import { ActorResult, create } from 'nestjs-kino';
 import { openTelemetry } from 'nestjs-kino/opentelemetry';
 import { NEVER, startWith } from 'rxjs';
 import { expect, it } from 'vitest';
-import { answering } from '../support/handlers.js';
-import { ask, range, tell } from '../support/traffic.js';
+import { workers } from '../actors/press.js';
+import { useCluster } from '../support/cluster.js';
+import { answering, handling, hearing } from '../support/handlers.js';
+import { ask, Charge, Order, range, Receipt, Ship, tell } from '../support/traffic.js';
 import { failureOf, latch, until } from '../support/waiting.js';
 import { newNetwork, startService } from './apps.js';
 import { newMetrics } from './telemetry.js';
+
+const SENT = 'messaging.client.sent.messages';
+const CONSUMED = 'messaging.client.consumed.messages';
+const cluster = useCluster('memory');
 
 /** A `shop` with these controllers and a `web` that calls it, both reporting to one provider. */
 async function measured(...controllers: any[]) {
@@ -29,6 +36,7 @@ const labels = (service: string, route: string, operation?: string, error?: stri
   'kino.service': service,
   'messaging.destination.name': route,
   'messaging.operation.name': operation,
+  'messaging.operation.type': operation && (operation === 'process' ? 'process' : 'send'),
   'error.type': error,
 });
 
@@ -52,6 +60,77 @@ it('counts calls and handlers by route and outcome', async () => {
     [labels('shop', 'check', 'process'), 3],
     [labels('shop', 'check', 'process', 'HANDLER_FAILED'), 1],
   ]);
+});
+
+it('counts each message of a flow where it is sent and where it is consumed', async () => {
+  const { client, counts, network } = await measured(
+    handling(Order, ({ id }) =>
+      ActorResult.of(create(Charge, { id }), ActorResult.emit(create(Ship, { id }))),
+    ),
+    handling(Charge, ({ id }) => create(Receipt, { id })),
+    handling(Ship, () => {}),
+  );
+  await client.request(create(Order, { id: 7 }), { expect: Receipt });
+  await failureOf(ask(client, 'absent'));
+  await network.idle();
+  expect(await counts(SENT)).toEqual([
+    [labels('web', 'order@1', 'request'), 1],
+    [labels('shop', 'charge@1', 'request'), 1],
+    [labels('shop', 'ship@1', 'emit'), 1],
+    [labels('web', 'absent', 'request'), 1],
+  ]);
+  expect(await counts(CONSUMED)).toEqual(
+    ['order@1', 'charge@1', 'ship@1'].map((route) => [labels('shop', route, 'process'), 1]),
+  );
+});
+
+it('counts a message as consumed once, however many handlers and retries it takes', async () => {
+  const retry = { attempts: 3, delayMs: 1 };
+  const { client, counts } = await measured(
+    hearing('paid', (_, { attempt }) => attempt < 3 && Promise.reject(new Error('later')), {
+      retry,
+    }),
+    hearing('paid', () => {}),
+  );
+  await tell(client, 'paid');
+  const runs = async () => (await counts('messaging.process.duration')).map(([, count]) => count);
+  await expect.poll(runs).toEqual([2, 2]);
+  expect(await counts(SENT)).toEqual([[labels('web', 'paid', 'emit'), 1]]);
+  expect(await counts(CONSUMED)).toEqual([[labels('shop', 'paid', 'process'), 1]]);
+});
+
+it('labels a wildcard handler with its template, in place of the routes that it matched', async () => {
+  const { client, counts, network } = await measured(hearing('user.*', () => {}));
+  for (const pattern of ['user.1', 'user.2']) await tell(client, pattern);
+  await network.idle();
+  const expected = {
+    ...labels('shop', '', 'process'),
+    'messaging.destination.name': undefined,
+    'messaging.destination.template': 'user.*',
+  };
+  for (const name of [CONSUMED, 'messaging.process.duration'])
+    expect(await counts(name), name).toEqual([[expected, 2]]);
+});
+
+it('counts what a worker thread sends and consumes, once', async () => {
+  const { meterProvider, points } = newMetrics();
+  const { client } = await cluster.app('press', {
+    imports: [workers('press')],
+    controllers: [answering('echo', (data) => data)],
+    options: { telemetry: openTelemetry({ meterProvider }) },
+  });
+  await ask(client, 'send', { pattern: 'echo', data: 1 });
+  for (const name of [SENT, CONSUMED]) {
+    const byRoute = async () =>
+      (await points(name)).map(({ attributes, value }) => [
+        attributes['messaging.destination.name'],
+        value,
+      ]);
+    await expect.poll(byRoute).toEqual([
+      ['send', 1],
+      ['echo', 1],
+    ]);
+  }
 });
 
 it('measures latency in seconds', async () => {

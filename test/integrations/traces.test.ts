@@ -92,6 +92,15 @@ it('gives an event a producer span, and each listener a consumer span', async ()
   expect(tree()).toEqual(['emit user.created', '  process user.*', '  process user.*']);
   expect(span('emit user.created').kind).toBe(SpanKind.PRODUCER);
   expect(span('process user.*').kind).toBe(SpanKind.CONSUMER);
+  expect(span('emit user.created').attributes).toMatchObject({
+    'messaging.operation.type': 'send',
+    'messaging.destination.name': 'user.created',
+  });
+  expect(span('process user.*').attributes).toMatchObject({
+    'messaging.operation.type': 'process',
+    'messaging.destination.name': 'user.created',
+    'messaging.destination.template': 'user.*',
+  });
 });
 
 it('describes a failed request by its ids and its code, and not by what it said', async () => {
@@ -104,6 +113,7 @@ it('describes a failed request by its ids and its code, and not by what it said'
   expect(span('process pay').attributes).toEqual({
     'messaging.system': 'kino',
     'messaging.operation.name': 'process',
+    'messaging.operation.type': 'process',
     'messaging.destination.name': 'pay',
     'messaging.client.id': client.nodeId,
     'messaging.message.id': messageId,
