@@ -1,5 +1,5 @@
 import type { Attributes, Counter, Histogram, Meter } from '@opentelemetry/api';
-import type { KinoStats } from '../observe/events.js';
+import type { DurableBacklog, KinoStats } from '../observe/events.js';
 import type { Observed } from '../observe/telemetry.js';
 
 const SECONDS = [
@@ -41,6 +41,27 @@ const GAUGES: [
     'Blocked channels from the node',
     (stats) => stats.channels.filter(({ blocked }) => blocked).length,
   ],
+];
+
+const BACKLOG_GAUGES: [
+  name: string,
+  unit: string,
+  description: string,
+  read: (backlog: DurableBacklog) => number,
+][] = [
+  [
+    'kino.durable.backlog',
+    '{message}',
+    'Durable messages that are not finished',
+    (each) => each.backlog,
+  ],
+  [
+    'kino.durable.age',
+    's',
+    'How long the oldest of those has waited',
+    (each) => each.oldestMs / 1000,
+  ],
+  ['kino.durable.parked', '{message}', 'Durable messages that are parked', (each) => each.parked],
 ];
 
 /** The metrics of one node. */
@@ -86,14 +107,23 @@ export class Instruments {
       deadLetters.add(1, { ...labels, 'error.type': error.code });
     });
 
-    const gauges = GAUGES.map(([name, unit, description]) =>
+    const gauges = [...GAUGES, ...BACKLOG_GAUGES].map(([name, unit, description]) =>
       meter.createObservableGauge(name, { unit, description }),
     );
     const observe: Parameters<Meter['addBatchObservableCallback']>[0] = (result) => {
       const stats = node.stats();
       const labels = { ...this.#common, 'messaging.client.id': node.id };
-      for (const [index, gauge] of gauges.entries())
-        result.observe(gauge, GAUGES[index]![3](stats), labels);
+      for (const [index, [, , , read]] of GAUGES.entries())
+        result.observe(gauges[index]!, read(stats), labels);
+      for (const backlog of stats.durable ?? []) {
+        const own = {
+          ...labels,
+          'messaging.destination.name': backlog.route,
+          'messaging.consumer.group.name': backlog.service ?? '(none)',
+        };
+        for (const [index, [, , , read]] of BACKLOG_GAUGES.entries())
+          result.observe(gauges[GAUGES.length + index]!, read(backlog), own);
+      }
     };
     meter.addBatchObservableCallback(observe, gauges);
     this.close = () => {

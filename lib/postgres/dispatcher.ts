@@ -55,14 +55,17 @@ export class Dispatcher {
 
   #dispatched(plan: Plan): void {
     const { message, headers, takers } = plan;
-    const { publisher, encoder, runtime } = this.node;
+    const { publisher, encoder, runtime, sendObservers } = this.node;
     if (takers instanceof KinoError) {
       const line = `Parked a message: ${takers.message} "kino durable parked" lists it.`;
       runtime.log.warnSparingly(`parked ${message.route}`, line);
     }
-    if (!isForPlainListeners(plan)) return;
+    if (message.wasParked) return;
+    const envelope = envelopeOf(message, headers, encoder.nextSerial());
+    // An event is recorded as sent when it is published.
+    if (headers.isUnicast) return sendObservers.forEach((observe) => observe(envelope, 'unicast'));
     publisher.publish({
-      envelope: envelopeOf(message, headers, encoder.nextSerial()),
+      envelope,
       distribution: 'emit',
       options: headers.to === undefined ? NO_OPTIONS : { to: headers.to },
       isServed: (destination) => hasDelivery(plan, destination),

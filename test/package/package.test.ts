@@ -48,7 +48,7 @@ beforeAll(async () => {
     // The compiler emits in spite of errors, so the other tests can still run.
     const typeErrors = await project.run('npx --no -- tsc').then(() => '', String);
     const withoutPeers = await project.run('node optional/without-peers.cjs').then(printed, String);
-    const peers = `@nestjs/terminus@${nest} @opentelemetry/api@1 etcd3@1`;
+    const peers = `@nestjs/terminus@${nest} @opentelemetry/api@1 pg@8`;
     await project.run(`npm install --no-audit --no-fund ${peers}`);
     consumers.set(title, { project, typeErrors, withoutPeers });
   });
