@@ -50,7 +50,7 @@ export async function withMessage(
     const { router, codecs } = tool;
     const { clock } = tool.runtime;
     const nodes = (): NodeDescription[] => router.directory.others();
-    const wanted = await wantedBy(pattern, distribution !== 'unicast', nodes());
+    const wanted = wantedBy(pattern, distribution !== 'unicast', nodes());
     await waitFor(clock, wait, () => typeof lookUp(wanted, options, nodes()) === 'string');
     const route = lookUp(wanted, options, nodes());
     if (typeof route !== 'string') throw route;

@@ -1,5 +1,6 @@
 import type { CallOptions } from '../message/call-options.js';
 import { KinoError } from '../message/kino-error.js';
+import { patternRoute } from '../message/pattern-route.js';
 import {
   hears,
   inPartition,
@@ -22,24 +23,17 @@ export interface RouteQuery {
   readonly isEvent: boolean;
 }
 
-export async function wantedBy(
+export function wantedBy(
   text: string,
   isEvent: boolean,
   nodes: readonly NodeDescription[],
-): Promise<RouteQuery> {
-  // A pattern spelled as `kino routes` shows it needs no normalising, and so no Nest.
+): RouteQuery {
+  // A pattern spelled as `kino routes` shows it is taken as it is.
   if (!/^\s*[{["]/.test(text) || nodes.some(({ offers }) => offers.has(text))) {
     return { name: text, mayBeTyped: true, isEvent };
   }
   const pattern = parseJson({ name: 'the pattern', text });
-  const name = typeof pattern === 'string' ? pattern : await normalise(pattern);
-  return { name, mayBeTyped: false, isEvent };
-}
-
-/** Nest is slow to load, and expects an app to have loaded reflect-metadata first. */
-async function normalise(pattern: unknown): Promise<string> {
-  await import('reflect-metadata');
-  return (await import('../nest/patterns.js')).routeOf(pattern);
+  return { name: patternRoute(pattern), mayBeTyped: false, isEvent };
 }
 
 /** The route, without its partition, or why there is none. Throws if there are several. */

@@ -1,5 +1,5 @@
 /*
- * A route is a string. A pattern's route is the pattern as Nest normalises it. The other kinds are
+ * A route is a string. A pattern's route is its text, which `patternRoute` gives. The other kinds are
  * set apart by control characters, which no pattern that people write contains.
  */
 

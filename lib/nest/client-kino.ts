@@ -12,6 +12,7 @@ import type { DeclaresReply, ReplyOf, UndeclaredMessage } from '../message/decla
 import type { Distribution, Message } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { isMessage, routeOfMessage } from '../message/message-class.js';
+import { patternRoute } from '../message/pattern-route.js';
 import { patternOf, routeName } from '../message/route.js';
 import type { KinoNode, KinoStatus } from '../node/kino-node.js';
 import type { NodeInfo } from '../node/stats.js';
@@ -255,6 +256,10 @@ export class ClientKino extends ClientProxy<KinoEvents> {
     return this.sendPacket(packet, 'emit') as Promise<T>;
   }
 
+  protected override normalizePattern(pattern: unknown): string {
+    return patternRoute(pattern);
+  }
+
   private activeNode(): KinoNode {
     const { active } = this.owner;
     return active && !active.isClosing ? active : this.owner.activate();
@@ -350,13 +355,7 @@ export class ClientKino extends ClientProxy<KinoEvents> {
   }
 
   private routeOf(pattern: unknown): string {
-    const route: unknown =
-      typeof pattern === 'string' ? pattern : this.normalizePattern(pattern as string);
-    if (typeof route === 'string') return route;
-    throw new TypeError(
-      'A pattern is a string, a number or a plain object. To send a typed message, pass an ' +
-        'instance of its class, such as create(Class, fields).',
-    );
+    return typeof pattern === 'string' ? pattern : this.normalizePattern(pattern);
   }
 }
 

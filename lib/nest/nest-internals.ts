@@ -16,7 +16,6 @@ import { RpcParamtype } from '@nestjs/microservices/enums/rpc-paramtype.enum.js'
 import type { Observable } from 'rxjs';
 
 export { InvalidMessageException } from '@nestjs/microservices/errors/invalid-message.exception.js';
-export { transformPatternToRoute } from '@nestjs/microservices/utils/transform-pattern.utils.js';
 export { RpcParamtype };
 
 /** A parameter of a handler that has a decorator, such as `@Payload()` or `@Ctx()`. */

@@ -1,10 +1,11 @@
 import { routeOfClass } from '../message/message-class.js';
-import { transformPatternToRoute } from './nest-internals.js';
+import { patternRoute } from '../message/pattern-route.js';
 
-/** The route of a message class, or of a pattern as Nest normalises it. */
+/** The route of a message class or of a pattern. */
 export function routeOf(classOrPattern: unknown): string {
   if (typeof classOrPattern === 'function') return routeOfClass(classOrPattern);
-  const route: unknown = transformPatternToRoute(classOrPattern as string);
-  if (typeof route === 'string') return route;
+  if (classOrPattern !== null && ['string', 'number', 'object'].includes(typeof classOrPattern)) {
+    return patternRoute(classOrPattern);
+  }
   throw new TypeError(`A route is a pattern or a message class, not ${String(classOrPattern)}.`);
 }

@@ -2,6 +2,7 @@ import { Server, type CustomTransportStrategy, type MessageHandler } from '@nest
 import type { Observable } from 'rxjs';
 import { Gate } from '../actors/gate.js';
 import type { Handler } from '../actors/handler.js';
+import { patternRoute } from '../message/pattern-route.js';
 import { quoted } from '../message/route.js';
 import type { KinoNode, KinoStatus } from '../node/kino-node.js';
 import type { KinoEvents, KinoStats } from '../observe/events.js';
@@ -78,7 +79,7 @@ export class ServerKino extends Server<KinoEvents, KinoStatus> implements Custom
     isEventHandler = false,
     extras: Record<string, unknown> = {},
   ): void {
-    const name = this.normalizePattern(pattern as string);
+    const name = this.normalizePattern(pattern);
     const { scheduler } = this.#node.inbox;
     const mailbox = extras.mailbox as ActorOptions | undefined;
     if (mailbox && !this.#mailboxes.has(mailbox))
@@ -135,6 +136,10 @@ export class ServerKino extends Server<KinoEvents, KinoStatus> implements Custom
     throw new Error(
       'Not initialized. Please call the "listen"/"startAllMicroservices" method before accessing the server.',
     );
+  }
+
+  protected override normalizePattern(pattern: unknown): string {
+    return patternRoute(pattern);
   }
 
   /**

@@ -41,9 +41,6 @@ class Collector extends Server {
   unwrap<T>() {
     return this as unknown as T;
   }
-  routeOf(pattern: unknown) {
-    return this.normalizePattern(pattern as string);
-  }
 }
 
 async function start() {
@@ -78,12 +75,6 @@ describe("Nest's private part", () => {
       { kind: CONTEXT, index: 0 },
       { kind: PAYLOAD, index: 1, data: 'id', pipes: [pipe] },
     ]);
-  });
-
-  it("transformPatternToRoute gives a server's own routes", () => {
-    const pattern = { b: 1, a: 'x' };
-    expect(internals.transformPatternToRoute(pattern)).toBe('{"a":"x","b":1}');
-    expect(new Collector().routeOf(pattern)).toBe('{"a":"x","b":1}');
   });
 
   it("InvalidMessageException is what Nest's clients fail with", async () => {
