@@ -2,7 +2,7 @@ import { STATUS_CODES, type ServerResponse } from 'node:http';
 import { Catch, HttpException, Logger } from '@nestjs/common';
 import type { ArgumentsHost, ExceptionFilter, HttpServer } from '@nestjs/common';
 import { BaseExceptionFilter } from '@nestjs/core';
-import { BaseRpcExceptionFilter } from '@nestjs/microservices';
+import { BaseRpcExceptionFilter, RpcException } from '@nestjs/microservices';
 import { throwError } from 'rxjs';
 import { ERROR_CODES, KinoError, type KinoErrorCode } from '../message/kino-error.js';
 import { printable } from '../runtime/log.js';
@@ -102,6 +102,17 @@ const adapter = {
 } as unknown as HttpServer;
 
 /**
+ * Stands in `@Catch()` for every error that travels between services, some of which are plain objects.
+ * Any other error is left to the app's next filter, such as one that reports it to Sentry.
+ */
+// oxlint-disable-next-line typescript/no-extraneous-class
+class TravellingError {
+  static [Symbol.hasInstance](exception: unknown): boolean {
+    return exception instanceof RpcException || carried(exception) !== undefined;
+  }
+}
+
+/**
  * Nest gives an exception to one filter only, and in a hybrid app a global filter gets those of HTTP
  * and of messages alike. So each of the two filters below handles both kinds.
  */
@@ -139,9 +150,9 @@ abstract class KinoExceptionFilter implements ExceptionFilter {
 }
 
 /** For handlers: carries an `HttpException`, or a nested call's `KinoError`, to the caller. */
-@Catch()
+@Catch(TravellingError)
 export class KinoRpcExceptionFilter extends KinoExceptionFilter {}
 
 /** For a gateway: answers with the status that a handler threw, or that fits a `KinoError`. */
-@Catch()
+@Catch(TravellingError)
 export class KinoHttpExceptionFilter extends KinoExceptionFilter {}

@@ -1,6 +1,6 @@
 import { ConflictException, HttpException, NotFoundException } from '@nestjs/common';
-import { ValidationPipe, type Type } from '@nestjs/common';
-import { APP_FILTER } from '@nestjs/core';
+import { Catch, ValidationPipe, type ArgumentsHost, type Type } from '@nestjs/common';
+import { APP_FILTER, BaseExceptionFilter } from '@nestjs/core';
 import { RpcException } from '@nestjs/microservices';
 import { IsInt } from 'class-validator';
 import { create, KinoError, KinoHttpExceptionFilter, KinoMessage } from 'nestjs-kino';
@@ -228,5 +228,46 @@ it("leaves an RpcException in Nest's own shape", async () => {
   expect(await failureOf(CALLS.send(network.client(), new Order()))).toEqual({
     status: 'error',
     message: 'no',
+  });
+});
+
+describe('beside a filter that catches everything', () => {
+  /** Has the two filters in the order that Nest asks for, with the one that catches everything first. */
+  async function startReporting(filter: Type, error: unknown) {
+    const reported: unknown[] = [];
+    @Catch()
+    class Reporter extends BaseExceptionFilter {
+      override catch(exception: unknown, host: ArgumentsHost) {
+        reported.push(exception);
+        if (host.getType() === 'http') super.catch(exception, host);
+      }
+    }
+    const { http, client } = await startHybrid({
+      options: {},
+      providers: [Reporter, filter].map((useClass) => ({ provide: APP_FILTER, useClass })),
+      controllers: [handling(Order, throwing(error)), endpoint(throwing(error))],
+    });
+    return { reported, http, send: () => failureOf(CALLS.send(client, new Order())) };
+  }
+
+  describe.each([KinoRpcExceptionFilter, KinoHttpExceptionFilter])('$name', (filter) => {
+    it("leaves it the app's own errors, of messages and of HTTP", async () => {
+      const bug = new Error('A bug');
+      const { reported, http, send } = await startReporting(filter, bug);
+      expect(await send()).toEqual({ status: 'error', message: 'Internal server error' });
+      expect(await http()).toMatchObject({ status: 500 });
+      expect(reported).toEqual([bug, bug]);
+    });
+
+    it.each([
+      [new NotFoundException(), { statusCode: 404 }, 404],
+      [new KinoError('TIMEOUT', 'Late'), { code: 'TIMEOUT' }, 504],
+      [new RpcException('no'), { message: 'no' }, 500],
+    ])('still carries %s', async (error, carried, status) => {
+      const { reported, http, send } = await startReporting(filter, error);
+      expect(await send()).toMatchObject(carried);
+      expect(reported).toEqual([]);
+      expect(await http()).toMatchObject({ status });
+    });
   });
 });
