@@ -1,8 +1,9 @@
 import { Inject, Module } from '@nestjs/common';
-import type { OnApplicationBootstrap, OnModuleDestroy, Type } from '@nestjs/common';
+import type { NestModule, OnApplicationBootstrap, OnModuleDestroy, Type } from '@nestjs/common';
 import { ExternalContextCreator, ModulesContainer } from '@nestjs/core';
 import { Transport, type Server } from '@nestjs/microservices';
 import type { MethodIdentity } from '../actors/handler.js';
+import { describeError } from '../runtime/log.js';
 import { ActorHostManager } from './actor-host-manager.js';
 import { handlerNamesOf, inheritMailbox } from './actor.js';
 import { AppNode } from './app-node.js';
@@ -11,6 +12,7 @@ import { lateFilters } from './late-filters.js';
 import { extrasOf, serversOf, setDistance, transportOf } from './nest-internals.js';
 import { KINO_TRANSPORT } from './options.js';
 import { ServerKino } from './server-kino.js';
+import { startUpHooks } from './start-up-hooks.js';
 import { unassignedHandlers } from './unassigned-actors.js';
 
 /**
@@ -19,7 +21,7 @@ import { unassignedHandlers } from './unassigned-actors.js';
  * other module has bootstrapped, and drains before any has been destroyed.
  */
 @Module({})
-export class AppEdgeModule implements OnApplicationBootstrap, OnModuleDestroy {
+export class AppEdgeModule implements NestModule, OnApplicationBootstrap, OnModuleDestroy {
   readonly #app: AppNode;
   readonly #modules: ModulesContainer;
   readonly #actors: ActorHostManager;
@@ -32,14 +34,12 @@ export class AppEdgeModule implements OnApplicationBootstrap, OnModuleDestroy {
   ) {
     app.lateFilters = lateFilters(modules, creator);
     app.methodsOf = methodsByExtras(modules);
+    app.onInitMissing = () =>
+      this.#startWithoutInit().catch((error) => app.node.runtime.log.error(describeError(error)));
     this.#app = app;
     this.#actors = actors;
     this.#modules = modules;
-    const all = [...modules.values()];
-    if (
-      all.filter(({ providers, exports }) => providers.has(AppNode) && exports.has(AppNode))
-        .length > 1
-    ) {
+    if (kinoModulesOf(modules).length > 1) {
       throw new Error(
         'KinoModule is imported twice. It is global: import it once, in the root module. A module for forWorkers gets it without an import.',
       );
@@ -48,6 +48,11 @@ export class AppEdgeModule implements OnApplicationBootstrap, OnModuleDestroy {
     for (const controller of controllersOf(modules)) inheritMailbox(controller);
     setDistance(modules, AppEdgeModule, -1);
     boundToItself(this);
+  }
+
+  /** `app.init()` asks each module for its middleware before it runs any hook. */
+  configure(): void {
+    this.#app.initBegins();
   }
 
   async onApplicationBootstrap(): Promise<void> {
@@ -61,6 +66,20 @@ export class AppEdgeModule implements OnApplicationBootstrap, OnModuleDestroy {
 
   onModuleDestroy(): Promise<void> {
     return this.#app.node.drain();
+  }
+
+  /**
+   * Nest's own transports serve an app that never calls `init()`. That is safe if the app has no
+   * start-up hooks. If it has, a handler could run before, say, its database is connected.
+   */
+  async #startWithoutInit(): Promise<void> {
+    const ownModules = [AppEdgeModule, ...kinoModulesOf(this.#modules)];
+    const [hook, ...others] = startUpHooks(this.#modules, ownModules);
+    if (hook === undefined) return this.onApplicationBootstrap();
+    const more = others.length > 0 ? ` and ${others.length} more` : '';
+    this.#app.node.runtime.log.warn(
+      `No routes are announced until the app has run its start-up hooks (${hook}${more}). After app.startAllMicroservices(), call app.init() or app.listen().`,
+    );
   }
 
   /** Every other module's hooks have run by now, and with them their calls of `assignActor`. */
@@ -111,6 +130,13 @@ export class AppEdgeModule implements OnApplicationBootstrap, OnModuleDestroy {
 interface Declared {
   readonly name: string;
   readonly transport: unknown;
+}
+
+/** `KinoModule`, once for each import of it. Its file imports this one, so it cannot be named here. */
+function kinoModulesOf(modules: ModulesContainer): Type[] {
+  return [...modules.values()]
+    .filter(({ providers, exports }) => providers.has(AppNode) && exports.has(AppNode))
+    .map(({ metatype }) => metatype);
 }
 
 function controllersOf(modules: ModulesContainer): Type[] {

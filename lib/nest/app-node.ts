@@ -7,6 +7,8 @@ import { NodeOwner } from './node-owner.js';
 import type { KinoOptions } from './options.js';
 
 const REMINDER_MS = 10_000;
+/** How long after `startAllMicroservices()` a `main.ts` is taken to have left out `init()`. */
+const INIT_WAIT_MS = 1_000;
 
 /** The one node of an app that imports `KinoModule`, and how far that app has come. */
 export class AppNode extends NodeOwner {
@@ -14,7 +16,10 @@ export class AppNode extends NodeOwner {
   lateFilters: LateFilters | undefined;
   /** The controllers' methods that have these extras, in the order in which Nest binds them. */
   methodsOf: ((extras: object) => readonly MethodIdentity[]) | undefined;
+  /** Called if the server listens, and nothing has begun to initialise the app. */
+  onInitMissing: (() => void) | undefined;
   #isListening = false;
+  #hasInitBegun = false;
   #isBootstrapped = false;
   #reminder: Timer | undefined;
 
@@ -29,9 +34,14 @@ export class AppNode extends NodeOwner {
     this.#reminder?.cancel();
     if (this.#isBootstrapped) return this.node.announce();
     await this.node.start();
-    this.#remind(
-      'the app has not bootstrapped. After app.startAllMicroservices(), call app.init() or app.listen()',
-    );
+    if (this.#hasInitBegun) return this.initBegins();
+    this.#after(INIT_WAIT_MS, () => this.onInitMissing?.());
+  }
+
+  /** `app.init()` has been called, so the routes wait for it however long it takes. */
+  initBegins(): void {
+    this.#hasInitBegun = true;
+    if (this.#isListening) this.#remind('the app is still starting. Does one of its hooks hang?');
   }
 
   async bootstrapped(): Promise<void> {
@@ -41,7 +51,7 @@ export class AppNode extends NodeOwner {
     if (this.#isListening || !this.isServerAttached) await this.node.announce();
     else
       this.#remind(
-        'ServerKino is not listening. Call app.startAllMicroservices(), or listen() on the microservice',
+        'ServerKino is not listening. Call app.startAllMicroservices(), or listen() on the microservice.',
       );
   }
 
@@ -51,10 +61,14 @@ export class AppNode extends NodeOwner {
   }
 
   #remind(because: string): void {
-    const { clock, log } = this.node.runtime;
-    if (this.#isListening && this.#isBootstrapped) return;
-    this.#reminder = clock.after(REMINDER_MS, () =>
-      log.warn(`No routes are announced yet, because ${because}.`),
-    );
+    const { log } = this.node.runtime;
+    this.#after(REMINDER_MS, () => log.warn(`No routes are announced yet, because ${because}`));
+  }
+
+  /** Runs `task` later, in place of any earlier one, unless the routes are announced by then. */
+  #after(delayMs: number, task: () => void): void {
+    this.#reminder?.cancel();
+    if (this.isClosed || (this.#isListening && this.#isBootstrapped)) return;
+    this.#reminder = this.node.runtime.clock.after(delayMs, task);
   }
 }

@@ -12,7 +12,7 @@ import { boundToItself } from './behind-proxies.js';
 import { ClientKino } from './client-kino.js';
 import { MessageHub } from './message-hub.js';
 import type { KinoOptions } from './options.js';
-import { ServerKino } from './server-kino.js';
+import { ServerKinoModule } from './server-module.js';
 import { workersModule, type KinoWorkersOptions } from './workers-module.js';
 
 const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } =
@@ -31,10 +31,9 @@ export type KinoAsyncOptions = ConfigurableModuleAsyncOptions<KinoOptions, 'crea
 /** Gives an app one node, which `ServerKino`, `ClientKino`, `MessageHub` and `ActorHostManager` share. */
 @Global()
 @Module({
-  imports: [AppEdgeModule],
+  imports: [AppEdgeModule, ServerKinoModule],
   providers: [
     { provide: AppNode, inject: [KINO_OPTIONS], useFactory: (options) => new AppNode(options) },
-    { provide: ServerKino, inject: [AppNode], useFactory: (app: AppNode) => new ServerKino(app) },
     { provide: ClientKino, inject: [AppNode], useFactory: (app: AppNode) => new ClientKino(app) },
     {
       provide: MessageHub,
@@ -47,7 +46,7 @@ export type KinoAsyncOptions = ConfigurableModuleAsyncOptions<KinoOptions, 'crea
       useFactory: ({ node }: AppNode) => boundToItself(new ActorHostManager(node)),
     },
   ],
-  exports: [AppNode, ServerKino, ClientKino, MessageHub, ActorHostManager],
+  exports: [AppNode, ServerKinoModule, ClientKino, MessageHub, ActorHostManager],
 })
 export class KinoModule
   extends ConfigurableModuleClass

@@ -3,7 +3,7 @@
  * one. test/nest/internals.test.ts has a test for each, which names the part if Nest changes it.
  */
 import type { Type } from '@nestjs/common';
-import type { ModulesContainer } from '@nestjs/core';
+import { InitializeOnPreviewAllowlist, type ModulesContainer } from '@nestjs/core';
 import type { Server } from '@nestjs/microservices';
 import {
   PARAM_ARGS_METADATA,
@@ -90,6 +90,20 @@ export function setDistance(modules: ModulesContainer, type: Type, distance: num
   for (const module of modules.values()) {
     if (module.metatype === type) module.distance = distance;
   }
+}
+
+/** Every object that Nest has built for the app and would call lifecycle hooks on. */
+export function instancesOf(modules: ModulesContainer): object[] {
+  return [...modules.values()]
+    .flatMap(({ providers, controllers, injectables }) => [providers, controllers, injectables])
+    .flatMap((wrappers) => [...wrappers.values()])
+    .map(({ instance }) => instance)
+    .filter((instance): instance is object => Object(instance) === instance);
+}
+
+/** Has Nest build a module's providers in preview mode too. */
+export function buildInPreview(type: Type): void {
+  InitializeOnPreviewAllowlist.add(type);
 }
 
 /**

@@ -1,7 +1,13 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { Controller, Module, UseInterceptors, type NestInterceptor } from '@nestjs/common';
-import { ModulesContainer } from '@nestjs/core';
+import {
+  Controller,
+  Module,
+  UseGuards,
+  UseInterceptors,
+  type NestInterceptor,
+} from '@nestjs/common';
+import { ModulesContainer, NestFactory } from '@nestjs/core';
 import { ClientTCP, Ctx, EventPattern, MessagePattern } from '@nestjs/microservices';
 import { Payload, Server, Transport } from '@nestjs/microservices';
 import { lastValueFrom, of, type Observable } from 'rxjs';
@@ -112,6 +118,31 @@ describe("Nest's private part", () => {
     expect(steps.join(', ')).toBe(
       'start far, start plain, start near, stop near, stop plain, stop far',
     );
+  });
+
+  it("a Module's providers, controllers and injectables hold all that has hooks", async () => {
+    class Guard {
+      canActivate = () => true;
+    }
+    @Controller()
+    @UseGuards(Guard)
+    class Guarded {}
+    class Provider {}
+    const module = await compile({ controllers: [Guarded], providers: [Provider] });
+    const classes = internals
+      .instancesOf(module.get(ModulesContainer))
+      .map((each) => each.constructor);
+    expect(classes).toEqual(expect.arrayContaining([Guard, Guarded, Provider]));
+  });
+
+  it('InitializeOnPreviewAllowlist has a module built in preview mode', async () => {
+    @Module({ providers: [{ provide: 'listed', useFactory: () => 'built' }] })
+    class Listed {}
+    @Module({ imports: [Listed], providers: [{ provide: 'other', useFactory: () => 'built' }] })
+    class Root {}
+    internals.buildInPreview(Listed);
+    const app = await NestFactory.createApplicationContext(Root, { preview: true, logger: false });
+    expect([app.get('listed'), app.get('other')]).toEqual(['built', null]);
   });
 
   const { getHandlerObservableNotifier: notifierOf } = internals;
