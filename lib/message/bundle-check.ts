@@ -1,4 +1,5 @@
 import { readFileSync } from 'node:fs';
+import { callSiteOf } from '../runtime/call-site.js';
 import { hidesStorage } from './transformer-storage.js';
 
 const soundFiles = new Set<string>();
@@ -9,7 +10,7 @@ const soundFiles = new Set<string>();
  * nothing but the bundle's text shows that the copy exists.
  */
 export function refuseHiddenDecorators(callee: (...args: never[]) => unknown): void {
-  const file = fileCalling(callee);
+  const file = callSiteOf(callee)?.file;
   if (!file || soundFiles.has(file)) return;
   if (hidesStorage(sourceOf(file))) {
     throw new Error(
@@ -19,24 +20,6 @@ export function refuseHiddenDecorators(callee: (...args: never[]) => unknown): v
     );
   }
   soundFiles.add(file);
-}
-
-/** Call sites name the file that runs, where the text of a stack may name a source-mapped one. */
-function fileCalling(callee: (...args: never[]) => unknown): string | undefined {
-  const { prepareStackTrace, stackTraceLimit } = Error;
-  const trace: { stack?: NodeJS.CallSite[] } = {};
-  try {
-    Error.prepareStackTrace = (_, sites) => sites;
-    Error.stackTraceLimit = 1;
-    Error.captureStackTrace(trace, callee);
-    return trace.stack?.[0]?.getFileName() ?? undefined;
-  } catch {
-    // `Error` is read-only under `node --frozen-intrinsics`.
-    return undefined;
-  } finally {
-    Reflect.set(Error, 'prepareStackTrace', prepareStackTrace);
-    Reflect.set(Error, 'stackTraceLimit', stackTraceLimit);
-  }
 }
 
 function sourceOf(file: string): string {

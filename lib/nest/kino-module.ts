@@ -4,6 +4,7 @@ import type { OnApplicationShutdown, OnModuleInit } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 
 import { RendezvousServer } from '../rendezvous/rendezvous-server.js';
+import { callSiteOf } from '../runtime/call-site.js';
 import { watchHandlers } from './actor.js';
 import { ActorHostManager } from './actor-host-manager.js';
 import { AppEdgeModule } from './app-edge-module.js';
@@ -79,7 +80,7 @@ export class KinoModule
 
   /** Runs a module's controllers in worker threads, behind this app's node. Import it beside `forRoot`. */
   static forWorkers(options: KinoWorkersOptions): DynamicModule {
-    return workersModule(options);
+    return workersModule(options, callSiteOf(KinoModule.forWorkers), KinoModule);
   }
 
   /** Nest starts global modules first, so other modules can send from their own hooks. */

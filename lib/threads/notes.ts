@@ -23,9 +23,17 @@ export type Note =
       readonly facts: MessageFacts;
     };
 
+/** A call of `forWorkers` with a class: the URL of the file that made it, and which call it is. */
+export interface WorkersCall {
+  readonly file: string;
+  readonly id: string;
+}
+
 /** What a thread is started with. */
 export interface ThreadData {
+  /** The URL of its module's file, or the name of its class if it has a `workersCall`. */
   readonly module: string;
+  readonly workersCall?: WorkersCall;
   /** Its address for the pool. */
   readonly address: string;
   /** What its node's id starts with. */

@@ -17,16 +17,15 @@ import {
   type ThreadData,
 } from './notes.js';
 import { StandIns } from './stand-ins.js';
-import { Thread } from './thread.js';
+import { Thread, type ThreadEntry } from './thread.js';
 
 /** Beyond the grace period, for the hooks of a worker's own modules. */
 const SHUTDOWN_MS = 2_000;
 
 export interface PoolSettings {
-  /** The script that each worker starts with. */
-  readonly entry: string;
+  readonly entry: ThreadEntry;
   readonly threads: number;
-  readonly data: Pick<ThreadData, 'module' | 'options' | 'needs' | 'logLevels'>;
+  readonly data: Pick<ThreadData, 'module' | 'workersCall' | 'options' | 'needs' | 'logLevels'>;
 }
 
 /**

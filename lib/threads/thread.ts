@@ -8,8 +8,11 @@ import type { Note, ThreadData } from './notes.js';
 const SLOW_START_MS = 10_000;
 const RESTART = { firstMs: 100, maxMs: 10_000 };
 
+/** What a worker starts with: the path of a file, or source text. */
+export type ThreadEntry = { readonly path: string } | { readonly script: string };
+
 export interface ThreadParts {
-  readonly entry: string;
+  readonly entry: ThreadEntry;
   readonly data: ThreadData;
   readonly runtime: Runtime;
   started(): void;
@@ -33,7 +36,12 @@ export class Thread {
   /** Resolves when the worker has bootstrapped. A first one that cannot is not replaced. */
   start(): Promise<void> {
     const { entry, data, runtime, started, heard, ended } = this.#parts;
-    const worker = (this.#worker = new Worker(entry, { workerData: data }));
+    // The app's files may read the command line as they load, and must come to the same result here.
+    const options = { workerData: data, argv: process.argv.slice(2) };
+    const worker = (this.#worker =
+      'path' in entry
+        ? new Worker(entry.path, options)
+        : new Worker(entry.script, { ...options, eval: true }));
     let cause: unknown;
     let readySince: number | undefined;
     this.#exited = new Promise((resolve) => worker.once('exit', resolve));

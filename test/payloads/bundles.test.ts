@@ -5,23 +5,11 @@ import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { build, type BuildOptions, type Plugin } from 'esbuild';
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
+import { EXTERNAL, REQUIRE_IN_ESM } from '../support/bundling.js';
 import { failureOf } from '../support/waiting.js';
 
 const root = fileURLToPath(new URL('../../', import.meta.url));
 const app = join(root, 'test/payloads/bundled-app.ts');
-/** The native package, and the optional ones that Nest loads only on demand. */
-const EXTERNAL = [
-  'zeromq',
-  '@nestjs/platform-*',
-  '@nestjs/websockets',
-  '@grpc/*',
-  '@nats-io/*',
-  'amqplib',
-  'amqp-connection-manager',
-  'ioredis',
-  'kafkajs',
-  'mqtt',
-];
 /** What rspack and webpack prefer, which gives the app the ES build of class-transformer. */
 const ES_BUILD_FIRST = { mainFields: ['module', 'main'] };
 const DEPENDENCIES_OUTSIDE = { packages: 'external' } as const;
@@ -65,9 +53,7 @@ async function bundleAndRun(options: BuildOptions) {
     target: 'node20',
     external: EXTERNAL,
     alias: { 'nestjs-kino': join(root, 'lib/index.ts') },
-    banner: {
-      js: "const require = process.getBuiltinModule('module').createRequire(import.meta.url);",
-    },
+    banner: REQUIRE_IN_ESM,
     // Node prints the line that throws, and a whole minified bundle would crowd out the error.
     lineLimit: 200,
     logLevel: 'error',

@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import type { AddressInfo, Socket } from 'node:net';
+import type { AddressInfo } from 'node:net';
 import { Worker } from 'node:worker_threads';
 import type { Address } from '../address.js';
 import type { Listener } from '../network.js';
@@ -14,36 +14,41 @@ import type { Listener } from '../network.js';
  * the event loop is blocked.
  */
 export async function listenAsSplitter(address: Address, ports: number[]): Promise<Listener> {
-  const worker = new Worker(`(${split})()`, {
+  const worker = new Worker(SPLITTER_SCRIPT, {
     eval: true,
     workerData: { address, ports },
     execArgv: [],
   });
-  const [port] = await once(worker, 'message');
+  const [{ port }] = (await once(worker, 'message')) as [AddressInfo];
   return {
     address: { host: address.host, port },
     close: async () => void (await worker.terminate()),
   };
 }
 
-/** Runs in the thread, from its source text, so it can use nothing from around it. */
-function split(): void {
+/**
+ * What the thread runs. A bundle has no other file to start it from, and a function's own source will
+ * not do, since a bundler adds calls of its helpers to it. A test checks the types in this text.
+ */
+export const SPLITTER_SCRIPT = `
   const net = process.getBuiltinModule('node:net');
   const { parentPort, workerData } = process.getBuiltinModule('node:worker_threads');
-  const { address, ports } = workerData as { address: Address; ports: number[] };
+  /** @type {{ address: { host: string, port: number }, ports: number[] }} */
+  const { address, ports } = workerData;
   /** ZMTP's greeting, which is the same from every listener. */
   const GREETING_BYTES = 64;
 
   const server = net.createServer({ noDelay: true }, (client) => {
     const sockets = ports.map((port) => net.connect({ host: '127.0.0.1', port, noDelay: true }));
-    const rivals = new Set<Socket>(sockets);
+    const rivals = new Set(sockets);
     let greeted = 0;
     client
       .on('error', () => {})
       .on('close', () => sockets.forEach((socket) => socket.destroySoon()));
     for (const socket of sockets) {
       let heard = 0;
-      const listen = (bytes: Buffer): void => {
+      /** @param {Buffer} bytes */
+      const listen = (bytes) => {
         heard += bytes.length;
         if (heard > greeted)
           client.write(bytes.subarray(Math.max(0, bytes.length - (heard - greeted))));
@@ -64,6 +69,6 @@ function split(): void {
   server.listen({ ...address, backlog: 4096 }, () => {
     // From here on an error is one connection that could not be accepted, as for lack of descriptors.
     server.on('error', () => {});
-    parentPort!.postMessage((server.address() as AddressInfo).port);
+    parentPort?.postMessage(server.address());
   });
-}
+`;
