@@ -25,7 +25,9 @@ export function boundToItself<T extends object>(instance: T): T {
 }
 
 function bound(method: Method, instance: object): Method {
-  return Object.assign(inheritMetadata(method, method.bind(instance)), method);
+  // Sentry's decorators make a method's `name` enumerable, and assigning that to a function throws.
+  const { name: _name, ...properties } = method;
+  return Object.assign(inheritMetadata(method, method.bind(instance)), properties);
 }
 
 /**

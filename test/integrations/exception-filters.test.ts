@@ -271,3 +271,30 @@ describe('beside a filter that catches everything', () => {
     });
   });
 });
+
+it("can be extended with a decorator that, like Sentry's, gives its wrapper a name", async () => {
+  const reported: unknown[] = [];
+  const Reported: MethodDecorator = (_target, _key, descriptor: PropertyDescriptor) => {
+    const method = descriptor.value;
+    descriptor.value = function (exception: unknown, host: ArgumentsHost) {
+      reported.push(exception);
+      return method.call(this, exception, host);
+    };
+    Object.defineProperty(descriptor.value, 'name', { value: method.name, enumerable: true });
+  };
+  @Catch()
+  class ReportingFilter extends KinoRpcExceptionFilter {
+    @Reported
+    override catch(exception: unknown, host: ArgumentsHost) {
+      return super.catch(exception, host);
+    }
+  }
+  const error = new KinoError('TIMEOUT', 'Late');
+  const { client } = await startHybrid({
+    options: {},
+    providers: [{ provide: APP_FILTER, useClass: ReportingFilter }],
+    controllers: [handling(Order, throwing(error))],
+  });
+  expect(await failureOf(CALLS.send(client, new Order()))).toMatchObject({ code: 'TIMEOUT' });
+  expect(reported).toEqual([error]);
+});
