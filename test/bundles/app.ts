@@ -8,7 +8,7 @@ import { ClientKino, KinoModule, RendezvousModule, RendezvousServer } from 'nest
 import { lastValueFrom } from 'rxjs';
 
 /** With two secrets, each listener has a splitter. */
-const secret = ['the secret that is coming in', 'the secret that is going out'];
+const secret = ['the secret that is coming in', 'the secret that is going out'] as const;
 const logger: ['warn', 'error'] = ['warn', 'error'];
 let rendezvous = '';
 
