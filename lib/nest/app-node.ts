@@ -7,8 +7,11 @@ import { NodeOwner } from './node-owner.js';
 import type { KinoOptions } from './options.js';
 
 const REMINDER_MS = 10_000;
-/** How long after `startAllMicroservices()` a `main.ts` is taken to have left out `init()`. */
-const INIT_WAIT_MS = 1_000;
+/**
+ * How long after `startAllMicroservices()` a `main.ts` is taken to have left out `init()`. It is
+ * counted in ticks, so that a process that was stalled on its way to `init()` is not blamed.
+ */
+const INIT_WAIT = { ticks: 10, tickMs: 100 };
 
 /** The one node of an app that imports `KinoModule`, and how far that app has come. */
 export class AppNode extends NodeOwner {
@@ -34,8 +37,8 @@ export class AppNode extends NodeOwner {
     this.#reminder?.cancel();
     if (this.#isBootstrapped) return this.node.announce();
     await this.node.start();
-    if (this.#hasInitBegun) return this.initBegins();
-    this.#after(INIT_WAIT_MS, () => this.onInitMissing?.());
+    if (this.#hasInitBegun) this.initBegins();
+    else this.#awaitInit(INIT_WAIT.ticks);
   }
 
   /** `app.init()` has been called, so the routes wait for it however long it takes. */
@@ -58,6 +61,11 @@ export class AppNode extends NodeOwner {
   override close(): Promise<void> {
     this.#reminder?.cancel();
     return super.close();
+  }
+
+  #awaitInit(ticksLeft: number): void {
+    if (ticksLeft === 0) this.onInitMissing?.();
+    else this.#after(INIT_WAIT.tickMs, () => this.#awaitInit(ticksLeft - 1));
   }
 
   #remind(because: string): void {

@@ -86,8 +86,8 @@ describe('an app that calls startAllMicroservices()', () => {
     const starting = app.init();
     await reached.opened;
     await app.startAllMicroservices();
-    // Timers fire in order, so the app's own second has passed after this.
-    await sleep(1_100);
+    // A wrong warning would come after a second, and there is nothing else to wait for.
+    await sleep(1_500);
     finish.open();
     await starting;
     expect(warnings()).toEqual([]);
