@@ -4,6 +4,9 @@ import { watchFeed } from './demo/feed.js';
 import { showOutage } from './demo/outage.js';
 import { Shop } from './demo/shop.js';
 
+// Each of the shop's processes listens for the end of this one.
+process.setMaxListeners(20);
+
 const keepsRunning = process.argv.includes('--keep-running');
 const interrupted = new Promise((resolve) => process.on('SIGINT', resolve).on('SIGTERM', resolve));
 const shop = new Shop();

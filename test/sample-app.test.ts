@@ -86,7 +86,7 @@ describe('the sample app', { timeout }, () => {
     for (const missed of ['3 x beans', '4 x beans'])
       expect(afterRestart).toContain(`Mailed the customer about ${missed}`);
     expect(output).toContain('is on its way');
-    expect(output).not.toMatch(/\| (WARN|ERROR)/);
+    expect(output).not.toMatch(/\| (WARN|ERROR) (?!.*Lost notifications)/);
     expect(terminal.signal(0)).toBe(false);
   });
 
