@@ -35,6 +35,7 @@ async function compareDrains(servers: Servers): Promise<void> {
   const contenders = [
     { name: 'RabbitMQ', kind: 'rabbit', keys: 0 },
     { name: 'kino', kind: 'kino', keys: 0 },
+    { name: 'kino, each with a key of its own', kind: 'kino', keys: events },
     { name: 'kino, in order of 1,000 keys', kind: 'kino', keys: 1_000 },
   ] as const;
   const rates = contenders.map((): number[] => []);

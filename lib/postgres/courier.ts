@@ -105,7 +105,7 @@ export class Courier {
     this.#hasStrayClaims ||= this.#inFlight.size > 0;
     this.#inFlight.clear();
     this.#bytesInFlight = 0;
-    if (this.#hasStrayClaims) this.#routine.wake();
+    if (this.#hasStrayClaims || !this.isIdle) this.#routine.wake();
   }
 
   async stop(): Promise<void> {
@@ -116,23 +116,26 @@ export class Courier {
 
   /** Writes the outcomes, and claims what there is room for. Outcomes that come meanwhile start the next round. */
   async #round(): Promise<number> {
-    const { store, node } = this.#parts;
+    const { store, node, heartbeat } = this.#parts;
     const { clock, random } = node.runtime;
     const { id } = this.#subscription;
-    const [finished, failed] = [[...this.#finished], [...this.#failed]];
-    if (finished.length > 0) this.#setbacks = 0;
-    else if (failed.length > 0 || this.#hasStrayClaims)
+    if (!heartbeat.isValid) return Infinity;
+    const failed = [...this.#failed];
+    const hasSetback = failed.length > 0 || this.#hasStrayClaims;
+    if (this.#finished.length > 0) this.#setbacks = 0;
+    else if (hasSetback)
       this.#pausedUntil = clock.now() + backoffMs(this.#setbacks++, AFTER_SETBACK, random);
     try {
       if (failed.length > 0) await store.fail(id, failed);
       this.#failed.splice(0, failed.length);
-      if (this.#hasStrayClaims || clock.now() < this.#doubtsUntil) await this.#releaseStrays();
+      this.#hasStrayClaims = false;
+      const finished = [...this.#finished];
+      const kept = [...this.#inFlight.keys(), ...this.#failed.map((each) => each.id)];
       const room = this.#room();
-      const isNeeded = finished.length > 0 || room.messages > 0;
-      const claimed = isNeeded ? await store.exchange(id, finished, room) : [];
+      const claimed = await store.exchange(id, { finished, kept }, room);
       this.#finished.splice(0, finished.length);
       for (const delivery of claimed) this.#send(delivery);
-      if (claimed.length > 0 && claimed.length === room.messages) return 0;
+      if (claimed.length > 0 && claimed.length === room.messages && this.hasRoom) return 0;
     } catch (error) {
       this.#doubtsUntil = clock.now() + STRAGGLER_MS;
       throw error;
@@ -140,12 +143,6 @@ export class Courier {
     const now = clock.now();
     if (now < this.#pausedUntil) return this.#pausedUntil - now;
     return now < this.#doubtsUntil ? AFTER_SETBACK.maxMs : Infinity;
-  }
-
-  async #releaseStrays(): Promise<void> {
-    const kept = [...this.#inFlight.keys(), ...this.#finished, ...this.#failed.map(({ id }) => id)];
-    this.#hasStrayClaims = false;
-    await this.#parts.store.release(this.#subscription.id, kept);
   }
 
   /** Half of the window at most, so that the listener works on one half while the other is fetched. */
@@ -216,6 +213,7 @@ export class Courier {
     const text = `${error.code}: ${error.message}`.slice(0, MAX_ERROR_LENGTH);
     return {
       id,
+      attempts: failures,
       error: text.toWellFormed().replaceAll('\0', ' '),
       delayMs: goesOn ? retryDelayMs(retry, failures, random) : undefined,
     };

@@ -53,7 +53,6 @@ create table ${schema}.deliveries (
   id bigint generated always as identity,
   state text not null,
   due_at timestamptz not null,
-  owner text,
   attempts integer not null default 0,
   error text,
   message_id text not null,
@@ -66,8 +65,16 @@ create table ${schema}.deliveries (
 );
 create index on ${schema}.deliveries (subscription, due_at, id) where state = 'ready';
 create index on ${schema}.deliveries (subscription, key, id) where key is not null;
-create index on ${schema}.deliveries (owner, subscription) where owner is not null;
 create index on ${schema}.deliveries (subscription, id) where state = 'parked';
+
+-- The deliveries that a replica is working on. One row for them all spares a write for each.
+create table ${schema}.claims (
+  subscription integer not null references ${schema}.subscriptions on delete cascade,
+  replica text not null references ${schema}.replicas on delete cascade,
+  ids bigint[] not null,
+  primary key (subscription, replica)
+);
+alter table ${schema}.claims alter ids set storage external;
 
 create table ${schema}.marks (
   service text not null,
@@ -152,37 +159,38 @@ begin
     from gone where gone.key is not null));
 end $$;
 
--- Removes the deliveries that a replica has finished, and claims up to max_count more for it. The
--- last of those may go past max_bytes.
+-- Removes the deliveries that a replica has finished, frees the others that it does not keep, and
+-- claims up to max_count more for it, the oldest first. The last of those may go past max_bytes.
 create function ${schema}.exchange(
-  of_subscription integer, replica text, finished bigint[], max_count integer, max_bytes bigint
-) returns setof ${schema}.deliveries
+  of_subscription integer, of_replica text, finished bigint[], kept bigint[],
+  max_count integer, max_bytes bigint
+) returns table (id bigint, route text, key text, headers text, payload bytea, attempts integer)
 language plpgsql ${BY_INDEX} as $$
+#variable_conflict use_column
+declare
+  own bigint[];
 begin
-  perform from ${schema}.replicas where id = replica for key share;
-  if not found then return; end if;
-  perform ${schema}.remove(of_subscription, array(
-    select id from ${schema}.deliveries
-    where subscription = of_subscription and id = any(finished) and owner is not distinct from replica));
+  perform ${schema}.lock_subscriptions(array[of_subscription]);
+  select ids into own from ${schema}.claims where subscription = of_subscription and replica = of_replica;
+  if cardinality(finished) > 0 then
+    perform ${schema}.remove(of_subscription, array(select unnest(finished) intersect select unnest(own)));
+  end if;
+  own := array(select unnest(kept) intersect select unnest(own));
   return query
-  update ${schema}.deliveries set state = 'sent', owner = replica
-  where subscription = of_subscription and id = any(array(
-    select id from (
-      select id, sum(size) over (order by due_at, id rows unbounded preceding) - size as bytes_before
-      from (
-        select id, due_at, octet_length(payload) + octet_length(headers) as size
-        from ${schema}.deliveries
-        where subscription = of_subscription and state = 'ready' and due_at <= now()
-        order by due_at, id limit max_count) due
-    ) sized where bytes_before < max_bytes))
-  returning *;
-end $$;
-
--- Forgets replicas, and frees what they had claimed.
-create function ${schema}.retire(ids text[]) returns void
-language plpgsql ${BY_INDEX} as $$
-begin
-  delete from ${schema}.replicas where id = any(ids);
-  update ${schema}.deliveries set state = 'ready', owner = null where owner = any(ids);
+  with due as (
+    select *, sum(size) over (order by due_at, id rows unbounded preceding) - size as bytes_before
+    from (
+      select id, route, key, headers, payload, attempts, due_at, octet_length(payload) + octet_length(headers) as size
+      from ${schema}.deliveries
+      where subscription = of_subscription and state = 'ready' and due_at <= now() and id not in (
+        select unnest(own) union all
+        select unnest(ids) from ${schema}.claims where subscription = of_subscription and replica <> of_replica)
+      order by due_at, id limit max_count) oldest
+  ), claimed as (
+    insert into ${schema}.claims
+    values (of_subscription, of_replica, own || array(select id from due where bytes_before < max_bytes))
+    on conflict (subscription, replica) do update set ids = excluded.ids
+  )
+  select id, route, key, headers, payload, attempts from due where bytes_before < max_bytes;
 end $$;
 `;

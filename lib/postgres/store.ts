@@ -34,6 +34,7 @@ export interface ClaimedDelivery extends StoredMessage {
 /** A delivery whose handler failed. Without `delayMs` it is parked. */
 export interface FailedDelivery {
   readonly id: string;
+  readonly attempts: number;
   readonly error: string;
   readonly delayMs: number | undefined;
 }
@@ -43,7 +44,7 @@ export interface Outlook {
   /** Changes whenever the subscriptions do. */
   readonly revision: string;
   readonly messages: CommittedMessage[];
-  /** The subscriptions that have a delivery which is due. */
+  /** The subscriptions that have a delivery which is due and unclaimed. */
   readonly ready: number[];
 }
 
@@ -155,7 +156,8 @@ export class Store {
          select
            (select coalesce(sum(revision), 0)::text from ${schema}.subscriptions where producer = $1) as revision,
            array(select wanted from unnest($4::integer[]) wanted where (
-             select due_at from ${schema}.deliveries where subscription = wanted and state = 'ready'
+             select due_at from ${schema}.deliveries where subscription = wanted and state = 'ready' and id not in (
+               select unnest(ids) from ${schema}.claims where subscription = any($4::integer[]))
              order by due_at, id limit 1) <= now()) as ready
          offset 0
        ) summary left join (
@@ -191,43 +193,36 @@ export class Store {
     return new Set(rows.map(({ id }) => id));
   }
 
-  /** Removes the `finished` deliveries, and claims more. They come oldest first. */
+  /** Removes the `finished` deliveries, frees all others but `kept`, and claims more. They come oldest first. */
   exchange(
     subscription: number,
-    finished: readonly string[],
+    { finished, kept }: { finished: readonly string[]; kept: readonly string[] },
     batch: BatchSize,
   ): Promise<ClaimedDelivery[]> {
     return this.#database.query(
-      `select d.id::text, route, key, headers, payload, attempts
-       from ${this.#schema}.exchange($1, $2, $3::bigint[], $4, $5) d order by due_at, d.id`,
-      [subscription, this.replica, finished, batch.messages, batch.bytes],
+      `select id::text, route, key, headers, payload, attempts
+       from ${this.#schema}.exchange($1, $2, $3::bigint[], $4::bigint[], $5, $6)`,
+      [subscription, this.replica, finished, kept, batch.messages, batch.bytes],
     );
   }
 
-  /** Counts an attempt for each, and lets go of it until its delay is over. */
+  /** Notes the failures of deliveries that this replica has claimed. */
   async fail(subscription: number, failed: readonly FailedDelivery[]): Promise<void> {
     await this.#database.query(
       `update ${this.#schema}.deliveries d
-       set state = case when f.delay is null then 'parked' else 'ready' end, owner = null,
-         attempts = attempts + 1, error = f.error, due_at = now() + coalesce(f.delay, 0) * ${MILLISECOND}
-       from unnest($3::bigint[], $4::text[], $5::float8[]) f (id, error, delay)
-       where subscription = $1 and d.id = any($3::bigint[]) and d.id = f.id and owner = $2`,
+       set state = case when f.delay is null then 'parked' else 'ready' end, attempts = f.attempts,
+         error = f.error, due_at = now() + coalesce(f.delay, 0) * ${MILLISECOND}
+       from unnest($3::bigint[], $4::integer[], $5::text[], $6::float8[]) f (id, attempts, error, delay)
+       where subscription = $1 and d.id = any($3::bigint[]) and d.id = f.id and f.id in (
+         select unnest(ids) from ${this.#schema}.claims where subscription = $1 and replica = $2)`,
       [
         subscription,
         this.replica,
         failed.map(({ id }) => id),
+        failed.map(({ attempts }) => attempts),
         failed.map(({ error }) => error),
         failed.map(({ delayMs }) => delayMs ?? null),
       ],
-    );
-  }
-
-  /** Lets go of all that this replica has claimed of a subscription, except `kept`. */
-  async release(subscription: number, kept: readonly string[]): Promise<void> {
-    await this.#database.query(
-      `update ${this.#schema}.deliveries set state = 'ready', owner = null
-       where subscription = $1 and owner = $2 and id <> all($3::bigint[])`,
-      [subscription, this.replica, kept],
     );
   }
 
@@ -242,17 +237,16 @@ export class Store {
     checkFormat(row!.version, this.#schemaName);
   }
 
-  /** Takes over from the producer's replicas that have not been seen for this long. */
+  /** Frees the claims of the producer's replicas that have not been seen for this long. */
   async retireSilent(silentMs: number): Promise<void> {
     await this.#database.query(
-      `select ${this.#schema}.retire(array_agg(id))::text from ${this.#schema}.replicas
-       where producer = $1 and seen_at < now() - $2::float8 * ${MILLISECOND} having count(*) > 0`,
+      `delete from ${this.#schema}.replicas where producer = $1 and seen_at < now() - $2::float8 * ${MILLISECOND}`,
       [this.producer, silentMs],
     );
   }
 
   async retireSelf(): Promise<void> {
-    await this.#database.query(`select ${this.#schema}.retire(array[$1::text])::text`, [
+    await this.#database.query(`delete from ${this.#schema}.replicas where id = $1`, [
       this.replica,
     ]);
   }

@@ -40,23 +40,7 @@ begin
   select id from taken union all select id from parked;
 end $$;
 
-CREATE TABLE format_1.deliveries (
-    subscription integer NOT NULL,
-    id bigint NOT NULL,
-    state text NOT NULL,
-    due_at timestamp with time zone NOT NULL,
-    owner text,
-    attempts integer DEFAULT 0 NOT NULL,
-    error text,
-    message_id text NOT NULL,
-    route text NOT NULL,
-    key text,
-    headers text NOT NULL,
-    payload bytea NOT NULL,
-    created_at timestamp with time zone NOT NULL
-);
-
-CREATE FUNCTION format_1.exchange(of_subscription integer, replica text, finished bigint[], max_count integer, max_bytes bigint) RETURNS SETOF format_1.deliveries
+CREATE FUNCTION format_1.exchange(of_subscription integer, of_replica text, finished bigint[], kept bigint[], max_count integer, max_bytes bigint) RETURNS TABLE(id bigint, route text, key text, headers text, payload bytea, attempts integer)
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
@@ -64,24 +48,32 @@ CREATE FUNCTION format_1.exchange(of_subscription integer, replica text, finishe
     SET enable_mergejoin TO 'off'
     SET jit TO 'off'
     AS $$
+#variable_conflict use_column
+declare
+  own bigint[];
 begin
-  perform from "format_1".replicas where id = replica for key share;
-  if not found then return; end if;
-  perform "format_1".remove(of_subscription, array(
-    select id from "format_1".deliveries
-    where subscription = of_subscription and id = any(finished) and owner is not distinct from replica));
+  perform "format_1".lock_subscriptions(array[of_subscription]);
+  select ids into own from "format_1".claims where subscription = of_subscription and replica = of_replica;
+  if cardinality(finished) > 0 then
+    perform "format_1".remove(of_subscription, array(select unnest(finished) intersect select unnest(own)));
+  end if;
+  own := array(select unnest(kept) intersect select unnest(own));
   return query
-  update "format_1".deliveries set state = 'sent', owner = replica
-  where subscription = of_subscription and id = any(array(
-    select id from (
-      select id, sum(size) over (order by due_at, id rows unbounded preceding) - size as bytes_before
-      from (
-        select id, due_at, octet_length(payload) + octet_length(headers) as size
-        from "format_1".deliveries
-        where subscription = of_subscription and state = 'ready' and due_at <= now()
-        order by due_at, id limit max_count) due
-    ) sized where bytes_before < max_bytes))
-  returning *;
+  with due as (
+    select *, sum(size) over (order by due_at, id rows unbounded preceding) - size as bytes_before
+    from (
+      select id, route, key, headers, payload, attempts, due_at, octet_length(payload) + octet_length(headers) as size
+      from "format_1".deliveries
+      where subscription = of_subscription and state = 'ready' and due_at <= now() and id not in (
+        select unnest(own) union all
+        select unnest(ids) from "format_1".claims where subscription = of_subscription and replica <> of_replica)
+      order by due_at, id limit max_count) oldest
+  ), claimed as (
+    insert into "format_1".claims
+    values (of_subscription, of_replica, own || array(select id from due where bytes_before < max_bytes))
+    on conflict (subscription, replica) do update set ids = excluded.ids
+  )
+  select id, route, key, headers, payload, attempts from due where bytes_before < max_bytes;
 end $$;
 
 CREATE FUNCTION format_1.lock_subscriptions(ids integer[]) RETURNS void
@@ -133,18 +125,27 @@ begin
     from gone where gone.key is not null));
 end $$;
 
-CREATE FUNCTION format_1.retire(ids text[]) RETURNS void
-    LANGUAGE plpgsql
-    SET enable_seqscan TO 'off'
-    SET enable_bitmapscan TO 'off'
-    SET enable_hashjoin TO 'off'
-    SET enable_mergejoin TO 'off'
-    SET jit TO 'off'
-    AS $$
-begin
-  delete from "format_1".replicas where id = any(ids);
-  update "format_1".deliveries set state = 'ready', owner = null where owner = any(ids);
-end $$;
+CREATE TABLE format_1.claims (
+    subscription integer NOT NULL,
+    replica text NOT NULL,
+    ids bigint[] NOT NULL
+);
+ALTER TABLE ONLY format_1.claims ALTER COLUMN ids SET STORAGE EXTERNAL;
+
+CREATE TABLE format_1.deliveries (
+    subscription integer NOT NULL,
+    id bigint NOT NULL,
+    state text NOT NULL,
+    due_at timestamp with time zone NOT NULL,
+    attempts integer DEFAULT 0 NOT NULL,
+    error text,
+    message_id text NOT NULL,
+    route text NOT NULL,
+    key text,
+    headers text NOT NULL,
+    payload bytea NOT NULL,
+    created_at timestamp with time zone NOT NULL
+);
 
 ALTER TABLE format_1.deliveries ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTITY (
     SEQUENCE NAME format_1.deliveries_id_seq
@@ -227,26 +228,29 @@ ALTER TABLE ONLY format_1.messages ALTER COLUMN id SET DEFAULT nextval('format_1
 
 ALTER TABLE ONLY format_1.subscriptions ALTER COLUMN revision SET DEFAULT nextval('format_1.subscriptions_revision_seq'::regclass);
 
-INSERT INTO format_1.deliveries OVERRIDING SYSTEM VALUE VALUES (4, 2, 'held', '2026-12-31 22:19:39.161917+00', NULL, 0, NULL, 'orders-74f15227debd.2', 'orders.placed@1', 'a', '{"origin":{"id":"orders-74f15227debd","service":"orders","serial":2},"codec":"msgpack","metadata":"{\"tenant\":\"acme\"}"}', '\x82a2696402a26174d7ff007a120000000000', '2026-12-31 22:19:38.237258+00');
-INSERT INTO format_1.deliveries OVERRIDING SYSTEM VALUE VALUES (3, 3, 'sent', '2026-12-31 22:19:39.161917+00', 'orders-74f15227debd', 0, NULL, 'orders-74f15227debd.4', 'stock.low', NULL, '{"origin":{"id":"orders-74f15227debd","service":"orders","serial":4},"codec":"json"}', '\x2273656e7422', '2026-12-31 22:19:38.239984+00');
-INSERT INTO format_1.deliveries OVERRIDING SYSTEM VALUE VALUES (4, 1, 'parked', '2026-12-31 22:19:39.211498+00', NULL, 1, 'HANDLER_FAILED: The handler of "orders.placed@1" on mail-11c2ab2043d7 failed: The mail server is down', 'orders-74f15227debd.1', 'orders.placed@1', 'a', '{"origin":{"id":"orders-74f15227debd","service":"orders","serial":1},"codec":"msgpack","metadata":"{\"tenant\":\"acme\"}"}', '\x82a2696401a26174d7ff003d090000000000', '2026-12-31 22:19:38.233001+00');
-INSERT INTO format_1.deliveries OVERRIDING SYSTEM VALUE VALUES (3, 4, 'ready', '2026-12-31 22:19:39.21312+00', NULL, 0, NULL, 'orders-74f15227debd.11', 'stock.low', NULL, '{"origin":{"id":"orders-74f15227debd","service":"orders","serial":11},"codec":"json"}', '\x22726561647922', '2026-12-31 22:19:39.204907+00');
+INSERT INTO format_1.claims VALUES (3, 'orders-249df500c050', '{3}');
+INSERT INTO format_1.claims VALUES (4, 'orders-249df500c050', '{}');
+
+INSERT INTO format_1.deliveries OVERRIDING SYSTEM VALUE VALUES (4, 2, 'held', '2026-12-31 22:36:23.802526+00', 0, NULL, 'orders-249df500c050.2', 'orders.placed@1', 'a', '{"origin":{"id":"orders-249df500c050","service":"orders","serial":2},"codec":"msgpack","metadata":"{\"tenant\":\"acme\"}"}', '\x82a2696402a26174d7ff007a120000000000', '2026-12-31 22:36:22.777099+00');
+INSERT INTO format_1.deliveries OVERRIDING SYSTEM VALUE VALUES (3, 3, 'ready', '2026-12-31 22:36:23.802526+00', 0, NULL, 'orders-249df500c050.4', 'stock.low', NULL, '{"origin":{"id":"orders-249df500c050","service":"orders","serial":4},"codec":"json"}', '\x2273656e7422', '2026-12-31 22:36:22.779575+00');
+INSERT INTO format_1.deliveries OVERRIDING SYSTEM VALUE VALUES (3, 4, 'ready', '2026-12-31 22:36:23.835124+00', 0, NULL, 'orders-249df500c050.11', 'stock.low', NULL, '{"origin":{"id":"orders-249df500c050","service":"orders","serial":11},"codec":"json"}', '\x22726561647922', '2026-12-31 22:36:23.827289+00');
+INSERT INTO format_1.deliveries OVERRIDING SYSTEM VALUE VALUES (4, 1, 'parked', '2026-12-31 22:36:23.841571+00', 1, 'HANDLER_FAILED: The handler of "orders.placed@1" on mail-84271234316b failed: The mail server is down', 'orders-249df500c050.1', 'orders.placed@1', 'a', '{"origin":{"id":"orders-249df500c050","service":"orders","serial":1},"codec":"msgpack","metadata":"{\"tenant\":\"acme\"}"}', '\x82a2696401a26174d7ff003d090000000000', '2026-12-31 22:36:22.773481+00');
 
 INSERT INTO format_1.format VALUES (1);
 
-INSERT INTO format_1.marks VALUES ('mail', 'orders-74f15227debd.1', 'f30790c4db2ea47b767ccf977c3311f1', '2026-12-31 22:19:39.201383+00');
+INSERT INTO format_1.marks VALUES ('mail', 'orders-249df500c050.1', 'f30790c4db2ea47b767ccf977c3311f1', '2026-12-31 22:36:23.83028+00');
 
-INSERT INTO format_1.messages VALUES (5, 'orders', 'orders-74f15227debd.3', 'unheard', NULL, '{"origin":{"id":"orders-74f15227debd","service":"orders","serial":3},"codec":"json"}', '\x22c3a922', '2026-12-31 22:19:38.239048+00', NULL, 'NO_ROUTE: No durable handler takes "unheard".', false);
-INSERT INTO format_1.messages VALUES (8, 'orders', 'orders-74f15227debd.12', 'stock.low', NULL, '{"origin":{"id":"orders-74f15227debd","service":"orders","serial":12},"codec":"json"}', '\x2274696d657222', '2026-12-31 22:19:39.208468+00', '2116-12-09 22:19:39.208468+00', NULL, false);
-INSERT INTO format_1.messages VALUES (9, 'orders', 'orders-74f15227debd.14', 'stock.low', NULL, '{"origin":{"id":"orders-74f15227debd","service":"orders","serial":14},"codec":"json"}', '\x22756e6469737061746368656422', '2026-12-31 22:19:39.820204+00', NULL, NULL, false);
+INSERT INTO format_1.messages VALUES (5, 'orders', 'orders-249df500c050.3', 'unheard', NULL, '{"origin":{"id":"orders-249df500c050","service":"orders","serial":3},"codec":"json"}', '\x22c3a922', '2026-12-31 22:36:22.778666+00', NULL, 'NO_ROUTE: No durable handler takes "unheard".', false);
+INSERT INTO format_1.messages VALUES (8, 'orders', 'orders-249df500c050.12', 'stock.low', NULL, '{"origin":{"id":"orders-249df500c050","service":"orders","serial":12},"codec":"json"}', '\x2274696d657222', '2026-12-31 22:36:23.832605+00', '2116-12-09 22:36:23.832605+00', NULL, false);
+INSERT INTO format_1.messages VALUES (9, 'orders', 'orders-249df500c050.14', 'stock.low', NULL, '{"origin":{"id":"orders-249df500c050","service":"orders","serial":14},"codec":"json"}', '\x22756e6469737061746368656422', '2026-12-31 22:36:24.449285+00', NULL, NULL, false);
 
-INSERT INTO format_1.replicas VALUES ('mail-b1a4c851858e', 'mail', '2026-12-31 22:19:39.176048+00');
-INSERT INTO format_1.replicas VALUES ('orders-74f15227debd', 'orders', '2026-12-31 22:19:39.21656+00');
+INSERT INTO format_1.replicas VALUES ('mail-23c4d7a2fec8', 'mail', '2026-12-31 22:36:23.732631+00');
+INSERT INTO format_1.replicas VALUES ('orders-249df500c050', 'orders', '2026-12-31 22:36:23.759507+00');
 
-INSERT INTO format_1.subscriptions OVERRIDING SYSTEM VALUE VALUES (1, 'mail', 'audit', 'stock.*', 0, 1, '2026-12-31 22:19:38.180965+00');
-INSERT INTO format_1.subscriptions OVERRIDING SYSTEM VALUE VALUES (2, 'mail', 'mail', 'orders.placed@1', 1, 2, '2026-12-31 22:19:38.180965+00');
-INSERT INTO format_1.subscriptions OVERRIDING SYSTEM VALUE VALUES (3, 'orders', 'audit', 'stock.*', 0, 3, '2026-12-31 22:19:39.21312+00');
-INSERT INTO format_1.subscriptions OVERRIDING SYSTEM VALUE VALUES (4, 'orders', 'mail', 'orders.placed@1', 1, 4, '2026-12-31 22:19:39.226707+00');
+INSERT INTO format_1.subscriptions OVERRIDING SYSTEM VALUE VALUES (1, 'mail', 'audit', 'stock.*', 0, 1, '2026-12-31 22:36:22.738019+00');
+INSERT INTO format_1.subscriptions OVERRIDING SYSTEM VALUE VALUES (2, 'mail', 'mail', 'orders.placed@1', 1, 2, '2026-12-31 22:36:22.738019+00');
+INSERT INTO format_1.subscriptions OVERRIDING SYSTEM VALUE VALUES (3, 'orders', 'audit', 'stock.*', 0, 3, '2026-12-31 22:36:23.835124+00');
+INSERT INTO format_1.subscriptions OVERRIDING SYSTEM VALUE VALUES (4, 'orders', 'mail', 'orders.placed@1', 1, 4, '2026-12-31 22:36:23.855486+00');
 
 SELECT pg_catalog.setval('format_1.deliveries_id_seq', 4, true);
 
@@ -255,6 +259,9 @@ SELECT pg_catalog.setval('format_1.messages_id_seq', 9, true);
 SELECT pg_catalog.setval('format_1.subscriptions_id_seq', 4, true);
 
 SELECT pg_catalog.setval('format_1.subscriptions_revision_seq', 4, true);
+
+ALTER TABLE ONLY format_1.claims
+    ADD CONSTRAINT claims_pkey PRIMARY KEY (subscription, replica);
 
 ALTER TABLE ONLY format_1.deliveries
     ADD CONSTRAINT deliveries_pkey PRIMARY KEY (subscription, id);
@@ -270,8 +277,6 @@ ALTER TABLE ONLY format_1.replicas
 
 ALTER TABLE ONLY format_1.subscriptions
     ADD CONSTRAINT subscriptions_pkey PRIMARY KEY (id);
-
-CREATE INDEX deliveries_owner_subscription_idx ON format_1.deliveries USING btree (owner, subscription) WHERE (owner IS NOT NULL);
 
 CREATE INDEX deliveries_subscription_due_at_id_idx ON format_1.deliveries USING btree (subscription, due_at, id) WHERE (state = 'ready'::text);
 
@@ -290,6 +295,12 @@ CREATE INDEX messages_producer_id_idx ON format_1.messages USING btree (producer
 CREATE UNIQUE INDEX subscriptions_producer_service_md5_idx ON format_1.subscriptions USING btree (producer, service, md5(route));
 
 CREATE CONSTRAINT TRIGGER number_at_commit AFTER INSERT ON format_1.messages DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (((new.key IS NOT NULL) AND (new.due_at IS NULL))) EXECUTE FUNCTION format_1.number_at_commit();
+
+ALTER TABLE ONLY format_1.claims
+    ADD CONSTRAINT claims_replica_fkey FOREIGN KEY (replica) REFERENCES format_1.replicas(id) ON DELETE CASCADE;
+
+ALTER TABLE ONLY format_1.claims
+    ADD CONSTRAINT claims_subscription_fkey FOREIGN KEY (subscription) REFERENCES format_1.subscriptions(id) ON DELETE CASCADE;
 
 ALTER TABLE ONLY format_1.deliveries
     ADD CONSTRAINT deliveries_subscription_fkey FOREIGN KEY (subscription) REFERENCES format_1.subscriptions(id) ON DELETE CASCADE;

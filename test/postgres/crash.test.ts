@@ -58,7 +58,7 @@ it(`loses, invents, reorders and repeats nothing while everything is killed (SEE
 
   const isPlacing = () => children.slice(3).some(({ stdout }) => !stdout.join().includes('"done"'));
   const waiting = `select (select count(*) from kino.messages where error is null)
-    + (select count(*) from kino.deliveries where state in ('ready', 'sent')) as count`;
+    + (select count(*) from kino.deliveries where state = 'ready') as count`;
   while (isPlacing() || Number((await one(waiting)).count) > 0) await sleep(250);
 
   const figures = await one(`
