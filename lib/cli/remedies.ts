@@ -15,6 +15,7 @@ const RENDEZVOUS_REMEDIES: [RegExp, string][] = [
     /nothing accepts/,
     'Start one with "kino rendezvous", or give its address in KINO_RENDEZVOUS or with --rendezvous.',
   ],
+  [/as a proxy does/, 'Check that the rendezvous runs, and that the proxy forwards to its port.'],
   [/belongs to a|not nestjs-kino/, 'Give the address of the rendezvous, not that of a service.'],
   [/protocol version/, 'Use a release of nestjs-kino that speaks the protocol of the rendezvous.'],
   [/resolve|ENOTFOUND|EAI_/, 'Check the spelling of the name, and that this host can look it up.'],
@@ -30,6 +31,9 @@ export function remedyForRendezvous(problem: string): string {
 export function remedyForNode(address: string, problem: string): string {
   if (/secret/.test(problem)) {
     return 'Give that service the same "secret", and check that no other program has its address.';
+  }
+  if (/as a proxy does/.test(problem)) {
+    return 'Check that the process runs, and that the proxy forwards to its "listen" port.';
   }
   if (/is connected/.test(problem)) {
     return 'Its event loop is blocked. Look for long synchronous work in that service.';

@@ -1,6 +1,9 @@
 import type { Log } from '../runtime/log.js';
 import type { Address, PortRange } from './address.js';
 
+/** The reason that a dial is closed with when no process listens at its address. */
+export const REFUSED = 'nothing accepts connections there';
+
 export interface ConnectionListener {
   frame(frame: Buffer): void;
   /** The last call, made once, after every frame that arrived. Not made after a local `close`. */

@@ -2,9 +2,10 @@ import { isIPv6 } from 'node:net';
 import type { Dealer, Event } from 'zeromq';
 import { describeError } from '../../runtime/log.js';
 import { formatAddress, type Address } from '../address.js';
-import type { Connection, ConnectionListener } from '../network.js';
+import { REFUSED, type Connection, type ConnectionListener } from '../network.js';
 import { requireDescriptors } from './descriptors.js';
-import { handshakeProblem, watch, WATCH_DESCRIPTORS } from './socket-events.js';
+import { probeGreeting } from './greeting-probe.js';
+import { handshakeProblem, isDroppedHandshake, watch, WATCH_DESCRIPTORS } from './socket-events.js';
 import {
   fromParts,
   isHangUp,
@@ -42,7 +43,8 @@ export class DealerConnection implements Connection {
   /** Frames sent before a handshake has succeeded, which the next attempt would need again. */
   #early: Buffer[] = [];
   /** Why a handshake failed, which says more than that a later address refused the connection. */
-  #problem: string | undefined;
+  #problem: { readonly reason: string; readonly droppedAt: Address | undefined } | undefined;
+  #stopProbing: (() => void) | undefined;
   #framesRead = 0;
   #state: 'dialling' | 'open' | 'ending' | 'closed' = 'dialling';
 
@@ -65,6 +67,7 @@ export class DealerConnection implements Connection {
     if (this.#state === 'closed') return;
     if (this.#socket && this.#state !== 'open') this.#socket.linger = 0;
     this.#state = 'closed';
+    this.#stopProbing?.();
     this.#socket?.close();
   }
 
@@ -102,16 +105,27 @@ export class DealerConnection implements Connection {
       const problem = handshakeProblem(event, keys !== undefined);
       const isUnanswered = event.type === 'connect:retry' && this.#state === 'dialling';
       if (!problem && !isUnanswered) return this.#observe(event);
-      this.#problem = problem ?? this.#problem;
+      if (problem)
+        this.#problem = { reason: problem, droppedAt: isDroppedHandshake(event) ? ip : undefined };
       if (problem && keyring[secretIndex + 1]) this.#attempt(ips, secretIndex + 1);
       else if (others.length > 0) this.#attempt(others, 0);
-      else this.#end(this.#problem ?? 'nothing accepts connections there');
+      else this.#giveUp();
     });
     // Not before `watch` has succeeded, since a socket for which it throws must never be closed.
     this.#socket = socket;
     socket.connect(`tcp://${formatAddress(ip)}`);
     for (const frame of this.#early) socket.send(toParts(frame)).catch(ignore);
     await Promise.all([watching, receiveAll(socket, (parts) => this.#receive(fromParts(parts)))]);
+  }
+
+  /** No attempt is left. A dropped handshake is blamed on the secret only if ZeroMQ dropped it. */
+  #giveUp(): void {
+    const { reason = REFUSED, droppedAt } = this.#problem ?? {};
+    if (!droppedAt) return this.#end(reason);
+    this.#state = 'ending';
+    this.#stopProbing = probeGreeting(droppedAt, this.#settings.timeoutMs, (problem) =>
+      this.#end(problem ?? reason),
+    );
   }
 
   #receive(frame: Buffer): void {

@@ -48,13 +48,18 @@ async function readEvents(
   }
 }
 
+/** Whether the other end dropped the handshake without a reason, as anything that listens might. */
+export function isDroppedHandshake(event: Event): boolean {
+  return event.type === 'handshake:error:other' && codeOf(event) !== 'EAGAIN';
+}
+
 /**
  * Explains a failed handshake, and returns `undefined` for any other event. To the side that dials,
  * a wrong secret looks like any dropped handshake, so that explanation says "probably".
  */
 export function handshakeProblem(event: Event, hasSecret: boolean): string | undefined {
   if (!event.type.startsWith('handshake:error')) return undefined;
-  const code = 'error' in event ? (event.error as { code?: string }).code : undefined;
+  const code = codeOf(event);
   if (code === 'ERR_ZMTP_MECHANISM_MISMATCH') {
     return hasSecret
       ? 'this side has a secret and the other side has none'
@@ -67,4 +72,8 @@ export function handshakeProblem(event: Event, hasSecret: boolean): string | und
   return hasSecret
     ? 'the handshake failed, probably because the secret is wrong or the other side has none'
     : 'the handshake failed: the other side needs a secret, or is not nestjs-kino';
+}
+
+function codeOf(event: Event): string | undefined {
+  return 'error' in event ? (event.error as { code?: string }).code : undefined;
 }
