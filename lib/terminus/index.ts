@@ -1,10 +1,13 @@
 import { Inject, Injectable, Optional } from '@nestjs/common';
 import { HealthIndicatorService, type HealthIndicatorResult } from '@nestjs/terminus';
+import type { CallOptions } from '../message/call-options.js';
 import { routeName } from '../message/route.js';
 import { boundToItself } from '../nest/behind-proxies.js';
 import { ClientKino } from '../nest/client-kino.js';
 import { routeOf } from '../nest/patterns.js';
+import type { KinoNode } from '../node/kino-node.js';
 import { missingRoutes } from '../node/wait-for-routes.js';
+import { isReachable } from '../router/balancer.js';
 
 export interface KinoHealthOptions {
   /** The patterns and message classes that this app cannot work without. */
@@ -29,8 +32,9 @@ export class KinoHealthIndicator {
   }
 
   /**
-   * Down when one of `routes` has no handler that can be reached, or the node is draining. An outage
-   * of the rendezvous is only mentioned, since known routes keep working.
+   * Down when one of `routes` has no handler that can be reached, when the service that the client
+   * sends `to` is absent, or when the node is draining. An outage of the rendezvous is only
+   * mentioned, since known routes keep working.
    */
   async check<const Key extends string>(
     key: Key,
@@ -49,11 +53,26 @@ export class KinoHealthIndicator {
     if (node.isDraining)
       return indicator.down({ message: 'The node is draining.', draining: true });
     const missing = missingRoutes(node, routes.map(routeOf), callOptions).map(routeName);
-    if (missing.length === 0) return indicator.up({ ...rendezvous });
-    return indicator.down({
-      message: `No handler for ${missing.join(', ')}.`,
-      missingRoutes: missing,
-      ...rendezvous,
-    });
+    if (missing.length > 0) {
+      const message = `No handler for ${missing.join(', ')}.`;
+      return indicator.down({ message, missingRoutes: missing, ...rendezvous });
+    }
+    const target = callOptions.node ?? callOptions.to;
+    if (target === undefined || isWithinReach(node, callOptions))
+      return indicator.up({ ...rendezvous });
+    const message = `"${target}" is absent, or handles nothing.`;
+    return indicator.down({ message, missingTarget: target, ...rendezvous });
   }
+}
+
+/** Whether the service or node that a client is limited to has some handler that can be reached. */
+function isWithinReach({ router }: KinoNode, { to, node }: CallOptions): boolean {
+  const { directory, routes } = router;
+  return [directory.self, ...directory.others()]
+    .filter(({ id, service }) => (to ?? service) === service && (node ?? id) === id)
+    .some(({ id, offers }) =>
+      [...offers.keys()].some((route) =>
+        routes.get(route).targets.some((target) => target.node.id === id && isReachable(target)),
+      ),
+    );
 }

@@ -103,6 +103,28 @@ it('asks a drop-in client about its own service, and says so if it has no client
   await expect(indicator.check('kino')).rejects.toThrow('needs KinoModule, or a ClientKino');
 });
 
+it('is down while the service that a client sends to is absent, with no routes named', async () => {
+  const network = newNetwork();
+  await network.stub('find', () => 1, { service: 'users' });
+  const { health } = await startChecked(network.options(), {
+    client: network.client({ to: 'math' }),
+  });
+  const absent = [
+    503,
+    {
+      status: 'down',
+      message: '"math" is absent, or handles nothing.',
+      missingTarget: 'math',
+      rendezvous: 'connected',
+    },
+  ];
+  expect(await health()).toEqual(absent);
+  await network.stub('sum', () => 3, { service: 'math' });
+  await expect.poll(health).toEqual(UP);
+  network.crash('math');
+  await expect.poll(health).toEqual(absent);
+});
+
 it('takes a wildcard for the listener of that wildcard', async () => {
   const network = newNetwork();
   await network.stub('user.*', () => {});
