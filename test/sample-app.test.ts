@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { createServer } from 'node:net';
 import { fileURLToPath } from 'node:url';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
+import { run as runKino } from './cli/kino.js';
 
 const root = fileURLToPath(new URL('..', import.meta.url));
 const hasProcessGroups = process.platform !== 'win32';
@@ -113,6 +114,13 @@ describe('the sample app', { timeout }, () => {
       expect([tooMany.status, await tooMany.json()]).toMatchObject([409, { left: 1 }]);
       const prices = await fetch(new URL('/prices', url));
       expect(await prices.json()).toMatchObject({ beans: 1450 });
+
+      // An event that is no order is a dead letter, and the shop stays open.
+      const [, rendezvous = ''] = await terminal.printed(/rendezvous .*listening on (\S+)/);
+      await runKino(['emit', 'shipping.shipped', '{"bad":1}', '-r', rendezvous]);
+      await terminal.printed(/feed +\| shipped: not an order: \{"bad":1\}/);
+      await terminal.printed(/Dead letter on "shipping.shipped@1"/);
+      expect((await post(url, JSON.parse(body))).status).toBe(201);
 
       terminal.signal('SIGINT');
       await terminal.closed;

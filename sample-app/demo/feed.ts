@@ -13,8 +13,16 @@ export async function watchFeed(gatewayUrl: string): Promise<void> {
     .on('line', (line) => {
       const [, field, value = ''] = /^(\w+): (.*)/.exec(line) ?? [];
       if (field === 'event') event = value;
-      if (field !== 'data') return;
-      const { item } = JSON.parse(value) as OrderShipped;
-      show(`${event}: ${item.quantity} x ${item.product}`);
+      if (field === 'data') show(`${event}: ${describe(value)}`);
     });
+}
+
+/** Any node can emit an event, and the gateway passes it on unchecked, so it may not be an order. */
+function describe(data: string): string {
+  try {
+    const { item } = JSON.parse(data) as OrderShipped;
+    return `${item.quantity} x ${item.product}`;
+  } catch {
+    return `not an order: ${data}`;
+  }
 }
