@@ -17,7 +17,7 @@ import { addToolCommand, enter, type ToolFlags } from './session.js';
 type Flags = ToolFlags & { timeout: number };
 
 interface Finding {
-  readonly check: 'rendezvous' | 'secret' | 'join' | 'node' | 'link' | 'route';
+  readonly check: 'rendezvous' | 'secret' | 'join' | 'node' | 'bridge' | 'link' | 'route';
   readonly status: 'ok' | 'warn' | 'fail';
   readonly message: string;
   readonly remedy?: string;
@@ -27,7 +27,7 @@ export function addDoctorCommand(program: Command): void {
   addToolCommand(
     program,
     'doctor',
-    'check the rendezvous, the secret, the address of each node, its links, and the routes',
+    'check the rendezvous, the secret, the address of each node, its links, bridges, and the routes',
   )
     .addOption(
       new Option('-t, --timeout <time>', 'how long each address has to answer')
@@ -142,9 +142,10 @@ function judgeRendezvous({ address, welcome, problem }: Probe, hasLeader: boolea
 async function judgeNode(tool: KinoNode, node: NodeInfo, timeoutMs: number): Promise<Finding[]> {
   const where = `${node.id} at ${node.address}`;
   try {
-    const { stats } = await reportOf(tool, node.id, timeoutMs);
+    const { stats, bridgeOutage } = await reportOf(tool, node.id, timeoutMs);
     return [
       { check: 'node', status: 'ok', message: `${where} answers.` },
+      ...(bridgeOutage === undefined ? [] : [judgeBridge(node, bridgeOutage)]),
       ...linkGroups(stats, listedNodes(tool)).map((group) => judgeLinks(node, group)),
     ];
   } catch (error) {
@@ -157,6 +158,16 @@ async function judgeNode(tool: KinoNode, node: NodeInfo, timeoutMs: number): Pro
       { check: 'node', status: 'fail', message: `Cannot reach ${where}: ${problem}.`, remedy },
     ];
   }
+}
+
+function judgeBridge({ id }: NodeInfo, outage: string): Finding {
+  return {
+    check: 'bridge',
+    status: 'fail',
+    message: `The bridge ${id} is cut off from its other network. ${outage}`,
+    remedy:
+      'Check that this rendezvous runs, and that the bridge has its address and its secret. "kino doctor" on the bridge\'s host, with those settings, says more.',
+  };
 }
 
 /** At worst a warning, since a link on ZeroMQ is only slower. */

@@ -1,14 +1,17 @@
 import { createHash } from 'node:crypto';
-import type { Picture } from '../inspect/survey.js';
 import type { Latency, Rates, Timeline } from './view.js';
 
-const MEASURES = ['perSecond', 'failuresPerSecond', 'p50Ms', 'p99Ms'] as const;
+const LATENCIES = ['p50Ms', 'p99Ms', 'callerP50Ms', 'callerP99Ms'] as const;
+const MEASURES = ['perSecond', 'failuresPerSecond', ...LATENCIES] as const;
 
 type Measure = (typeof MEASURES)[number];
+type Sample = Rates & Latency & { readonly route: string; readonly service: string | undefined };
 type Series = Record<Measure, Float32Array> & { activeAt: number };
 
 /** The id of a route's series, a service's, or the network's. A route can be too long for a URL. */
-export function seriesId(...names: [] | [service: string] | [service: string, route: string]) {
+export function seriesId(
+  ...names: [] | [service: string] | [service: string | undefined, route: string]
+) {
   if (names.length === 0) return 'all';
   return createHash('sha256').update(JSON.stringify(names)).digest('base64url').slice(0, 12);
 }
@@ -29,7 +32,7 @@ export class History {
     this.#at = new Float64Array(samples);
   }
 
-  record(at: number, routes: Picture['routes']): void {
+  record(at: number, routes: readonly Sample[]): void {
     const slot = this.#count++ % this.samples;
     const sums = sumsOf(routes);
     this.#at[slot] = at;
@@ -56,6 +59,8 @@ export class History {
       failuresPerSecond: this.latest(id, 'failuresPerSecond'),
       p50Ms: this.latest(id, 'p50Ms'),
       p99Ms: this.latest(id, 'p99Ms'),
+      callerP50Ms: this.latest(id, 'callerP50Ms'),
+      callerP99Ms: this.latest(id, 'callerP99Ms'),
     };
   }
 
@@ -73,23 +78,23 @@ export class History {
   }
 
   #blank(): Series {
-    const column = () => new Float32Array(this.samples).fill(NaN);
-    const rates = { perSecond: column(), failuresPerSecond: column() };
-    return { ...rates, p50Ms: column(), p99Ms: column(), activeAt: this.#count };
+    const columns = MEASURES.map((measure) => [measure, new Float32Array(this.samples).fill(NaN)]);
+    return { ...Object.fromEntries(columns), activeAt: this.#count } as Series;
   }
 }
 
 /** Quantiles do not add up, so the latency of several routes is that of the slowest. */
-function sumsOf(routes: Picture['routes']): Map<string, Rates & Latency> {
+function sumsOf(routes: readonly Sample[]): Map<string, Rates & Latency> {
   const sums = new Map<string, Rates & Latency>();
-  for (const { service, route, perSecond, failuresPerSecond, p50Ms, p99Ms } of routes) {
-    for (const id of [seriesId(), seriesId(service), seriesId(service, route)]) {
+  for (const { service, route, perSecond, failuresPerSecond, ...times } of routes) {
+    const ids = [seriesId(), seriesId(service, route)];
+    if (service !== undefined) ids.push(seriesId(service));
+    for (const id of ids) {
       const sum = sums.get(id);
       sums.set(id, {
         perSecond: perSecond + (sum?.perSecond ?? 0),
         failuresPerSecond: failuresPerSecond + (sum?.failuresPerSecond ?? 0),
-        p50Ms: higher(p50Ms, sum?.p50Ms),
-        p99Ms: higher(p99Ms, sum?.p99Ms),
+        ...Object.fromEntries(LATENCIES.map((name) => [name, higher(times[name], sum?.[name])])),
       });
     }
   }

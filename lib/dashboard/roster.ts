@@ -1,21 +1,28 @@
+import { WINDOW_MS } from '../inspect/activity.js';
 import { linkGroups } from '../inspect/link-groups.js';
-import { SHUTTING_DOWN, TOOL_SERVICE, type Picture, type SurveyedNode } from '../inspect/survey.js';
+import { SHUTTING_DOWN, type Picture, type SurveyedNode } from '../inspect/survey.js';
+import type { Alarms } from './alarms.js';
 import { seriesId } from './history.js';
-import type { Rates, ReplicaView, ServiceView, TrafficView } from './view.js';
+import { sumOfRates } from './rates.js';
+import type { ReplicaView, ServiceView } from './view.js';
 
-const LINGER_MS = 60_000;
-
-/** The services in view. One that has left stays for a minute, so that its going is noticed. */
+/**
+ * The services in view. One that has left stays for a minute, so that its going is noticed, and for
+ * as long as messages are sent to it.
+ */
 export class Roster {
   readonly #seenAt = new Map<string, number>();
-  #nodes: Picture['nodes'] = [];
 
-  update(at: number, { nodes, traffic }: Picture): void {
-    this.#nodes = nodes;
+  update(at: number, { nodes, traffic, unhandled }: Picture): void {
     for (const { service = '' } of nodes) this.#seenAt.set(service, at);
     for (const { from, perSecond } of traffic) if (perSecond > 0) this.#seenAt.set(from, at);
     for (const [name, seenAt] of this.#seenAt) {
-      if (at - seenAt > LINGER_MS) this.#seenAt.delete(name);
+      const isMissed = unhandled.some(({ service }) => service === name);
+      if (at - seenAt > WINDOW_MS.failures && !isMissed) this.#seenAt.delete(name);
+    }
+    // A service that left long ago comes back into view, but not every name that a caller puts in `to`.
+    for (const { service, wasOffered } of unhandled) {
+      if (service && wasOffered && !this.has(service)) this.#seenAt.set(service, -Infinity);
     }
   }
 
@@ -23,21 +30,21 @@ export class Roster {
     return this.#seenAt.has(service);
   }
 
-  services(traffic: readonly TrafficView[]): ServiceView[] {
+  services({ nodes, gone, routes }: Picture, alarms: Alarms): ServiceView[] {
     return [...this.#seenAt.keys()].toSorted().map((name) => {
-      const replicas = this.#nodes
+      const replicas = nodes
         .filter(({ service = '' }) => service === name)
-        .map((node) => replicaOf(node, this.#nodes));
-      const incoming = traffic.filter(({ to }) => to === name);
-      const sum = (rate: keyof Rates) => incoming.reduce((total, edge) => total + edge[rate], 0);
+        .map((node) => replicaOf(node, nodes));
+      const rates = sumOfRates(routes.filter(({ service }) => service === name));
       return {
         name,
         series: seriesId(name),
         replicas,
-        // Clients and tools come and go as a matter of course.
-        isGone: replicas.length === 0 && name !== '' && name !== TOOL_SERVICE,
-        perSecond: sum('perSecond'),
-        failuresPerSecond: sum('failuresPerSecond'),
+        goneReplicas: gone.filter(({ service }) => service === name),
+        // Nameless clients come and go as a matter of course.
+        isGone: replicas.length === 0 && name !== '',
+        ...rates,
+        hasFailed: alarms.check([name], rates),
       };
     });
   }
@@ -49,7 +56,13 @@ function replicaOf(
 ): ReplicaView {
   if (problem === SHUTTING_DOWN) return { id, address, state: 'draining' };
   if (!report) return { id, address, state: via ? 'bridged' : 'silent', problem };
-  const state = report.isDraining ? 'draining' : 'up';
-  const links = linkGroups(report.stats, listed);
-  return { id, address, state, unfinished: report.stats.inbox.messages, links };
+  const { stats, isDraining, bridgeOutage } = report;
+  return {
+    id,
+    address,
+    state: isDraining ? 'draining' : bridgeOutage === undefined ? 'up' : 'cut off',
+    problem: bridgeOutage,
+    unfinished: stats.inbox.messages,
+    links: linkGroups(stats, listed),
+  };
 }

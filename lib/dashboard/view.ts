@@ -5,6 +5,9 @@ export interface View {
   readonly rendezvous: RendezvousView;
   /** Why the latest survey failed, if it did. */
   readonly problem?: string;
+  /** All messages, and all requests as their callers saw them end. */
+  readonly messages: Rates;
+  readonly calls: Rates;
   readonly services: readonly ServiceView[];
   readonly traffic: readonly TrafficView[];
   readonly routes: readonly RouteView[];
@@ -30,8 +33,12 @@ export interface Rates {
 }
 
 export interface Latency {
+  /** Time in the handler. */
   readonly p50Ms?: number;
   readonly p99Ms?: number;
+  /** Time from a call until its first answer or its failure. */
+  readonly callerP50Ms?: number;
+  readonly callerP99Ms?: number;
 }
 
 export interface ServiceView extends Rates {
@@ -39,14 +46,27 @@ export interface ServiceView extends Rates {
   readonly name: string;
   readonly series: string;
   readonly replicas: readonly ReplicaView[];
-  /** Its last replica left a short while ago. */
+  /** Those that have gone within the last minute. */
+  readonly goneReplicas: readonly GoneReplicaView[];
+  /** It has no replica left. */
   readonly isGone: boolean;
+  /** At some time in the last minute, at least 1% of its messages failed. */
+  readonly hasFailed: boolean;
+}
+
+export interface GoneReplicaView {
+  readonly id: string;
+  readonly address: string;
+  /** It went without a goodbye, as in a crash. */
+  readonly isLost: boolean;
+  readonly agoMs: number;
 }
 
 export interface ReplicaView {
   readonly id: string;
   readonly address: string;
-  readonly state: 'up' | 'draining' | 'silent' | 'bridged';
+  /** `bridged` lies beyond a bridge. `cut off` is a bridge that cannot reach its other rendezvous. */
+  readonly state: 'up' | 'draining' | 'silent' | 'bridged' | 'cut off';
   readonly problem?: string;
   readonly unfinished?: number;
   readonly links?: readonly LinksView[];
@@ -63,14 +83,29 @@ export interface TrafficView extends Rates {
   readonly from: string;
   readonly to: string;
   readonly isBlocked: boolean;
+  /** At some time in the last minute, at least 1% of its messages failed. */
+  readonly hasFailed: boolean;
 }
 
 export interface RouteView extends Rates, Latency {
   readonly route: string;
-  readonly service: string;
+  /** Absent if no one service is known to handle it. */
+  readonly service?: string;
   readonly series: string;
   /** Its latest rates, oldest first. */
   readonly recent: readonly number[];
+  /** Those of the last minute, the most frequent first. */
+  readonly failures: readonly FailureView[];
+  /** It has no handler, and messages wait for it or have failed on it in the last minute. */
+  readonly isUnhandled: boolean;
+}
+
+export interface FailureView {
+  readonly code: string;
+  /** The later step of the flow that failed, if it was not the route itself. */
+  readonly step?: string;
+  readonly times: number;
+  readonly agoMs: number;
 }
 
 export interface BlockedView {
@@ -99,4 +134,6 @@ export interface Timeline {
   readonly failuresPerSecond: readonly (number | null)[];
   readonly p50Ms: readonly (number | null)[];
   readonly p99Ms: readonly (number | null)[];
+  readonly callerP50Ms: readonly (number | null)[];
+  readonly callerP99Ms: readonly (number | null)[];
 }

@@ -2,25 +2,33 @@ import { Survey, type Picture } from '../inspect/survey.js';
 import type { KinoNode } from '../node/kino-node.js';
 import type { Timer } from '../runtime/clock.js';
 import { describeError } from '../runtime/log.js';
+import { Alarms } from './alarms.js';
 import { History } from './history.js';
-import { routesOf, trafficOf } from './rates.js';
+import { routesOf, sumOfRates, trafficOf } from './rates.js';
 import { Roster } from './roster.js';
 import { blockedOf, deadLettersOf, excerptOf } from './trouble.js';
 import type { RendezvousView, View } from './view.js';
 
 const INTERVAL_MS = 1_000;
-/** Rates are the mean of this many surveys, which keeps them still enough to read. */
-const AVERAGED = 5;
 
-const NOTHING: Picture = { nodes: [], routes: [], traffic: [], blocked: [], deadLetters: [] };
+const NOTHING: Picture = {
+  nodes: [],
+  gone: [],
+  calls: { perSecond: 0, failuresPerSecond: 0 },
+  routes: [],
+  unhandled: [],
+  traffic: [],
+  blocked: [],
+  deadLetters: [],
+};
 
 /** Surveys the network every second, however many pages are open. */
 export class Watch {
   readonly #survey: Survey;
   readonly #history = new History();
   readonly #roster = new Roster();
-  #pictures: Picture[] = [];
-  #summary = this.#summarise(NOTHING);
+  readonly #alarms = new Alarms();
+  #summary = this.#summarise(NOTHING, []);
   #rendezvous: RendezvousView = { state: 'connecting' };
   #problem: string | undefined;
   #next: Timer | undefined;
@@ -70,24 +78,30 @@ export class Watch {
   }
 
   #take(picture: Picture): void {
-    // Surveys from before there were rates, as the first is, would drag the mean down.
-    const hasRates = this.#pictures.some(({ routes }) => routes.length > 0);
-    this.#pictures = hasRates ? [...this.#pictures, picture].slice(-AVERAGED) : [picture];
     this.#history.record(Date.now(), picture.routes);
-    this.#roster.update(this.tool.runtime.clock.now(), picture);
-    this.#summary = this.#summarise(picture);
+    const now = this.tool.runtime.clock.now();
+    this.#roster.update(now, picture);
+    this.#alarms.advanceTo(now);
+    this.#summary = this.#summarise(picture, this.#summary.traffic);
   }
 
-  #summarise(picture: Picture): Omit<View, 'at' | 'rendezvous' | 'history'> {
+  #summarise(
+    picture: Picture,
+    earlier: View['traffic'],
+  ): Omit<View, 'at' | 'rendezvous' | 'history'> {
     const blocked = blockedOf(picture);
     const traffic = trafficOf(
-      this.#pictures,
+      picture,
       blocked.map(({ from, to }) => ({ from: from.service, to: to.service })),
+      earlier,
+      this.#alarms,
     ).filter(({ from, to }) => this.#roster.has(from) && this.#roster.has(to));
     return {
-      services: this.#roster.services(traffic),
+      messages: sumOfRates(picture.routes),
+      calls: picture.calls,
+      services: this.#roster.services(picture, this.#alarms),
       traffic,
-      routes: routesOf(this.#pictures, this.#history),
+      routes: routesOf(picture, this.#history),
       blocked: excerptOf(blocked),
       deadLetters: deadLettersOf(picture),
     };

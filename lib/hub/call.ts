@@ -164,6 +164,7 @@ export class Call implements CopyOwner {
         return this.#tryFailed(error, failure.hops, false);
       }
     }
+    this.span?.answered?.();
     if (isLast) this.#end(false);
     try {
       this.observer.value(value, reply, this);
@@ -284,7 +285,7 @@ export class Call implements CopyOwner {
   #end(cancels: boolean, error?: KinoError): void {
     if (this.#isOver) return;
     this.#isOver = true;
-    this.span?.end(error);
+    this.span?.end(error, this.#copy?.service);
     this.parts.pending.delete(this.id);
     this.#stopWatchingSignal?.();
     this.#nextTry?.cancel();

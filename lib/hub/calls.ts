@@ -10,7 +10,7 @@ import {
 import { KinoError } from '../message/kino-error.js';
 import { routeOfClass, type MessageClass } from '../message/message-class.js';
 import { inPartition, quoted, routeName } from '../message/route.js';
-import type { SendObserver, Tracer } from '../observe/telemetry.js';
+import type { SendObserver, SendTracer } from '../observe/telemetry.js';
 import type { Destination } from '../router/destination.js';
 import type { Encoder } from '../router/encoder.js';
 import type { Timer } from '../runtime/clock.js';
@@ -27,7 +27,7 @@ const LONGEST_WAIT_MS = 1_000;
 
 export interface CallsParts extends Omit<CallParts, 'pending' | 'nextId'> {
   readonly encoder: Encoder;
-  readonly tracer: Tracer | undefined;
+  readonly tracer: SendTracer;
   readonly sendObservers: readonly SendObserver[];
   readonly limits: { readonly timeoutMs: number; readonly maxMessageBytes: number };
 }
@@ -72,7 +72,7 @@ export class Calls implements ReplySink {
     const expect = typeof wanted === 'string' ? NO_CLASSES : wanted;
     const callback = this.#callbackFor(codecs.forRoute(route), wanted);
     const kind = wanted === 'receipt' ? 'unicast' : 'request';
-    const span = tracer?.sending(routeName(route), kind);
+    const span = tracer.isOn ? tracer.sending(routeName(route), kind) : undefined;
     const call = new Call(this.#parts, this.nextId(), route, expect, observer, span);
     counters.calls++;
     if (body && !call.upload(body, options.timeoutMs === undefined ? timeoutMs : Infinity))

@@ -7,7 +7,7 @@ import {
 import type { KinoError } from '../message/kino-error.js';
 import { inPartition, routeName } from '../message/route.js';
 import type { DeadLetters } from '../observe/dead-letters.js';
-import type { Span, Tracer } from '../observe/telemetry.js';
+import type { SendTracer, Span } from '../observe/telemetry.js';
 import type { Encoder } from '../router/encoder.js';
 import type { Milestone, OneWayObserver } from '../router/fan-out.js';
 import type { Publisher } from '../router/publisher.js';
@@ -27,7 +27,7 @@ export interface OneWayParts {
   readonly publisher: Publisher;
   readonly calls: Calls;
   readonly deadLetters: DeadLetters;
-  readonly tracer: Tracer | undefined;
+  readonly tracer: SendTracer;
 }
 
 /** Sends messages that have no reply, with a promise for each. */
@@ -44,7 +44,7 @@ export class OneWaySender {
     if (options.body)
       throw new TypeError('"body" needs a reply to wait for: use request() or send().');
     if (options.receipt && distribution === 'unicast') return this.#sendAsCall(message);
-    const span = tracer?.sending(routeName(route), distribution);
+    const span = tracer.isOn ? tracer.sending(routeName(route), distribution) : undefined;
     const observer = new LazyPromise(span);
     let envelope: Envelope;
     try {

@@ -3,36 +3,35 @@ import { INSPECTION } from '../message/route.js';
 import type { KinoNode } from '../node/kino-node.js';
 import type { NodeInfo } from '../node/stats.js';
 import type { RecentDeadLetter } from '../observe/events.js';
-import { merge, quantileMs, type Histogram } from '../observe/histogram.js';
 import { describeError } from '../runtime/log.js';
 import type { Inquiry, NodeReport } from '../observe/reports.js';
+import { Activity, type RouteActivity, type Throughput } from './activity.js';
+import { Attendance, type GoneReplica } from './attendance.js';
+import { callsOf, gainsOf, type Gain } from './gains.js';
+import { RouteOwners } from './route-owners.js';
+import { unhandledRoutes, type UnhandledRoute } from './unhandled.js';
 
 /** The service name of the command line and the dashboard, which leave themselves out of view. */
 export const TOOL_SERVICE = 'kino-cli';
 
 const ANSWER_MS = 900;
 
-/** What was handled between two surveys. */
-export interface Activity {
-  readonly perSecond: number;
-  readonly failuresPerSecond: number;
-  /** Time in the handler. Undefined if nothing was handled. */
-  readonly p50Ms: number | undefined;
-  readonly p99Ms: number | undefined;
-}
-
 export interface SurveyedNode extends NodeInfo {
   /** Undefined if it did not answer, or lies beyond a bridge. */
-  readonly report: Pick<NodeReport, 'stats' | 'isDraining'> | undefined;
+  readonly report: Pick<NodeReport, 'stats' | 'isDraining' | 'bridgeOutage'> | undefined;
   readonly problem: string | undefined;
 }
 
-/** The network at one moment, with rates since the survey before. The first has no rates. */
+/** The network at one moment, with the figures of the time before it. The first survey has none. */
 export interface Picture {
   readonly nodes: readonly SurveyedNode[];
-  /** By route and handling service; and by sending and handling service. Empty names are nameless. */
-  readonly routes: readonly (Activity & { route: string; service: string })[];
-  readonly traffic: readonly (Activity & { from: string; to: string })[];
+  readonly gone: readonly GoneReplica[];
+  /** All requests, as their callers saw them end. */
+  readonly calls: Throughput;
+  readonly routes: readonly RouteActivity[];
+  readonly unhandled: readonly UnhandledRoute[];
+  /** By sending and handling service. An empty name stands for nameless nodes. */
+  readonly traffic: readonly (Throughput & { from: string; to: string })[];
   readonly blocked: readonly {
     from: string;
     to: string;
@@ -76,33 +75,69 @@ export function listedNodes(tool: KinoNode): NodeInfo[] {
 
 /** Asks every node how it is doing, again and again. */
 export class Survey {
+  readonly #attendance: Attendance;
+  readonly #owners = new RouteOwners();
+  readonly #activity = new Activity();
   #previous = new Map<string, NodeReport>();
+  #previousAt: number | undefined;
 
-  constructor(private readonly tool: KinoNode) {}
+  constructor(private readonly tool: KinoNode) {
+    this.#attendance = new Attendance(tool);
+  }
 
   async take(): Promise<Picture> {
+    const at = this.tool.runtime.clock.now();
     const reports = new Map<string, NodeReport>();
-    const nodes = await Promise.all(
-      listedNodes(this.tool).map(async (info): Promise<SurveyedNode> => {
-        try {
-          if (info.via) return { ...info, report: undefined, problem: undefined };
-          const report = await reportOf(this.tool, info.id);
-          const { stats, isDraining } = report;
-          reports.set(info.id, report);
-          return { ...info, report: { stats, isDraining }, problem: undefined };
-        } catch (error) {
-          return { ...info, report: undefined, problem: problemWith(this.tool, info, error) };
-        }
-      }),
-    );
+    const present = this.#attendance.present(listedNodes(this.tool));
+    const nodes = await Promise.all(present.map((node) => this.#ask(node, reports)));
+    this.#owners.update(nodes);
+    this.#measure(nodes, reports, at);
+    const routes = this.#activity.routes();
+    const deadLetters = [...reports]
+      .flatMap(([node, report]) => report.deadLetters.map((letter) => ({ ...letter, node })))
+      .toSorted((a, b) => b.at - a.at);
+    return {
+      nodes,
+      gone: this.#attendance.gone(),
+      calls: this.#activity.calls(),
+      routes,
+      unhandled: unhandledRoutes(routes, [...reports.values()], this.#owners),
+      traffic: this.#activity.traffic().filter(({ from }) => from !== TOOL_SERVICE),
+      blocked: [...reports].flatMap(([from, report]) => blockedIn(from, report)),
+      deadLetters,
+    };
+  }
 
-    const routes = new Sums<{ route: string; service: string }>();
-    const traffic = new Sums<{ from: string; to: string }>();
-    for (const { id, service = '' } of nodes) {
-      for (const { route, from, ...gain } of gains(this.#previous.get(id), reports.get(id))) {
-        routes.add({ route, service }, gain);
-        traffic.add({ from, to: service }, gain);
-      }
+  async #ask(node: NodeInfo, reports: Map<string, NodeReport>): Promise<SurveyedNode> {
+    if (node.via) return { ...node, report: undefined, problem: undefined };
+    try {
+      const report = await reportOf(this.tool, node.id);
+      const { stats, isDraining, bridgeOutage } = report;
+      reports.set(node.id, report);
+      this.#attendance.answered(node);
+      return { ...node, report: { stats, isDraining, bridgeOutage }, problem: undefined };
+    } catch (error) {
+      return { ...node, report: undefined, problem: problemWith(this.tool, node, error) };
+    }
+  }
+
+  #measure(nodes: readonly NodeInfo[], reports: Map<string, NodeReport>, at: number): void {
+    const measured = nodes.flatMap(({ id, service = '' }) => {
+      const [before, after] = [this.#previous.get(id), reports.get(id)];
+      if (!before || !after) return [];
+      const gains = gainsOf(service, before, after);
+      return { gains, ...callsOf(before, after, gains) };
+    });
+    if (this.#previousAt !== undefined) {
+      this.#activity.add({
+        start: this.#previousAt,
+        end: at,
+        gains: measured
+          .flatMap(({ gains }) => [...gains, ...gains.flatMap(missingStepOf)])
+          .map((gain) => this.#owners.file(gain)),
+        calls: measured.reduce((sum, { calls }) => sum + calls, 0),
+        failed: measured.reduce((sum, { failed }) => sum + failed, 0),
+      });
     }
     // A node that missed one survey is measured over two.
     this.#previous = new Map(
@@ -111,71 +146,24 @@ export class Survey {
         return latest ? [[id, latest]] : [];
       }),
     );
-    return {
-      nodes,
-      routes: routes.list(),
-      traffic: traffic.list(),
-      blocked: [...reports].flatMap(([from, { stats }]) =>
-        stats.channels
-          .filter(({ blocked }) => blocked)
-          .map(({ node: to, route, messages: unfinished }) => {
-            const waiting = stats.waiting
-              .filter((each) => each.route === route)
-              .reduce((sum, { messages }) => sum + messages, 0);
-            return { from, to, route, unfinished, waiting };
-          }),
-      ),
-      deadLetters: [...reports]
-        .flatMap(([node, { deadLetters }]) => deadLetters.map((letter) => ({ ...letter, node })))
-        .toSorted((a, b) => b.at - a.at),
-    };
+    this.#previousAt = at;
   }
 }
 
-interface Gain {
-  perSecond: number;
-  failuresPerSecond: number;
-  durations: Histogram;
+/** A step of a flow that has no handler is counted by no node, except as the failure of the flow's caller. */
+function missingStepOf({ step, codes: { NO_ROUTE: times } }: Gain): Gain[] {
+  if (step === undefined || times === undefined) return [];
+  const names = { route: step, from: undefined, service: undefined };
+  return [{ side: 'caller', ...names, messages: times, codes: { NO_ROUTE: times }, durations: {} }];
 }
 
-function gains(before: NodeReport | undefined, after: NodeReport | undefined) {
-  if (!before || !after || before.since !== after.since) return [];
-  const seconds = (after.now - before.now) / 1000;
-  const earlier = new Map(before.tallies.map((tally) => [`${tally.from}\n${tally.route}`, tally]));
-  return after.tallies.map(({ route, from, handled, failed, durations }) => {
-    const base = earlier.get(`${from}\n${route}`);
-    const gained = { ...durations };
-    merge(gained, base?.durations ?? {}, -1);
-    return {
-      route,
-      from,
-      perSecond: (handled - (base?.handled ?? 0)) / seconds,
-      failuresPerSecond: (failed - (base?.failed ?? 0)) / seconds,
-      durations: gained,
-    };
-  });
-}
-
-class Sums<Key extends object> {
-  readonly #sums = new Map<string, Gain & { key: Key }>();
-
-  add(key: Key, gain: Gain): void {
-    const name = JSON.stringify(key);
-    const sum = this.#sums.get(name) ?? { key, perSecond: 0, failuresPerSecond: 0, durations: {} };
-    this.#sums.set(name, sum);
-    sum.perSecond += gain.perSecond;
-    sum.failuresPerSecond += gain.failuresPerSecond;
-    merge(sum.durations, gain.durations);
-  }
-
-  /** The busiest first. */
-  list(): (Key & Activity)[] {
-    return Array.from(this.#sums.values(), ({ key, perSecond, failuresPerSecond, durations }) => ({
-      ...key,
-      perSecond,
-      failuresPerSecond,
-      p50Ms: quantileMs(durations, 0.5),
-      p99Ms: quantileMs(durations, 0.99),
-    })).toSorted((a, b) => b.perSecond - a.perSecond);
-  }
+function blockedIn(from: string, { stats }: NodeReport): Picture['blocked'] {
+  return stats.channels
+    .filter(({ blocked }) => blocked)
+    .map(({ node: to, route, messages: unfinished }) => {
+      const waiting = stats.waiting
+        .filter((each) => each.route === route)
+        .reduce((sum, { messages }) => sum + messages, 0);
+      return { from, to, route, unfinished, waiting };
+    });
 }

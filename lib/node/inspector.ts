@@ -5,10 +5,11 @@ import { OVERHEAD_BYTES } from '../message/envelope.js';
 import type { KinoError } from '../message/kino-error.js';
 import { INSPECTION, routeName } from '../message/route.js';
 import { DEFAULT_THRESHOLD } from '../message/threshold.js';
+import type { CallMeter } from '../observe/call-meter.js';
 import type { DeadLetters } from '../observe/dead-letters.js';
 import type { KinoStats } from '../observe/events.js';
 import { count } from '../observe/histogram.js';
-import { readTrace, traceFor } from '../observe/reports.js';
+import { countCode, readTrace, traceFor } from '../observe/reports.js';
 import type { Inquiry, NodeReport, RouteTally, StepReport } from '../observe/reports.js';
 import type { HandlingSpan, Tracer } from '../observe/telemetry.js';
 import { Trait, type Offer } from '../rendezvous/offer.js';
@@ -22,9 +23,11 @@ export const INSPECTION_OFFERS: ReadonlyMap<string, Offer> = new Map([
   [INSPECTION, { traits: Trait.Answers, threshold: DEFAULT_THRESHOLD }],
 ]);
 
-/** Counting jobs has a cost, so the node stops when no tool has asked for this long. */
+/** Counting jobs and calls has a cost, so the node stops when no tool has asked for this long. */
 const INTEREST_MS = 30_000;
 const MAX_TALLIES = 5_000;
+/** A node whose tallies are full starts anew this often, so that routes which are in use get a place. */
+const RENEWAL_MS = 60_000;
 
 export interface InspectorParts {
   readonly nodeId: string;
@@ -35,6 +38,7 @@ export interface InspectorParts {
   readonly deadLetters: DeadLetters;
   readonly service: string;
   readonly tracer: Tracer | undefined;
+  readonly meter: CallMeter;
   stats(): KinoStats;
   isDraining(): boolean;
 }
@@ -44,10 +48,12 @@ export class Inspector implements JobObserver, HandlerSource {
   observesAll: boolean;
   /** Set by a tool that traces a flow from this node. */
   onStep: ((report: StepReport) => void) | undefined;
+  /** Set by a bridge: the directory of its other network. */
+  otherSide: { readonly outage: string | undefined } | undefined;
   readonly #parts: InspectorParts;
   /** The deliveries of which the telemetry has heard. */
   readonly #started = new WeakSet<Job['delivery']>();
-  #tallies: Map<string, RouteTally> | undefined;
+  #tallies: Map<string, Required<RouteTally>> | undefined;
   #since = 0;
   #askedAt = 0;
   #steps = 0;
@@ -102,12 +108,29 @@ export class Inspector implements JobObserver, HandlerSource {
       if (this.#tallies.size >= MAX_TALLIES) return;
       this.#tallies.set(
         key,
-        (tally = { route: routeName(route), from, handled: 0, failed: 0, durations: {} }),
+        (tally = {
+          route: routeName(route),
+          from,
+          handled: 0,
+          failed: 0,
+          codes: {},
+          durations: {},
+        }),
       );
     }
     tally.handled++;
-    if (job.failure) tally.failed++;
+    if (job.failure) {
+      tally.failed++;
+      countCode(tally.codes, job.failure.code);
+    }
     count(tally.durations, now - startedAt);
+  }
+
+  #startTallies(now: number): void {
+    this.#since = now;
+    this.#tallies = new Map();
+    this.#parts.meter.clear();
+    this.observesAll = true;
   }
 
   #stopTallies(): void {
@@ -123,22 +146,27 @@ export class Inspector implements JobObserver, HandlerSource {
   }
 
   #report({ delivery, decodedBytes }: JobControl): NodeReport {
-    const { clock, deadLetters, stats, isDraining } = this.#parts;
-    const now = (this.#askedAt = clock.now());
-    if (!this.#tallies) this.#since = now;
-    this.#tallies ??= new Map();
-    this.observesAll = true;
+    const { clock, deadLetters, meter, stats, isDraining } = this.#parts;
+    const now = clock.now();
+    if (!this.#tallies || now > this.#askedAt + INTEREST_MS) this.#startTallies(now);
+    this.#askedAt = now;
+    meter.countUntil(now + INTEREST_MS);
     const { inbox, ...rest } = stats();
     // The tool's own request is left out of the numbers.
     const bytes = inbox.bytes - delivery.size - decodedBytes - OVERHEAD_BYTES;
-    return {
+    const report: NodeReport = {
       stats: { ...rest, inbox: { ...inbox, messages: inbox.messages - 1, bytes } },
       isDraining: isDraining(),
       now,
       since: this.#since,
-      tallies: [...this.#tallies.values()],
+      tallies: [...this.#tallies!.values()],
+      calls: meter.tallies,
+      bridgeOutage: this.otherSide?.outage,
       deadLetters: deadLetters.recent,
     };
+    const isFull = meter.isFull || report.tallies.length >= MAX_TALLIES;
+    if (isFull && now > this.#since + RENEWAL_MS) this.#startTallies(now);
+    return report;
   }
 
   /**

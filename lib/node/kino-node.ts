@@ -8,6 +8,7 @@ import { OneWaySender } from '../hub/one-way.js';
 import { Schedules } from '../hub/schedules.js';
 import { KinoError } from '../message/kino-error.js';
 import { Codecs } from '../message/payload.js';
+import { CallMeter } from '../observe/call-meter.js';
 import { containedTracer, sendObserverOf } from '../observe/contained-tracer.js';
 import { DeadLetters } from '../observe/dead-letters.js';
 import type { KinoStats } from '../observe/events.js';
@@ -144,7 +145,8 @@ export class KinoNode {
       limits: settings,
     };
     const encoder = (this.encoder = new Encoder(basics));
-    const sending = { ...basics, router, encoder, signals, sendObservers, tracer };
+    const meter = new CallMeter(clock, tracer);
+    const sending = { ...basics, router, encoder, signals, sendObservers, tracer: meter };
     const publisher = (this.publisher = new Publisher(sending));
     const undoer = (this.undoer = new Undoer({ ...sending, publisher }));
     const calls = (this.calls = new Calls(sending));
@@ -154,7 +156,8 @@ export class KinoNode {
 
     const stats = (): KinoStats => this.stats();
     const isDraining = (): boolean => this.isDraining;
-    const observer = (this.inspector = new Inspector({ ...sending, publisher, stats, isDraining }));
+    const inspected = { ...sending, publisher, tracer, meter, stats, isDraining };
+    const observer = (this.inspector = new Inspector(inspected));
     handlers.sources.push(observer);
     const receiving = { ...basics, encoder, publisher, peers, outbox, routes, maxMessageBytes };
     const inbox = (this.inbox = new Inbox({ ...receiving, handlers, observer, undoer }));

@@ -12,10 +12,9 @@ export function count(histogram: Histogram, durationMs: number): void {
   histogram[bucket] = (histogram[bucket] ?? 0) + 1;
 }
 
-/** Adds `other` to `sum`, or with a `sign` of -1 takes it away. */
-export function merge(sum: Histogram, other: Histogram, sign: 1 | -1 = 1): void {
+export function merge(sum: Histogram, other: Histogram): void {
   for (const [bucket, times] of Object.entries(other)) {
-    sum[Number(bucket)] = (sum[Number(bucket)] ?? 0) + sign * times;
+    sum[Number(bucket)] = (sum[Number(bucket)] ?? 0) + times;
   }
 }
 

@@ -1,5 +1,15 @@
+import type { KinoErrorCode } from '../message/kino-error.js';
 import type { KinoStats, RecentDeadLetter } from '../observe/events.js';
 import type { Histogram } from '../observe/histogram.js';
+
+export type CodeCounts = Partial<Record<KinoErrorCode, number>>;
+
+export function countCode(codes: CodeCounts, code: KinoErrorCode): void {
+  codes[code] = (codes[code] ?? 0) + 1;
+}
+
+/** The name under which a node counts the calls that it has no room to count by route. */
+export const OTHER_ROUTES = '(other routes)';
 
 /** What one route has handled for one sending service. */
 export interface RouteTally {
@@ -8,7 +18,22 @@ export interface RouteTally {
   readonly from: string;
   handled: number;
   failed: number;
+  /** A node of 0.1.0 reports none. */
+  readonly codes?: CodeCounts;
   /** From a handler's start until it settled. */
+  readonly durations: Histogram;
+}
+
+/** How a node's calls of one route have ended. A one-way message is in it only if it failed. */
+export interface CallTally {
+  readonly route: string;
+  /** The service that they went to, or were meant for, if there was one. */
+  readonly service?: string | undefined;
+  /** The later step of the flow at which they failed. */
+  readonly step?: string | undefined;
+  calls: number;
+  readonly codes: CodeCounts;
+  /** From the start of a call until its first answer or its failure. */
   readonly durations: Histogram;
 }
 
@@ -23,6 +48,10 @@ export interface NodeReport {
   readonly now: number;
   readonly since: number;
   readonly tallies: readonly RouteTally[];
+  /** A node of 0.1.0 reports none. */
+  readonly calls?: readonly CallTally[];
+  /** For a node of a bridge: why the rendezvous of its other network cannot be reached. */
+  readonly bridgeOutage?: string | undefined;
   readonly deadLetters: readonly RecentDeadLetter[];
 }
 

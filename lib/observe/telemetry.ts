@@ -6,7 +6,10 @@ import type { KinoEvents, KinoStats } from './events.js';
 export interface Span {
   /** What the messages that it causes carry, so that their spans become its children. */
   readonly trace: string | undefined;
-  end(error: KinoError | undefined): void;
+  /** A call has had a value. A stream has many. */
+  answered?(): void;
+  /** `service` is the one that a call went to, or was meant for. */
+  end(error: KinoError | undefined, service?: string): void;
 }
 
 export interface HandlingSpan extends Span {
@@ -32,6 +35,14 @@ export interface Tracer {
   sending(route: string, kind: 'request' | Distribution): Span;
   handling(handling: Handling): HandlingSpan;
   close(): void;
+}
+
+export type SendKind = 'request' | Distribution;
+
+/** The sending half of a tracer, as the core sees it. While it is off, a message costs it nothing. */
+export interface SendTracer {
+  readonly isOn: boolean;
+  sending(route: string, kind: SendKind): Span | undefined;
 }
 
 /** What a node shows of itself. */

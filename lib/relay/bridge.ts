@@ -27,6 +27,8 @@ export class Bridge {
     const { listeners } = this;
     this.near = new KinoNode(to, runtime, { listeners });
     this.far = new KinoNode(from, runtime, { listeners });
+    this.near.inspector.otherSide = this.far.router.directory;
+    this.far.inspector.otherSide = this.near.router.directory;
     this.#gateway = new Gateway({
       near: this.near,
       far: this.far,

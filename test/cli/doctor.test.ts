@@ -1,5 +1,9 @@
+import { once } from 'node:events';
+import { createServer, type AddressInfo, type Socket } from 'node:net';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import { startApp, startRendezvous } from '../support/cluster.js';
+import { startBridges } from '../bridges/networks.js';
+import { closeLater } from '../support/closing.js';
 import { move, ping } from '../fast-path/traffic.js';
 import { freePort, occupyPort } from '../support/ports.js';
 import { answers, handles } from '../support/scripted.js';
@@ -128,6 +132,46 @@ describe('kino doctor', () => {
   it('says what to do about a missing secret', async () => {
     const { code, stdout } = await kino(['doctor']);
     expect(stdout).toMatch(/^FAIL .*needs a secret.*\n +Give the secret .* KINO_SECRET/);
+    expect(code).toBe(1);
+  });
+
+  it.each([
+    ['resets', (socket: Socket) => socket.resetAndDestroy(), /as a proxy does/],
+    ['closes', (socket: Socket) => socket.end(), /as a proxy does/],
+    [
+      'answers in HTTP',
+      (socket: Socket) => socket.end('HTTP/1.1 502\r\n\r\n'),
+      /not nestjs-kino|the connection closed/,
+    ],
+  ])('does not blame the secret for a proxy that accepts and %s', async (_, accept, reason) => {
+    const proxy = createServer((socket) => accept(socket.on('error', () => {}).resume()));
+    await once(proxy.listen(0, '127.0.0.1'), 'listening');
+    onTestFinished(() => void proxy.close());
+    const address = `127.0.0.1:${(proxy.address() as AddressInfo).port}`;
+
+    for (const env of [{ KINO_SECRET: secret }, {}]) {
+      const { code, stdout } = await run(['doctor', '-r', address], { env });
+      expect([code, stdout]).toEqual([1, expect.stringMatching(reason)]);
+      expect(stdout).not.toMatch(/secret/i);
+    }
+  });
+
+  it('fails a bridge while the rendezvous on its other side is down', async () => {
+    const [near, far] = [closeLater(await startRendezvous()), closeLater(await startRendezvous())];
+    const { bridge, id } = await startBridges({
+      from: { rendezvous: far.address },
+      to: { rendezvous: near.address },
+      routes: ['ping'],
+    });
+    const doctor = () => run(['doctor', '-r', near.address]);
+    expect((await doctor()).code).toBe(0);
+
+    const lost = new Promise((resolve) => bridge.on('rendezvousLost', resolve));
+    await Promise.all([far.close(), lost]);
+    const { code, stdout } = await doctor();
+    expect(stdout).toContain(
+      `FAIL  The bridge ${id} is cut off from its other network. Cannot reach the rendezvous at ${far.address}`,
+    );
     expect(code).toBe(1);
   });
 

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, it } from 'vitest';
+import { keepSending } from '../dashboard/network.js';
 import { answers, handles, hears, Stall } from '../support/scripted.js';
 import { ask, Order, range } from '../support/traffic.js';
 import { until } from '../support/waiting.js';
@@ -73,8 +74,8 @@ describe('kino top', () => {
       while (!finished.signal.aborted) await ask(client, 'steady');
     })();
     const [text, json] = await Promise.all([
-      kino(['top', '--once']),
-      kino(['top', '--once', '--json']),
+      kino(['top', '--once', '-i', '2s']),
+      kino(['top', '--once', '-i', '2s', '--json']),
     ]);
     finished.abort();
     await load;
@@ -88,8 +89,28 @@ describe('kino top', () => {
     expect(routes[0].perSecond).toSatisfy((rate: number) => rate > 2 && rate < 55);
     expect(routes[0].p50Ms).toSatisfy((ms: number) => ms > 16 && ms < 400);
     expect(cellsOf(text.stdout)).toContainEqual(['stuck', client.nodeId, id, '2', '3']);
-    expect(text.stdout).toMatch(/^steady +work +[\d.]+ +0 +[\d.]+ ms +[\d.]+ ms$/m);
+    expect(text.stdout).toMatch(/^steady +work +[\d.]+ +0( +[\d.]+ m?s){4}$/m);
     expect(text.stdout).not.toContain('\u001b');
+  });
+
+  it('shows the failures that only callers see, by code', async () => {
+    const stall = new Stall();
+    await serve('work', answers('hung', stall.script));
+    const client = await cluster.client({ gracePeriodMs: 0, routeTimeoutMs: 50 });
+    keepSending(10, () => ask(client.with({ timeoutMs: 200 }), 'hung'));
+    keepSending(10, () => ask(client, 'missing'));
+    const { output } = launch(['top', '-i', '200ms']);
+
+    for (const line of [
+      /^hung +TIMEOUT +\d+ /m,
+      /^missing +NO_ROUTE +\d+ /m,
+      /^NO HANDLER +SERVICE\nmissing +-$/m,
+      /^hung +work +([\d.]+) +\1( +[\d.]+ m?s){2} +- +-$/m,
+      / ([\d.]+) of \1 calls\/s fail$/m,
+    ]) {
+      await until(() => line.test(output.stdout));
+    }
+    stall.open();
   });
 
   it('redraws a terminal in place, and restores it', async () => {

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { ClientKino } from 'nestjs-kino';
+import type { ClientKino, KinoOptions } from 'nestjs-kino';
 import { onTestFinished } from 'vitest';
 import { closeLater } from '../support/closing.js';
 import { startApp, startRendezvous, type AppSpec } from '../support/cluster.js';
@@ -12,10 +12,14 @@ export const PAYLOAD = 'card 4111-1111';
 const TICK_MS = 100;
 
 /** A rendezvous and apps on ZeroMQ, which last for one test. */
-export async function startNetwork() {
-  const rendezvous = closeLater(await startRendezvous());
-  const serve = async (service: string, controllers: AppSpec['controllers'] = []) => {
-    const options = { rendezvous: rendezvous.address, service, gracePeriodMs: 0 };
+export async function startNetwork(secret?: string) {
+  const rendezvous = closeLater(await startRendezvous({ secret }));
+  const serve = async (
+    service: string,
+    controllers: AppSpec['controllers'] = [],
+    more: KinoOptions = {},
+  ) => {
+    const options = { rendezvous: rendezvous.address, secret, service, gracePeriodMs: 0, ...more };
     return closeLater(await startApp({ controllers, options }));
   };
   return { rendezvous, address: rendezvous.address, serve };

@@ -1,9 +1,21 @@
 import { describe, expect, it } from 'vitest';
+import { Alarms } from '../../lib/dashboard/alarms.js';
 import { History, seriesId } from '../../lib/dashboard/history.js';
 import { Roster } from '../../lib/dashboard/roster.js';
-import type { SurveyedNode } from '../../lib/inspect/survey.js';
+import type { Picture, SurveyedNode } from '../../lib/inspect/survey.js';
 import { startDashboard } from './dashboard.js';
 import { PAYLOAD, startNetwork, startShop, startTrouble } from './network.js';
+
+const empty: Picture = {
+  nodes: [],
+  gone: [],
+  calls: { perSecond: 0, failuresPerSecond: 0 },
+  routes: [],
+  unhandled: [],
+  traffic: [],
+  blocked: [],
+  deadLetters: [],
+};
 
 describe('the dashboard’s view', () => {
   it('has the leader, the replicas, and the traffic of each edge and route', async () => {
@@ -25,7 +37,11 @@ describe('the dashboard’s view', () => {
       'gateway orders',
       'orders payments',
     ]);
-    expect(view.routes[0]!.route).toBe('orders.find');
+    expect(view.routes.map(({ route }) => route)).toEqual([
+      'payments.charge',
+      'orders.find',
+      'orders.place',
+    ]);
     const charge = view.routes.find(({ route }) => route === 'payments.charge')!;
     expect(charge.perSecond / 40).toBeCloseTo(1, 0);
     expect(charge.failuresPerSecond / charge.perSecond).toBeCloseTo(0.1, 1);
@@ -69,8 +85,11 @@ describe('the dashboard’s view', () => {
       nodeWith('c', [{ node: 'a', state: 'open' }]),
     ];
     const roster = new Roster();
-    roster.update(0, { nodes, routes: [], traffic: [], blocked: [], deadLetters: [] });
-    expect(roster.services([]).map(({ replicas }) => replicas[0]!.links)).toEqual([
+    const picture = { ...empty, nodes };
+    roster.update(0, picture);
+    expect(
+      roster.services(picture, new Alarms()).map(({ replicas }) => replicas[0]!.links),
+    ).toEqual([
       [
         { path: 'direct', peers: ['b'] },
         { path: 'zeromq', problem: 'its other end has no fast path', peers: ['c'] },
@@ -82,7 +101,6 @@ describe('the dashboard’s view', () => {
 
   it('keeps a service that has left for a minute', () => {
     const roster = new Roster();
-    const empty = { nodes: [], routes: [], traffic: [], blocked: [], deadLetters: [] };
     const node = {
       id: 'a',
       service: 'orders',
@@ -94,9 +112,25 @@ describe('the dashboard’s view', () => {
     roster.update(0, { ...empty, nodes: [node] });
 
     roster.update(60_000, empty);
-    expect(roster.services([])).toMatchObject([{ name: 'orders', isGone: true, replicas: [] }]);
+    expect(roster.services(empty, new Alarms())).toMatchObject([
+      { name: 'orders', isGone: true, replicas: [] },
+    ]);
     roster.update(60_001, empty);
-    expect(roster.services([])).toEqual([]);
+    expect(roster.services(empty, new Alarms())).toEqual([]);
+  });
+
+  it('keeps a service that has left for as long as it is called, and none that never was', () => {
+    const roster = new Roster();
+    const unhandled = [
+      { route: 'charge', service: 'payments', wasOffered: true },
+      { route: 'charge', service: 'a typo', wasOffered: false },
+    ];
+    for (const at of [0, 600_000]) roster.update(at, { ...empty, unhandled });
+    expect(roster.services(empty, new Alarms())).toMatchObject([
+      { name: 'payments', isGone: true },
+    ]);
+    roster.update(601_000, empty);
+    expect(roster.services(empty, new Alarms())).toEqual([]);
   });
 });
 
