@@ -28,6 +28,7 @@ export function drawService(service: ServiceView, view: View, box: Box): Element
       class: classes('service', tone, box.isFaded && 'faded'),
       transform: `translate(${centre.x - width / 2} ${centre.y - height / 2})`,
       'data-service': service.name,
+      'data-key': service.name,
       role: 'button',
       tabindex: 0,
       'aria-label': summary,
@@ -45,12 +46,16 @@ export function drawService(service: ServiceView, view: View, box: Box): Element
 /** The worst that can be said of it. */
 function conditionOf(service: ServiceView, { traffic }: View): { tone: string; words: string } {
   const count = (wanted: string) => service.replicas.filter(({ state }) => state === wanted).length;
+  const lost = service.goneReplicas.filter(({ isLost }) => isLost).length;
   const pace = rate(service.perSecond);
   if (service.isGone) return { tone: 'failing gone', words: 'gone' };
   if (count('silent')) return { tone: 'failing', words: `${count('silent')} not answering` };
+  if (count('cut off')) return { tone: 'failing', words: 'other side is down' };
   if (isFailing(service)) {
     return { tone: 'failing', words: `${pace} · ${failureShare(service)} failed` };
   }
+  if (lost > 0) return { tone: 'failing', words: `${pace} · ${lost} lost` };
+  if (service.hasFailed) return { tone: 'failing', words: `${pace} · failed lately` };
   if (traffic.some(({ to, isBlocked }) => isBlocked && to === service.name)) {
     return { tone: 'blocked', words: `${pace} · at its limit` };
   }

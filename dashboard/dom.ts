@@ -18,23 +18,38 @@ export function classes(...names: (string | false | undefined)[]): string {
   return names.filter(Boolean).join(' ');
 }
 
-/** Changes only what differs, so that focus, selected text and a click under way survive. */
+/**
+ * Changes only what differs, so that focus, selected text and a click under way survive. An element
+ * with a `data-key` is moved to its new place, and never reused for another key.
+ */
 export function show(parent: Element, ...children: Child[]): void {
+  const focused = document.activeElement as HTMLElement | null;
   patch(parent, fill(document.createElement('div'), {}, children));
+  // A browser takes the focus from an element that is moved.
+  if (focused !== document.activeElement) focused?.focus({ preventScroll: true });
 }
 
 function patch(parent: Element, model: Element): void {
   const wanted = Array.from(model.childNodes);
-  while (parent.childNodes.length > wanted.length) parent.lastChild!.remove();
+  const keyed = new Map(Array.from(parent.children, (child) => [keyOf(child), child]));
   for (const [index, next] of wanted.entries()) {
-    const current = parent.childNodes[index];
-    if (!current) parent.append(next);
-    else if (current.nodeName !== next.nodeName) current.replaceWith(next);
-    else if (current instanceof Element && next instanceof Element) {
-      copyAttributes(next, current);
-      patch(current, next);
-    } else if (current.nodeValue !== next.nodeValue) current.nodeValue = next.nodeValue;
+    const here = parent.childNodes[index];
+    const key = keyOf(next);
+    const current = key === null ? here : keyed.get(key);
+    const isAlike = current?.nodeName === next.nodeName && keyOf(current) === key;
+    const kept = isAlike ? current : next;
+    if (kept !== here) parent.insertBefore(kept, here ?? null);
+    if (kept === next) continue;
+    if (kept instanceof Element && next instanceof Element) {
+      copyAttributes(next, kept);
+      patch(kept, next);
+    } else if (kept.nodeValue !== next.nodeValue) kept.nodeValue = next.nodeValue;
   }
+  while (parent.childNodes.length > wanted.length) parent.lastChild!.remove();
+}
+
+function keyOf(node: Node): string | null {
+  return node instanceof Element ? node.getAttribute('data-key') : null;
 }
 
 function copyAttributes(from: Element, to: Element): void {

@@ -1,6 +1,5 @@
 import type { TrafficView } from '../lib/dashboard/view.js';
-import type { Layout, Point, Size } from './geometry.js';
-import { edgeKey } from './layout.js';
+import { edgeKey, type Layout, type Point, type Shape, type Size } from './geometry.js';
 
 const ARROW = 7;
 
@@ -9,8 +8,14 @@ export interface Placement {
   readonly box: Size;
 }
 
-/** The SVG paths of an edge, and the spots for its label, the best first. */
-export function shapeOf(edge: TrafficView, { layout, box }: Placement, isOnlyInput: boolean) {
+/** An edge's own lane, or else a curve between the columns of its ends. */
+export function shapeOf(
+  edge: TrafficView,
+  { layout, box }: Placement,
+  isOnlyInput: boolean,
+): Shape {
+  const lane = layout.shapes?.get(edgeKey(edge));
+  if (lane) return lane;
   const [from, to] = [layout.centres.get(edge.from)!, layout.centres.get(edge.to)!];
   if (from === to) {
     const [x, y] = [from.x + box.width / 2 - 34, from.y - box.height / 2];

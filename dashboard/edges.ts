@@ -1,10 +1,10 @@
 import type { TrafficView } from '../lib/dashboard/view.js';
 import { classes, svg } from './dom.js';
 import { shapeOf, type Placement } from './edge-shape.js';
-import { failureShare, isFailing, rate, serviceName } from './format.js';
-import type { Point } from './geometry.js';
+import { failureShare, rate, serviceName } from './format.js';
+import { edgeKey, type Point } from './geometry.js';
 
-/** Up to this many edges each have a label. Beyond it, those in trouble and the busiest few do. */
+/** Where edges have no lanes, up to this many each have a label. Beyond it, those in trouble and the busiest few do. */
 const FEW = 16;
 const BUSIEST = 6;
 
@@ -17,7 +17,7 @@ export interface Drawing extends Placement {
 export function drawEdges(traffic: readonly TrafficView[], drawing: Drawing) {
   const { focus, layout, box } = drawing;
   const isNear = ({ from, to }: TrafficView) => focus === undefined || [from, to].includes(focus);
-  const isInTrouble = (edge: TrafficView) => edge.isBlocked || isFailing(edge);
+  const isInTrouble = (edge: TrafficView) => edge.isBlocked || edge.hasFailed;
   const weight = (edge: TrafficView) => 2 * Number(isNear(edge)) + Number(isInTrouble(edge));
   const ranked = traffic.toSorted((a, b) => weight(b) - weight(a) || b.perSecond - a.perSecond);
   const isFew = traffic.filter(isNear).length <= FEW;
@@ -42,32 +42,33 @@ export function drawEdges(traffic: readonly TrafficView[], drawing: Drawing) {
     lines.unshift(
       svg(
         'g',
-        { class: classes('edge', tone, !isNear(edge) && 'faded') },
+        { class: classes('edge', tone, !isNear(edge) && 'faded'), 'data-key': edgeKey(edge) },
         svg('title', {}, `${ends}: ${rate(edge.perSecond)}, ${failureShare(edge)} failed`),
         svg('path', { class: 'line', d: line, 'stroke-width': width.toFixed(1) }),
         svg('path', { class: 'arrow', d: arrow }),
       ),
     );
     const isWorthy = isFew || focus !== undefined || isInTrouble(edge) || rank < BUSIEST;
-    const spot = isNear(edge) && tone !== 'idle' && isWorthy && spots.find(isFree);
-    if (!spot) continue;
+    const spot = layout.shapes ? spots[0] : isWorthy && spots.find(isFree);
+    if (!spot || !isNear(edge) || tone === 'idle') continue;
     taken.push(spot);
-    labels.push(labelAt(spot, edge.perSecond > 0 ? rate(edge.perSecond) : 'blocked', tone));
+    labels.push(labelAt(spot, edge, tone));
   }
   return { lines, labels };
 }
 
 function toneOf(edge: TrafficView): string {
   if (edge.isBlocked) return 'blocked';
-  if (isFailing(edge)) return 'failing';
+  if (edge.hasFailed) return 'failing';
   return edge.perSecond > 0 ? 'flowing' : 'idle';
 }
 
-function labelAt({ x, y }: Point, text: string, tone: string): Element {
+function labelAt({ x, y }: Point, edge: TrafficView, tone: string): Element {
+  const text = edge.perSecond > 0 ? rate(edge.perSecond) : edge.isBlocked ? 'blocked' : 'failed';
   const width = 12 + text.length * 6;
   return svg(
     'g',
-    { class: `edge-label ${tone}`, transform: `translate(${x} ${y})` },
+    { class: `edge-label ${tone}`, transform: `translate(${x} ${y})`, 'data-key': edgeKey(edge) },
     svg('rect', { x: -width / 2, y: -9, width, height: 18, rx: 9 }),
     svg('text', {}, text),
   );

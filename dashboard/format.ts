@@ -37,6 +37,6 @@ export function counted(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? '' : 's'}`;
 }
 
-export function serviceName(name: string): string {
-  return name || '(clients)';
+export function serviceName(name: string | undefined): string {
+  return name === undefined ? '–' : name || '(clients)';
 }

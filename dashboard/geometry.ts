@@ -1,3 +1,5 @@
+import type { TrafficView } from '../lib/dashboard/view.js';
+
 export interface Point {
   readonly x: number;
   readonly y: number;
@@ -20,4 +22,17 @@ export interface Layout extends Size {
   readonly centres: ReadonlyMap<string, Point>;
   /** Where an edge crosses the columns between its ends, by `edgeKey`. */
   readonly crossings: ReadonlyMap<string, readonly Point[]>;
+  /** Each edge by `edgeKey`, if the layout has given them lanes of their own. */
+  readonly shapes?: ReadonlyMap<string, Shape>;
+}
+
+/** The SVG paths of an edge, and the spots for its label, the best first. */
+export interface Shape {
+  readonly line: string;
+  readonly arrow: string;
+  readonly spots: readonly Point[];
+}
+
+export function edgeKey({ from, to }: TrafficView): string {
+  return JSON.stringify([from, to]);
 }

@@ -2,12 +2,11 @@ import type { View } from '../lib/dashboard/view.js';
 import { drawService } from './boxes.js';
 import { classes, find, html, show, svg } from './dom.js';
 import { drawEdges } from './edges.js';
-import type { Layout } from './geometry.js';
-import { arrange, edgeKey, MIN_SCALE } from './layout.js';
+import { edgeKey, type Layout } from './geometry.js';
+import { arrange, FEW_SERVICES, MIN_SCALE } from './layout.js';
 
 const ROOMY = { box: { width: 172, height: 56 }, columnGap: 96, rowGap: 28 };
 const COMPACT = { box: { width: 160, height: 26 }, columnGap: 84, rowGap: 9 };
-const MOST_IN_ROOMY = 12;
 const MANY_EDGES = 100;
 const MARGIN = 22;
 const MAX_SCALE = 1.1;
@@ -18,7 +17,7 @@ export class ServiceGraph {
   #arranged: { key: string; layout: Layout } | undefined;
 
   show(view: View, selected: string | undefined, hovered: string | undefined): void {
-    const isCompact = view.services.length > MOST_IN_ROOMY;
+    const isCompact = view.services.length > FEW_SERVICES;
     find('main').classList.toggle('crowded', isCompact);
     if (view.services.length === 0) return show(this.#element, emptiness(view));
 

@@ -1,6 +1,7 @@
 import { Graph, layout } from '@dagrejs/dagre';
 import type { TrafficView } from '../lib/dashboard/view.js';
-import type { Layout, Point, Size, Spacing } from './geometry.js';
+import { edgeKey, type Layout, type Point, type Size, type Spacing } from './geometry.js';
+import { inLanes } from './lanes.js';
 import { fold, pack } from './packing.js';
 
 /** Layout takes seconds on a dense graph, so only the busiest edges shape it. All are drawn. */
@@ -10,33 +11,26 @@ const MAX_LOOSE_HEIGHT = 400;
 /** A narrower window scrolls. */
 const MIN_WIDTH = 850;
 
+/** Up to this many edges, a graph of few services gives each a lane of its own. */
+const MAX_LANES = 40;
+/** A graph runs from left to right if it then shrinks no further than this. */
+const COMFORTABLE_SCALE = 0.85;
+
+export const FEW_SERVICES = 12;
 /** Below this scale names cannot be read. */
 export const MIN_SCALE = 0.7;
 
-export function edgeKey({ from, to }: TrafficView): string {
-  return JSON.stringify([from, to]);
-}
-
-/** Senders are left of their receivers. Services without traffic are in rows below. */
+/** Senders come before their receivers. Services without traffic are in rows below. */
 export function arrange(
   names: string[],
   traffic: readonly TrafficView[],
   spacing: Spacing,
 ): Layout {
   const { box, rowGap } = spacing;
-  const between = traffic.filter(({ from, to }) => from !== to);
-  const linked = names.filter((name) =>
-    between.some(({ from, to }) => from === name || to === name),
-  );
-  const shaping = between
-    .toSorted((a, b) => b.perSecond - a.perSecond)
-    .slice(0, MAX_SHAPING_EDGES)
-    .toSorted((a, b) => edgeKey(a).localeCompare(edgeKey(b)));
-  let flow = inColumns(linked, shaping, spacing, new Map());
-  const shifts = shiftsFor(flow, shaping);
-  if (shifts.size > 0) flow = inColumns(linked, shaping, spacing, shifts);
-  if (flow.width * MIN_SCALE > Math.max(spacing.width, MIN_WIDTH)) flow = fold(flow, spacing);
-  else if (flow.height > MAX_LOOSE_HEIGHT) flow = pack(flow, spacing);
+  const hasLanes = names.length <= FEW_SERVICES && traffic.length <= MAX_LANES;
+  const edges = traffic.filter(({ from, to }) => hasLanes || from !== to);
+  const linked = names.filter((name) => edges.some(({ from, to }) => from === name || to === name));
+  const flow = (hasLanes && linked.length > 0 ? smallFlow : largeFlow)(linked, edges, spacing);
 
   const apart = names.filter((name) => !linked.includes(name));
   const [stepX, stepY] = [box.width + rowGap, box.height + rowGap];
@@ -50,6 +44,26 @@ export function arrange(
   }
   const width = Math.max(flow.width, columns * stepX - rowGap);
   return { ...flow, centres, width, height: top + Math.ceil(apart.length / columns) * stepY };
+}
+
+/** From left to right, or from top to bottom if that fits the window better. */
+function smallFlow(names: string[], edges: TrafficView[], { box, width }: Spacing): Layout {
+  const right = inLanes(names, edges, box, 'right');
+  if (right.width * COMFORTABLE_SCALE <= width) return right;
+  const down = inLanes(names, edges, box, 'down');
+  return down.width < right.width ? down : right;
+}
+
+function largeFlow(names: string[], edges: TrafficView[], spacing: Spacing): Layout {
+  const shaping = edges
+    .toSorted((a, b) => b.perSecond - a.perSecond)
+    .slice(0, MAX_SHAPING_EDGES)
+    .toSorted((a, b) => edgeKey(a).localeCompare(edgeKey(b)));
+  let flow = inColumns(names, shaping, spacing, new Map());
+  const shifts = shiftsFor(flow, shaping);
+  if (shifts.size > 0) flow = inColumns(names, shaping, spacing, shifts);
+  if (flow.width * MIN_SCALE > Math.max(spacing.width, MIN_WIDTH)) return fold(flow, spacing);
+  return flow.height > MAX_LOOSE_HEIGHT ? pack(flow, spacing) : flow;
 }
 
 /** By how many columns to move the last receivers of a column that is too tall, as behind a gateway. */

@@ -4,6 +4,7 @@ import { Feed, type News } from './feed.js';
 import { ServiceGraph } from './graph.js';
 import { noticeOf, showNotice, showRendezvous, showTotals } from './overview.js';
 import { createPlots } from './plots.js';
+import { RouteOrder, type Column } from './route-order.js';
 import { showRoutes, type Selection } from './routes.js';
 import { seriesOf, showScope } from './scope.js';
 import { showTrouble } from './trouble.js';
@@ -11,6 +12,7 @@ import { showTrouble } from './trouble.js';
 const graph = new ServiceGraph();
 const showPlots = createPlots();
 const feed = new Feed(hear);
+const order = new RouteOrder();
 const filter = find<HTMLInputElement>('#filter');
 let view: View | undefined;
 let selection: Selection = {};
@@ -43,13 +45,19 @@ function render(): void {
   graph.show(view, selection.service, hovered);
   showTrouble(view);
   showScope(view, selection);
-  showPlots(view.history);
-  showRoutes(view, selection, filter.value);
+  // Until the server has sent the series that was chosen, the one at hand belongs to another title.
+  showPlots(view.history.series === seriesOf(view, selection) ? view.history : undefined);
+  showRoutes(view, selection, filter.value, order);
 }
 
 function select(next: Selection): void {
   selection = next;
   if (view) feed.follow(seriesOf(view, selection));
+  render();
+}
+
+function sortBy(column: Column): void {
+  order.choose(column);
   render();
 }
 
@@ -59,13 +67,15 @@ function dropWhatLeft({ services, routes }: View): void {
   if (service !== selection.service || route !== selection.route) select({ service, route });
 }
 
-function pointedAt({ target }: Event, kind: 'service' | 'route'): string | undefined {
+function pointedAt({ target }: Event, kind: 'service' | 'route' | 'column'): string | undefined {
   return (target as Element).closest(`[data-${kind}]`)?.getAttribute(`data-${kind}`) ?? undefined;
 }
 
 function choose(event: Event): void {
   const [service, route] = [pointedAt(event, 'service'), pointedAt(event, 'route')];
-  if (service !== undefined) select(service === selection.service ? {} : { service });
+  const column = pointedAt(event, 'column') as Column | undefined;
+  if (column) sortBy(column);
+  else if (service !== undefined) select(service === selection.service ? {} : { service });
   else if (route) select({ ...selection, route: route === selection.route ? undefined : route });
   else if ((event.target as Element).id === 'show-all') select({});
 }
@@ -86,6 +96,7 @@ find('#graph').addEventListener('mouseleave', () => hover(undefined));
 find('#login').addEventListener('submit', (event) => {
   event.preventDefault();
   feed.unlock(find<HTMLInputElement>('#token').value);
+  find<HTMLFormElement>('#login').reset();
 });
 filter.addEventListener('input', render);
 addEventListener('resize', render);

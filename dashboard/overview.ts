@@ -1,15 +1,21 @@
 import type { Rates, RendezvousView, View } from '../lib/dashboard/view.js';
 import { classes, find, html, show } from './dom.js';
-import { age, amount, counted, failureShare, isFailing, rate } from './format.js';
+import { age, amount, counted, failureShare, isFailing } from './format.js';
+import { failureCount } from './route-order.js';
 
 /** A dead letter older than this is no longer an alarm. */
 const FRESH_MS = 60_000;
 
-export function showTotals({ at, services, blocked, deadLetters }: View): void {
-  const sum = (key: keyof Rates) => services.reduce((total, service) => total + service[key], 0);
-  const rates = { perSecond: sum('perSecond'), failuresPerSecond: sum('failuresPerSecond') };
+export function showTotals(view: View): void {
+  const { at, messages, services, blocked, deadLetters } = view;
   const nodes = services.flatMap(({ replicas }) => replicas);
   const silent = nodes.filter(({ state }) => state === 'silent').length;
+  const lost = services
+    .flatMap(({ goneReplicas }) => goneReplicas)
+    .filter(({ isLost }) => isLost).length;
+  const mishaps = [silent > 0 && `with ${silent} silent`, lost > 0 && `and ${lost} lost`].filter(
+    Boolean,
+  );
   const gone = services.filter(({ isGone }) => isGone).length;
   const present = services.filter(({ name, replicas }) => name && replicas.length > 0).length;
   const lastMs = at - (deadLetters.items[0]?.at ?? -Infinity);
@@ -17,19 +23,9 @@ export function showTotals({ at, services, blocked, deadLetters }: View): void {
   show(
     find('#totals'),
     tile('Services', `${present}`, gone > 0 && `and ${gone} gone`, gone > 0 && 'failing'),
-    tile(
-      'Nodes',
-      `${nodes.length}`,
-      silent > 0 && `with ${silent} silent`,
-      silent > 0 && 'failing',
-    ),
-    tile('Messages', amount(rates.perSecond), 'a second', false),
-    tile(
-      'Errors',
-      failureShare(rates),
-      rate(rates.failuresPerSecond),
-      isFailing(rates) && 'failing',
-    ),
+    tile('Nodes', `${nodes.length}`, mishaps.join(' '), mishaps.length > 0 && 'failing'),
+    tile('Messages', amount(messages.perSecond), 'a second', false),
+    errorsTile(view),
     tile(
       'Blocked channels',
       `${blocked.total}`,
@@ -43,6 +39,19 @@ export function showTotals({ at, services, blocked, deadLetters }: View): void {
       lastMs < FRESH_MS && 'failing',
     ),
   );
+}
+
+/** One failed call may stand for several messages that went well, so this shows the worse share. */
+function errorsTile({ calls, messages, routes }: View): Element {
+  const shareOf = ({ perSecond, failuresPerSecond }: Rates) => failuresPerSecond / (perSecond || 1);
+  const isOfCalls = shareOf(calls) >= shareOf(messages);
+  const worse = isOfCalls ? calls : messages;
+  const earlier = routes.reduce((sum, route) => sum + failureCount(route), 0);
+  if (worse.failuresPerSecond === 0 && earlier > 0) {
+    return tile('Errors', amount(earlier), 'in the last minute', 'failing');
+  }
+  const note = worse.failuresPerSecond > 0 && (isOfCalls ? 'of calls' : 'of messages');
+  return tile('Errors', failureShare(worse), note, isFailing(worse) && 'failing');
 }
 
 function tile(title: string, value: string, note: string | false, tone: string | false): Element {
@@ -75,12 +84,15 @@ export function showNotice(notice: Notice | undefined): void {
   );
 }
 
-export function noticeOf({ rendezvous, problem }: View): Notice | undefined {
+export function noticeOf({ rendezvous, problem, services }: View): Notice | undefined {
   if (problem) return { tone: 'failing', title: 'The latest survey failed.', detail: problem };
   if (rendezvous.state !== 'lost') return undefined;
+  const isAnyLeft = services.some(({ replicas }) => replicas.length > 0);
   return {
-    tone: 'blocked',
+    tone: isAnyLeft ? 'blocked' : 'failing',
     title: `Cannot reach the rendezvous at ${rendezvous.address}: ${rendezvous.reason}.`,
-    detail: 'Known nodes keep working and are still measured. New ones cannot join.',
+    detail: isAnyLeft
+      ? 'The nodes that still run are measured as before. New ones cannot join.'
+      : 'No node is known to run, and new ones cannot join.',
   };
 }

@@ -22,23 +22,32 @@ const STEPS = [0.01, 0.1, 1, 10, 100, 1e3, 1e4, 1e5, 1e6].flatMap((unit) => [
 
 const SPECS: Spec[] = [
   { title: 'Rate', format: rate, lines: [{ measure: 'perSecond', tone: 'flowing' }] },
+  { title: 'Errors', format: rate, lines: [{ measure: 'failuresPerSecond', tone: 'failing' }] },
   {
-    title: 'Time in handler',
+    title: 'Caller waits',
+    format: duration,
+    lines: [
+      { measure: 'callerP50Ms', tone: 'median', label: 'p50' },
+      { measure: 'callerP99Ms', tone: 'tail', label: 'p99' },
+    ],
+  },
+  {
+    title: 'In handler',
     format: duration,
     lines: [
       { measure: 'p50Ms', tone: 'median', label: 'p50' },
       { measure: 'p99Ms', tone: 'tail', label: 'p99' },
     ],
   },
-  { title: 'Errors', format: rate, lines: [{ measure: 'failuresPerSecond', tone: 'failing' }] },
 ];
 
-export function createPlots(): (timeline: Timeline) => void {
+/** Returns the function that draws a timeline. Without one, the plots are empty. */
+export function createPlots(): (timeline: Timeline | undefined) => void {
   const plots = SPECS.map(createPlot);
   return (timeline) => plots.forEach((plot) => plot(timeline));
 }
 
-function createPlot({ title, format, lines }: Spec): (timeline: Timeline) => void {
+function createPlot({ title, format, lines }: Spec): (timeline: Timeline | undefined) => void {
   const readout = html('span', { class: 'readout' });
   const figure = html('figure', {}, html('figcaption', {}, title, readout));
   find('#plots').append(figure);
@@ -95,8 +104,8 @@ function createPlot({ title, format, lines }: Spec): (timeline: Timeline) => voi
   );
   return (timeline) =>
     plot.setData([
-      timeline.at.map((at) => at / 1000),
-      ...lines.map(({ measure }) => [...timeline[measure]]),
+      (timeline?.at ?? []).map((at) => at / 1000),
+      ...lines.map(({ measure }) => [...(timeline?.[measure] ?? [])]),
     ]);
 }
 

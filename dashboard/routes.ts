@@ -1,6 +1,7 @@
-import type { RouteView, View } from '../lib/dashboard/view.js';
+import type { Latency, RouteView, View } from '../lib/dashboard/view.js';
 import { classes, find, html, show, svg } from './dom.js';
-import { duration, failureShare, isFailing, rate, serviceName } from './format.js';
+import { amount, duration, failureShare, rate, serviceName } from './format.js';
+import { failureCount, isInTrouble, type Column, type RouteOrder } from './route-order.js';
 
 const MAX_ROWS = 200;
 const TREND = { width: 120, height: 20, samples: 30 };
@@ -11,28 +12,71 @@ export interface Selection {
   readonly route?: string;
 }
 
-export function showRoutes({ routes }: View, selection: Selection, filter: string): void {
+/** The columns after the trend. A narrow window leaves out the optional ones. */
+const FIGURES: { column: 'perSecond' | keyof Latency; title: string; isOptional?: boolean }[] = [
+  { column: 'perSecond', title: 'Rate' },
+  { column: 'callerP50Ms', title: 'Caller p50', isOptional: true },
+  { column: 'callerP99Ms', title: 'Caller p99' },
+  { column: 'p50Ms', title: 'Handler p50', isOptional: true },
+  { column: 'p99Ms', title: 'Handler p99' },
+];
+
+export function showRoutes(
+  view: View,
+  selection: Selection,
+  filter: string,
+  order: RouteOrder,
+): void {
+  const element = find('#routes');
   const wanted = filter.trim().toLowerCase();
-  const matching = routes
-    .filter(({ service }) => selection.service === undefined || service === selection.service)
-    .filter(({ route, service }) => `${route} ${service}`.toLowerCase().includes(wanted))
-    .toSorted((a, b) => Number(isFailing(b)) - Number(isFailing(a)));
+  const inScope = view.routes.filter(
+    ({ service }) => selection.service === undefined || service === selection.service,
+  );
+  const matching = inScope.filter(({ route, service = '' }) =>
+    `${route} ${service}`.toLowerCase().includes(wanted),
+  );
   if (matching.length === 0) {
-    const text = routes.length === 0 ? 'No service offers a route.' : 'No route matches.';
-    return show(find('#routes'), html('p', { class: 'empty' }, text));
+    const text = inScope.length > 0 ? 'No route matches.' : emptinessOf(selection);
+    return show(element, html('p', { class: 'empty' }, text));
   }
-  const headings = ['Route', 'Service', 'Last 30 s', 'Rate', 'p50', 'p99', 'Errors'];
-  const rows = matching.slice(0, MAX_ROWS).map((route) => rowOf(route, selection));
+  const isAimedAt = element.querySelector('tbody:hover, tbody :focus-visible') !== null;
+  const rows = order.arrange(matching, isAimedAt).slice(0, MAX_ROWS);
   const hidden = matching.length - rows.length;
   show(
-    find('#routes'),
+    element,
     html(
       'table',
       {},
-      html('thead', {}, html('tr', {}, ...headings.map((text) => html('th', {}, text)))),
-      html('tbody', {}, ...rows),
+      html('thead', {}, headingsOf(order)),
+      html('tbody', {}, ...rows.map((route) => rowOf(route, selection))),
     ),
-    hidden > 0 && html('p', { class: 'empty' }, `${hidden} quieter routes: filter to see them.`),
+    hidden > 0 &&
+      html('p', { class: 'empty' }, `${hidden} more routes: filter or sort to see them.`),
+  );
+}
+
+function emptinessOf({ service }: Selection): string {
+  if (service === undefined) return 'No service offers a route.';
+  return `${serviceName(service)} handles no routes. Its arrows show what it sends.`;
+}
+
+function headingsOf(order: RouteOrder): Element {
+  const heading = (column: Column, title: string, kind: string) =>
+    html(
+      'th',
+      { class: kind, 'aria-sort': order.directionOf(column) },
+      html('button', { 'data-column': column }, title),
+    );
+  return html(
+    'tr',
+    {},
+    heading('route', 'Route', 'route'),
+    heading('service', 'Service', 'owner'),
+    html('th', { class: 'recent' }, 'Last 30 s'),
+    ...FIGURES.map(({ column, title, isOptional }) =>
+      heading(column, title, classes('figure', isOptional && 'optional')),
+    ),
+    heading('failures', 'Errors', 'errors'),
   );
 }
 
@@ -43,24 +87,39 @@ function rowOf(route: RouteView, selection: Selection): Element {
     { title: route.route, 'aria-pressed': String(isSelected) },
     route.route,
   );
+  const figures = FIGURES.map(({ column, isOptional }) =>
+    html(
+      'td',
+      { class: classes('figure', isOptional && 'optional') },
+      column === 'perSecond' ? rate(route.perSecond) : duration(route[column]),
+    ),
+  );
   return html(
     'tr',
     {
       'data-route': route.series,
-      class: classes(isSelected && 'selected', route.perSecond === 0 && 'quiet'),
+      'data-key': route.series,
+      class: classes(
+        isSelected && 'selected',
+        isInTrouble(route) ? 'failing' : route.perSecond === 0 && 'quiet',
+      ),
     },
-    html('td', {}, name),
-    html('td', { title: route.service }, serviceName(route.service)),
-    html('td', {}, trendOf(route.recent)),
-    html('td', {}, rate(route.perSecond)),
-    html('td', {}, duration(route.p50Ms)),
-    html('td', {}, duration(route.p99Ms)),
-    html(
-      'td',
-      { class: isFailing(route) ? 'failing' : 'quiet' },
-      route.failuresPerSecond > 0 ? failureShare(route) : '–',
-    ),
+    html('td', { class: 'route' }, name),
+    html('td', { class: 'owner', title: route.service }, serviceName(route.service)),
+    html('td', { class: 'recent' }, trendOf(route.recent)),
+    ...figures,
+    html('td', { class: 'errors' }, errorsOf(route)),
   );
+}
+
+/** The share that is failing now, or else how many have failed in the last minute. */
+function errorsOf(route: RouteView): string {
+  const [worst] = route.failures;
+  if (route.isUnhandled) return 'no handler';
+  if (!worst) return '–';
+  const extent =
+    route.failuresPerSecond > 0 ? failureShare(route) : `${amount(failureCount(route))} ×`;
+  return `${extent} ${worst.code}`;
 }
 
 function trendOf(rates: readonly number[]): Element {

@@ -1,8 +1,21 @@
-import type { BlockedView, DeadLetterView, View } from '../lib/dashboard/view.js';
+import type { BlockedView, DeadLetterView, RouteView, View } from '../lib/dashboard/view.js';
 import { find, html, show } from './dom.js';
 import { age, amount, serviceName } from './format.js';
 
-export function showTrouble({ at, blocked, deadLetters }: View): void {
+const MAX_FAILURES = 50;
+
+export function showTrouble({ at, routes, blocked, deadLetters }: View): void {
+  const failures = routes
+    .toSorted(
+      (a, b) => Number(b.isUnhandled) - Number(a.isUnhandled) || a.route.localeCompare(b.route),
+    )
+    .flatMap(failuresOf);
+  show(
+    find('#failures'),
+    listOf(failures.slice(0, MAX_FAILURES), 'Nothing has failed.'),
+    failures.length > MAX_FAILURES &&
+      html('p', { class: 'empty' }, `And ${failures.length - MAX_FAILURES} more.`),
+  );
   const hidden = blocked.total - blocked.items.length;
   show(
     find('#blocked'),
@@ -16,6 +29,23 @@ export function showTrouble({ at, blocked, deadLetters }: View): void {
 function listOf(items: Element[], otherwise: string): Element {
   if (items.length === 0) return html('p', { class: 'empty' }, otherwise);
   return html('ul', { class: 'entries' }, ...items);
+}
+
+function failuresOf({ route, service, failures, isUnhandled }: RouteView): Element[] {
+  return failures.map(({ code, step, times, agoMs }) => {
+    const cause = step
+      ? `at the step ${step}`
+      : isUnhandled && code === 'NO_ROUTE' && 'has no handler';
+    const where = [service !== undefined && serviceName(service), cause].filter(Boolean).join(': ');
+    return html(
+      'li',
+      { class: 'failing' },
+      html('code', { title: route }, route),
+      html('b', {}, `${code} ×${amount(times)}`),
+      html('span', { title: where }, where),
+      html('span', {}, `${age(agoMs)} ago`),
+    );
+  });
 }
 
 function channelOf({ route, from, to, unfinished, waiting }: BlockedView): Element {

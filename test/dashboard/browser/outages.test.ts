@@ -65,6 +65,7 @@ describe('the dashboard’s page, with little to show', () => {
 
     await enter('wrong');
     await textsOf(page, '#notice b').toEqual(['Wrong token.']);
+    expect(await page.getByLabel('needs its token').inputValue()).toBe('');
     await enter(TOKEN);
     await textsOf(page, '.service .name').toEqual(['orders']);
     await page.reload();

@@ -45,7 +45,7 @@ describe('the dashboard’s page', () => {
     await photograph(page, 'three');
 
     await page.getByRole('button', { name: /^orders: 2 replicas/ }).press('Enter');
-    await textsOf(page, '#routes button').toEqual(['orders.find', 'orders.place']);
+    await textsOf(page, '#routes td button').toEqual(['orders.find', 'orders.place']);
     expect(await page.locator('#replicas p').count()).toBe(2);
     expect(await page.locator('#replicas').innerText()).toMatch(/\d on (the fast path|ZeroMQ)/);
     await page.getByRole('button', { name: 'orders.place' }).click();
@@ -53,7 +53,7 @@ describe('the dashboard’s page', () => {
     await textsOf(page, '.readout .flowing').toEqual([expect.stringMatching(/^[34]\d\/s$/)]);
     await page.getByRole('button', { name: 'Show all' }).click();
     await page.getByLabel('Filter routes').fill('CHARGE');
-    await textsOf(page, '#routes button').toEqual(['payments.charge']);
+    await textsOf(page, '#routes td button').toEqual(['payments.charge']);
   });
 
   it('shows blocked channels, dead letters, and a service that has left', async () => {
@@ -113,7 +113,7 @@ describe('the dashboard’s page', () => {
 
     await textsOf(page, '.edge').toHaveLength(2);
     await textsOf(page, '.service .name').toEqual(['<b>bold</b>', '__proto__']);
-    await textsOf(page, '#routes button').toContain('<img src=x onerror=alert(1)>\\u202e');
+    await textsOf(page, '#routes td button').toContain('<img src=x onerror=alert(1)>\\u202e');
     expect(await page.locator('main img').count()).toBe(0);
   });
 });
