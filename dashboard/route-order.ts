@@ -8,7 +8,7 @@ const VALUES = {
   callerP99Ms: ({ callerP99Ms = -1 }) => callerP99Ms,
   p50Ms: ({ p50Ms = -1 }) => p50Ms,
   p99Ms: ({ p99Ms = -1 }) => p99Ms,
-  failures: (route) => failureCount(route) + Number(route.isUnhandled),
+  failures: (route) => failureCount(route) + Number(isInTrouble(route)),
 } satisfies Record<string, (route: RouteView) => string | number>;
 
 export type Column = keyof typeof VALUES;
@@ -17,8 +17,8 @@ export function failureCount({ failures }: RouteView): number {
   return failures.reduce((sum, { times }) => sum + times, 0);
 }
 
-export function isInTrouble({ failures, isUnhandled }: RouteView): boolean {
-  return isUnhandled || failures.length > 0;
+export function isInTrouble({ failures, isUnhandled, deadLetterCode }: RouteView): boolean {
+  return isUnhandled || failures.length > 0 || deadLetterCode !== undefined;
 }
 
 /** The order of the table's rows. Until a column is chosen it does not depend on rates, so rows stay put. */

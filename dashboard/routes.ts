@@ -116,7 +116,7 @@ function rowOf(route: RouteView, selection: Selection): Element {
 function errorsOf(route: RouteView): string {
   const [worst] = route.failures;
   if (route.isUnhandled) return 'no handler';
-  if (!worst) return '–';
+  if (!worst) return route.deadLetterCode ?? '–';
   const extent =
     route.failuresPerSecond > 0 ? failureShare(route) : `${amount(failureCount(route))} ×`;
   return `${extent} ${worst.code}`;

@@ -1,4 +1,4 @@
-import type { RouteActivity } from '../inspect/activity.js';
+import { WINDOW_MS, type RouteActivity } from '../inspect/activity.js';
 import type { Picture } from '../inspect/survey.js';
 import type { Alarms } from './alarms.js';
 import { seriesId, type History } from './history.js';
@@ -15,7 +15,9 @@ type RouteNames = Pick<RouteActivity, 'route' | 'service'>;
 const keyOf = ({ service, route }: RouteNames): string => JSON.stringify([service, route]);
 
 /** Every route that is offered, in use or missed: those in trouble first, and then the busiest. */
-export function routesOf({ nodes, routes, unhandled }: Picture, history: History): RouteView[] {
+export function routesOf(picture: Picture, history: History): RouteView[] {
+  const { nodes, routes, unhandled } = picture;
+  const deadLetterCodes = freshDeadLetterCodes(picture);
   const offered = nodes.flatMap((node) =>
     node.routes.map((route) => ({ service: node.service ?? '', route })),
   );
@@ -30,13 +32,24 @@ export function routesOf({ nodes, routes, unhandled }: Picture, history: History
       series,
       recent: rates.filter((rate) => rate !== null),
       failures: route.failures.slice(0, MAX_FAILURES_PER_ROUTE),
+      deadLetterCode: deadLetterCodes.get(key),
       isUnhandled: missed.has(key),
     };
   });
-  const trouble = (route: RouteView) => Number(route.isUnhandled || route.failures.length > 0);
+  const trouble = (route: RouteView) =>
+    Number(route.isUnhandled || route.failures.length > 0 || route.deadLetterCode !== undefined);
   return views
     .toSorted((a, b) => trouble(b) - trouble(a) || b.perSecond - a.perSecond)
     .slice(0, MAX_ROUTES);
+}
+
+/** By route and reporting service. The newest is entered last, and so is the one that stays. */
+function freshDeadLetterCodes({ nodes, deadLetters }: Picture): Map<string, string> {
+  const services = new Map(nodes.map(({ id, service = '' }) => [id, service]));
+  const fresh = deadLetters.filter(({ at }) => Date.now() - at < WINDOW_MS.failures).toReversed();
+  return new Map(
+    fresh.map(({ route, node, code }) => [keyOf({ route, service: services.get(node) }), code]),
+  );
 }
 
 /**

@@ -96,6 +96,8 @@ export interface RouteView extends Rates, Latency {
   readonly recent: readonly number[];
   /** Those of the last minute, the most frequent first. */
   readonly failures: readonly FailureView[];
+  /** The code of its latest dead letter in the last minute, which may be from before counting began. */
+  readonly deadLetterCode?: string;
   /** It has no handler, and messages wait for it or have failed on it in the last minute. */
   readonly isUnhandled: boolean;
 }

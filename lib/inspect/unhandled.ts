@@ -3,10 +3,10 @@ import { OTHER_ROUTES, type NodeReport } from '../observe/reports.js';
 import { WINDOW_MS, type RouteActivity } from './activity.js';
 import type { RouteOwners } from './route-owners.js';
 
-type Wanted = Pick<RouteActivity, 'route' | 'service'>;
+type SoughtRoute = Pick<RouteActivity, 'route' | 'service'>;
 
 /** A route that messages wait for, or failed on in the last minute, and that has no handler. */
-export interface UnhandledRoute extends Wanted {
+export interface UnhandledRoute extends SoughtRoute {
   /** Whether `service` has been seen to offer it. If not, it is only what a caller gave as `to`. */
   readonly wasOffered: boolean;
 }
@@ -38,6 +38,6 @@ export function unhandledRoutes(
 }
 
 /** A route with a channel has a handler, even if that is `local` and so in nobody's list. */
-function awaitedBy({ stats: { waiting, channels } }: NodeReport): Wanted[] {
+function awaitedBy({ stats: { waiting, channels } }: NodeReport): SoughtRoute[] {
   return waiting.filter(({ route }) => !channels.some((channel) => channel.route === route));
 }

@@ -71,6 +71,7 @@ export class KinoNode {
   /** The seam for features that have figures of their own for `stats`. */
   readonly statsSources: (() => Partial<KinoStats>)[] = [];
   readonly tracer: Tracer | undefined;
+  readonly meter: CallMeter;
   readonly router: Router;
   readonly encoder: Encoder;
   readonly publisher: Publisher;
@@ -145,7 +146,7 @@ export class KinoNode {
       limits: settings,
     };
     const encoder = (this.encoder = new Encoder(basics));
-    const meter = new CallMeter(clock, tracer);
+    const meter = (this.meter = new CallMeter(clock, tracer));
     const sending = { ...basics, router, encoder, signals, sendObservers, tracer: meter };
     const publisher = (this.publisher = new Publisher(sending));
     const undoer = (this.undoer = new Undoer({ ...sending, publisher }));

@@ -53,7 +53,11 @@ export class CallMeter implements SendTracer {
   }
 
   sending(route: string, kind: SendKind): Span | undefined {
-    const inner = this.telemetry?.sending(route, kind);
+    return this.counting(route, kind, this.telemetry?.sending(route, kind));
+  }
+
+  /** A span that counts the message and ends `inner`. If no tool is watching, `inner` itself. */
+  counting(route: string, kind: SendKind, inner?: Span): Span | undefined {
     if (this.#countsUntil === -Infinity) return inner;
     const now = this.clock.now();
     if (now <= this.#countsUntil) return new MeteredSpan(this, route, kind, now, inner);

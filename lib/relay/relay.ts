@@ -4,9 +4,11 @@ import { ANSWERED, WHOLE } from '../message/branch.js';
 import { NO_OPTIONS } from '../message/call-options.js';
 import { Envelope, ReplyTo, type Callback, type Reply } from '../message/envelope.js';
 import { amend, KinoError } from '../message/kino-error.js';
+import { routeName } from '../message/route.js';
 import type { KinoNode } from '../node/kino-node.js';
 import type { Destination } from '../router/destination.js';
 import type { RoutedCopy } from '../router/routed-copy.js';
+import { CountedCall } from './counted-call.js';
 
 export interface RelayOptions {
   /** Whether handlers see the original sender. If not, they see the far node as the sender. */
@@ -32,24 +34,36 @@ export class Relay {
   /** The execution that passes a job on. A request has exactly one destination. */
   prepare(job: JobControl, destinations: readonly Destination[]): Execution {
     if (!job.envelope.replyTo) return { start: () => this.#forwardOneWay(job, destinations) };
+    const counted = this.#counted(job, destinations[0]!);
     let call: Call | undefined;
     return {
-      start: () => void (call = this.#forwardCall(job, job.envelope.replyTo!, destinations[0]!)),
+      start: () => void (call = this.#forwardCall(job, destinations[0]!, counted)),
       interrupt: () => {
+        counted?.end(job.signal.reason as KinoError | undefined);
         call?.cancel();
         job.complete();
       },
     };
   }
 
-  #forwardCall(job: JobControl, callers: ReplyTo, destination: Destination): Call {
+  /** A call that goes out under the far node's name, as a thread's does, counts as one of that node's. */
+  #counted({ envelope }: JobControl, { service }: Destination): CountedCall | undefined {
+    const { meter } = this.far;
+    if (!meter.isOn || this.options.keepsSender) return undefined;
+    if (envelope.hops > 0 || envelope.replyTo!.callback.wants === 'receipt') return undefined;
+    const span = meter.counting(routeName(envelope.route), 'request');
+    return span && new CountedCall(span, service);
+  }
+
+  #forwardCall(job: JobControl, destination: Destination, counted: CountedCall | undefined): Call {
+    const callers = job.envelope.replyTo!;
     const { calls } = this.far;
     const own = new ReplyTo({
       ...callers,
       callback: this.#callbackFor(callers.callback),
       id: calls.nextId(),
     });
-    const observer = new RelayedCall(job, this.options, (copy, error) =>
+    const observer = new RelayedCall(job, this.options, counted, (copy, error) =>
       this.#undo(job, copy.envelope, error, copy.isUnstarted),
     );
     return calls.forward(this.#envelopeFor(job, own), destination, job.attempt, observer, job.body);
@@ -123,12 +137,14 @@ class RelayedCall implements CallObserver {
   constructor(
     private readonly job: JobControl,
     private readonly options: RelayOptions,
+    private readonly counted: CountedCall | undefined,
     private readonly onLoss: (copy: RoutedCopy, error: KinoError) => void,
   ) {}
 
   value(_: unknown, reply: Reply, call: Call): void {
     const { job } = this;
     const { failure } = reply;
+    this.counted?.replied(reply);
     job.responder.forward(
       failure ? { ...reply, failure: { ...failure, node: this.#rename(failure.node) } } : reply,
     );
@@ -156,11 +172,13 @@ class RelayedCall implements CallObserver {
   }
 
   ended(): void {
+    this.counted?.end(new KinoError('FLOW_ENDED', 'Every branch of the flow has ended.'));
     this.job.complete();
   }
 
   failed(error: KinoError, hasExpired?: boolean): void {
     const { job } = this;
+    this.counted?.end(error);
     // The caller has timed out by itself, and the flow runs on without it.
     this.#isGivenBack = !hasExpired && isGivenBack(job, error, this.options);
     if (hasExpired || this.#isGivenBack) job.responder.stop();

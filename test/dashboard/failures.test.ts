@@ -3,7 +3,10 @@ import { create } from 'nestjs-kino';
 import { firstValueFrom, interval, lastValueFrom, timeout } from 'rxjs';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import type { View } from '../../lib/dashboard/view.js';
+import { press } from '../actors/press.js';
 import { run } from '../cli/kino.js';
+import { closeLater } from '../support/closing.js';
+import { startApp } from '../support/cluster.js';
 import { answering, handling } from '../support/handlers.js';
 import { startFixture } from '../support/processes.js';
 import { ask, Charge, Order, Receipt } from '../support/traffic.js';
@@ -94,6 +97,35 @@ describe('the dashboard’s view of what callers feel', () => {
       expect.any(Number),
     ]);
     expect(view.traffic).toMatchObject([{ from: 'gateway', to: 'work', hasFailed: true }]);
+  });
+
+  it('has the calls that a worker thread makes', async () => {
+    const network = await startNetwork();
+    const { open, opened } = latch();
+    await network.serve('work', [
+      answering('found', () => 'done'),
+      answering('hung', () => opened),
+    ]);
+    onTestFinished(open);
+    const options = {
+      rendezvous: network.address,
+      service: 'press',
+      timeoutMs: 500,
+      gracePeriodMs: 0,
+    };
+    const app = closeLater(await startApp({ ...press(1).spec, options }));
+    const client = app.client.with({ timeoutMs: 20_000 });
+    await client.waitForRoutes(['found', 'hung']);
+    for (const pattern of ['found', 'hung'])
+      keepSending(5, () => ask(client, 'send', { pattern, data: {} }));
+    const { viewWhen } = await startDashboard(network.address);
+    const view = await viewWhen(
+      (each) => routeIn(each, 'found')?.callerP50Ms && codesIn(each, 'hung').includes('TIMEOUT'),
+    );
+
+    expect(view.traffic).toContainEqual(
+      expect.objectContaining({ from: 'press', to: 'work', hasFailed: true }),
+    );
   });
 
   it('counts a failure once though both ends see it, and none for a stream that is left', async () => {

@@ -69,6 +69,7 @@ describe('the dashboard’s page', () => {
       '5 unfinished',
     ]);
     await textsOf(page, '#dead-letters :is(code, b)').toEqual(['mail.bounce', 'HANDLER_FAILED']);
+    await textsOf(page, '#routes tr.failing button').toEqual(['mail.bounce', 'payments.charge']);
     expect(await page.content()).not.toContain(PAYLOAD);
     await gateway.close();
     await textsOf(page, '.service.gone .name').toEqual(['gateway']);
