@@ -136,7 +136,8 @@ describe('kino doctor', () => {
   });
 
   it.each([
-    ['resets', (socket: Socket) => socket.resetAndDestroy(), /as a proxy does/],
+    // A reset that comes before the dial has completed looks like a refusal.
+    ['resets', (socket: Socket) => socket.resetAndDestroy(), /as a proxy does|nothing accepts/],
     ['closes', (socket: Socket) => socket.end(), /as a proxy does/],
     [
       'answers in HTTP',

@@ -113,6 +113,14 @@ describe('kino top', () => {
     stall.open();
   });
 
+  it('keeps a replica in view that has left', async () => {
+    const { id, close } = await serve('work');
+    const { output } = launch(['top', '-i', '200ms']);
+    await until(() => new RegExp(`^${id} .* up$`, 'm').test(output.stdout));
+    await close();
+    await until(() => new RegExp(`^GONE .*\\n${id} +left `, 'm').test(output.stdout));
+  });
+
   it('redraws a terminal in place, and restores it', async () => {
     const { id } = await serve('work');
     const asTerminal = 'data:text/javascript,process.stdout.isTTY=true';

@@ -1,4 +1,5 @@
 import { connect } from 'node:net';
+import { describeError } from '../../runtime/log.js';
 import type { Address } from '../address.js';
 import { REFUSED } from '../network.js';
 
@@ -35,10 +36,13 @@ export function probeGreeting(
       end(bytes[0] === SIGNATURE[0] ? undefined : 'what answers there is not nestjs-kino'),
     )
     .on('timeout', () => end('it did not answer the handshake'))
-    .on('error', ({ code }: NodeJS.ErrnoException) =>
-      end(code === 'ECONNREFUSED' ? REFUSED : HANGS_UP),
-    )
+    .on('error', (error) => end(problemOf(error)))
     .on('close', () => end(HANGS_UP))
     .write(SIGNATURE);
   return stop;
+}
+
+function problemOf(error: NodeJS.ErrnoException): string {
+  if (error.code === 'ECONNREFUSED') return REFUSED;
+  return error.code === 'ECONNRESET' || error.code === 'EPIPE' ? HANGS_UP : describeError(error);
 }
