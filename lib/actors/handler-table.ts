@@ -3,7 +3,7 @@ import { Audience } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { quoted } from '../message/route.js';
 import type { FullThreshold } from '../message/threshold.js';
-import { MAX_ROUTES_BYTES } from '../rendezvous/node-record.js';
+import { MAX_ROUTES_BYTES } from '../rendezvous/registration.js';
 import { Trait, type Offer } from '../rendezvous/offer.js';
 import { Affinity } from '../router/affinity.js';
 import type { Handler } from './handler.js';
@@ -92,7 +92,7 @@ export interface HandlerSource {
   handlerOf(channel: string): Handler | undefined;
 }
 
-/** What a route takes up in a node's record beside its name, at most. */
+/** What a route takes up in a node's registration beside its name, at most. */
 const ROW_BYTES = 64;
 
 /** The handlers of one node, by route. */
@@ -107,7 +107,7 @@ export class HandlerTable {
   readonly #entries = new Map<string, RouteHandlers>();
   /** Routes that are no longer offered, but still take what this node has already sent itself. */
   readonly #retiring = new Map<string, RouteHandlers>();
-  #recordBytes = 0;
+  #registrationBytes = 0;
 
   /** With `trustsPeers`, every link leads into this same process, and may reach the local handlers. */
   constructor(
@@ -119,15 +119,15 @@ export class HandlerTable {
     return this.#entries.get(route)?.handlers ?? [];
   }
 
-  /** Throws `TOO_LARGE` if the node's routes would no longer fit its record. */
+  /** Throws `TOO_LARGE` if the node's routes would no longer fit its registration. */
   add(handler: Handler): void {
     const { route } = handler;
     const bytes = this.#entries.has(route) ? 0 : rowBytes(route);
-    if (this.#recordBytes + bytes > MAX_ROUTES_BYTES - ROW_BYTES) {
+    if (this.#registrationBytes + bytes > MAX_ROUTES_BYTES - ROW_BYTES) {
       const message = `Cannot listen to ${quoted(route)}: a node's routes may take ${MAX_ROUTES_BYTES} bytes in all.`;
       throw new KinoError('TOO_LARGE', `${message} Use a wildcard for many similar patterns.`);
     }
-    this.#recordBytes += bytes;
+    this.#registrationBytes += bytes;
     // As in Nest, a second `@MessagePattern` of a pattern replaces the first.
     const kept = this.handlersOf(route).filter(
       ({ kind }) => kind !== 'message' || handler.kind !== 'message',
@@ -144,7 +144,7 @@ export class HandlerTable {
     if (kept.length > 0) this.#set(route, kept);
     else {
       this.revision++;
-      this.#recordBytes -= rowBytes(route);
+      this.#registrationBytes -= rowBytes(route);
       for (const table of [this.#entries, this.localOffers, this.publicOffers]) table.delete(route);
       this.#retiring.set(route, entry);
     }

@@ -1,7 +1,7 @@
-import type { NodeRecord } from '../rendezvous/node-record.js';
+import type { Registration } from '../rendezvous/registration.js';
 import type { Clock, Timer } from '../runtime/clock.js';
 
-/** Every change sends the node's whole record to every node, so a large one is sent less often. */
+/** Every change sends the node's whole registration to every node, so a large one is sent less often. */
 const BYTES_PER_MS = 1_000;
 
 /** Gathers the changes of a node's handlers into as few announcements as it can. */
@@ -10,10 +10,10 @@ export class Announcer {
   #quietUntil = -Infinity;
   #timer: Timer | undefined;
 
-  /** `announce` sends the node's record as it is now, and returns it. */
+  /** `announce` sends the node's registration as it is now, and returns it. */
   constructor(
     private readonly clock: Clock,
-    private readonly announce: () => NodeRecord,
+    private readonly announce: () => Registration,
   ) {}
 
   soon(): void {

@@ -1,5 +1,5 @@
 import { isListenerRoute, isTypedRoute, quoted } from '../message/route.js';
-import type { NodeRecord } from '../rendezvous/node-record.js';
+import type { Registration } from '../rendezvous/registration.js';
 import { Trait, type NodeDescription, type Offer } from '../rendezvous/offer.js';
 import type { Directory } from '../router/directory.js';
 import type { Log } from '../runtime/log.js';
@@ -20,7 +20,7 @@ export function claims(route: string, offer: Offer | undefined): boolean {
 /** Logs each clash once, when it appears: a route for whose unicasts this node has a rival. */
 export class ClashLog {
   readonly #logged = new Set<string>();
-  #compared = new WeakSet<NodeRecord>();
+  #compared = new WeakSet<Registration>();
 
   constructor(
     private readonly directory: Directory,
@@ -41,11 +41,11 @@ export class ClashLog {
   review(): void {
     const { self } = this.directory;
     if (self.offers.size === 0) return;
-    for (const record of this.directory.records()) {
-      if (this.#compared.has(record)) continue;
-      this.#compared.add(record);
-      // Decoded, the records of a large network would take megabytes in a node that sends nothing.
-      for (const node of record.nodesIfOffering(self.offers)) this.#compareWith(node);
+    for (const registration of this.directory.registrations()) {
+      if (this.#compared.has(registration)) continue;
+      this.#compared.add(registration);
+      // Decoded, the registrations of a large network would take megabytes in a node that sends nothing.
+      for (const node of registration.nodesIfOffering(self.offers)) this.#compareWith(node);
     }
   }
 

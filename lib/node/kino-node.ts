@@ -14,7 +14,7 @@ import { DeadLetters } from '../observe/dead-letters.js';
 import type { KinoStats } from '../observe/events.js';
 import { Listeners, Monitor } from '../observe/monitor.js';
 import type { SendObserver, Tracer } from '../observe/telemetry.js';
-import { NodeRecord } from '../rendezvous/node-record.js';
+import { Registration } from '../rendezvous/registration.js';
 import type { NodeDescription } from '../rendezvous/offer.js';
 import { Encoder } from '../router/encoder.js';
 import { Publisher } from '../router/publisher.js';
@@ -174,15 +174,15 @@ export class KinoNode {
       deadLetters,
       router,
       identity,
-      record: () => this.#record(),
+      registration: () => this.#registration(),
       leave: () => void this.close(),
       statusChanged: (isUp) => this.#status.next(isUp ? 'connected' : 'reconnecting'),
     };
     this.#presence = presence?.(parts) ?? (settings.rendezvous && new Membership(parts));
     this.#announcer = new Announcer(clock, () => {
-      const record = this.#record();
-      this.#presence?.announce(record);
-      return record;
+      const registration = this.#registration();
+      this.#presence?.announce(registration);
+      return registration;
     });
     this.#shutdown = new Shutdown(this, this.#presence, () => {
       this.#announcer.cancel();
@@ -311,9 +311,9 @@ export class KinoNode {
     return this.#describe(this.#isOpen ? (this.#isThread ? localOffers : publicOffers) : new Map());
   }
 
-  #record(): NodeRecord {
-    if (!this.#isOpen) return NodeRecord.of(this.#describePublicly());
-    return NodeRecord.of(
+  #registration(): Registration {
+    if (!this.#isOpen) return Registration.of(this.#describePublicly());
+    return Registration.of(
       this.#describePublicly(),
       this.#handlers.revision + (this.#relaying?.revision ?? 0),
       this.#relaying?.nodes(),

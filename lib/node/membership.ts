@@ -5,7 +5,7 @@ import type { Host, Listener } from '../network/network.js';
 import { zmqNetwork } from '../network/zmq/zmq-network.js';
 import type { DeadLetters } from '../observe/dead-letters.js';
 import type { Monitor } from '../observe/monitor.js';
-import type { NodeRecord } from '../rendezvous/node-record.js';
+import type { Registration } from '../rendezvous/registration.js';
 import type { Update } from '../rendezvous/protocol.js';
 import { RendezvousClient } from '../rendezvous/rendezvous-client.js';
 import type { Router } from '../router/router.js';
@@ -31,8 +31,8 @@ export interface MembershipParts {
   readonly deadLetters: DeadLetters;
   /** Its address is filled in here. */
   readonly identity: { readonly id: string; address: string };
-  /** The record to announce now. */
-  record(): NodeRecord;
+  /** The registration to announce now. */
+  registration(): Registration;
   statusChanged(isConnected: boolean): void;
   /** Drains and closes the whole node. */
   leave(): void;
@@ -42,9 +42,9 @@ export interface MembershipParts {
 export interface Presence {
   /** Rejects if the node cannot take part. */
   start(): Promise<void>;
-  /** Sends the node's record, if it has changed. */
-  announce(record: NodeRecord): void;
-  /** Resolves when the other nodes have been told of the latest record, or cannot be. */
+  /** Sends the node's registration, if it has changed. */
+  announce(registration: Registration): void;
+  /** Resolves when the other nodes have been told of the latest registration, or cannot be. */
   settled(): Promise<void>;
   close(): Promise<void>;
 }
@@ -83,8 +83,8 @@ export class Membership implements Presence {
     await this.settled();
   }
 
-  announce(record: NodeRecord): void {
-    this.#client?.register(record);
+  announce(registration: Registration): void {
+    this.#client?.register(registration);
   }
 
   async settled(): Promise<void> {
@@ -142,7 +142,7 @@ export class Membership implements Presence {
           updated: (update) => this.#updated(update),
         },
       },
-      this.#parts.record(),
+      this.#parts.registration(),
     );
   }
 

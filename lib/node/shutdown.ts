@@ -49,7 +49,7 @@ export class Shutdown {
   }
 
   drain(): Promise<void> {
-    // Deferred, so that the record which it announces already says that the node is draining.
+    // Deferred, so that the registration which it announces already says that the node is draining.
     return (this.#draining ??= Promise.resolve().then(() => this.#drain()));
   }
 

@@ -52,8 +52,8 @@ export class Gateway {
       handlerOf: (channel: string) => this.#handlerOf(channel),
     };
     const giveBack = (job: JobControl, error: KinoError): boolean => {
-      // A sender stops using an offer whose message was returned, until the gateway's record changes.
-      // So the record must change, even if the route comes back at once.
+      // A sender stops using an offer whose message was returned, until the gateway's registration changes.
+      // So the registration must change, even if the route comes back at once.
       relaying.revision++;
       this.#changed();
       return job.giveBack(error);

@@ -1,5 +1,5 @@
 import type { Clock } from '../runtime/clock.js';
-import type { NodeRecord } from './node-record.js';
+import type { Registration } from './registration.js';
 import type { Offer } from './offer.js';
 
 /** The most services that are remembered. The one that left longest ago is forgotten first. */
@@ -38,7 +38,7 @@ export class Departures {
   ) {}
 
   /** Notes the nodes that leave when `after` replaces `before`, or when `before` is removed. */
-  compare(before: NodeRecord, after: NodeRecord | undefined): void {
+  compare(before: Registration, after: Registration | undefined): void {
     // A new leader lists every node again, unchanged.
     if (this.keepMs === 0 || after?.equals(before) || this.#hasNothingToLose(before)) return;
     // A node that drains has revision 0. One that has only removed its handlers does not.
@@ -81,8 +81,8 @@ export class Departures {
     }));
   }
 
-  /** This is true of a node's first record, so the one that replaces it need not be decoded. */
-  #hasNothingToLose({ nodes }: NodeRecord): boolean {
+  /** This is true of a node's first registration, so the one that replaces it need not be decoded. */
+  #hasNothingToLose({ nodes }: Registration): boolean {
     return nodes.every(
       ({ id, service, offers }) =>
         offers.size === 0 && !this.#entries.get(service)?.nodes.includes(id),

@@ -3,7 +3,7 @@ import { readGreeting } from '../link/greeting.js';
 import { peerAddress } from '../network/address.js';
 import { flag, listOf, optional, shaped, text, type Check } from '../runtime/checks.js';
 import type { Departure } from './departures.js';
-import { checkRows, MAX_ROUTES_BYTES, NodeRecord, offersOf, rowsOf } from './node-record.js';
+import { checkRows, MAX_ROUTES_BYTES, Registration, offersOf, rowsOf } from './registration.js';
 
 const Kind = { Register: 1, Update: 2, Ping: 3 } as const;
 const Is = { Snapshot: 1, Complete: 2 } as const;
@@ -102,32 +102,32 @@ export interface Update {
   readonly isSnapshot: boolean;
   /** Whether every live node has had time to register. Until then, absence means nothing. */
   readonly isComplete: boolean;
-  readonly records: readonly NodeRecord[];
+  readonly registrations: readonly Registration[];
   readonly removed: readonly string[];
   /** For a node that has just joined: the services that left before it came. */
   readonly departures?: readonly Departure[];
 }
 
-/** From a node: its whole record, which replaces the one before. */
-export function writeRegistration(record: NodeRecord): Buffer {
+/** From a node: its whole registration, which replaces the one before. */
+export function writeRegistration(registration: Registration): Buffer {
   const out = new Writer().number(Kind.Register);
-  record.write(out);
+  registration.write(out);
   return out.take();
 }
 
-export function readRegistration(frame: Buffer): NodeRecord {
-  // A copy, since the record is kept for long and a received frame pins more than its size.
-  const record = NodeRecord.read(open(Buffer.from(frame), Kind.Register));
-  record.parse();
-  return record;
+export function readRegistration(frame: Buffer): Registration {
+  // A copy, since the registration is kept for long and a received frame pins more than its size.
+  const registration = Registration.read(open(Buffer.from(frame), Kind.Register));
+  registration.parse();
+  return registration;
 }
 
 export function writeUpdate(update: Update): Buffer {
-  const { isSnapshot, isComplete, records, removed, departures = [] } = update;
+  const { isSnapshot, isComplete, registrations, removed, departures = [] } = update;
   const out = new Writer().number(Kind.Update);
   out.number((isSnapshot ? Is.Snapshot : 0) | (isComplete ? Is.Complete : 0));
-  out.number(records.length);
-  for (const record of records) record.write(out);
+  out.number(registrations.length);
+  for (const registration of registrations) registration.write(out);
   out.number(removed.length);
   for (const id of removed) out.text(id);
   for (const { service, agoMs, offers } of departures) {
@@ -145,7 +145,7 @@ export function readUpdate(frame: Buffer): Update {
   return {
     isSnapshot: (flags & Is.Snapshot) !== 0,
     isComplete: (flags & Is.Complete) !== 0,
-    records: readList(input, () => NodeRecord.read(input)),
+    registrations: readList(input, () => Registration.read(input)),
     removed: readList(input, () => input.text(MAX_ID_BYTES)),
     departures: readDepartures(input),
   };

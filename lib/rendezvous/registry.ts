@@ -2,7 +2,7 @@ import { ProtocolError } from '../link/bytes.js';
 import type { Connection } from '../network/network.js';
 import type { Clock, Timer } from '../runtime/clock.js';
 import { Departures } from './departures.js';
-import type { NodeRecord } from './node-record.js';
+import type { Registration } from './registration.js';
 import { PING_MS, writePing, writeUpdate, type ClusterNews } from './protocol.js';
 
 /** How long a new, empty registry waits for the nodes that are out there. They retry sooner. */
@@ -19,7 +19,7 @@ const DEPARTURES_MS = 10 * 60_000;
 
 interface Member {
   readonly connection: Connection;
-  record: NodeRecord;
+  registration: Registration;
   hasSnapshot: boolean;
 }
 
@@ -57,16 +57,16 @@ export class Registry {
     this.#ping(writePing({ members, locations }));
   }
 
-  register(connection: Connection, record: NodeRecord): void {
-    const { id } = record;
+  register(connection: Connection, registration: Registration): void {
+    const { id } = registration;
     if ((this.#ids.get(connection) ?? id) !== id) throw new ProtocolError('a node changed its id');
     const member = this.#members.get(id);
-    if (member) this.#departures.compare(member.record, record);
-    if (member?.connection === connection) member.record = record;
+    if (member) this.#departures.compare(member.registration, registration);
+    if (member?.connection === connection) member.registration = registration;
     else {
       // The node has noticed that its old connection is dead before this side has.
       if (member) this.#drop(member.connection);
-      this.#members.set(id, { connection, record, hasSnapshot: false });
+      this.#members.set(id, { connection, registration, hasSnapshot: false });
       this.#ids.set(connection, id);
     }
     this.#changed.add(id);
@@ -76,7 +76,7 @@ export class Registry {
   remove(connection: Connection): void {
     const id = this.#ids.get(connection);
     if (id === undefined) return;
-    this.#departures.compare(this.#members.get(id)!.record, undefined);
+    this.#departures.compare(this.#members.get(id)!.registration, undefined);
     this.#ids.delete(connection);
     this.#members.delete(id);
     this.#changed.add(id);
@@ -117,7 +117,7 @@ export class Registry {
     const delta = writeUpdate({
       isSnapshot: false,
       isComplete,
-      records: changed.flatMap((id) => this.#members.get(id)?.record ?? []),
+      registrations: changed.flatMap((id) => this.#members.get(id)?.registration ?? []),
       removed: changed.filter((id) => !this.#members.has(id)),
     });
     const members = [...this.#members.values()];
@@ -129,7 +129,7 @@ export class Registry {
       snapshot ??= writeUpdate({
         isSnapshot: true,
         isComplete,
-        records: members.map(({ record }) => record),
+        registrations: members.map(({ registration }) => registration),
         removed: [],
         departures: this.#departures.list(),
       });

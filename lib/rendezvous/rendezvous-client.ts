@@ -4,7 +4,7 @@ import type { Timer } from '../runtime/clock.js';
 import { describeError } from '../runtime/log.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { LeaderSearch } from './leader-search.js';
-import type { NodeRecord } from './node-record.js';
+import type { Registration } from './registration.js';
 import { PING_MS, readPing, readUpdate, writeRegistration } from './protocol.js';
 import type { ClusterNews, Location, Update } from './protocol.js';
 
@@ -31,30 +31,30 @@ export interface RendezvousClientParts {
 export class RendezvousClient {
   readonly #parts: RendezvousClientParts;
   readonly #reasonsGiven = new Set<string>();
-  #record: NodeRecord;
-  #listed: NodeRecord | undefined;
+  #registration: Registration;
+  #listed: Registration | undefined;
   #members: readonly Address[] = [];
   #locations: readonly Location[] = [];
   #search: LeaderSearch | undefined;
   #connection: Connection | undefined;
   #timer: Timer | undefined;
 
-  constructor(parts: RendezvousClientParts, record: NodeRecord) {
+  constructor(parts: RendezvousClientParts, registration: Registration) {
     this.#parts = parts;
-    this.#record = record;
+    this.#registration = registration;
     this.#findLeader();
   }
 
-  /** Whether the rendezvous has listed the latest record, or cannot be reached to do so. */
+  /** Whether the rendezvous has listed the latest registration, or cannot be reached to do so. */
   get isSettled(): boolean {
     if (!this.#connection) return this.#reasonsGiven.size > 0;
-    return this.#listed?.equals(this.#record) ?? false;
+    return this.#listed?.equals(this.#registration) ?? false;
   }
 
-  register(record: NodeRecord): void {
-    if (record.equals(this.#record)) return;
-    this.#record = record;
-    this.#connection?.send(writeRegistration(record));
+  register(registration: Registration): void {
+    if (registration.equals(this.#registration)) return;
+    this.#registration = registration;
+    this.#connection?.send(writeRegistration(registration));
   }
 
   close(): void {
@@ -100,7 +100,7 @@ export class RendezvousClient {
     };
     if (isClustered) tick();
     this.#connection = connection;
-    connection.send(writeRegistration(this.#record));
+    connection.send(writeRegistration(this.#registration));
     return {
       closed,
       frame: (frame) => {
@@ -127,7 +127,8 @@ export class RendezvousClient {
   }
 
   #apply(update: Update, address: string): void {
-    this.#listed = update.records.find(({ id }) => id === this.#record.id) ?? this.#listed;
+    this.#listed =
+      update.registrations.find(({ id }) => id === this.#registration.id) ?? this.#listed;
     if (update.isSnapshot) {
       this.#reasonsGiven.clear();
       this.#parts.listener.connected(address);

@@ -1,7 +1,7 @@
 import type { PeerIdentity } from '../link/hello.js';
 import { hasWildcards, isListenerRoute, isWildcardRoute, patternOf } from '../message/route.js';
 import { FADE_MS, type Departure, type Departures } from '../rendezvous/departures.js';
-import type { NodeRecord } from '../rendezvous/node-record.js';
+import type { Registration } from '../rendezvous/registration.js';
 import type { NodeDescription, Offer } from '../rendezvous/offer.js';
 import type { Update } from '../rendezvous/protocol.js';
 
@@ -29,10 +29,10 @@ export class Directory {
   outage: string | undefined;
 
   readonly #linkState: LinkState;
-  readonly #records = new Map<string, NodeRecord>();
+  readonly #registrations = new Map<string, Registration>();
   readonly #byRoute = new Map<string, Set<NodeDescription>>();
-  /** Records go into `#byRoute` at the next look-up, so a node that sends nothing builds no index. */
-  readonly #unindexed = new Set<NodeRecord>();
+  /** Registrations go into `#byRoute` at the next look-up, so a node that sends nothing builds no index. */
+  readonly #unindexed = new Set<Registration>();
   /** Nodes that the rendezvous has removed, and nodes that have yet to register at a new rendezvous. */
   readonly #struck = new Set<string>();
   #unheard = new Set<string>();
@@ -51,20 +51,20 @@ export class Directory {
   }
 
   has(id: string): boolean {
-    return this.#records.has(id);
+    return this.#registrations.has(id);
   }
 
   get size(): number {
-    return this.#records.size;
+    return this.#registrations.size;
   }
 
-  records(): Iterable<NodeRecord> {
-    return this.#records.values();
+  registrations(): Iterable<Registration> {
+    return this.#registrations.values();
   }
 
   /** Every other node, and for one behind a gateway, each way to it. */
   others(): NodeDescription[] {
-    return [...this.#records.values()].flatMap(({ nodes }) => nodes);
+    return [...this.#registrations.values()].flatMap(({ nodes }) => nodes);
   }
 
   /** The nodes that offer `route`, this one first. */
@@ -101,10 +101,10 @@ export class Directory {
 
   /** The node has said goodbye on a link, which may come before the rendezvous says so. */
   markLeaving(id: string): void {
-    const record = this.#records.get(id);
-    if (!record || this.#leaving.has(id)) return;
+    const registration = this.#registrations.get(id);
+    if (!registration || this.#leaving.has(id)) return;
     this.#leaving.add(id);
-    this.departures.compare(record, undefined);
+    this.departures.compare(registration, undefined);
   }
 
   /** The other versions and partitions of a route that some node offers, or offered a moment ago. */
@@ -130,15 +130,15 @@ export class Directory {
     return this.#wildcards.routes;
   }
 
-  apply({ isSnapshot, isComplete, records, removed, departures = [] }: Update): void {
-    if (isSnapshot) this.#unheard = new Set(this.#records.keys());
-    for (const record of records) {
-      if (record.id === this.self.id) continue;
-      this.#remove(record.id, record);
-      this.#records.set(record.id, record);
-      this.#unindexed.add(record);
+  apply({ isSnapshot, isComplete, registrations, removed, departures = [] }: Update): void {
+    if (isSnapshot) this.#unheard = new Set(this.#registrations.keys());
+    for (const registration of registrations) {
+      if (registration.id === this.self.id) continue;
+      this.#remove(registration.id, registration);
+      this.#registrations.set(registration.id, registration);
+      this.#unindexed.add(registration);
     }
-    for (const id of removed) if (this.#records.has(id)) this.#struck.add(id);
+    for (const id of removed) if (this.#registrations.has(id)) this.#struck.add(id);
     for (const departure of departures) this.departures.adopt(departure);
     this.hasNews = true;
     this.isComplete ||= isComplete;
@@ -152,7 +152,7 @@ export class Directory {
   doubtUnheard(dial: (node: PeerIdentity) => void): void {
     for (const id of this.#unheard) {
       this.#doubted.add(id);
-      if (this.#linkState(id) === undefined) dial(this.#records.get(id)!);
+      if (this.#linkState(id) === undefined) dial(this.#registrations.get(id)!);
     }
   }
 
@@ -187,8 +187,8 @@ export class Directory {
   }
 
   #index(): Map<string, Set<NodeDescription>> {
-    for (const record of this.#unindexed) {
-      for (const node of record.nodes) {
+    for (const registration of this.#unindexed) {
+      for (const node of registration.nodes) {
         for (const route of node.offers.keys()) {
           this.#byRoute.set(route, (this.#byRoute.get(route) ?? new Set()).add(node));
         }
@@ -198,16 +198,16 @@ export class Directory {
     return this.#byRoute;
   }
 
-  #remove(id: string, successor?: NodeRecord): void {
-    const record = this.#records.get(id);
-    if (record) this.departures.compare(record, successor);
+  #remove(id: string, successor?: Registration): void {
+    const registration = this.#registrations.get(id);
+    if (registration) this.departures.compare(registration, successor);
     if (!successor) this.#leaving.delete(id);
-    this.#records.delete(id);
+    this.#registrations.delete(id);
     this.#struck.delete(id);
     this.#doubted.delete(id);
     this.#unheard.delete(id);
-    if (!record || this.#unindexed.delete(record)) return;
-    for (const node of record.nodes) {
+    if (!registration || this.#unindexed.delete(registration)) return;
+    for (const node of registration.nodes) {
       for (const route of node.offers.keys()) {
         const nodes = this.#byRoute.get(route)!;
         nodes.delete(node);

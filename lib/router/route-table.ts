@@ -94,7 +94,7 @@ export class RouteTable {
     return (route.otherVersions = versions);
   }
 
-  /** The node has returned a message for lack of a handler. Its next record will say what it has. */
+  /** The node has returned a message for lack of a handler. Its next registration will say what it has. */
   markStale({ node }: Target, route: string): void {
     const offer = node.offers.get(route);
     // This node's own offers are always up to date.
@@ -131,7 +131,7 @@ export class RouteTable {
   }
 
   /**
-   * A gateway returns messages for a service that has left, a moment before its record says so. The
+   * A gateway returns messages for a service that has left, a moment before its registration says so. The
    * service must count as away already, or events sent in that moment would not be kept for it.
    */
   #unconfirmedAbsences(all: readonly Target[], standing: readonly Target[]): Absence[] {

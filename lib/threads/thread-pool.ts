@@ -6,7 +6,7 @@ import { acceptPort, portDialler } from '../network/port-host.js';
 import { KinoNode } from '../node/kino-node.js';
 import type { MembershipParts, Presence } from '../node/membership.js';
 import { Gateway } from '../relay/gateway.js';
-import type { NodeRecord } from '../rendezvous/node-record.js';
+import type { Registration } from '../rendezvous/registration.js';
 import { readRegistration, readUpdate, writeUpdate } from '../rendezvous/protocol.js';
 import {
   bufferOf,
@@ -39,8 +39,8 @@ export class ThreadPool {
   readonly #app: KinoNode;
   readonly #node: KinoNode;
   readonly #threads: Thread[];
-  /** The last record of each thread. A dead one's routes stay offered unless its successor cannot start. */
-  readonly #records: (NodeRecord | undefined)[] = [];
+  /** The last registration of each thread. A dead one's routes stay offered unless its successor cannot start. */
+  readonly #registrations: (Registration | undefined)[] = [];
   /** What each thread has scheduled, by serial. */
   readonly #timers: Map<number, Scheduled>[];
   readonly #standIns: StandIns;
@@ -130,12 +130,12 @@ export class ThreadPool {
     };
     return {
       start: async () => {},
-      announce: (record) => {
+      announce: (registration) => {
         const { isComplete } = app.router.directory;
         const frame = writeUpdate({
           isSnapshot: false,
           isComplete,
-          records: [record],
+          registrations: [registration],
           removed: [],
         });
         if (this.#directory?.equals(frame)) return;
@@ -173,22 +173,22 @@ export class ThreadPool {
       for (const observe of this.#app.sendObservers)
         observe(restoreEnvelope(note.envelope), note.how);
     } else if (note.kind === 'routes') {
-      this.#list([(this.#records[slot] = readRegistration(bufferOf(note.frame)))], undefined);
+      this.#list([(this.#registrations[slot] = readRegistration(bufferOf(note.frame)))], undefined);
       this.#offerRoutesOrSay();
     }
   }
 
   #ended(slot: number, hadStarted: boolean): void {
-    this.#list([], this.#records[slot]?.id);
+    this.#list([], this.#registrations[slot]?.id);
     this.#reportTimers(slot);
     if (hadStarted) return;
-    this.#records[slot] = undefined;
+    this.#registrations[slot] = undefined;
     this.#offerRoutesOrSay();
   }
 
   #reportTimers(slot: number): void {
     const { id: appId, settings, deadLetters } = this.#app;
-    const id = this.#records[slot]?.id ?? appId;
+    const id = this.#registrations[slot]?.id ?? appId;
     for (const { envelope, service } of this.#timers[slot]!.values()) {
       const { route, serial } = envelope;
       const message = `A worker of ${appId} died while ${quoted(route)} was scheduled.`;
@@ -204,12 +204,12 @@ export class ThreadPool {
     return id.startsWith(`${this.#app.id}-`) ? this.#app.id : id;
   }
 
-  #list(records: NodeRecord[], gone: string | undefined): void {
+  #list(registrations: Registration[], gone: string | undefined): void {
     const { router } = this.#node;
     router.directory.apply({
       isSnapshot: false,
       isComplete: true,
-      records,
+      registrations,
       removed: gone ? [gone] : [],
     });
     router.reconsider();
@@ -217,7 +217,9 @@ export class ThreadPool {
 
   #offerRoutes(): void {
     this.#standIns.update(
-      new Map(this.#records.flatMap((record) => [...(record?.nodes[0]!.offers ?? [])])),
+      new Map(
+        this.#registrations.flatMap((registration) => [...(registration?.nodes[0]!.offers ?? [])]),
+      ),
     );
   }
 

@@ -39,7 +39,7 @@ export function threadPresence(
   };
   return {
     start: async () => parts.statusChanged(true),
-    announce: (record) => tell({ kind: 'routes', frame: writeRegistration(record) }),
+    announce: (registration) => tell({ kind: 'routes', frame: writeRegistration(registration) }),
     settled: async () => {},
     close: async () => void pool.off('message', hear),
   };

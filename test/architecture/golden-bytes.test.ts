@@ -22,7 +22,7 @@ import {
   SwitchingConnection,
   type SwitchingParts,
 } from '../../lib/network/fast-path/switching-connection.js';
-import { NodeRecord } from '../../lib/rendezvous/node-record.js';
+import { Registration } from '../../lib/rendezvous/registration.js';
 import { Trait, type Offer } from '../../lib/rendezvous/offer.js';
 import * as rendezvous from '../../lib/rendezvous/protocol.js';
 import { Affinity } from '../../lib/router/affinity.js';
@@ -436,7 +436,7 @@ describe('the rendezvous', () => {
   const node = { id: 'b', service: 'math', distance: 0, maxMessageBytes: 300, offers, gateway };
   const HEAD = '01 <b> 04 <math> 0b <127.0.0.1:2> ac02';
   const RECORD = `${HEAD} 3f <{"revision":1,"rows":${ROWS},"relayed":[]}>`;
-  const record = NodeRecord.of(node, 1);
+  const record = Registration.of(node, 1);
 
   it('greets', () => {
     expectBytes(
@@ -467,13 +467,13 @@ describe('the rendezvous', () => {
     const far = { ...node, id: 'f', distance: 1 };
     const literal = `01 ${HEAD} 8701 <{"revision":2,"rows":[],"relayed":[{"id":"f","service":"math","distance":1,"maxMessageBytes":300,"rows":${ROWS}}]}>`;
     const bridge = { ...node, offers: new Map() };
-    expectBytes(rendezvous.writeRegistration(NodeRecord.of(bridge, 2, [far])), literal);
+    expectBytes(rendezvous.writeRegistration(Registration.of(bridge, 2, [far])), literal);
     expect(rendezvous.readRegistration(bytes(literal)).nodes).toMatchObject([bridge, far]);
   });
 
-  const none = { isSnapshot: false, isComplete: false, records: [], removed: [] };
+  const none = { isSnapshot: false, isComplete: false, registrations: [], removed: [] };
   it.each<[string, rendezvous.Update, string]>([
-    ['a snapshot', { ...none, isSnapshot: true, records: [record] }, `02 01 01 ${RECORD} 00`],
+    ['a snapshot', { ...none, isSnapshot: true, registrations: [record] }, `02 01 01 ${RECORD} 00`],
     ['a removal', { ...none, isComplete: true, removed: ['x'] }, '02 02 00 01 01 <x>'],
     [
       'a departure',

@@ -12,7 +12,7 @@ import { DEFAULT_THRESHOLD } from '../../lib/message/threshold.js';
 import { dialAddress } from '../../lib/network/address.js';
 import { KinoNode } from '../../lib/node/kino-node.js';
 import { settingsOf } from '../../lib/node/options.js';
-import { NodeRecord } from '../../lib/rendezvous/node-record.js';
+import { Registration } from '../../lib/rendezvous/registration.js';
 import { writeRegistration } from '../../lib/rendezvous/protocol.js';
 import { RendezvousServer } from '../../lib/rendezvous/rendezvous-server.js';
 import { Dice } from '../simulation/dice.js';
@@ -252,7 +252,7 @@ describe('a node that gets bad bytes', () => {
     ]);
     const gateway = { id: 'rogue', service: 's', address: '127.0.0.1:9' };
     const record = { ...gateway, gateway, distance: 0, maxMessageBytes: 9, offers };
-    const registration = fc.constant(writeRegistration(NodeRecord.of(record)));
+    const registration = fc.constant(writeRegistration(Registration.of(record)));
     await fc.assert(
       fc.asyncProperty(fc.oneof(mutated(registration), noise), async (frame) => {
         await send([greeting('rendezvous', {}), frame], '127.0.0.1:7400');

@@ -34,7 +34,7 @@ it('sends on 150,000 messages that one handler returns', async () => {
   expect(deadLetters).toEqual([]);
 });
 
-it('refuses the subscription that would not fit its record, and announces many in few records', async () => {
+it('refuses the subscription that would not fit its registration, and announces many in few registrations', async () => {
   let sentBytes = 0;
   const options = await startNetwork((host) => ({
     dial: (...args: Parameters<typeof host.dial>) => {

@@ -51,7 +51,7 @@ type Header = PeerIdentity & { readonly maxMessageBytes: number };
  * A node's entry in the directory. Its routes stay encoded until someone asks for them: the
  * rendezvous only passes them on, and a node that sends nothing never reads them.
  */
-export class NodeRecord implements PeerIdentity {
+export class Registration implements PeerIdentity {
   readonly id: string;
   readonly service: string;
   readonly address: string;
@@ -68,12 +68,12 @@ export class NodeRecord implements PeerIdentity {
     this.#routes = routes;
   }
 
-  /** `beyond` are the nodes that `node` relays to, at their distance from whoever reads the record. */
+  /** `beyond` are the nodes that `node` relays to, at their distance from whoever reads the registration. */
   static of(
     node: NodeDescription,
     revision = 0,
     beyond: readonly NodeDescription[] = [],
-  ): NodeRecord {
+  ): Registration {
     const relayed = beyond.map(({ id, service, distance, maxMessageBytes, offers }) => ({
       id,
       service,
@@ -83,21 +83,22 @@ export class NodeRecord implements PeerIdentity {
     }));
     const routes = Buffer.from(JSON.stringify({ revision, rows: rowsOf(node.offers), relayed }));
     if (routes.length <= MAX_ROUTES_BYTES)
-      return new NodeRecord({ ...node.gateway, maxMessageBytes: node.maxMessageBytes }, routes);
+      return new Registration({ ...node.gateway, maxMessageBytes: node.maxMessageBytes }, routes);
     throw new RangeError(
       `A node's routes may take ${MAX_ROUTES_BYTES} bytes, not ${routes.length}.`,
     );
   }
 
-  static read(input: Reader): NodeRecord {
+  static read(input: Reader): Registration {
     const header = {
       id: input.text(MAX_NAME_BYTES),
       service: input.text(MAX_NAME_BYTES),
       address: input.text(MAX_NAME_BYTES),
       maxMessageBytes: input.number(),
     };
-    if (!isDialAddress(header.address)) throw new ProtocolError('a record has a malformed address');
-    return new NodeRecord(header, input.viewOf(input.size(MAX_ROUTES_BYTES)));
+    if (!isDialAddress(header.address))
+      throw new ProtocolError('a registration has a malformed address');
+    return new Registration(header, input.viewOf(input.size(MAX_ROUTES_BYTES)));
   }
 
   write(out: Writer): void {
@@ -110,7 +111,7 @@ export class NodeRecord implements PeerIdentity {
     try {
       return (this.#nodes ??= this.parse());
     } catch {
-      // The rendezvous checks every record, so only a broken one can have sent this.
+      // The rendezvous checks every registration, so only a broken one can have sent this.
       return (this.#nodes = []);
     }
   }
@@ -161,7 +162,7 @@ export class NodeRecord implements PeerIdentity {
     return this.#routes.length;
   }
 
-  equals(other: NodeRecord): boolean {
+  equals(other: Registration): boolean {
     return this.address === other.address && this.#routes.equals(other.#routes);
   }
 }
