@@ -4,6 +4,7 @@ import { KinoError } from '../message/kino-error.js';
 import { quoted } from '../message/route.js';
 import type { KinoNode } from '../node/kino-node.js';
 import type { Destination } from '../router/destination.js';
+import { isTransient } from './database.js';
 import type { CommittedMessage, Store } from './store.js';
 import { envelopeOf, headersOf, type StoredHeaders } from './stored-message.js';
 import type { SubscriptionBook } from './subscription-book.js';
@@ -46,9 +47,11 @@ export class Dispatcher {
         ? { message: message.id, reason: `${takers.code}: ${takers.message.toWellFormed()}` }
         : [],
     );
-    this.#doubtful = plans.filter(isForPlainListeners);
-    const taken = await this.store.dispatch(pairs, parked);
-    this.#doubtful = [];
+    const taken = await this.store.dispatch(pairs, parked).catch((error) => {
+      // A statement that the database has refused was certainly not committed.
+      if (isTransient(error)) this.#doubtful = plans.filter(isForPlainListeners);
+      throw error;
+    });
     for (const plan of plans) if (taken.has(plan.message.id)) this.#dispatched(plan);
     return new Set(pairs.map(({ subscription }) => subscription));
   }

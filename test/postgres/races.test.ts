@@ -84,6 +84,7 @@ it.each(['read committed', 'repeatable read'])(
       expect(mail.heard.filter((each) => each.key === key).map(({ n }) => n)).toEqual(range(30));
     await until(() => plain.heard.length >= 600);
     expect(plain.heard).toHaveLength(600);
+    expect(replicas.flatMap(({ deadLetters }) => deadLetters)).toEqual([]);
     expect(
       replicas.filter(({ server }) => server.stats().counters.calls > 0).length,
     ).toBeGreaterThan(1);
@@ -123,4 +124,29 @@ it('has once() true for only one of two transactions that race', async () => {
   await first.query('commit');
   expect(await late).toBe(false);
   stall.open();
+});
+
+it('loses nothing durable, and reports the plain copy, when the answer to a dispatch is lost', async () => {
+  const [mail, plain] = [ear(), ear()];
+  await world.listener('mail', [hears('news', mail.script, durably)]);
+  await world.listener('feed', [hears('news', plain.script)]);
+  const pool = new Pool({ connectionString: POSTGRES_URL });
+  onTestFinished(() => pool.end());
+  const query = pool.query.bind(pool);
+  const toLose = ['.dispatch(', '.exchange('];
+  pool.query = (async (statement: any) => {
+    const result = await query(statement);
+    if (!statement.text?.includes(toLose[0]) || result.rows.length === 0) return result;
+    toLose.shift();
+    throw new Error('Connection terminated unexpectedly');
+  }) as any;
+  const orders = await world.producer({
+    subscriptions: 1,
+    durable: { pool, connectionString: undefined },
+  });
+  await orders.durable.emit('news', 1);
+  await drained(orders.durable);
+  expect([toLose, mail.heard, plain.heard]).toEqual([[], [1], []]);
+  expect(orders.deadLetters).toMatchObject([{ service: 'feed', message: 1 }]);
+  await orders.close();
 });
