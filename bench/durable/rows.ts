@@ -121,7 +121,8 @@ export function besideBacklog(
     await flow();
     const without = await measure(() => scene.sql(`truncate ${deliveries}`));
     // Copies of a real row make the backlog, which is quicker than emitting each.
-    const columns = 'subscription, state, due_at, message_id, route, headers, payload, created_at';
+    const columns =
+      'subscription, listener, state, due_at, message_id, route, headers, payload, created_at';
     await scene.sql(`insert into ${deliveries} (${columns}) select ${columns}
       from (select * from ${deliveries} order by id limit 1) oldest, generate_series(1, ${backlog})`);
     await scene.sql('checkpoint');

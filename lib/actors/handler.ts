@@ -68,8 +68,6 @@ export interface JobControl {
   readonly isAtWork: boolean;
   readonly handler: HandlerDescription;
   readonly delivery: Delivery;
-  /** Which of its delivery's jobs it is, from 0. An event has a job for each handler. */
-  readonly place: number;
   readonly envelope: Envelope;
   readonly clock: Clock;
   readonly messageId: string;

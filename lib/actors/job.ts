@@ -123,10 +123,6 @@ export class Job implements JobControl, Task {
     return this.#state;
   }
 
-  get place(): number {
-    return this.siblings.indexOf(this);
-  }
-
   get isAtWork(): boolean {
     return this.#state === 'running' || this.#state === 'detached' || this.#state === 'writtenOff';
   }

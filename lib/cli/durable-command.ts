@@ -123,7 +123,7 @@ async function administer(
 async function showBacklogs(tables: Administration, flags: Flags): Promise<void> {
   const backlogs = await tables.backlogs(filterOf(flags));
   if (flags.json) return await printJson(backlogs);
-  if (backlogs.length === 0) return await print(['No durable subscriptions.']);
+  if (backlogs.length === 0) return await print([`No durable subscriptions${scopeOf(flags)}.`]);
   const rows = backlogs.map(({ producer, service = '-', route, backlog, oldestMs, parked }) => [
     producer,
     service,
@@ -139,10 +139,11 @@ async function showParked(tables: Administration, flags: Flags): Promise<void> {
   const limit = wholeNumber(1)(Number(flags.limit), '--limit');
   const parked = await tables.parked(filterOf(flags), limit);
   if (flags.json) return await printJson(parked);
-  if (parked.length === 0) return await print(['No parked messages.']);
+  if (parked.length === 0) return await print([`No parked messages${scopeOf(flags)}.`]);
   const rows = parked.map(
-    ({ messageId, service = '-', route, key = '-', attempts, ageMs, error }) => [
+    ({ messageId, producer, service = '-', route, key = '-', attempts, ageMs, error }) => [
       messageId,
+      producer,
       service,
       route,
       key,
@@ -152,8 +153,12 @@ async function showParked(tables: Administration, flags: Flags): Promise<void> {
     ],
   );
   const more = parked.length === limit ? ['There may be more: raise --limit.'] : [];
-  const header = ['MESSAGE', 'LISTENER', 'ROUTE', 'KEY', 'ATTEMPTS', 'AGE', 'ERROR'];
+  const header = ['MESSAGE', 'PRODUCER', 'LISTENER', 'ROUTE', 'KEY', 'ATTEMPTS', 'AGE', 'ERROR'];
   await print([...table(header, rows), ...more]);
+}
+
+function scopeOf({ producer, service, route }: Flags): string {
+  return (producer ?? service ?? route) === undefined ? '' : ' fit these flags';
 }
 
 function report({ json }: Flags, count: number, sentence: string): Promise<void> {

@@ -1,5 +1,5 @@
 import type { Handler } from '../actors/handler.js';
-import { quoted } from '../message/route.js';
+import { hasWildcards, isListenerRoute, quoted } from '../message/route.js';
 import { Trait } from '../rendezvous/offer.js';
 import type { Settings } from './options.js';
 
@@ -24,6 +24,11 @@ export function checkHandler(
   if (options.durable && (options.everyReplica || options.overflow === 'drop')) {
     throw new Error(
       `The handler of ${route} is durable, so it cannot have "everyReplica" or overflow: 'drop'.`,
+    );
+  }
+  if (options.durable && hasWildcards(handler.route) && !isListenerRoute(handler.route)) {
+    throw new Error(
+      `The handler of ${route} is durable and has wildcards, so it must be an @EventPattern.`,
     );
   }
   if (

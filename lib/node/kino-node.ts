@@ -200,15 +200,14 @@ export class KinoNode {
     return this.#shutdown.isDraining;
   }
 
+  handlersOf(route: string): readonly Handler[] {
+    return this.#handlers.handlersOf(route);
+  }
+
   /** This node can send to the handlers at once, and others once it is announced. */
   addHandlers(handlers: readonly Handler[]): void {
     for (const handler of handlers)
-      checkHandler(
-        handler,
-        this.#handlers.handlersOf(handler.route),
-        this.settings,
-        this.#isThread,
-      );
+      checkHandler(handler, this.handlersOf(handler.route), this.settings, this.#isThread);
     for (const handler of handlers) {
       this.#handlers.add(handler);
       this.#clashes.handlerAdded(handler.route, this.#handlers.rivalsFor(handler.route));

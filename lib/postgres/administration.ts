@@ -55,7 +55,7 @@ export class Administration {
          parked,
          coalesce((select ${AGE_MS} from ${schema}.deliveries
            where subscription = s.id and state <> 'parked' order by id limit 1), 0) as "oldestMs"
-       from ${schema}.subscriptions s, lateral (
+       from ${schema}.named_subscriptions s, lateral (
          select count(*)::float8 as parked from ${schema}.deliveries
          where subscription = s.id and state = 'parked') p
        where producer = coalesce($1, producer)
@@ -87,7 +87,7 @@ export class Administration {
        from (
          select producer, service, d.route, message_id, key, attempts, error, created_at
          from (select * from ${schema}.deliveries where ${deliveries}) d
-         join ${schema}.subscriptions s on s.id = subscription
+         join ${schema}.named_subscriptions s on s.id = subscription
          union all
          select producer, null, route, message_id, key, 0, error, created_at
          from ${schema}.messages where ${messages}
@@ -134,11 +134,10 @@ export class Administration {
 
   /** Deletes subscriptions with all that waits for them. Resolves to how many there were. */
   async forget(filter: SubscriptionFilter): Promise<number> {
-    return await this.#count(
-      `with gone as (delete from ${this.#schema}.subscriptions where id = any($1::integer[]) returning 1)
-       select count(*)::float8 as count from gone`,
-      [(await this.#subscriptions()).filter((row) => fits(row, filter)).map(({ id }) => id)],
-    );
+    const retired = (await this.#subscriptions()).filter((row) => fits(row, filter));
+    for (const { id } of retired)
+      await this.#database.query(`select ${this.#schema}.forget($1)::text`, [id]);
+    return retired.length;
   }
 
   /** The conditions for the parked rows of each table that fit, with the parameters of both. */
@@ -167,7 +166,7 @@ export class Administration {
 
   #subscriptions(): Promise<SubscriptionRow[]> {
     return this.#database.query(
-      `select id, producer, service, route from ${this.#schema}.subscriptions`,
+      `select id, producer, service, route from ${this.#schema}.named_subscriptions`,
     );
   }
 

@@ -1,3 +1,4 @@
+import type { NodeInfo } from '../node/stats.js';
 import type { DurableBacklog } from '../observe/events.js';
 import type { Runtime } from '../runtime/runtime.js';
 
@@ -6,6 +7,8 @@ const MEASURE_MS = 2_000;
 const DUTY = 1 / 50;
 /** A backlog is logged when it has grown over this long, and has a message older than that. */
 const GROWTH_MS = 30_000;
+/** A service that is starting may offer some routes before others, but not for this long. */
+const RETIRED_MS = 5_000;
 
 /** Measures a producer's backlogs for `stats()`, and logs those that keep growing. */
 export class BacklogWatch {
@@ -14,6 +17,7 @@ export class BacklogWatch {
 
   constructor(
     private readonly runtime: Runtime,
+    private readonly nodes: () => readonly NodeInfo[],
     private readonly read: () => Promise<DurableBacklog[]>,
   ) {}
 
@@ -22,8 +26,22 @@ export class BacklogWatch {
     const { clock } = this.runtime;
     const startedAt = clock.now();
     this.latest = await this.read();
+    this.#logRetired();
     if (startedAt - this.#earlier.at >= GROWTH_MS) this.#logGrowth(startedAt);
     return Math.min(GROWTH_MS, Math.max(MEASURE_MS, (clock.now() - startedAt) / DUTY));
+  }
+
+  /** A subscription that has lost its handler also holds up its keys on the service's other routes. */
+  #logRetired(): void {
+    for (const { service, route, backlog, oldestMs } of this.latest) {
+      if (service === undefined || backlog === 0 || oldestMs < RETIRED_MS) continue;
+      const routes = this.nodes().flatMap((node) => (node.service === service ? node.routes : []));
+      if (routes.length === 0 || routes.includes(route)) continue;
+      this.runtime.log.warnSparingly(
+        `retired ${service} ${route}`,
+        `"${service}" runs without its durable handler of "${route}". ${backlog} messages wait for that, and so do later ones with their keys. If it is retired, run "kino durable forget" with that service and --route.`,
+      );
+    }
   }
 
   #logGrowth(now: number): void {

@@ -43,6 +43,8 @@ export interface CourierParts {
   readonly store: Store;
   readonly heartbeat: Heartbeat;
   readonly retry: RetryOptions;
+  /** Called when finished deliveries may have let those of another subscription go. */
+  keysFreed(subscription: DurableSubscription): void;
 }
 
 /**
@@ -134,9 +136,11 @@ export class Courier {
       const room = this.#room();
       const claimed = await store.exchange(id, { finished, kept }, room);
       this.#finished.splice(0, finished.length);
+      if (finished.length > 0) this.#parts.keysFreed(this.#subscription);
       for (const delivery of claimed) this.#send(delivery);
       if (claimed.length > 0 && claimed.length === room.messages && this.hasRoom) return 0;
     } catch (error) {
+      this.#hasStrayClaims = true;
       this.#doubtsUntil = clock.now() + STRAGGLER_MS;
       throw error;
     }
@@ -162,10 +166,28 @@ export class Courier {
   }
 
   /** It fails fast, since the table is a better place to wait than the outbox. */
-  #destination(audience: Audience): Destination {
+  #destination(audience: Audience, node?: string): Destination {
     const { route, service } = this.#subscription;
     const { routes } = this.#parts.node.router;
-    return routes.get(route).destination({ audience, service, failsFast: true });
+    return routes.get(route).destination({ audience, service, node, failsFast: true });
+  }
+
+  /**
+   * A key picks one replica, which may be sick, so every other retry goes to another. That is not done
+   * after a timeout, when the handler may still be running.
+   */
+  #detourFor({ key, attempts, error }: ClaimedDelivery): string | undefined {
+    if (key === null || attempts % 2 === 0 || !error?.startsWith('HANDLER_FAILED'))
+      return undefined;
+    const { route, service } = this.#subscription;
+    const [usual] = this.#destination(Audience.Service).forKey(key, false).targets;
+    const others = this.#parts.node.router.routes
+      .get(route)
+      .targets.filter(
+        (each) =>
+          each.node.service === service && each.node.id !== usual?.node.id && isReachable(each),
+      );
+    return others[(attempts >> 1) % others.length]?.node.id;
   }
 
   #send(delivery: ClaimedDelivery): void {
@@ -178,7 +200,8 @@ export class Courier {
     const callback = this.#callback;
     const replyTo = new ReplyTo({ callback, id: calls.nextId(), branch: WHOLE, expiry: Infinity });
     const envelope = envelopeOf(delivery, headers, encoder.nextSerial(), replyTo);
-    const destination = this.#destination(headers.isUnicast ? Audience.One : Audience.Service);
+    const audience = headers.isUnicast ? Audience.One : Audience.Service;
+    const destination = this.#destination(audience, this.#detourFor(delivery));
     const size = payload.length + delivery.headers.length;
     const observer = new ReceiptObserver((error) => {
       this.#inFlight.delete(id);
@@ -205,11 +228,11 @@ export class Courier {
     const { log, random } = node.runtime;
     const failures = attempts + 1;
     const goesOn = failures < retry.attempts && isWorthRetrying(retry, error, true, log);
-    if (!goesOn) {
-      const { service } = this.#subscription;
-      const line = `Parked a message of ${quoted(route)} for "${service}" at attempt ${failures} (${error.code}). "kino durable parked" lists it.`;
-      log.warnSparingly(`parked ${service} ${route}`, line);
-    }
+    const what = `a message of ${quoted(route)} for "${this.#subscription.service}"`;
+    const line = goesOn
+      ? `Will retry ${what}, which failed at attempt ${failures} (${error.code}).`
+      : `Parked ${what} at attempt ${failures} (${error.code}). "kino durable parked" lists it.`;
+    log.warnSparingly(`${goesOn} ${what}`, line);
     const text = `${error.code}: ${error.message}`.slice(0, MAX_ERROR_LENGTH);
     return {
       id,

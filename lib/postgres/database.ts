@@ -38,6 +38,8 @@ export interface Database {
 
 /** A connection that has died silently is given up after this long. */
 const STATEMENT_TIMEOUT_MS = 15_000;
+const SERIALIZATION_FAILURE = '40001';
+const MAX_TRIES = 10;
 
 export async function openDatabase(
   { connectionString, pool, pglite }: DatabaseSource,
@@ -89,7 +91,14 @@ class ServerDatabase implements Database {
 
   async query<Row>(text: string, values: unknown[] = []): Promise<Row[]> {
     const query = { text, values, query_timeout: this.timeoutMs } as QueryConfig;
-    return (await this.pool.query(query)).rows as Row[];
+    for (let tries = 1; ; tries++) {
+      try {
+        return (await this.pool.query(query)).rows as Row[];
+      } catch (error) {
+        // Where the default isolation is stricter, a statement that lost a race has to be repeated.
+        if (Object(error).code !== SERIALIZATION_FAILURE || tries === MAX_TRIES) throw error;
+      }
+    }
   }
 
   async script(text: string): Promise<void> {

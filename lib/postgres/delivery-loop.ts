@@ -5,7 +5,7 @@ import { Courier, type CourierParts } from './courier.js';
 import { Dispatcher } from './dispatcher.js';
 import { Heartbeat } from './heartbeat.js';
 import { Routine } from './routine.js';
-import type { BatchSize, Store } from './store.js';
+import type { BatchSize, DurableSubscription, Store } from './store.js';
 import { SubscriptionBook } from './subscription-book.js';
 
 const DISPATCH_BATCH: BatchSize = { messages: 256, bytes: 4 * 1024 * 1024 };
@@ -29,7 +29,10 @@ export class DeliveryLoop {
       for (const courier of this.#couriers.values()) courier.recall();
       this.wake();
     });
-    this.#parts = { node, store, heartbeat, retry };
+    const keysFreed = ({ id, service }: DurableSubscription): void => {
+      if (this.#book.all.some((each) => each.service === service && each.id !== id)) this.wake();
+    };
+    this.#parts = { node, store, heartbeat, retry, keysFreed };
     this.#book = new SubscriptionBook(node.router.directory, store);
     this.#dispatcher = new Dispatcher(node, store, this.#book);
     this.#routine = new Routine(node.runtime, () => this.#poll());

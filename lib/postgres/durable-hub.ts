@@ -58,15 +58,19 @@ export class DurableHub {
   }
 
   /**
-   * True only the first time that this handler of this service asks for this message, counting the
-   * transactions that commit. Do the handler's work in the same transaction, and it happens once.
+   * True only the first time for a message and a service, counting the transactions that commit. Do the
+   * handler's work in the same transaction, and it happens once. A second handler of the same message
+   * needs a `name` of its own.
    */
-  async once(context: KinoContext, transaction: DurableTransaction): Promise<boolean> {
+  async once(
+    context: KinoContext,
+    transaction: DurableTransaction,
+    name?: string,
+  ): Promise<boolean> {
     if (!(context instanceof KinoContext)) refuse('context', "the handler's KinoContext", context);
+    const { job } = KinoContext.invocationOf(context);
     const run = checkTransaction(transaction, 'transaction');
-    const { messageId, handler, place } = KinoContext.invocationOf(context).job;
-    await this.#durable.prepare();
-    return await this.#durable.store.mark(messageId, JSON.stringify([handler.route, place]), run);
+    return await this.#durable.once(job, name === undefined ? '' : label(name, 'name'), run);
   }
 
   /** What waits for each of this producer's subscriptions. */

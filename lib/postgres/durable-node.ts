@@ -1,3 +1,4 @@
+import type { HandlerDescription, JobControl } from '../actors/handler.js';
 import { messageIdOf, type Distribution, type Message } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { quoted, routeName } from '../message/route.js';
@@ -19,6 +20,8 @@ import type { RowReader } from './transaction.js';
  */
 const NOTIFY_EVERY_MS = 10;
 const RELISTEN_MS = 1_000;
+/** How long shutdown waits for a database that does not answer. */
+const PATIENCE_MS = 3_000;
 const PRUNE = { everyMs: 60_000, marks: 5_000 };
 
 /** How a message is to be stored. */
@@ -54,7 +57,11 @@ export class DurableNode {
     this.store = new Store(database, settings.schema, producer, node.id);
     this.administration = new Administration(database, settings.schema);
     this.#loop = new DeliveryLoop(node, this.store, settings.retry);
-    const watch = new BacklogWatch(runtime, () => this.administration.backlogs({ producer }));
+    const watch = new BacklogWatch(
+      runtime,
+      () => node.nodes(),
+      () => this.administration.backlogs({ producer }),
+    );
     node.statsSources.push(() => ({ durable: watch.latest }));
     node.onDrain.add(() => void this.stop());
     this.#startUp = new Routine(runtime, () => this.#begin());
@@ -89,15 +96,43 @@ export class DurableNode {
 
   /** Ends the delivering. Messages can still be stored, for the next replica that runs. */
   stop(): Promise<void> {
-    return (this.#stopping ??= (async () => {
-      await this.#startUp.stop();
-      await Promise.all([this.#loop, ...this.#upkeep].map((each) => each.stop()));
-    })());
+    const limitMs = this.node.settings.gracePeriodMs + PATIENCE_MS;
+    return (this.#stopping ??= this.#within(limitMs, this.#stop()));
   }
 
   async close(): Promise<void> {
     await this.stop();
-    await this.database.close();
+    await this.#within(PATIENCE_MS, this.database.close());
+  }
+
+  /**
+   * Resolves to whether the job's message has no mark of this name yet. Two handlers that shared a
+   * mark would each take the other's work for their own, so that throws.
+   */
+  async once(
+    { messageId, handler }: JobControl,
+    name: string,
+    transaction: RowReader,
+  ): Promise<boolean> {
+    const identify = (each: HandlerDescription): string => {
+      const namesakes = this.node
+        .handlersOf(each.route)
+        .filter(({ method }) => method?.name === each.method?.name);
+      return JSON.stringify([
+        each.route,
+        each.method?.name,
+        namesakes.findIndex((other) => other === each),
+      ]);
+    };
+    const own = identify(handler);
+    const earlier = await this.store.mark({ messageId, name, handler: own }, transaction);
+    if (earlier === undefined || earlier === own) return earlier === undefined;
+    const [route] = JSON.parse(earlier) as [string];
+    const rival = this.node.handlersOf(route).find((each) => identify(each) === earlier);
+    if (!rival) return false;
+    throw new Error(
+      `${rival.method?.name} and ${handler.method?.name} both ask once() about one message. Give the newer of them a name of its own: once(ctx, transaction, 'name').`,
+    );
   }
 
   /** Encodes the message before its first `await`, while the caller's context is current. */
@@ -106,7 +141,8 @@ export class DurableNode {
     const span = tracer?.sending(routeName(message.route), storing.distribution);
     try {
       const row = this.#rowOf({ ...message, trace: span?.trace }, storing);
-      await this.prepare();
+      // A transaction must not wait for a second connection, which may come from the pool that it has used up.
+      if (!storing.transaction) await this.prepare();
       const now = runtime.clock.now();
       const notifies = this.settings.listen && now - this.#notifiedAt >= NOTIFY_EVERY_MS;
       if (notifies) this.#notifiedAt = now;
@@ -147,6 +183,18 @@ export class DurableNode {
       payload: Buffer.from(payload.body),
       delayMs,
     };
+  }
+
+  async #stop(): Promise<void> {
+    await this.#startUp.stop();
+    await Promise.all([this.#loop, ...this.#upkeep].map((each) => each.stop()));
+  }
+
+  #within(limitMs: number, work: Promise<void>): Promise<void> {
+    return new Promise((resolve, reject) => {
+      const timer = this.node.runtime.clock.after(limitMs, resolve);
+      work.then(resolve, reject).finally(() => timer.cancel());
+    });
   }
 
   async #begin(): Promise<number> {

@@ -20,16 +20,25 @@ create table ${schema}.replicas (
   seen_at timestamptz not null
 );
 
-create table ${schema}.subscriptions (
+create table ${schema}.listeners (
   id integer generated always as identity primary key,
   producer text not null,
   service text not null,
+  changed_at timestamptz not null default now(),
+  unique (producer, service)
+);
+
+create table ${schema}.subscriptions (
+  id integer generated always as identity primary key,
+  listener integer not null references ${schema}.listeners,
   route text not null,
   traits integer not null,
-  revision bigserial,
-  changed_at timestamptz not null default now()
+  revision bigserial
 );
-create unique index on ${schema}.subscriptions (producer, service, md5(route));
+create unique index on ${schema}.subscriptions (listener, md5(route));
+
+create view ${schema}.named_subscriptions as
+  select s.*, producer, service from ${schema}.subscriptions s join ${schema}.listeners l on l.id = s.listener;
 
 create table ${schema}.messages (
   id bigserial primary key,
@@ -51,6 +60,7 @@ create index on ${schema}.messages (producer, created_at) where error is not nul
 create table ${schema}.deliveries (
   subscription integer not null references ${schema}.subscriptions on delete cascade,
   id bigint generated always as identity,
+  listener integer not null,
   state text not null,
   due_at timestamptz not null,
   attempts integer not null default 0,
@@ -64,7 +74,7 @@ create table ${schema}.deliveries (
   primary key (subscription, id)
 );
 create index on ${schema}.deliveries (subscription, due_at, id) where state = 'ready';
-create index on ${schema}.deliveries (subscription, key, id) where key is not null;
+create index on ${schema}.deliveries (listener, key, id) where key is not null;
 create index on ${schema}.deliveries (subscription, id) where state = 'parked';
 
 -- The deliveries that a replica is working on. One row for them all spares a write for each.
@@ -79,9 +89,10 @@ alter table ${schema}.claims alter ids set storage external;
 create table ${schema}.marks (
   service text not null,
   message_id text not null,
+  name text not null,
   handler text not null,
   created_at timestamptz not null default now(),
-  primary key (service, message_id, handler)
+  primary key (service, message_id, name)
 );
 create index on ${schema}.marks (service, created_at);
 
@@ -89,20 +100,25 @@ create index on ${schema}.marks (service, created_at);
 create function ${schema}.number_at_commit() returns trigger
 language plpgsql ${BY_INDEX} as $$
 begin
-  update ${schema}.messages set id = default where ctid = new.ctid;
+  update ${schema}.messages
+  set id = default, created_at = clock_timestamp(),
+    due_at = case when due_at is not null then greatest(due_at, clock_timestamp()) end
+  where ctid = new.ctid;
   return null;
 end $$;
 create constraint trigger number_at_commit after insert on ${schema}.messages
-  deferrable initially deferred for each row when (new.key is not null and new.due_at is null)
+  deferrable initially deferred for each row when (new.key is not null)
   execute function ${schema}.number_at_commit();
 
--- Whoever adds or removes deliveries locks their subscription first, so that exactly the oldest
--- delivery of each key is not held.
-create function ${schema}.lock_subscriptions(ids integer[]) returns void
+-- Whoever adds or removes deliveries locks their listener first, so that of each listener and key
+-- exactly the oldest delivery is not held.
+create function ${schema}.lock_listeners(subscription_ids integer[]) returns void
 language plpgsql ${BY_INDEX} as $$
 begin
-  update ${schema}.subscriptions set changed_at = now() where id in (
-    select id from ${schema}.subscriptions where id = any(ids) order by id for no key update);
+  update ${schema}.listeners set changed_at = now() where id = any(array(
+    select id from ${schema}.listeners
+    where id = any(array(select listener from ${schema}.subscriptions where id = any(subscription_ids)))
+    order by id for no key update));
 end $$;
 
 -- Replaces messages with a delivery for each pair of message and subscription, or parks them with a
@@ -112,25 +128,26 @@ create function ${schema}.dispatch(
 ) returns setof bigint
 language plpgsql ${BY_INDEX} as $$
 begin
-  perform ${schema}.lock_subscriptions(array(select distinct unnest(subscription_ids)));
+  perform ${schema}.lock_listeners(array(select distinct unnest(subscription_ids)));
   return query
   with taken as (
     delete from ${schema}.messages where id = any(message_ids) and error is null returning *
   ), pairs as (
-    select m.*, p.subscription, p.place
+    select m.*, p.subscription, p.place,
+      (select listener from ${schema}.subscriptions where id = p.subscription) as listener
     from taken m, lateral (
       select subscription_ids[place] as subscription, place
       from unnest(array_positions(message_ids, m.id)) place) p
   ), added as (
     insert into ${schema}.deliveries
-      (subscription, state, due_at, message_id, route, key, headers, payload, created_at)
-    select subscription,
+      (subscription, listener, state, due_at, message_id, route, key, headers, payload, created_at)
+    select subscription, listener,
       case
         when key is null then 'ready'
-        when row_number() over (partition by subscription, key order by place) > 1 then 'held'
+        when row_number() over (partition by listener, key order by place) > 1 then 'held'
         else coalesce((
           select 'held'::text from ${schema}.deliveries d
-          where d.subscription = p.subscription and d.key = p.key order by d.id desc limit 1), 'ready')
+          where d.listener = p.listener and d.key = p.key order by d.id desc limit 1), 'ready')
       end,
       now(), message_id, route, key, headers, payload, coalesce(due_at, created_at)
     from pairs p order by place
@@ -145,18 +162,29 @@ end $$;
 create function ${schema}.remove(of_subscription integer, ids bigint[]) returns void
 language plpgsql ${BY_INDEX} as $$
 begin
-  perform ${schema}.lock_subscriptions(array[of_subscription]);
+  perform ${schema}.lock_listeners(array[of_subscription]);
   with gone as (
     delete from ${schema}.deliveries where subscription = of_subscription and id = any(ids)
-    returning id, key
+    returning id, listener, key
   )
-  update ${schema}.deliveries set state = 'ready'
-  where subscription = of_subscription and id = any(array(
+  update ${schema}.deliveries set state = 'ready' where ctid = any(array(
     select (
-      select d.id from ${schema}.deliveries d
-      where d.subscription = of_subscription and d.key = gone.key and d.id > gone.id
-      order by d.id limit 1)
+      select d.ctid from ${schema}.deliveries d
+      where d.listener = gone.listener and d.key = gone.key and d.id > gone.id order by d.id limit 1)
     from gone where gone.key is not null));
+end $$;
+
+-- Deletes a subscription with its deliveries, and lets go what those held in its listener's others.
+create function ${schema}.forget(of_subscription integer) returns void
+language plpgsql ${BY_INDEX} as $$
+declare
+  of_listener integer;
+begin
+  perform ${schema}.lock_listeners(array[of_subscription]);
+  delete from ${schema}.subscriptions where id = of_subscription returning listener into of_listener;
+  update ${schema}.deliveries set state = 'ready' where state = 'held' and ctid = any(array(
+    select distinct on (key) ctid from ${schema}.deliveries
+    where listener = of_listener and key is not null order by key, id));
 end $$;
 
 -- Removes the deliveries that a replica has finished, frees the others that it does not keep, and
@@ -164,13 +192,13 @@ end $$;
 create function ${schema}.exchange(
   of_subscription integer, of_replica text, finished bigint[], kept bigint[],
   max_count integer, max_bytes bigint
-) returns table (id bigint, route text, key text, headers text, payload bytea, attempts integer)
+) returns table (id bigint, route text, key text, headers text, payload bytea, attempts integer, error text)
 language plpgsql ${BY_INDEX} as $$
 #variable_conflict use_column
 declare
   own bigint[];
 begin
-  perform ${schema}.lock_subscriptions(array[of_subscription]);
+  perform ${schema}.lock_listeners(array[of_subscription]);
   select ids into own from ${schema}.claims where subscription = of_subscription and replica = of_replica;
   if cardinality(finished) > 0 then
     perform ${schema}.remove(of_subscription, array(select unnest(finished) intersect select unnest(own)));
@@ -180,7 +208,8 @@ begin
   with due as (
     select *, sum(size) over (order by due_at, id rows unbounded preceding) - size as bytes_before
     from (
-      select id, route, key, headers, payload, attempts, due_at, octet_length(payload) + octet_length(headers) as size
+      select id, route, key, headers, payload, attempts, error, due_at,
+        octet_length(payload) + octet_length(headers) as size
       from ${schema}.deliveries
       where subscription = of_subscription and state = 'ready' and due_at <= now() and id not in (
         select unnest(own) union all
@@ -191,6 +220,6 @@ begin
     values (of_subscription, of_replica, own || array(select id from due where bytes_before < max_bytes))
     on conflict (subscription, replica) do update set ids = excluded.ids
   )
-  select id, route, key, headers, payload, attempts from due where bytes_before < max_bytes;
+  select id, route, key, headers, payload, attempts, error from due where bytes_before < max_bytes;
 end $$;
 `;

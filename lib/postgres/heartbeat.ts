@@ -43,6 +43,13 @@ export class Heartbeat {
     this.#validUntil = -Infinity;
   }
 
+  #lapse(): void {
+    this.runtime.log.warn(
+      `The database has not answered for ${SILENT_MS} ms, or its pool is busy. Durable messages in flight are cancelled, and will be sent again.`,
+    );
+    this.onChange();
+  }
+
   async #beat(): Promise<number> {
     const { clock } = this.runtime;
     const startedAt = clock.now();
@@ -53,7 +60,7 @@ export class Heartbeat {
     this.#validUntil = startedAt + SILENT_MS;
     this.#expiry?.cancel();
     // A timer may fire a moment early.
-    this.#expiry = clock.after(this.#validUntil - clock.now() + 2, this.onChange);
+    this.#expiry = clock.after(this.#validUntil - clock.now() + 2, () => this.#lapse());
     if (!wasValid) this.onChange();
     if (clock.now() - this.#steadySince >= AMNESTY_MS) await this.store.retireSilent(SILENT_MS);
     return BEAT_MS;

@@ -27,8 +27,9 @@ export interface CommittedMessage extends StoredMessage {
 }
 
 export interface ClaimedDelivery extends StoredMessage {
-  /** Those that have failed so far. */
+  /** Those that have failed so far, and how the last of them did. */
   readonly attempts: number;
+  readonly error: string | null;
 }
 
 /** A delivery whose handler failed. Without `delayMs` it is parked. */
@@ -99,14 +100,27 @@ export class Store {
     if (rows.length !== 1) throw new TypeError('"transaction" did not run the statement.');
   }
 
-  /** Resolves to whether the mark is new. It waits for another transaction that has set the same. */
-  async mark(messageId: string, handler: string, transaction: RowReader): Promise<boolean> {
-    const rows = await transaction(
-      `insert into ${this.#schema}.marks (service, message_id, handler)
-       values ($1::text, $2::text, md5($3::text)) on conflict do nothing returning handler`,
-      [this.producer, messageId, handler],
+  /**
+   * Sets a mark, and resolves to undefined; or resolves to the handler that has set it already. It waits
+   * for another transaction that has set the same.
+   */
+  async mark(
+    { messageId, name, handler }: { messageId: string; name: string; handler: string },
+    transaction: RowReader,
+  ): Promise<string | undefined> {
+    const values = [this.producer, messageId, name];
+    const added = await transaction(
+      `insert into ${this.#schema}.marks (service, message_id, name, handler)
+       values ($1::text, $2::text, $3::text, $4::text) on conflict do nothing returning handler`,
+      [...values, handler],
     );
-    return rows.length > 0;
+    if (added.length > 0) return undefined;
+    const [earlier] = await transaction(
+      `select handler from ${this.#schema}.marks where service = $1::text and message_id = $2::text and name = $3::text`,
+      values,
+    );
+    // A mark that has just been pruned was there all the same.
+    return (earlier as { handler: string } | undefined)?.handler ?? handler;
   }
 
   /** Resolves to whether there may be more to prune. */
@@ -126,16 +140,21 @@ export class Store {
 
   async subscriptions(): Promise<DurableSubscription[]> {
     return await this.#database.query(
-      `select id, service, route, traits from ${this.#schema}.subscriptions where producer = $1 order by id`,
+      `select id, service, route, traits from ${this.#schema}.named_subscriptions where producer = $1 order by id`,
       [this.producer],
     );
   }
 
   async record(seen: readonly SeenSubscription[]): Promise<void> {
     await this.#database.query(
-      `insert into ${this.#schema}.subscriptions (producer, service, route, traits)
-       select $1, * from unnest($2::text[], $3::text[], $4::integer[]) order by 2, 3
-       on conflict (producer, service, md5(route)) do update set traits = excluded.traits, revision = default`,
+      `with listeners as (
+         insert into ${this.#schema}.listeners (producer, service)
+         select distinct $1::text, unnest($2::text[]) order by 2
+         on conflict (producer, service) do update set changed_at = now() returning id, service)
+       insert into ${this.#schema}.subscriptions (listener, route, traits)
+       select id, route, traits
+       from unnest($2::text[], $3::text[], $4::integer[]) seen (service, route, traits) join listeners using (service)
+       on conflict (listener, md5(route)) do update set traits = excluded.traits, revision = default`,
       [
         this.producer,
         seen.map(({ service }) => service),
@@ -145,16 +164,19 @@ export class Store {
     );
   }
 
-  /** One statement that writes nothing, since an idle producer runs it several times a second. */
+  /**
+   * One statement that writes nothing, since an idle producer runs it several times a second. Timers that
+   * are due are merged with the other messages by time, and those keep their order if the clock steps back.
+   */
   async outlook(batch: BatchSize, subscriptions: readonly number[]): Promise<Outlook> {
     const schema = this.#schema;
-    const columns = `id, route, key, headers, payload, was_parked, due_at,
+    const columns = `id, route, key, headers, payload, was_parked,
       octet_length(payload) + octet_length(headers) as size`;
     const rows = await this.#database.query<CommittedMessage & Omit<Outlook, 'messages'>>(
       `select revision, ready, m.id::text, route, key, headers, payload, was_parked as "wasParked"
        from (
          select
-           (select coalesce(sum(revision), 0)::text from ${schema}.subscriptions where producer = $1) as revision,
+           (select coalesce(sum(revision), 0)::text from ${schema}.named_subscriptions where producer = $1) as revision,
            array(select wanted from unnest($4::integer[]) wanted where (
              select due_at from ${schema}.deliveries where subscription = wanted and state = 'ready' and id not in (
                select unnest(ids) from ${schema}.claims where subscription = any($4::integer[]))
@@ -162,11 +184,12 @@ export class Store {
          offset 0
        ) summary left join (
          select *, sum(size) over (order by due_at, id rows unbounded preceding) - size as bytes_before from (
-           (select ${columns} from ${schema}.messages
+           (select ${columns}, due_at from ${schema}.messages
             where producer = $1 and error is null and due_at <= now() order by due_at, id limit $2)
            union all
-           (select ${columns} from ${schema}.messages
+           (select ${columns}, max(created_at) over (order by id rows unbounded preceding) from ${schema}.messages
             where producer = $1 and error is null and due_at is null order by id limit $2)
+           order by due_at, id limit $2
          ) due
        ) m on bytes_before < $3::bigint
        order by due_at, m.id`,
@@ -200,7 +223,7 @@ export class Store {
     batch: BatchSize,
   ): Promise<ClaimedDelivery[]> {
     return this.#database.query(
-      `select id::text, route, key, headers, payload, attempts
+      `select id::text, route, key, headers, payload, attempts, error
        from ${this.#schema}.exchange($1, $2, $3::bigint[], $4::bigint[], $5, $6)`,
       [subscription, this.replica, finished, kept, batch.messages, batch.bytes],
     );

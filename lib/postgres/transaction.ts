@@ -48,6 +48,8 @@ function outsideTransactions(source: Record<string, unknown>): string | undefine
   if ('totalCount' in source) return 'a pool';
   if ('createEntityManager' in source) return 'a DataSource';
   if ('waitReady' in source) return 'a whole PGlite database';
+  const status = typeof source.getTransactionStatus === 'function' && source.getTransactionStatus();
+  if (status === 'I') return 'a client with no open transaction';
   if (source.isTransactionActive === false) return 'a QueryRunner with no open transaction';
   const isIdleManager =
     'getRepository' in source && !Object(source.queryRunner).isTransactionActive;

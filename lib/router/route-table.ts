@@ -6,7 +6,7 @@ import {
   listenerRoute,
   matchesWildcard,
 } from '../message/route.js';
-import type { NodeDescription, Offer } from '../rendezvous/offer.js';
+import { Trait, type NodeDescription, type Offer } from '../rendezvous/offer.js';
 import type { Clock } from '../runtime/clock.js';
 import type { Destination } from './destination.js';
 import type { Absence, Directory } from './directory.js';
@@ -54,12 +54,13 @@ export class RouteTable {
   resolve(addressed: Destination): Destination {
     const { audience, failsFast, service, node } = addressed;
     if (audience !== Audience.One || failsFast) return addressed;
-    if (addressed.hasTargets && addressed.isAnswered) return addressed;
+    if (addressed.targets.length > 0 && addressed.traits & Trait.Answers) return addressed;
     const route = this.get(addressed.route);
     const exact = route.unicast(service, node);
     const { directory } = this.#parts;
     // Until the directory is complete, an exact handler may only be unknown.
-    if (exact.isAnswered || (!directory.isComplete && !directory.outage)) return exact;
+    const mayAppear = !exact.hasTargets && !directory.isComplete && !directory.outage;
+    if (exact.isAnswered || mayAppear) return exact;
     route.wildcards ??= directory
       .wildcardRoutes()
       .filter((each) => matchesWildcard(each, route.name))

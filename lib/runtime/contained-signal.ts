@@ -15,7 +15,7 @@ export function containListeners(
     const wrapper: SignalListener =
       wrappers.get(listener) ??
       ((event) =>
-        contain(() =>
+        void contain(() =>
           typeof listener === 'function'
             ? listener.call(signal, event)
             : listener.handleEvent(event),

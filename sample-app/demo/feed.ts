@@ -6,7 +6,7 @@ import type { OrderShipped } from '../messages.js';
 /** Resolves when the gateway's feed is open, and prints its events until the gateway ends it. */
 export async function watchFeed(gatewayUrl: string): Promise<void> {
   const [response] = await once(get(`${gatewayUrl}/orders/feed`, { agent: false }), 'response');
-  const show = (text: string) => console.log(`${'feed'.padEnd(10)} | ${text}`);
+  const show = (text: string) => console.log(`${'feed'.padEnd(13)} | ${text}`);
   let event = '';
   createInterface(response)
     .on('error', (error) => show(`cut off: ${error.message}`))

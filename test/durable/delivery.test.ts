@@ -2,7 +2,7 @@ import { create, KinoMessage } from 'nestjs-kino';
 import { describe, expect, it } from 'vitest';
 import { drained, ear, recorded, useDurable } from '../support/durable.js';
 import { logs } from '../support/logs.js';
-import { handles, hears, Stall } from '../support/scripted.js';
+import { answers, handles, hears, Stall } from '../support/scripted.js';
 import { range, tell } from '../support/traffic.js';
 import { failureOf, until } from '../support/waiting.js';
 
@@ -88,6 +88,53 @@ describe('a durable message', () => {
     expect([mail.heard, back.heard, deadLetters]).toEqual([[], range(20), []]);
     expect([...attempts]).toEqual(['1 orders.placed']);
   });
+
+  it("keeps its key's order across the routes of a listener, and with timers", async () => {
+    const mail = ear<string>();
+    const controllers = () =>
+      ['placed', 'cancelled'].map((route) => hears(route, mail.script, durably));
+    const first = await world.listener('mail', controllers());
+    const before = await world.producer({ subscriptions: 2 });
+    await first.close();
+    await before.server.drain();
+    await until(
+      async () => (await world.rows(`select from ${world.schema}.replicas`)).length === 0,
+    );
+    for (const key of range(10)) {
+      await world.transaction(async (transaction) => {
+        await before.durable.emit('placed', `${key} 0`, { key, transaction });
+        await before.durable.emit('cancelled', `${key} 1`, { key, transaction, delayMs: 0.001 });
+      });
+      await before.durable.emit('placed', `${key} 2`, { key });
+      await before.durable.emit('cancelled', `${key} 3`, { key });
+    }
+    await world.listener('mail', controllers());
+    await drained((await world.producer()).durable);
+    expect(mail.heard.toSorted((a, b) => parseInt(a) - parseInt(b))).toEqual(
+      range(10).flatMap((key) => range(4).map((n) => `${key} ${n}`)),
+    );
+  });
+
+  it('waits behind one whose handler has gone, says so, and goes on when that is forgotten', async () => {
+    const mail = ear();
+    const first = await world.listener(
+      'mail',
+      ['old', 'new'].map((route) => hears(route, mail.script, durably)),
+    );
+    const { durable } = await world.producer({ subscriptions: 2 });
+    await first.close();
+    await world.listener('mail', [hears('new', mail.script, durably)]);
+    for (const [n, route] of ['old', 'new', 'old', 'new'].entries())
+      await durable.emit(route, n, { key: 'k' });
+    await until(
+      () => logs.some((line) => line.includes('"mail" runs without its durable handler of "old"')),
+      25_000,
+    );
+    expect(mail.heard).toEqual([]);
+    await durable.forget({ service: 'mail', route: 'old' });
+    await drained(durable);
+    expect(mail.heard).toEqual([1, 3]);
+  }, 60_000);
 
   it('reaches listeners that are not durable once, under the same id', async () => {
     const ids = new Set();
@@ -236,6 +283,12 @@ describe('a durable message', () => {
 });
 
 describe('a durable handler', () => {
+  it('with wildcards must hear events', async () => {
+    await expect(world.listener('jobs', [answers('job.*', () => {}, durably)])).rejects.toThrow(
+      'must be an @EventPattern',
+    );
+  });
+
   it.each([
     [[{ durable: true, everyReplica: true }], 'cannot have "everyReplica"'],
     [[{ durable: true, overflow: 'drop' as const }], 'cannot have'],

@@ -1,4 +1,5 @@
-import { RpcException } from '@nestjs/microservices';
+import { Controller } from '@nestjs/common';
+import { Ctx, EventPattern, RpcException } from '@nestjs/microservices';
 import type { DurableHub } from 'nestjs-kino/postgres';
 import { describe, expect, it } from 'vitest';
 import { BacklogWatch } from '../../lib/postgres/backlog-watch.js';
@@ -75,6 +76,16 @@ describe("a handler's failure", () => {
     stall.open();
   });
 
+  it('is retried on another replica, although its key picks the sick one', async () => {
+    const healthy = ear();
+    await world.listener('mail', [hears('news', () => Promise.reject(new Error('sick')), durably)]);
+    await world.listener('mail', [hears('news', healthy.script, durably)]);
+    const { durable } = await world.producer({ subscriptions: 1, durable: quickly });
+    for (const key of range(20)) await durable.emit('news', key, { key });
+    await drained(durable);
+    expect([healthy.heard.length, await durable.parked()]).toEqual([20, []]);
+  });
+
   it('is parked at once if "when" says so', async () => {
     const mail = ear(() => Promise.reject(new RpcException('never')));
     await world.listener('mail', [hears('news', mail.script, durably)]);
@@ -120,12 +131,12 @@ describe('a producer that shuts down', () => {
 });
 
 describe('once', () => {
-  it('is true one time for each message, service and handler, among transactions that commit', async () => {
+  it('is true one time for each message, service and name, among transactions that commit', async () => {
     const effects: string[] = [];
     const hubs = new Map<string, DurableHub>();
     const effect = (service: string, name: string) => async (data: number, context: any) => {
       const isFirst = await world.transaction(async (transaction) => {
-        const result = await hubs.get(service)!.once(context, transaction);
+        const result = await hubs.get(service)!.once(context, transaction, name);
         if (context.attempt === 1) throw new Error('rolled back');
         return result;
       });
@@ -149,22 +160,57 @@ describe('once', () => {
     );
   });
 
-  it('is true for each of two handlers of one route, and forgets old marks', async () => {
-    const results: boolean[] = [];
-    const script = async (_: unknown, context: any) =>
-      void results.push(
-        await world.transaction((transaction) => durable.once(context, transaction)),
-      );
+  it('refuses to let two handlers share a mark, and forgets old marks', async () => {
+    const results: unknown[] = [];
+    const script = async (_: unknown, context: any) => {
+      const asking = world.transaction((transaction) => durable.once(context, transaction));
+      results.push(await asking.catch(({ message }) => message));
+    };
     const controllers = [hears('news', script, durably), hears('news', script, durably)];
     const { durable } = await world.producer({
       controllers,
       subscriptions: 1,
-      durable: { keepMarksMs: 1 },
+      durable: { keepMarksMs: 3_000 },
     });
     await durable.emit('news', 1);
     await drained(durable);
-    expect(results).toEqual([true, true]);
+    expect(results.toSorted()).toEqual([expect.stringContaining('a name of its own'), true]);
     await until(async () => (await world.rows(`select from ${world.schema}.marks`)).length === 0);
+  });
+
+  it('keeps its answers when a deploy adds a handler before its own', async () => {
+    const results: string[] = [];
+    let mail: Awaited<ReturnType<typeof world.producer>>;
+    const asking = (name?: string) => async (_: unknown, context: any) => {
+      const isFirst = await world.transaction((transaction) =>
+        mail.durable.once(context, transaction, name),
+      );
+      results.push(`${name ?? 'invoice'} ${isFirst}`);
+      if (results.length === 1) throw new Error('lost after its commit');
+    };
+    const invoice = hears('news', asking(), durably);
+    mail = await world.producer({ service: 'mail', controllers: [invoice] });
+    const { durable } = await world.producer({
+      subscriptions: 1,
+      durable: { retry: { attempts: 1 } },
+    });
+    await durable.emit('news', 1);
+    await parkedOne(durable);
+    await mail.close();
+    class Points {
+      @EventPattern<string>('news', durably)
+      award(@Ctx() context: unknown) {
+        return asking('points')(0, context);
+      }
+    }
+    Controller()(Points);
+    mail = await world.producer({
+      service: 'mail',
+      controllers: [Points, invoice],
+    });
+    await durable.retry();
+    await drained(durable);
+    expect(results.toSorted()).toEqual(['invoice false', 'invoice true', 'points true']);
   });
 });
 
@@ -188,16 +234,20 @@ describe('a backlog', () => {
     const clock = new VirtualTime();
     const runtime = { clock, log: new Log(recordingLogger, clock), random: Math.random };
     const left = [...sizes];
-    const watch = new BacklogWatch(runtime, async () => [
-      {
-        producer: 'p',
-        service: 'mail',
-        route: 'news',
-        backlog: left.shift()!,
-        oldestMs,
-        parked: 0,
-      },
-    ]);
+    const watch = new BacklogWatch(
+      runtime,
+      () => [],
+      async () => [
+        {
+          producer: 'p',
+          service: 'mail',
+          route: 'news',
+          backlog: left.shift()!,
+          oldestMs,
+          parked: 0,
+        },
+      ],
+    );
     await watch.measure();
     await clock.run(30_000);
     await watch.measure();

@@ -9,7 +9,11 @@ import { startFixture, startRendezvousProcess } from '../support/processes.js';
 
 const SEED = Number(process.env.SEED ?? 1);
 const LAST_ID = 24_000;
-const PATTERNS = { mail: 'orders.placed', audit: 'orders.*', search: 'orders.>' };
+const PATTERNS = {
+  mail: ['orders.placed', 'orders.paid'],
+  audit: ['orders.*'],
+  search: ['orders.>'],
+};
 
 it(`loses, invents, reorders and repeats nothing while everything is killed (SEED=${SEED})`, async () => {
   const postgres = closeLater(await PostgresServer.create());
@@ -24,7 +28,7 @@ it(`loses, invents, reorders and repeats nothing while everything is killed (SEE
 
   const { address: rendezvous } = await startRendezvousProcess();
   const roles = [
-    ...Object.entries(PATTERNS).map(([service, pattern]) => ({ service, pattern })),
+    ...Object.entries(PATTERNS).map(([service, patterns]) => ({ service, patterns })),
     ...[1, 2].map(() => ({ service: 'orders', lastId: LAST_ID })),
   ];
   const start = (role: (typeof roles)[number]) =>

@@ -1,6 +1,8 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Client, Pool } from 'pg';
 import { expect, it, onTestFinished } from 'vitest';
 import { drained, ear, POSTGRES_URL, useDurable } from '../support/durable.js';
+import { logs } from '../support/logs.js';
 import { hears, Stall } from '../support/scripted.js';
 import { range } from '../support/traffic.js';
 import { until } from '../support/waiting.js';
@@ -59,7 +61,7 @@ it('neither waits for a long transaction, nor passes its message by', async () =
   expect(mail.heard).toEqual(['quick', 'slow']);
 });
 
-it.each(['read committed', 'repeatable read'])(
+it.each(['read committed', 'repeatable read', 'serializable'])(
   'shares the work of replicas that start together, in order and once, where the default is %s',
   async (isolation) => {
     const options = `-c default_transaction_isolation=${isolation.replace(' ', '\\ ')}`;
@@ -149,4 +151,54 @@ it('loses nothing durable, and reports the plain copy, when the answer to a disp
   expect([toLose, mail.heard, plain.heard]).toEqual([[], [1], []]);
   expect(orders.deadLetters).toMatchObject([{ service: 'feed', message: 1 }]);
   await orders.close();
+});
+
+/** A pool whose statements fail while `isCut`. The first exchange that claims something is cut after it has committed. */
+function poolCutAfterAClaim() {
+  const pool = new Pool({ connectionString: POSTGRES_URL });
+  onTestFinished(() => pool.end());
+  const query = pool.query.bind(pool);
+  const state = { pool, isCut: false, cuts: 0 };
+  pool.query = (async (statement: any) => {
+    const result = state.isCut ? undefined : await query(statement);
+    if (statement.text?.includes('.exchange(') && result?.rows.length && state.cuts++ === 0)
+      state.isCut = true;
+    if (state.isCut) throw new Error('Connection terminated unexpectedly');
+    return result;
+  }) as any;
+  return state;
+}
+
+it('frees a claim that it never heard of, after an outage that outlasts its heartbeat', async () => {
+  const mail = ear();
+  await world.listener('mail', [hears('news', mail.script, durably)]);
+  const link = poolCutAfterAClaim();
+  const orders = await world.producer({
+    subscriptions: 1,
+    durable: { pool: link.pool, connectionString: undefined },
+  });
+  await orders.durable.emit('news', 1);
+  await until(() => logs.some((line) => line.includes('The database has not answered')));
+  await sleep(1_500);
+  link.isCut = false;
+  await until(() => mail.heard.length === 1);
+  await orders.close();
+});
+
+it('shuts down although its database never answers', async () => {
+  const pool = new Pool({ connectionString: POSTGRES_URL });
+  onTestFinished(() => pool.end());
+  const orders = await world.producer({ durable: { pool, connectionString: undefined } });
+  let hung = 0;
+  pool.query = (() => new Promise(() => hung++)) as any;
+  await until(() => hung > 1);
+  await orders.close();
+  expect(orders.server.stats().pendingCalls).toBe(0);
+});
+
+it('refuses a client that is in no transaction', async () => {
+  const { durable } = await world.producer();
+  const transaction = await begin();
+  await transaction.query('commit');
+  await expect(durable.emit('news', 1, { transaction })).rejects.toThrow('no open transaction');
 });

@@ -1,3 +1,4 @@
+import { Pool } from 'pg';
 import { expect, it } from 'vitest';
 import { PostgresServer } from '../../bench/support/postgres-server.js';
 import { DurableHub, DurableModule } from 'nestjs-kino/postgres';
@@ -34,4 +35,24 @@ it('refuses to start on a database that does not exist', async () => {
   await expect(world.producer({ durable })).rejects.toThrow(
     /cannot start.*"postgres_absent" does not exist/,
   );
+});
+
+it('does not wait for a second connection inside a transaction, after it started without its database', async () => {
+  await (await world.producer()).close();
+  const pool = new Pool({ connectionString: POSTGRES_URL, max: 1 });
+  const query = pool.query;
+  pool.query = (() => Promise.reject(new Error('Connection terminated unexpectedly'))) as any;
+  const imports = [DurableModule.forRoot({ pool, schema: world.schema })];
+  const orders = await world.cluster.app('orders', { imports });
+  const transaction = await pool.connect();
+  pool.query = query;
+  await transaction.query('begin');
+  await orders.app.get(DurableHub).emit('news', 1, { transaction });
+  await transaction.query('commit');
+  transaction.release();
+  expect(await world.rows(`select route from ${world.schema}.messages`)).toEqual([
+    { route: 'news' },
+  ]);
+  await orders.close();
+  await pool.end();
 });
