@@ -285,7 +285,7 @@ export class Call implements CopyOwner {
   #end(cancels: boolean, error?: KinoError): void {
     if (this.#isOver) return;
     this.#isOver = true;
-    this.span?.end(error, this.#copy?.service);
+    this.span?.end(error, this.#copy?.service, Boolean(this.#copy?.id));
     this.parts.pending.delete(this.id);
     this.#stopWatchingSignal?.();
     this.#nextTry?.cancel();

@@ -2,6 +2,7 @@ import { parentPort, workerData } from 'node:worker_threads';
 import { Module, type LogLevel, type Type } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { compactEnvelope, type Note, type ThreadData } from '../threads/notes.js';
+import { countThroughPool } from '../threads/thread-meter.js';
 import { threadPresence } from '../threads/thread-presence.js';
 import { traceCarrier } from '../threads/trace-carrier.js';
 import { AppNode } from './app-node.js';
@@ -38,7 +39,8 @@ export async function runThreadApp(
     { ...options, telemetry: isTraced ? traceCarrier : undefined, ...own },
     { name, presence: (parts) => threadPresence(parts, pool, address) },
   );
-  const { sendObservers, schedules, subscriptions, settings, inbox } = appNode.node;
+  const { sendObservers, schedules, subscriptions, settings, inbox, meter } = appNode.node;
+  countThroughPool(meter, pool);
   // When the app drains, a thread keeps its handlers, since they serve the app's own calls until it
   // closes.
   pool.on('message', (note: Note) => {

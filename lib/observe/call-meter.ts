@@ -11,7 +11,7 @@ import type { SendKind, SendTracer, Span, Tracer } from './telemetry.js';
 const BUDGET = { characters: 256_000, perTally: 200 };
 
 /** How one call ended. */
-interface Ending {
+export interface Ending {
   readonly route: string;
   readonly service: string | undefined;
   readonly step: string | undefined;
@@ -22,6 +22,10 @@ interface Ending {
 /** Counts how a node's calls end while a tool is watching, and passes each on to the app's telemetry. */
 export class CallMeter implements SendTracer {
   isOn: boolean;
+  /** Each is told for how much longer calls are counted, whenever a tool extends that time. */
+  readonly onCounting = new Set<(forMs: number) => void>();
+  /** Takes each ending in place of the tallies. A worker thread sets it, since no tool can ask one. */
+  redirect: ((ending: Ending, isSentRequest: boolean) => void) | undefined;
   #tallies = new Map<string, CallTally>();
   #spent = 0;
   #countsUntil = -Infinity;
@@ -45,6 +49,7 @@ export class CallMeter implements SendTracer {
   countUntil(time: number): void {
     this.#countsUntil = time;
     this.isOn = true;
+    for (const listener of this.onCounting) listener(time - this.clock.now());
   }
 
   clear(): void {
@@ -67,7 +72,9 @@ export class CallMeter implements SendTracer {
     return inner;
   }
 
-  record(ending: Ending): void {
+  /** `isSentRequest` says that it is the ending of a request that another node has been given. */
+  record(ending: Ending, isSentRequest = false): void {
+    if (this.redirect) return this.redirect(ending, isSentRequest);
     const tally = this.#tallyFor(ending);
     tally.calls++;
     if (ending.code) countCode(tally.codes, ending.code);
@@ -108,7 +115,7 @@ class MeteredSpan implements Span {
     this.#answeredAt ??= this.meter.clock.now();
   }
 
-  end(error: KinoError | undefined, service?: string): void {
+  end(error: KinoError | undefined, service?: string, isSent?: boolean): void {
     const { meter, route } = this;
     this.inner?.end(error);
     const step = error?.route === route ? undefined : error?.route;
@@ -118,7 +125,7 @@ class MeteredSpan implements Span {
       return;
     }
     const durationMs = (this.#answeredAt ?? meter.clock.now()) - this.startedAt;
-    meter.record({ route, service, step, code: this.#codeOf(error), durationMs });
+    meter.record({ route, service, step, code: this.#codeOf(error), durationMs }, isSent);
   }
 
   /**

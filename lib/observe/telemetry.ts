@@ -8,8 +8,8 @@ export interface Span {
   readonly trace: string | undefined;
   /** A call has had a value. A stream has many. */
   answered?(): void;
-  /** `service` is the one that a call went to, or was meant for. */
-  end(error: KinoError | undefined, service?: string): void;
+  /** `service` is the one that a call went to, or was meant for. `isSent` says whether it got onto a link. */
+  end(error: KinoError | undefined, service?: string, isSent?: boolean): void;
 }
 
 export interface HandlingSpan extends Span {

@@ -3,6 +3,7 @@ import type { Scheduled } from '../hub/schedules.js';
 import type { Distribution, Envelope } from '../message/envelope.js';
 import type { KinoErrorCode, KinoErrorFacts } from '../message/kino-error.js';
 import type { NodeOptions } from '../node/options.js';
+import type { Ending } from '../observe/call-meter.js';
 import type { MessageFacts } from '../observe/events.js';
 
 /** What a pool and its threads tell each other beside their links. */
@@ -16,6 +17,10 @@ export type Note =
   | { readonly kind: 'unscheduled'; readonly serial: number }
   /** A message that the thread has sent, for `TestNetwork` to list and the telemetry to count. */
   | { readonly kind: 'sent'; readonly envelope: Envelope; readonly how: 'request' | Distribution }
+  /** From the pool: a tool is watching the app, so the thread is to report its failures for this long. */
+  | { readonly kind: 'count'; readonly forMs: number }
+  /** From a thread: a failure that the app's node has not seen, for it to count as its own. */
+  | { readonly kind: 'failed'; readonly ending: Ending }
   | {
       readonly kind: 'deadLetter';
       readonly error: KinoErrorFacts & { readonly code: KinoErrorCode; readonly message: string };

@@ -87,7 +87,8 @@ export class ThreadPool {
       });
       return thread;
     });
-    app.onDrain.add(() => this.#threads.forEach((thread) => thread.tell({ kind: 'drain' })));
+    app.onDrain.add(() => this.#tellAll({ kind: 'drain' }));
+    app.meter.onCounting.add((forMs) => this.#tellAll({ kind: 'count', forMs }));
   }
 
   start(): Promise<void> {
@@ -140,11 +141,15 @@ export class ThreadPool {
         });
         if (this.#directory?.equals(frame)) return;
         this.#directory = frame;
-        for (const thread of this.#threads) thread.tell({ kind: 'routes', frame });
+        this.#tellAll({ kind: 'routes', frame });
       },
       settled: async () => {},
       close: async () => {},
     };
+  }
+
+  #tellAll(note: Note): void {
+    for (const thread of this.#threads) thread.tell(note);
   }
 
   /** A thread that starts while a service is away learns of that as a new node would. */
@@ -165,6 +170,8 @@ export class ThreadPool {
       // A value that comes through a message port is a plain copy, without its class.
       if (type && facts.message) Object.setPrototypeOf(facts.message, type.prototype);
       deadLetters.reportFacts(new KinoError(error.code, error.message, error), route, () => facts);
+    } else if (note.kind === 'failed') {
+      this.#app.meter.record(note.ending);
     } else if (note.kind === 'scheduled') {
       this.#timers[slot]!.set(note.envelope.serial, note);
     } else if (note.kind === 'unscheduled') {

@@ -128,6 +128,35 @@ describe('the dashboard’s view of what callers feel', () => {
     );
   });
 
+  it('has the calls of a worker thread that find no route', async () => {
+    const network = await startNetwork();
+    await network.serve('work', [answering('refused', () => Promise.reject(new Error('No.')))]);
+    const options = {
+      rendezvous: network.address,
+      service: 'press',
+      routeTimeoutMs: 100,
+      gracePeriodMs: 0,
+    };
+    const { client } = closeLater(await startApp({ ...press(1).spec, options }));
+    await client.waitForRoutes(['refused'], { timeoutMs: 20_000 });
+    const { viewWhen } = await startDashboard(network.address);
+    const callFromThread = (pattern: string) =>
+      ask(client.with({ timeoutMs: 20_000 }), 'send', { pattern, data: {} }).catch(() => {});
+    // Once these are counted, the thread has heard of the dashboard and of the other service.
+    keepSending(5, () => callFromThread('probe'));
+    await viewWhen((each) => codesIn(each, 'probe').includes('NO_ROUTE'));
+
+    for (const pattern of ['refused', 'missing', 'missing', 'last']) await callFromThread(pattern);
+    const view = await viewWhen((each) => codesIn(each, 'last').length > 0);
+
+    expect(routeIn(view, 'missing')).toMatchObject({
+      isUnhandled: true,
+      failures: [{ code: 'NO_ROUTE', times: 2 }],
+    });
+    // This call left the thread, so both the thread and the relay saw it fail.
+    expect(routeIn(view, 'refused')!.failures).toMatchObject([{ times: 1 }]);
+  });
+
   it('counts a failure once though both ends see it, and none for a stream that is left', async () => {
     const network = await startNetwork();
     await network.serve('work', [
