@@ -1,4 +1,5 @@
 import type { View } from '../lib/dashboard/view.js';
+import { showBacklogs } from './backlogs.js';
 import { find } from './dom.js';
 import { Feed, type News } from './feed.js';
 import { ServiceGraph } from './graph.js';
@@ -44,6 +45,7 @@ function render(): void {
   showTotals(view);
   graph.show(view, selection.service, hovered);
   showTrouble(view);
+  showBacklogs(view);
   showScope(view, selection);
   // Until the server has sent the series that was chosen, the one at hand belongs to another title.
   showPlots(view.history.series === seriesOf(view, selection) ? view.history : undefined);

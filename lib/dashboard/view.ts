@@ -14,6 +14,8 @@ export interface View {
   readonly blocked: Excerpt<BlockedView>;
   /** Newest first. */
   readonly deadLetters: Excerpt<DeadLetterView>;
+  /** Those with parked messages first, and then those with old ones. */
+  readonly backlogs: Excerpt<BacklogView>;
   readonly history: Timeline;
 }
 
@@ -126,6 +128,21 @@ export interface DeadLetterView {
   readonly service: string;
   /** How many like it there are. This is the newest. */
   readonly times: number;
+}
+
+/** What a durable producer has stored for one listener of one route. */
+export interface BacklogView {
+  readonly producer: string;
+  /** Absent for messages that have yet to be dispatched, or that no listener takes. */
+  readonly listener?: string;
+  readonly route: string;
+  readonly backlog: number;
+  readonly oldestMs: number;
+  readonly parked: number;
+  /** Its oldest message has waited for 30 seconds or more. */
+  readonly isOld: boolean;
+  /** How long ago these figures were reported, if the producer has gone or does not answer. */
+  readonly staleMs?: number;
 }
 
 /** Columns of equal length, oldest first. Null where nothing was measured. */

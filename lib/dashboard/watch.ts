@@ -3,6 +3,7 @@ import type { KinoNode } from '../node/kino-node.js';
 import type { Timer } from '../runtime/clock.js';
 import { describeError } from '../runtime/log.js';
 import { Alarms } from './alarms.js';
+import { Backlogs } from './backlogs.js';
 import { History } from './history.js';
 import { routesOf, sumOfRates, trafficOf } from './rates.js';
 import { Roster } from './roster.js';
@@ -28,6 +29,7 @@ export class Watch {
   readonly #history = new History();
   readonly #roster = new Roster();
   readonly #alarms = new Alarms();
+  readonly #backlogs = new Backlogs();
   #summary = this.#summarise(NOTHING, []);
   #rendezvous: RendezvousView = { state: 'connecting' };
   #problem: string | undefined;
@@ -82,6 +84,7 @@ export class Watch {
     const now = this.tool.runtime.clock.now();
     this.#roster.update(now, picture);
     this.#alarms.advanceTo(now);
+    this.#backlogs.update(now, picture.nodes);
     this.#summary = this.#summarise(picture, this.#summary.traffic);
   }
 
@@ -104,6 +107,7 @@ export class Watch {
       routes: routesOf(picture, this.#history),
       blocked: excerptOf(blocked),
       deadLetters: deadLettersOf(picture),
+      backlogs: this.#backlogs.view(),
     };
   }
 }
