@@ -11,21 +11,19 @@ import type { KinoContext } from '../nest/kino-context.js';
 import { routeOf } from '../nest/patterns.js';
 import type { KinoNode } from '../node/kino-node.js';
 
-/** A function that acts as a controller's method would behind `KinoRpcExceptionFilter`. */
-export function stubHandler(
+/**
+ * A function that acts as a controller's method would behind `KinoRpcExceptionFilter`. A wildcard has
+ * one route for events and another for requests, and so two handlers.
+ */
+export function stubHandlers(
   node: KinoNode,
   classOrPattern: unknown,
   handle: (data: never, context: KinoContext) => unknown,
   options: HandlerOptions,
-): Handler {
+): Handler[] {
   const type = typeof classOrPattern === 'function' ? (classOrPattern as MessageClass) : undefined;
   const pattern = routeOf(classOrPattern);
-  const declaration = {
-    pattern,
-    isEventHandler: hasWildcards(pattern),
-    extras: { ...options, messageClass: type },
-  };
-  const binding = bindingOf(declaration, node.inbox.scheduler, undefined);
+  const extras = { ...options, messageClass: type };
   const pipeline = async (data: unknown, context: KinoContext): Promise<unknown> => {
     try {
       return await handle((type ? revive(type, data) : data) as never, context);
@@ -35,6 +33,11 @@ export function stubHandler(
       return throwError(() => error);
     }
   };
-  // No pipe will see the payload, so it needs no preparing for one.
-  return new ControllerHandler({ ...binding, messageClass: undefined, pipeline });
+  const isForEvents = options.eventsOnly || options.durable;
+  const kinds = hasWildcards(pattern) ? (isForEvents ? [true] : [true, false]) : [false];
+  return kinds.map((isEventHandler) => {
+    const binding = bindingOf({ pattern, isEventHandler, extras }, node.inbox.scheduler, undefined);
+    // No pipe will see the payload, so it needs no preparing for one.
+    return new ControllerHandler({ ...binding, messageClass: undefined, pipeline });
+  });
 }

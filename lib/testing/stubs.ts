@@ -4,7 +4,7 @@ import type { KinoContext } from '../nest/kino-context.js';
 import { nestRuntime } from '../nest/options.js';
 import { KinoNode } from '../node/kino-node.js';
 import { settingsOf, type NodeOptions } from '../node/options.js';
-import { stubHandler } from './stub-handler.js';
+import { stubHandlers } from './stub-handler.js';
 
 export interface StubOptions extends HandlerOptions {
   /** The service that it stands for. Default: `stub`. */
@@ -16,7 +16,7 @@ export type StubFunction = (data: never, context: KinoContext) => unknown;
 interface StubService {
   readonly node: KinoNode;
   /** By route. */
-  readonly handlers: Map<string, Handler>;
+  readonly handlers: Map<string, Handler[]>;
 }
 
 /** The services that a test stands in for: a node for each, started by its first stub. */
@@ -32,19 +32,19 @@ export class Stubs {
     { service = 'stub', ...options }: StubOptions,
   ): Promise<() => Promise<void>> {
     const { node, handlers } = this.#service(service);
-    const handler = stubHandler(node, what, handle, options);
-    const { route } = handler;
+    const added = stubHandlers(node, what, handle, options);
+    const { route } = added[0]!;
     // Its runs are not waited for: a stub that never answers is how tests provoke a timeout.
     const withdraw = (): void => {
-      if (handlers.has(route)) void node.removeHandlers([handlers.get(route)!]);
+      if (handlers.has(route)) void node.removeHandlers(handlers.get(route)!);
       handlers.delete(route);
     };
     withdraw();
-    handlers.set(route, handler);
-    node.addHandlers([handler]);
+    handlers.set(route, added);
+    node.addHandlers(added);
     await node.announce();
     return async () => {
-      if (handlers.get(route) === handler) withdraw();
+      if (handlers.get(route) === added) withdraw();
       await node.announce();
     };
   }

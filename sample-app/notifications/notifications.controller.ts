@@ -7,7 +7,7 @@ export class NotificationsController {
   private readonly logger = new Logger(NotificationsController.name);
 
   /** With `durable`, shipping keeps each event until this has finished it. No database is needed here. */
-  @MessageHandler(OrderShipped, { durable: true })
+  @MessageHandler(OrderShipped, { durable: true, eventsOnly: true })
   shipped({ item }: OrderShipped): void {
     this.logger.log(`Mailed the customer about ${item.quantity} x ${item.product}`);
   }

@@ -22,7 +22,7 @@ export class OrdersController {
     return ActorResult.to(reserve, { key: product });
   }
 
-  @MessageHandler(OrderShipped)
+  @MessageHandler(OrderShipped, { eventsOnly: true })
   shipped({ orderId }: OrderShipped): void {
     this.logger.log(`Order ${orderId} is on its way`);
   }

@@ -454,7 +454,7 @@ describe('the rendezvous', () => {
 
   it('numbers the traits', () => {
     expect(Object.entries(Trait).join(' ')).toBe(
-      'Answers,1 HearsForService,2 HearsForReplica,4 Drops,8 Idempotent,16 LocalOnly,32 Ephemeral,64 EventsOnly,128 Shared,256 HasRivals,512',
+      'Answers,1 HearsForService,2 HearsForReplica,4 Drops,8 Idempotent,16 LocalOnly,32 Ephemeral,64 EventsOnly,128 Shared,256 HasRivals,512 Durable,1024',
     );
   });
 

@@ -206,3 +206,9 @@ it('heals a cut whose nodes have crashed', async () => {
   await network.stub('ping', () => 'back');
   expect(await ask(network.client(), 'ping')).toBe('back');
 });
+
+it('has a wildcard stub answer requests', async () => {
+  const network = newNetwork();
+  await network.stub('math.*', (_, context) => context.getPattern());
+  expect(await ask(network.client(), 'math.sum')).toBe('math.sum');
+});

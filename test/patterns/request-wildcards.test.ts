@@ -12,6 +12,7 @@ onNetworks('a wildcard in @MessagePattern', (cluster) => {
     await cluster.serve('math', ['math.>', 'math.*', '*.sum', 'math.*.int'].map(naming));
     await cluster.serve('exact', [naming('math.pi'), hears('math.sum', () => {})]);
     const client = await cluster.client({ routeTimeoutMs: 50 });
+    await client.waitForRoutes(['math.anything', 'math.*']);
     const subjects = ['math.sum', 'math.pi', 'math.a.int', 'math.a.b', 'text.sum', 'math.*'];
     expect(await Promise.all(subjects.map((subject) => ask(client, subject)))).toEqual([
       'math.* math.sum',
@@ -23,7 +24,6 @@ onNetworks('a wildcard in @MessagePattern', (cluster) => {
     ]);
     expect(await ask(client.with({ to: 'math' }), 'math.pi')).toBe('math.* math.pi');
     expect(await failureOf(ask(client, 'math'))).toMatchObject({ code: 'NO_ROUTE', route: 'math' });
-    await client.waitForRoutes(['math.anything', 'math.*']);
   });
 
   it('takes a call that was waiting for a handler', async () => {
