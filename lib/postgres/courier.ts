@@ -1,15 +1,14 @@
-import { inspect } from 'node:util';
-import type { Call, CallObserver } from '../hub/call.js';
+import type { Call } from '../hub/call.js';
 import { WHOLE } from '../message/branch.js';
 import { Audience, ReplyTo, type Callback } from '../message/envelope.js';
-import { KinoError, type KinoErrorCode } from '../message/kino-error.js';
-import { isWorthRetrying, retryDelayMs, type RetryOptions } from '../message/retry.js';
-import { quoted } from '../message/route.js';
+import { KinoError } from '../message/kino-error.js';
+import type { RetryOptions } from '../message/retry.js';
 import type { KinoNode } from '../node/kino-node.js';
 import { isReachable } from '../router/balancer.js';
 import type { Destination } from '../router/destination.js';
 import { backoffMs } from '../runtime/wait.js';
 import type { Heartbeat } from './heartbeat.js';
+import { countsAsAttempt, failureOf, ReceiptObserver } from './outcome.js';
 import { Routine } from './routine.js';
 import type {
   BatchSize,
@@ -26,17 +25,6 @@ const MAX_CLAIMED: BatchSize = { messages: 1_024, bytes: 4 * 1024 * 1024 };
 const AFTER_SETBACK = { firstMs: 20, maxMs: 1_000 };
 /** A statement that timed out may still claim deliveries, this much later. */
 const STRAGGLER_MS = 30_000;
-const MAX_ERROR_LENGTH = 2_000;
-
-/** Failures that say nothing about the message: its listener is absent, has died, or has no room. */
-const NO_ATTEMPT: readonly KinoErrorCode[] = [
-  'NO_ROUTE',
-  'UNAVAILABLE',
-  'PEER_LOST',
-  'CLOSED',
-  'CANCELLED',
-  'OVERLOADED',
-];
 
 export interface CourierParts {
   readonly node: KinoNode;
@@ -218,47 +206,8 @@ export class Courier {
 
   #ended(delivery: ClaimedDelivery, error: KinoError | undefined): void {
     if (!error) this.#finished.push(delivery.id);
-    else if (NO_ATTEMPT.includes(error.code)) this.#hasStrayClaims = true;
-    else this.#failed.push(this.#verdictOn(delivery, error));
+    else if (!countsAsAttempt(error)) this.#hasStrayClaims = true;
+    else this.#failed.push(failureOf(delivery, error, this.#subscription.service, this.#parts));
     this.#routine.wake();
-  }
-
-  #verdictOn({ id, route, attempts }: ClaimedDelivery, error: KinoError): FailedDelivery {
-    const { retry, node } = this.#parts;
-    const { log, random } = node.runtime;
-    const failures = attempts + 1;
-    const goesOn = failures < retry.attempts && isWorthRetrying(retry, error, true, log);
-    const what = `a message of ${quoted(route)} for "${this.#subscription.service}"`;
-    const line = goesOn
-      ? `Will retry ${what}, which failed at attempt ${failures} (${error.code}).`
-      : `Parked ${what} at attempt ${failures} (${error.code}). "kino durable parked" lists it.`;
-    log.warnSparingly(`${goesOn} ${what}`, line);
-    const text = `${error.code}: ${error.message}`.slice(0, MAX_ERROR_LENGTH);
-    return {
-      id,
-      attempts: failures,
-      error: text.toWellFormed().replaceAll('\0', ' '),
-      delayMs: goesOn ? retryDelayMs(retry, failures, random) : undefined,
-    };
-  }
-}
-
-/** Hears once how a call for a receipt ends. */
-class ReceiptObserver implements CallObserver {
-  constructor(private readonly onEnd: (error: KinoError | undefined) => void) {}
-
-  failed(error: KinoError): void {
-    this.onEnd(error);
-  }
-
-  /** Success has no reply. This is a handler's failure, in a packet of the listener's own serializer. */
-  value(details: unknown): void {
-    const message = `The handler failed: ${inspect(details, { breakLength: Infinity })}`;
-    this.onEnd(new KinoError('HANDLER_FAILED', message, { details, mayHaveRun: true }));
-  }
-
-  finished(call: Call, failure: KinoErrorCode | undefined): void {
-    call.cancel();
-    this.onEnd(failure && new KinoError(failure, 'It failed at its listener.'));
   }
 }

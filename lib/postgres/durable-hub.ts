@@ -5,7 +5,8 @@ import { KinoContext } from '../nest/kino-context.js';
 import type { DurableBacklog } from '../observe/events.js';
 import { label, milliseconds, options, refuse, text, wholeNumber } from '../runtime/checks.js';
 import type { ParkedFilter, ParkedMessage, SubscriptionFilter } from './administration.js';
-import type { DurableNode, Storing } from './durable-node.js';
+import type { DurableNode } from './durable-node.js';
+import type { Storing } from './message-writer.js';
 import { checkTransaction, runsSql, type DurableTransaction } from './transaction.js';
 
 export interface DurableEmitOptions extends Pick<
@@ -70,7 +71,7 @@ export class DurableHub {
     if (!(context instanceof KinoContext)) refuse('context', "the handler's KinoContext", context);
     const { job } = KinoContext.invocationOf(context);
     const run = checkTransaction(transaction, 'transaction');
-    return await this.#durable.once(job, name === undefined ? '' : label(name, 'name'), run);
+    return await this.#durable.marks.set(job, name === undefined ? '' : label(name, 'name'), run);
   }
 
   /** What waits for each of this producer's subscriptions. */
@@ -116,7 +117,7 @@ export class DurableHub {
     }
     const { transaction, delayMs, ...callOptions } = checkEmitOptions(given, 'durable options');
     const message = ClientKino.messageOf(this.#client.with(callOptions), what, data);
-    await this.#durable.add(message, { distribution, transaction, delayMs });
+    await this.#durable.writer.add(message, { distribution, transaction, delayMs });
   }
 
   async #own<Filter extends object>(filter: Filter): Promise<Filter & { producer: string }> {

@@ -1,46 +1,30 @@
-import type { HandlerDescription, JobControl } from '../actors/handler.js';
-import { messageIdOf, type Distribution, type Message } from '../message/envelope.js';
-import { KinoError } from '../message/kino-error.js';
-import { quoted, routeName } from '../message/route.js';
 import type { KinoNode } from '../node/kino-node.js';
 import { Administration } from './administration.js';
 import { BacklogWatch } from './backlog-watch.js';
 import { describeFailure, isTransient, type Database } from './database.js';
 import { DeliveryLoop } from './delivery-loop.js';
+import { Marks } from './marks.js';
+import { MessageWriter } from './message-writer.js';
 import { prepareSchema } from './migrations.js';
 import type { DurableSettings } from './options.js';
 import { Routine } from './routine.js';
-import { Store, type NewMessage } from './store.js';
-import { isStorable, type StoredHeaders } from './stored-message.js';
-import type { RowReader } from './transaction.js';
+import { Store } from './store.js';
 
-/**
- * Transactions that notify commit one at a time, across the whole database. So only one message in
- * this many milliseconds does, and the polls that follow find the others.
- */
-const NOTIFY_EVERY_MS = 10;
 const RELISTEN_MS = 1_000;
 /** How long shutdown waits for a database that does not answer. */
 const PATIENCE_MS = 3_000;
-const PRUNE = { everyMs: 60_000, marks: 5_000 };
 
-/** How a message is to be stored. */
-export interface Storing {
-  readonly distribution: Exclude<Distribution, 'broadcast'>;
-  readonly transaction: RowReader | undefined;
-  readonly delayMs: number | undefined;
-}
-
-/** The durable side of one node: it stores messages, and runs the routines that deliver them. It knows nothing of Nest. */
+/** The durable side of one node: it builds the parts, and leads them from start to close. It knows nothing of Nest. */
 export class DurableNode {
   readonly store: Store;
+  readonly writer: MessageWriter;
+  readonly marks: Marks;
   readonly administration: Administration;
   readonly #loop: DeliveryLoop;
   readonly #startUp: Routine;
   readonly #upkeep: readonly Routine[];
   #preparing: Promise<void> | undefined;
   #stopping: Promise<void> | undefined;
-  #notifiedAt = -Infinity;
 
   constructor(
     private readonly node: KinoNode,
@@ -57,6 +41,14 @@ export class DurableNode {
     this.store = new Store(database, settings.schema, producer, node.id);
     this.administration = new Administration(database, settings.schema);
     this.#loop = new DeliveryLoop(node, this.store, settings.retry);
+    this.marks = new Marks(node, this.store, settings.keepMarksMs);
+    this.writer = new MessageWriter({
+      node,
+      store: this.store,
+      mayNotify: settings.listen,
+      prepare: () => this.prepare(),
+      stored: () => this.#loop.expect(),
+    });
     const watch = new BacklogWatch(
       runtime,
       () => node.nodes(),
@@ -65,7 +57,7 @@ export class DurableNode {
     node.statsSources.push(() => ({ durable: watch.latest }));
     node.onDrain.add(() => void this.stop());
     this.#startUp = new Routine(runtime, () => this.#begin());
-    this.#upkeep = [() => watch.measure(), () => this.#listen(), () => this.#prune()].map(
+    this.#upkeep = [() => watch.measure(), () => this.#listen(), () => this.marks.prune()].map(
       (task) => new Routine(runtime, task),
     );
   }
@@ -105,86 +97,6 @@ export class DurableNode {
     await this.#within(PATIENCE_MS, this.database.close());
   }
 
-  /**
-   * Resolves to whether the job's message has no mark of this name yet. Two handlers that shared a
-   * mark would each take the other's work for their own, so that throws.
-   */
-  async once(
-    { messageId, handler }: JobControl,
-    name: string,
-    transaction: RowReader,
-  ): Promise<boolean> {
-    const identify = (each: HandlerDescription): string => {
-      const namesakes = this.node
-        .handlersOf(each.route)
-        .filter(({ method }) => method?.name === each.method?.name);
-      return JSON.stringify([
-        each.route,
-        each.method?.name,
-        namesakes.findIndex((other) => other === each),
-      ]);
-    };
-    const own = identify(handler);
-    const earlier = await this.store.mark({ messageId, name, handler: own }, transaction);
-    if (earlier === undefined || earlier === own) return earlier === undefined;
-    const [route] = JSON.parse(earlier) as [string];
-    const rival = this.node.handlersOf(route).find((each) => identify(each) === earlier);
-    if (!rival) return false;
-    throw new Error(
-      `${rival.method?.name} and ${handler.method?.name} both ask once() about one message. Give the newer of them a name of its own: once(ctx, transaction, 'name').`,
-    );
-  }
-
-  /** Encodes the message before its first `await`, while the caller's context is current. */
-  async add(message: Message, storing: Storing): Promise<void> {
-    const { tracer, runtime } = this.node;
-    const span = tracer?.sending(routeName(message.route), storing.distribution);
-    try {
-      const row = this.#rowOf({ ...message, trace: span?.trace }, storing);
-      // A transaction must not wait for a second connection, which may come from the pool that it has used up.
-      if (!storing.transaction) await this.prepare();
-      const now = runtime.clock.now();
-      const notifies = this.settings.listen && now - this.#notifiedAt >= NOTIFY_EVERY_MS;
-      if (notifies) this.#notifiedAt = now;
-      await this.store.add(row, notifies, storing.transaction);
-    } catch (error) {
-      span?.end(
-        error instanceof KinoError ? error : new KinoError('UNAVAILABLE', describeFailure(error)),
-      );
-      throw error;
-    }
-    span?.end(undefined);
-    this.#loop.expect();
-  }
-
-  #rowOf(message: Message, { distribution, delayMs }: Storing): NewMessage {
-    const { id, encoder } = this.node;
-    const envelope = encoder.encode(message, Infinity);
-    const { route, key = null, payload, serial, metadata, correlationId, trace } = envelope;
-    if (!isStorable(route) || !isStorable(key ?? '')) {
-      const reason = `The pattern or key of ${quoted(route)} has a NUL or half of a character, which PostgreSQL cannot store.`;
-      throw new KinoError('BAD_MESSAGE', reason, { route: routeName(route), node: id });
-    }
-    const headers: StoredHeaders = {
-      origin: { id, service: this.store.producer, serial },
-      codec: payload.codec,
-      isPacket: payload.isPacket || undefined,
-      isUnicast: distribution === 'unicast' || undefined,
-      to: message.options.to,
-      metadata,
-      correlationId,
-      trace,
-    };
-    return {
-      messageId: messageIdOf(headers.origin),
-      route,
-      key,
-      headers: JSON.stringify(headers),
-      payload: Buffer.from(payload.body),
-      delayMs,
-    };
-  }
-
   async #stop(): Promise<void> {
     await this.#startUp.stop();
     await Promise.all([this.#loop, ...this.#upkeep].map((each) => each.stop()));
@@ -211,11 +123,5 @@ export class DurableNode {
       if (producer === this.store.producer) this.#loop.wake();
     });
     return RELISTEN_MS;
-  }
-
-  async #prune(): Promise<number> {
-    const { keepMarksMs } = this.settings;
-    const hasMore = await this.store.pruneMarks(keepMarksMs, PRUNE.marks);
-    return hasMore ? 0 : Math.min(PRUNE.everyMs, Math.max(1_000, keepMarksMs));
   }
 }
