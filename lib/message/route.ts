@@ -47,9 +47,10 @@ export function isListenerRoute(route: string): boolean {
   return route.startsWith(LISTENER);
 }
 
-/** As in NATS: between dots, `*` stands for one word, and a last `>` for one or more. */
+/** As in NATS: between dots, `*` stands for one word, and a last `>` for one or more. An object pattern has none. */
 export function hasWildcards(pattern: string): boolean {
-  return !isTypedRoute(pattern) && /(?:^|\.)(?:\*(?:\.|$)|>$)/.test(withoutPartition(pattern));
+  const isWords = !isTypedRoute(pattern) && !pattern.startsWith('{"');
+  return isWords && /(?:^|\.)(?:\*(?:\.|$)|>$)/.test(withoutPartition(pattern));
 }
 
 export function isWildcardRoute(route: string): boolean {

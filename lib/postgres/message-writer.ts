@@ -12,6 +12,7 @@ import type { RowReader } from './transaction.js';
  * this many milliseconds does, and the polls that follow find the others.
  */
 const NOTIFY_EVERY_MS = 10;
+const UNDEFINED_TABLE = '42P01';
 
 /** How a message is to be stored. */
 export interface Storing {
@@ -53,7 +54,10 @@ export class MessageWriter {
       span?.end(
         error instanceof KinoError ? error : new KinoError('UNAVAILABLE', describeFailure(error)),
       );
-      throw error;
+      if (Object(error).code !== UNDEFINED_TABLE) throw error;
+      const reason =
+        'its database has only just come up, or the transaction is on another database';
+      throw new Error(`The tables of DurableModule are not there: ${reason}.`, { cause: error });
     }
     span?.end(undefined);
     stored();

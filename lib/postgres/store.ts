@@ -102,7 +102,7 @@ export class Store {
 
   /**
    * Sets a mark, and resolves to undefined; or resolves to the handler that has set it already. It waits
-   * for another transaction that has set the same.
+   * for another transaction that has set the same. A handler that has been given a name keeps its old mark.
    */
   async mark(
     { messageId, name, handler }: { messageId: string; name: string; handler: string },
@@ -110,8 +110,13 @@ export class Store {
   ): Promise<string | undefined> {
     const values = [this.producer, messageId, name];
     const added = await transaction(
-      `insert into ${this.#schema}.marks (service, message_id, name, handler)
-       values ($1::text, $2::text, $3::text, $4::text) on conflict do nothing returning handler`,
+      `with renamed as (
+         update ${this.#schema}.marks set name = $3::text
+         where $3::text <> '' and service = $1::text and message_id = $2::text and name = '' and handler = $4::text
+         returning name)
+       insert into ${this.#schema}.marks (service, message_id, name, handler)
+       select $1::text, $2::text, $3::text, $4::text where not exists (select from renamed)
+       on conflict do nothing returning handler`,
       [...values, handler],
     );
     if (added.length > 0) return undefined;

@@ -43,6 +43,8 @@ export class Destination implements Selector {
   /** For messages with a key: a destination of one target each, by the id of its peer. */
   readonly #pinned = new Map<string, Destination>();
   #affinity: Affinity | undefined;
+  /** The traits of its `absence`, until that is overdue. */
+  #awaitedTraits = 0;
 
   constructor(
     readonly route: string,
@@ -61,8 +63,7 @@ export class Destination implements Selector {
 
   /** Whether it leads to a handler that is made for requests, or waits for one. */
   get isAnswered(): boolean {
-    const traits = this.hasTargets ? this.traits : (this.absence?.offer.traits ?? 0);
-    return (traits & Trait.Answers) !== 0;
+    return ((this.hasTargets ? this.traits : this.#awaitedTraits) & Trait.Answers) !== 0;
   }
 
   get isInUse(): boolean {
@@ -112,8 +113,9 @@ export class Destination implements Selector {
     this.rivals = isUnicast && present.length > 0 ? rivalsAmong(meant) : undefined;
     // An absence that is overdue stays while copies wait for it, to explain why those fail.
     const overdue = this.account.bytes > 0 ? this.absence : undefined;
-    this.absence =
-      present.length > 0 ? undefined : (meant.find((claim) => 'until' in claim) ?? overdue);
+    const absence = meant.find((claim) => 'until' in claim);
+    this.absence = present.length > 0 ? undefined : (absence ?? overdue);
+    this.#awaitedTraits = absence?.offer.traits ?? 0;
     const isDirect = distance === 0 || nearest.length === 0;
     this.#setTargets(isDirect ? nearest : indirect(this.route, this, nearest));
   }

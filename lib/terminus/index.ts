@@ -8,6 +8,10 @@ import { routeOf } from '../nest/patterns.js';
 import type { KinoNode } from '../node/kino-node.js';
 import { missingRoutes } from '../node/wait-for-routes.js';
 import { isReachable } from '../router/balancer.js';
+import { waitFor } from '../runtime/wait.js';
+
+/** Short enough for a probe's usual timeout of a second. A slower dial counts at the next check. */
+const DIAL_MS = 500;
 
 export interface KinoHealthOptions {
   /** The patterns and message classes that this app cannot work without. */
@@ -52,6 +56,7 @@ export class KinoHealthIndicator {
     };
     if (node.isDraining)
       return indicator.down({ message: 'The node is draining.', draining: true });
+    if (node.router.directory.outage) await dialCandidates(node, routes.map(routeOf), callOptions);
     const missing = missingRoutes(node, routes.map(routeOf), callOptions).map(routeName);
     if (missing.length > 0) {
       const message = `No handler for ${missing.join(', ')}.`;
@@ -63,6 +68,23 @@ export class KinoHealthIndicator {
     const message = `"${target}" is absent, or handles nothing.`;
     return indicator.down({ message, missingTarget: target, ...rendezvous });
   }
+}
+
+/** While the rendezvous is down nobody says that a node has gone, so only a link to it can tell. */
+async function dialCandidates(
+  { router, runtime }: KinoNode,
+  routes: readonly string[],
+  { to, node }: CallOptions,
+): Promise<void> {
+  const peers = router.directory
+    .others()
+    .filter(
+      ({ id, service, offers }) =>
+        id === node || service === to || routes.some((route) => offers.has(route)),
+    )
+    .map(({ gateway }) => router.peers.of(gateway));
+  for (const peer of peers) if (peer.state === 'idle') router.peers.linkTo(peer);
+  await waitFor(runtime.clock, DIAL_MS, () => peers.every(({ state }) => state !== 'dialling'));
 }
 
 /** Whether the service or node that a client is limited to has some handler that can be reached. */

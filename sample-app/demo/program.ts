@@ -3,8 +3,8 @@ import { once } from 'node:events';
 import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
 
-/** Longer than `gracePeriodMs`, the most that a service spends on finishing its work. */
-const STOP_TIMEOUT_MS = 15_000;
+/** Longer than twice `gracePeriodMs`: a service waits that long for its work, and again for what it owes. */
+const STOP_TIMEOUT_MS = 25_000;
 const PRINT_TIMEOUT_MS = 30_000;
 
 export interface ProgramOptions {

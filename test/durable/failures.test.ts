@@ -178,6 +178,22 @@ describe('once', () => {
     await until(async () => (await world.rows(`select from ${world.schema}.marks`)).length === 0);
   });
 
+  it('still knows a mark when its handler has been given a name', async () => {
+    const results: boolean[] = [];
+    const script = async (_: unknown, context: any) => {
+      for (const name of [undefined, 'points', 'points', undefined])
+        results.push(
+          await world.transaction((transaction) => durable.once(context, transaction, name)),
+        );
+    };
+    const controllers = [hears('news', script, durably)];
+    const { durable } = await world.producer({ controllers, subscriptions: 1 });
+    await durable.emit('news', 1);
+    await drained(durable);
+    // The last stands for the other handler, which the unnamed mark had kept out.
+    expect(results).toEqual([true, false, false, true]);
+  });
+
   it('keeps its answers when a deploy adds a handler before its own', async () => {
     const results: string[] = [];
     let mail: Awaited<ReturnType<typeof world.producer>>;

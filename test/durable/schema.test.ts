@@ -68,6 +68,13 @@ it('with migrate off needs the printed SQL, which may be run twice', async () =>
   expect(own.heard).toEqual([1]);
 });
 
+it('says so if a transaction finds no tables', async () => {
+  const { durable } = await world.producer();
+  await world.rows(`alter table ${world.schema}.messages rename to elsewhere`);
+  const emitting = world.transaction((transaction) => durable.emit('news', 1, { transaction }));
+  await expect(emitting).rejects.toThrow('The tables of DurableModule are not there');
+});
+
 it('names what is missing or wrong in its options', async () => {
   const start = (options: object, kino = {}) =>
     startApp({ options: kino, imports: [DurableModule.forRoot({ ...world.options, ...options })] });

@@ -131,3 +131,17 @@ it('takes a wildcard for the listener of that wildcard', async () => {
   const { health } = await startChecked(network.options(), { routes: ['user.*'] });
   expect(await health()).toEqual(UP);
 });
+
+it('finds that a service has gone while the rendezvous is down, with no traffic to it', async () => {
+  const rendezvous = closeLater(await startRendezvous());
+  const options = { rendezvous: rendezvous.address };
+  const controllers = [answering('ping', () => 'pong')];
+  const shop = closeLater(
+    await startApp({ options: { ...options, service: 'shop' }, controllers }),
+  );
+  const { health } = await startChecked(options, { routes: ['ping'] });
+  await expect.poll(health, { timeout: 15_000 }).toEqual(UP);
+  await rendezvous.close();
+  await shop.close();
+  await expect.poll(health, { timeout: 15_000 }).toEqual(missing(['ping'], 'unreachable'));
+});

@@ -47,6 +47,33 @@ onNetworks('a wildcard in @MessagePattern', (cluster) => {
     expect(stall.started).toEqual([0, 1, 2, 4]);
   });
 
+  it('takes over from an exact handler that has not come back, for a caller that never pauses', async () => {
+    await cluster.serve('math', [naming('math.*')]);
+    const exact = await cluster.serve('exact', [naming('math.max')]);
+    const client = await cluster.client({ restartGraceMs: 300, routeTimeoutMs: 200 });
+    await client.waitForRoutes(['math.other']);
+    expect(await ask(client, 'math.max')).toBe('math.max math.max');
+    await exact.close();
+    const replies: unknown[] = [];
+    await until(() => {
+      ask(client, 'math.max').then(
+        (reply) => replies.push(reply),
+        () => {},
+      );
+      return replies.length > 0;
+    });
+    expect(replies[0]).toBe('math.* math.max');
+  });
+
+  it('is not to be found in an object pattern', async () => {
+    await cluster.serve('math', [naming({ cmd: 'a.*.b' } as any)]);
+    const client = await cluster.client({ routeTimeoutMs: 50 });
+    await client.waitForRoutes([{ cmd: 'a.*.b' }]);
+    await cluster.serve('other', [naming('other.*')]);
+    await client.waitForRoutes(['other.one']);
+    expect((await failureOf(ask(client, { cmd: 'a.q.b' } as any))).code).toBe('NO_ROUTE');
+  });
+
   it('is ambiguous between two services', async () => {
     for (const service of ['a', 'b']) await cluster.serve(service, [naming('math.*')]);
     expect((await failureOf(ask(await cluster.client(), 'math.sum'))).code).toBe('AMBIGUOUS_ROUTE');
