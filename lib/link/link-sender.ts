@@ -69,7 +69,7 @@ export class Channel {
 export class LinkSender {
   /** The copies in its care, which is the measure of how busy the peer is. */
   load = 0;
-  /** Whether it has ever been given a copy. */
+  /** Whether this node relies on it, as it does from the first copy on. */
   isUsed = false;
   /** Whether the peer's inbox is full, which shrinks every channel to one message. */
   isUnderPressure = false;

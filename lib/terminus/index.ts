@@ -83,7 +83,9 @@ async function dialCandidates(
         id === node || service === to || routes.some((route) => offers.has(route)),
     )
     .map(({ gateway }) => router.peers.of(gateway));
-  for (const peer of peers) if (peer.state === 'idle') router.peers.linkTo(peer);
+  // Only the loss of a link that is in use makes its peer unreachable.
+  for (const peer of peers.filter(({ state }) => state === 'idle' || state === 'connected'))
+    router.peers.linkTo(peer).sender.isUsed = true;
   await waitFor(runtime.clock, DIAL_MS, () => peers.every(({ state }) => state !== 'dialling'));
 }
 
