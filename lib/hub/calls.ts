@@ -15,6 +15,7 @@ import type { Destination } from '../router/destination.js';
 import type { Encoder } from '../router/encoder.js';
 import type { Timer } from '../runtime/clock.js';
 import { IdTable } from '../runtime/id-table.js';
+import { BURST_CALLS, stopPretenuring } from '../runtime/pretenuring.js';
 import { CallRetry } from './call-retry.js';
 import { Call, type CallObserver, type CallParts } from './call.js';
 
@@ -75,6 +76,7 @@ export class Calls implements ReplySink {
     const span = tracer.isOn ? tracer.sending(routeName(route), kind) : undefined;
     const call = new Call(this.#parts, this.nextId(), route, expect, observer, span);
     counters.calls++;
+    if (this.#pending.size === BURST_CALLS) stopPretenuring();
     if (body && !call.upload(body, options.timeoutMs === undefined ? timeoutMs : Infinity))
       return call;
     if (signal && !call.obey(signal)) return call;
