@@ -1,7 +1,7 @@
 import { MAX_DEPTH, tooDeep } from './limits.js';
 
 const LONG_TEXT = 1024;
-const NEEDS_ESCAPE = /[^ !#-[\]-\ud7ff\ue000-\uffff]/;
+const NO_CONTROLS = /^[ -\uffff]*$/;
 
 /** JSON as Nest's TCP transport writes it; `undefined` where JSON has nothing to write. */
 export function toJson(value: unknown): string | undefined {
@@ -45,11 +45,18 @@ function hasLongText(value: unknown): value is object {
  */
 function withLongText(value: object): string {
   const fields = Object.entries(value).map(([key, field]) =>
-    isLongText(field) && !NEEDS_ESCAPE.test(field)
+    isLongText(field) && needsNoEscape(field)
       ? `${JSON.stringify(key)}:"${field}"`
       : JSON.stringify({ [key]: field }).slice(1, -1),
   );
   return `{${fields.filter(Boolean).join(',')}}`;
+}
+
+/** Four simple searches take half as long as one regular expression that does it all. */
+function needsNoEscape(text: string): boolean {
+  return (
+    !text.includes('"') && !text.includes('\\') && text.isWellFormed() && NO_CONTROLS.test(text)
+  );
 }
 
 function checkDepth(given: unknown, depth: number): void {
