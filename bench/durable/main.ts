@@ -4,6 +4,7 @@ import { availableParallelism } from 'node:os';
 import { parseArgs } from 'node:util';
 import { installPeers } from '../speed/peers.js';
 import { PostgresServer } from '../support/postgres-server.js';
+import { quantile } from '../support/quantile.js';
 import { RabbitServer } from './rabbit-server.js';
 import { drainRate, idleLatencyMs, besideBacklog, type Servers } from './rows.js';
 
@@ -23,9 +24,6 @@ if (![rounds, events, backlog].every((count) => Number.isInteger(count) && count
   throw new Error('--rounds, --events and --backlog take whole numbers above 0.');
 if (!installPeers()) throw new Error('Cannot install the client of RabbitMQ.');
 
-function quantile(samples: readonly number[], fraction: number): number {
-  return samples.toSorted((a, b) => a - b)[Math.round((samples.length - 1) * fraction)]!;
-}
 const whole = (value: number): string => Math.round(value).toLocaleString('en');
 const spread = (samples: number[]): string =>
   `${whole(quantile(samples, 0.5))} (${whole(quantile(samples, 0))} to ${whole(quantile(samples, 1))})`;

@@ -4,7 +4,7 @@ import { existsSync, mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
-import { freePort } from '../support/postgres-server.js';
+import { freePorts } from '../support/ports.js';
 
 /** Debian's script on the path would switch to the user and the folders of the system's own broker. */
 const DEBIAN_PROGRAM = '/usr/lib/rabbitmq/bin/rabbitmq-server';
@@ -19,11 +19,7 @@ export class RabbitServer {
 
   static async create(): Promise<RabbitServer> {
     const folder = mkdtempSync(join(tmpdir(), 'kino-rabbit-'));
-    const [port, distributionPort, mapperPort] = [
-      await freePort(),
-      await freePort(),
-      await freePort(),
-    ];
+    const [port, distributionPort, mapperPort] = await freePorts(3);
     const env = {
       ...process.env,
       HOME: folder,

@@ -1,9 +1,10 @@
 import { spawn, spawnSync, type ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync, readFileSync } from 'node:fs';
-import { connect, createServer, type AddressInfo } from 'node:net';
+import { connect } from 'node:net';
 import { setTimeout as delay } from 'node:timers/promises';
 import { Child } from '../support/child.js';
+import { freePorts } from '../support/ports.js';
 import { HOST, type Venue } from './contenders/contender.js';
 import { PEER_ENV } from './peers.js';
 import type { commands, Load } from './player.js';
@@ -96,14 +97,6 @@ function cpuMicrosOf(pid: number | undefined): number {
   if (!existsSync(`/proc/${pid}/stat`)) return 0;
   const [user, system] = readFileSync(`/proc/${pid}/stat`, 'utf8').split(' ').slice(13, 15);
   return (Number(user) + Number(system)) * 10_000;
-}
-
-async function freePorts(count: number): Promise<number[]> {
-  const servers = Array.from({ length: count }, () => createServer().listen(0, HOST));
-  await Promise.all(servers.map((server) => once(server, 'listening')));
-  const ports = servers.map((server) => (server.address() as AddressInfo).port);
-  await Promise.all(servers.map((server) => once(server.close(), 'close')));
-  return ports;
 }
 
 async function untilListening(port: number): Promise<void> {

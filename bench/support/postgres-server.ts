@@ -1,21 +1,13 @@
 import { execFile } from 'node:child_process';
 import { chownSync, existsSync, mkdtempSync, readdirSync, rmSync } from 'node:fs';
-import { createServer, type AddressInfo } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
+import { freePorts } from './ports.js';
 
 const DEBIAN_FOLDER = '/usr/lib/postgresql';
 /** PostgreSQL refuses to run as root, so root runs it as `nobody`. */
 export const UNPRIVILEGED = process.getuid?.() === 0 ? { uid: 65_534, gid: 65_534 } : undefined;
-
-export async function freePort(): Promise<number> {
-  const server = createServer();
-  await new Promise<void>((resolve) => server.listen(0, '127.0.0.1', resolve));
-  const { port } = server.address() as AddressInfo;
-  await new Promise((resolve) => server.close(resolve));
-  return port;
-}
 
 /** A PostgreSQL server with default settings, on loopback and in a folder of its own. */
 export class PostgresServer {
@@ -27,7 +19,8 @@ export class PostgresServer {
   static async create(): Promise<PostgresServer> {
     const folder = mkdtempSync(join(tmpdir(), 'kino-postgres-'));
     if (UNPRIVILEGED) chownSync(folder, UNPRIVILEGED.uid, UNPRIVILEGED.gid);
-    const server = new PostgresServer(folder, await freePort());
+    const [port] = await freePorts(1);
+    const server = new PostgresServer(folder, port!);
     await server.#run(
       'initdb',
       '-U',

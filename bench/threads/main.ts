@@ -3,6 +3,7 @@
 import { availableParallelism, cpus, loadavg } from 'node:os';
 import { parseArgs } from 'node:util';
 import { ClientKino } from 'nestjs-kino';
+import { quantile } from '../support/quantile.js';
 import { startApp } from './app.js';
 import { CALLERS, runRound, type Round } from './round.js';
 
@@ -22,10 +23,6 @@ async function contender(name: string, threads: number) {
   const client = app.get(ClientKino);
   await runRound(client, WARM_UP_MS);
   return { name, app, client, rounds: [] as Round[] };
-}
-
-function quantile(samples: number[], fraction: number): number {
-  return samples.toSorted((a, b) => a - b)[Math.round((samples.length - 1) * fraction)]!;
 }
 
 /** The median, and the range. */

@@ -15,16 +15,17 @@ export function missingRoutes(
     .filter((route) => {
       const { to: service, node } = options;
       const { routes: table } = router;
+      const known = table.get(route);
       // A handler that is `eventsOnly` counts too, since the caller may be about to emit.
       const targets = [
-        ...table.get(route).targets,
+        ...known.targets,
         ...(hasWildcards(route) ? table.get(listenerRoute(route)).targets : []),
       ].filter(
         (target) =>
           (service ?? target.node.service) === target.node.service &&
           (node ?? target.node.id) === target.node.id,
       );
-      const answering = table.resolve(table.get(route).unicast(service, node));
+      const answering = table.resolve(known.unicast(service, node));
       return ![...targets, ...answering.targets].some(isReachable);
     });
 }
