@@ -4,7 +4,7 @@ export type { Expectation, Expected, OneWayOptions, RequestOptions } from './hub
 export { ActorResult, type UndoOptions } from './message/actor-result.js';
 export type { ContextHooks } from './message/context.js';
 export type { RetryOptions } from './message/retry.js';
-export type { CallOptions, Metadata } from './message/call-options.js';
+export type { CallOptions, Metadata, Parent } from './message/call-options.js';
 export { Expects, Returns } from './message/declared-reply.js';
 export type {
   DeclaresReply,
@@ -14,7 +14,8 @@ export type {
 } from './message/declared-reply.js';
 export { KinoError, type KinoErrorCode } from './message/kino-error.js';
 export { create, KinoMessage } from './message/message-class.js';
-export type { KinoMessageOptions, MessageClass, MessageFields } from './message/message-class.js';
+export type { KinoMessageOptions, MessageClass } from './message/message-class.js';
+export type { DeclaredFields, MessageFields } from './message/message-fields.js';
 export { routeOf, type MessageRoute } from './message/message-route.js';
 export type { Codec } from './message/payload.js';
 export type { Threshold } from './message/threshold.js';

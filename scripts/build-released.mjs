@@ -5,7 +5,7 @@ import { existsSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { root, tsc } from './tools.mjs';
 
-const RELEASED = '9efe3a8';
+const RELEASED = '529bcdc';
 const folder = join(root, 'build/released');
 const stamp = join(folder, RELEASED);
 

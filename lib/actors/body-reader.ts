@@ -6,6 +6,9 @@ import type { Codecs, Payload } from '../message/payload.js';
 import { quoted } from '../message/route.js';
 import { Queue } from '../runtime/queue.js';
 
+/** What a chunk takes up in the heap beside its bytes. */
+const CHUNK_OVERHEAD_BYTES = 128;
+
 /** The handler's end of an upload. It asks for nothing until it is read, and then keeps a window ahead. */
 export class BodyReader implements AsyncIterable<unknown> {
   readonly #chunks = new Queue<Payload>();
@@ -14,12 +17,15 @@ export class BodyReader implements AsyncIterable<unknown> {
   readonly #taken = { values: 0, bytes: 0 };
   #end: KinoError | 'whole' | undefined;
   #isOpened = false;
+  /** What the inbox counts for the chunks that wait here. */
+  #chargedBytes = 0;
   #wake: (() => void) | undefined;
 
   constructor(
     private readonly codecs: Codecs,
     private readonly link: Link,
     private readonly envelope: Envelope,
+    private readonly inbox: { charge(bytes: number): void },
   ) {}
 
   /** Takes the next chunk, or without one, the word that the body is whole. */
@@ -33,12 +39,14 @@ export class BodyReader implements AsyncIterable<unknown> {
       ahead.values++;
       ahead.bytes += chunk.size;
       this.#chunks.push(chunk);
+      this.#charge(chunk.size + CHUNK_OVERHEAD_BYTES);
     }
     this.#wake?.();
   }
 
   /** The rest will not come. The reader gets `error`, so that a cut body never looks whole. */
   cut(error: KinoError): void {
+    this.#charge(-this.#chargedBytes);
     if (this.#end) return;
     this.#end = error;
     while (this.#chunks.shift());
@@ -63,9 +71,15 @@ export class BodyReader implements AsyncIterable<unknown> {
     }
   }
 
+  #charge(bytes: number): void {
+    this.#chargedBytes += bytes;
+    this.inbox.charge(bytes);
+  }
+
   /** Credit goes back half a window at a time. */
   #took({ size }: Payload): void {
     const [ahead, taken] = [this.#ahead, this.#taken];
+    this.#charge(-Math.min(this.#chargedBytes, size + CHUNK_OVERHEAD_BYTES));
     taken.values++;
     taken.bytes += size;
     const isDue = taken.values >= BODY_WINDOW.values / 2 || taken.bytes >= BODY_WINDOW.bytes / 2;

@@ -101,7 +101,7 @@ export class Inbox implements DeliverySink, JobOwner {
 
   arrived(link: Link, delivery: Delivery): void {
     const handlers = this.#parts.handlers.select(delivery, link.isLocal);
-    if (handlers.length === 0) return link.receiver.finish(delivery, 'unstarted');
+    if (handlers.length === 0) return this.#returnCredit(link, delivery, 'unstarted');
 
     const { key } = delivery.envelope;
     const jobs = Array<Job>(handlers.length);
@@ -117,13 +117,8 @@ export class Inbox implements DeliverySink, JobOwner {
     this.#deliveries++;
     this.messages++;
     this.#parts.counters.received++;
-    this.#charge(delivery.size + OVERHEAD_BYTES);
-    const isSimple = jobs.length === 1;
-    this.scheduler.add(
-      intake.queue,
-      isSimple ? first : { start: () => this.#startAll(first) },
-      delivery.overtakes,
-    );
+    this.charge(delivery.size + OVERHEAD_BYTES);
+    if (!delivery.isOverdrawn) this.#schedule(intake, first);
   }
 
   cancelled(link: Link, id: number): void {
@@ -148,8 +143,11 @@ export class Inbox implements DeliverySink, JobOwner {
     if (jobs?.size === 0) this.#intakes.delete(link);
   }
 
-  decoded(job: Job): void {
-    this.#charge(job.decodedBytes);
+  charge(bytes: number): void {
+    const { maxInboxBytes } = this.#parts.limits;
+    this.bytes += bytes;
+    const isFull = this.bytes > (this.isFull ? maxInboxBytes * RELIEF : maxInboxBytes);
+    if (isFull !== this.isFull) this.#setFull(isFull);
   }
 
   settled(job: Job): void {
@@ -188,6 +186,20 @@ export class Inbox implements DeliverySink, JobOwner {
     return holdsUpDeeperJob(job, this.jobs());
   }
 
+  #schedule({ queue }: Intake, first: Job): void {
+    const task = first.siblings.length === 1 ? first : { start: () => this.#startAll(first) };
+    this.scheduler.add(queue, task, first.delivery.overtakes);
+  }
+
+  /** The room that this frees on the channel may let overdrawn messages start. */
+  #returnCredit(link: Link, delivery: Delivery, outcome: Outcome): void {
+    link.receiver.finish(delivery, outcome);
+    for (let next; (next = link.receiver.coverNext(delivery.channel));) {
+      const intake = this.#intakes.get(link)!;
+      this.#schedule(intake, intake.jobs.get(next.id)!);
+    }
+  }
+
   /** The jobs of one delivery take its key together. */
   #startAll(first: Job): void {
     const start = (): void => first.siblings.forEach((job) => job.start());
@@ -195,21 +207,15 @@ export class Inbox implements DeliverySink, JobOwner {
     else start();
   }
 
-  #charge(bytes: number): void {
-    this.bytes += bytes;
-    if (!this.isFull && this.bytes > this.#parts.limits.maxInboxBytes) this.#setFull(true);
-  }
-
   /** Returns the delivery's credit, unless that has been done. */
   #finish({ link, delivery, siblings }: Job, outcome: Outcome): void {
     if (delivery.isFinished) return;
-    const { counters, limits } = this.#parts;
-    link.receiver.finish(delivery, outcome);
-    counters.finished++;
+    this.#returnCredit(link, delivery, outcome);
+    this.#parts.counters.finished++;
     this.messages--;
-    this.bytes -= delivery.size + OVERHEAD_BYTES;
-    for (const { decodedBytes } of siblings) this.bytes -= decodedBytes;
-    if (this.isFull && this.bytes <= limits.maxInboxBytes * RELIEF) this.#setFull(false);
+    let bytes = delivery.size + OVERHEAD_BYTES;
+    for (const { decodedBytes } of siblings) bytes += decodedBytes;
+    this.charge(-bytes);
   }
 
   /** Lets go of the delivery, unless that has been done. */

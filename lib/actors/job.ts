@@ -3,7 +3,7 @@ import type { Delivery } from '../link/link-receiver.js';
 import { ActorResult } from '../message/actor-result.js';
 import type { Class } from '../message/class-shape.js';
 import { enterContext, type ContextHooks } from '../message/context.js';
-import { BODY_WINDOW, messageIdOf, type Envelope } from '../message/envelope.js';
+import { messageIdOf, type Envelope } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import type { Payload } from '../message/payload.js';
 import { quoted } from '../message/route.js';
@@ -29,8 +29,8 @@ import { UndoStack, type UndoStackParts } from './undo-stack.js';
 export interface JobOwner {
   /** Whether the node is draining, so that a retry must not wait. */
   readonly isHurried: boolean;
-  /** It holds a decoded copy of its payload from now on. */
-  decoded(job: Job): void;
+  /** It holds this many more bytes from now on, or fewer. */
+  charge(bytes: number): void;
   /** It has become `forwarding`. */
   settled(job: Job): void;
   /** It may have stopped needing its credit, or be `done`. */
@@ -116,7 +116,8 @@ export class Job implements JobControl, Task {
     this.envelope = delivery.envelope;
     this.responder = new Responder(parts, this);
     if (this.envelope.undo) this.#undo = new UndoStack(parts, this);
-    if (this.envelope.hasBody) this.#body = new BodyReader(parts.codecs, link, this.envelope);
+    if (this.envelope.hasBody)
+      this.#body = new BodyReader(parts.codecs, link, this.envelope, parts.inbox);
   }
 
   get state(): JobState {
@@ -227,10 +228,8 @@ export class Job implements JobControl, Task {
     const value = this.#parts.codecs.decode(payload, route, type);
     if (this.#decodedBytes === 0 && !this.delivery.isFinished) {
       this.#decodedBytes =
-        RUNNING_BYTES +
-        (this.#body ? BODY_WINDOW.bytes : 0) +
-        (payload.size > SMALL_BYTES ? heapBytesOf(value) : 4 * payload.size);
-      this.#parts.inbox.decoded(this);
+        RUNNING_BYTES + (payload.size > SMALL_BYTES ? heapBytesOf(value) : 4 * payload.size);
+      this.#parts.inbox.charge(this.#decodedBytes);
     }
     return value;
   }
@@ -413,23 +412,22 @@ export class Job implements JobControl, Task {
     else this.#enter();
   }
 
-  /** Passes the message's metadata on to the calls that the handler makes, and to the app's own store. */
+  /** Passes the message's metadata on to the app's own store. */
   #enter(): void {
-    const { metadata } = this.envelope;
     const { context } = this.#parts.limits;
     const isApps = this.handler.method !== undefined && !this.handler.handsOver;
-    if (!isApps || (metadata === undefined && !context?.incoming)) return this.#execute();
-    const { attempt } = this;
-    const isOver = (): boolean => !this.isAtWork || this.attempt !== attempt;
-    enterContext(
-      context,
-      { metadata, correlationId: this.correlationId, isOver },
-      {
-        execute: (onEnd) => ((this.#onEnd = onEnd), this.#execute()),
-        fail: (error) => this.fail(this.responder.explain(error)),
-        log: this.#parts.log,
+    if (!isApps || !context?.incoming) return this.#execute();
+    void enterContext(context, {
+      metadata: this.envelope.metadata,
+      execute: (onEnd) => {
+        // The hook may take its time, and the job may have been given up meanwhile.
+        if (!this.isAtWork) return onEnd();
+        this.#onEnd = onEnd;
+        this.#execute();
       },
-    );
+      fail: (error) => this.fail(this.responder.explain(error)),
+      log: this.#parts.log,
+    });
   }
 
   #execute(): void {

@@ -1,7 +1,7 @@
 import { Readable } from 'node:stream';
 import { ReadableStream } from 'node:stream/web';
 import { isObservable, of, Subject, switchMap, takeUntil, type Observable } from 'rxjs';
-import { currentContext } from '../runtime/async-context.js';
+import { currentContext, type AsyncContext } from '../runtime/async-context.js';
 import type { JobControl } from './handler.js';
 
 /** A producer that never has to wait still lets I/O in after this many values. */
@@ -17,6 +17,8 @@ export interface HiddenMethod {
   readonly whenStoppable: Observable<unknown>;
   /** Set while the method is known to run. Resolves when it has ended. */
   readonly running?: Promise<unknown> | undefined;
+  /** The async context in which it was called, with whatever its interceptors put there. */
+  readonly context?: AsyncContext | undefined;
 }
 
 const NOTHING_HIDDEN: HiddenMethod = { whenStoppable: of(true) };
@@ -74,15 +76,20 @@ export class Producer {
 
   #subscribe(source: Observable<unknown>, method: HiddenMethod): void {
     const job = this.#job;
-    const context = currentContext();
-    const flush = (): void => context.runInAsyncScope(() => this.#flush('more'));
+    const subscribedIn = currentContext();
+    // An Observable emits in the context of whoever feeds it, which may be another caller's handler.
+    const inOwnContext =
+      <T>(task: (value: T) => void) =>
+      (value: T): void =>
+        (method.context ?? subscribedIn).runInAsyncScope(task, undefined, value);
+    const flush = inOwnContext<void>(() => this.#flush('more'));
     const stop = this.#unwanted.pipe(
       switchMap(() => (this.#hasEmitted ? of(true) : method.whenStoppable)),
     );
     this.#method = method;
     let isFlushDue = false;
     source.pipe(takeUntil(stop)).subscribe({
-      next: (value) => {
+      next: inOwnContext((value) => {
         this.#hasEmitted = true;
         try {
           this.#take(value);
@@ -92,13 +99,13 @@ export class Producer {
         }
         if (!isFlushDue) job.clock.soon(() => ((isFlushDue = false), flush()));
         isFlushDue = true;
-      },
-      error: (details) => {
+      }),
+      error: inOwnContext((details) => {
         this.#flush('more');
         job.responder.failWith(details);
         this.#complete();
-      },
-      complete: () => this.#end(),
+      }),
+      complete: inOwnContext<void>(() => this.#end()),
     });
     this.interrupt();
   }

@@ -1,4 +1,4 @@
-import { PassThrough, pipeline, Readable } from 'node:stream';
+import { finished, PassThrough, Readable } from 'node:stream';
 import type { Link } from '../link/link.js';
 import { BODY_WINDOW } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
@@ -42,14 +42,7 @@ export class BodyWriter {
     }
     used.add(source);
     this.activeAt = parts.clock.now();
-    // A pipeline hears of an error before the first read. And when it is destroyed, it leaves the
-    // socket of an HTTP request open for the response.
-    this.#source =
-      source instanceof Readable
-        ? pipeline(source, new PassThrough({ objectMode: true, highWaterMark: 1 }), (error) => {
-            if (error) this.#fail(error);
-          })
-        : source;
+    this.#source = source instanceof Readable ? this.#borrow(source) : source;
   }
 
   /** The handler of `copy` has taken this much, and wants more. */
@@ -70,6 +63,22 @@ export class BodyWriter {
       (this.#iterator ?? this.#source[Symbol.asyncIterator]()).return?.();
     // The call is over, so nobody is left to hear of an error.
     this.#context.runInAsyncScope(close).catch(() => {});
+  }
+
+  /**
+   * Reads `source` through a stream that can be destroyed in its place. The request of an HTTP server
+   * must survive that: its rest is read and dropped, as Node does with a body that nobody reads, so
+   * that the client gets its response and the connection can be used again.
+   */
+  #borrow(source: Readable): Readable {
+    const copy = new PassThrough({ objectMode: true, highWaterMark: 1 });
+    const isServersRequest = 'httpVersion' in source && Boolean(Reflect.get(source, 'method'));
+    finished(source, { writable: false }, (error) => error && this.#fail(error));
+    return source.pipe(copy).once('close', () => {
+      source.unpipe(copy);
+      if (isServersRequest) source.resume();
+      else if (!source.readableEnded) source.destroy();
+    });
   }
 
   async #read({ id, target }: RoutedCopy, link: Link): Promise<void> {

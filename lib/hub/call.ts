@@ -1,7 +1,13 @@
 import { ProtocolError } from '../link/bytes.js';
 import type { Link } from '../link/link.js';
 import { EndedBranches } from '../message/branch.js';
-import { Envelope, ReplyTo, STREAM_WINDOW, type Reply } from '../message/envelope.js';
+import {
+  Envelope,
+  ReplyTo,
+  STREAM_WINDOW,
+  type Callback,
+  type Reply,
+} from '../message/envelope.js';
 import { amend, KinoError, type KinoErrorCode } from '../message/kino-error.js';
 import { classOfRoute, routeOfClass, type MessageClass } from '../message/message-class.js';
 import type { Codecs } from '../message/payload.js';
@@ -43,7 +49,7 @@ export interface CallParts extends RetryParts, BodyWriterParts {
   readonly deadLetters: DeadLetters;
   /** The calls that wait for replies. A call is in it from when it is sent until it is over. */
   readonly pending: IdTable<Call>;
-  nextId(): number;
+  nextId(callback: Callback): number;
 }
 
 /** What a stream's reader has been sent and not given credit for, and how much of that it has taken. */
@@ -146,6 +152,14 @@ export class Call implements CopyOwner {
     this.observer.lost?.(copy, error);
   }
 
+  /** A flow is answered by whichever node has its last step, and any other call by the node that it went to. */
+  mayBeAnsweredOn(link: Link): boolean {
+    const copy = this.#copy!;
+    return (
+      (link === copy.link && copy.id > 0) || copy.envelope.replyTo!.callback.wants === 'message'
+    );
+  }
+
   receive(link: Link, reply: Reply): void {
     const { payload, type, failure, isLast, ended } = reply;
     if (ended !== undefined) return this.#branchEnded(ended);
@@ -226,7 +240,7 @@ export class Call implements CopyOwner {
     if (delayMs === undefined || this.#isOver) return this.fail(error, cancels);
     router.withdraw(last);
     pending.delete(this.id);
-    this.id = this.parts.nextId();
+    this.id = this.parts.nextId(last.envelope.replyTo!.callback);
     pending.add(this);
     this.#ended = undefined;
     const replyTo = new ReplyTo({ ...last.envelope.replyTo!, id: this.id });

@@ -15,7 +15,6 @@ import type { Destination } from '../router/destination.js';
 import type { Encoder } from '../router/encoder.js';
 import type { Timer } from '../runtime/clock.js';
 import { IdTable } from '../runtime/id-table.js';
-import { BURST_CALLS, stopPretenuring } from '../runtime/pretenuring.js';
 import { CallRetry } from './call-retry.js';
 import { Call, type CallObserver, type CallParts } from './call.js';
 
@@ -48,7 +47,7 @@ export class Calls implements ReplySink {
   #timerDue = Infinity;
 
   constructor(parts: CallsParts) {
-    this.#parts = { ...parts, pending: this.#pending, nextId: () => this.nextId() };
+    this.#parts = { ...parts, pending: this.#pending, nextId: (callback) => this.nextId(callback) };
   }
 
   get size(): number {
@@ -73,10 +72,9 @@ export class Calls implements ReplySink {
     const expect = typeof wanted === 'string' ? NO_CLASSES : wanted;
     const callback = this.#callbackFor(codecs.forRoute(route), wanted);
     const kind = wanted === 'receipt' ? 'unicast' : 'request';
-    const span = tracer.isOn ? tracer.sending(routeName(route), kind) : undefined;
-    const call = new Call(this.#parts, this.nextId(), route, expect, observer, span);
+    const span = tracer.isOn ? tracer.sending(routeName(route), kind, options.parent) : undefined;
+    const call = new Call(this.#parts, this.nextId(callback), route, expect, observer, span);
     counters.calls++;
-    if (this.#pending.size === BURST_CALLS) stopPretenuring();
     if (body && !call.upload(body, options.timeoutMs === undefined ? timeoutMs : Infinity))
       return call;
     if (signal && !call.obey(signal)) return call;
@@ -120,20 +118,26 @@ export class Calls implements ReplySink {
     return call;
   }
 
-  nextId(): number {
-    return ++this.#lastId;
+  /**
+   * Any node may answer a flow, and only its number shows that the node was given a step of it. So
+   * that number has 52 random bits. Other calls count up, since only their own link can answer them.
+   */
+  nextId({ wants }: Callback): number {
+    if (wants !== 'message') return ++this.#lastId;
+    const half = (): number => Math.floor(this.#parts.random() * 2 ** 26);
+    return 2 ** 52 + half() * 2 ** 26 + half();
   }
 
   replied(link: Link, reply: Reply): void {
     const call = this.#pending.get(reply.callId);
-    if (call) return call.receive(link, reply);
+    if (call?.mayBeAnsweredOn(link)) return call.receive(link, reply);
     const { counters, deadLetters } = this.#parts;
     if (reply.ended === undefined) counters.lateReplies++;
     // A later step has failed, and the caller that would have heard of it has moved on.
     if (reply.failure && reply.failure.hops > 0) {
       const { code, message, about, ...facts } = reply.failure;
       const error = new KinoError(code, message, facts);
-      deadLetters.reportFacts(error, facts.route, () => ({ ...about, message: undefined }));
+      deadLetters.reportFacts(error, facts.route, about ?? {});
     }
   }
 

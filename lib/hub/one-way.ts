@@ -44,7 +44,9 @@ export class OneWaySender {
     if (options.body)
       throw new TypeError('"body" needs a reply to wait for: use request() or send().');
     if (options.receipt && distribution === 'unicast') return this.#sendAsCall(message);
-    const span = tracer.isOn ? tracer.sending(routeName(route), distribution) : undefined;
+    const span = tracer.isOn
+      ? tracer.sending(routeName(route), distribution, options.parent)
+      : undefined;
     const observer = new LazyPromise(span);
     let envelope: Envelope;
     try {
@@ -64,13 +66,11 @@ export class OneWaySender {
   refuse({ route, value, options }: Message, error: KinoError): void {
     const { nodeId, encoder, deadLetters } = this.parts;
     const messageId = messageIdOf({ id: nodeId, serial: encoder.nextSerial() });
-    deadLetters.reportFacts(error, inPartition(route, options.partition), () => ({
-      message: value,
-      messageId,
-      correlationId: messageId,
-      metadata: options.metadata,
-      service: options.to,
-    }));
+    const { parent, partition, to: service } = options;
+    const correlationId = parent?.correlationId ?? messageId;
+    const metadata = parent ? { ...parent.getMetadata(), ...options.metadata } : options.metadata;
+    const identity = { messageId, correlationId, metadata, service };
+    deadLetters.reportFacts(error, inPartition(route, partition), identity, () => value);
   }
 
   /** A unicast with a receipt travels as a call, so that a handler's failure comes back in full. */

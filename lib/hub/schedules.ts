@@ -1,4 +1,4 @@
-import type { DeliveryOptions } from '../message/call-options.js';
+import type { CallOptions, DeliveryOptions } from '../message/call-options.js';
 import {
   Envelope,
   OVERHEAD_BYTES,
@@ -17,7 +17,7 @@ import type { Clock, Timer } from '../runtime/clock.js';
 import type { Signals } from '../runtime/signals.js';
 import type { KinoCounters } from '../observe/events.js';
 
-export interface ScheduleOptions extends DeliveryOptions {
+export interface ScheduleOptions extends DeliveryOptions, Pick<CallOptions, 'parent'> {
   /** When it is first sent. Default: `everyMs`. */
   delayMs?: number;
   /** Sends it again at this rate. A turn is skipped while the last message is unfinished. */
@@ -76,7 +76,8 @@ export class Schedules {
     { everyMs, delayMs = everyMs!, distribution = 'unicast' }: ScheduleOptions,
   ): ScheduleHandle {
     const { nodeId, clock, router, encoder, publisher, signals, counters } = this.#parts;
-    const { signal, ...options } = message.options;
+    // A timer must not keep its parent's job in memory.
+    const { signal, parent: _, ...options } = message.options;
     const template = encoder.encode(message, Infinity);
     const bytes = sizeOf(template) + OVERHEAD_BYTES;
     const facts = { route: routeName(template.route), node: nodeId };

@@ -34,10 +34,10 @@ export class Writer {
     return this;
   }
 
-  text(value: string, size = Buffer.byteLength(value)): this {
+  text(value: string, size = Buffer.byteLength(value), encoding?: BufferEncoding): this {
     this.#makeRoom(MAX_VARINT_BYTES + size);
     this.number(size);
-    this.#length += this.#buffer.write(value, this.#length);
+    this.#length += this.#buffer.write(value, this.#length, encoding);
     return this;
   }
 
@@ -97,7 +97,7 @@ export class Reader {
     throw new ProtocolError('a number is too large');
   }
 
-  /** Reads a length, which `textOf` or `bytesOf` then takes. */
+  /** Reads a length, which `textOf` or `viewOf` then takes. */
   size(maxBytes: number): number {
     const size = this.number();
     if (size > maxBytes) throw new ProtocolError(`${size} bytes came where ${maxBytes} may`);
@@ -117,12 +117,6 @@ export class Reader {
   /** A view of the frame: it keeps the whole frame in memory. */
   viewOf(size: number): Buffer {
     return this.#frame.subarray(this.#at, (this.#at += size));
-  }
-
-  /** Bytes that can be kept without holding on to a much larger frame. */
-  bytesOf(size: number): Buffer {
-    const view = this.viewOf(size);
-    return size * 2 < this.#frame.length ? Buffer.from(view) : view;
   }
 }
 

@@ -5,6 +5,7 @@ import type { FullThreshold } from '../message/threshold.js';
 import { ProtocolError, type Reader } from './bytes.js';
 import { Load } from './load.js';
 import { readMessage, type ChannelMemory, type RemoteEnd } from './message-record.js';
+import { costOf, mayOverdraw, Overdraft } from './overdraft.js';
 import { MAX_ROUTE_BYTES, RecordType } from './records.js';
 import type { Wire } from './wire.js';
 
@@ -22,11 +23,16 @@ export interface CreditLimits {
 /** The receiving end of a channel. */
 export interface ReceivingChannel extends ChannelMemory {
   readonly load: Load;
+  readonly overdraft: Overdraft<Delivery>;
+  /** As of its latest message. Its handler may have gone since. */
+  threshold?: FullThreshold;
 }
 
 /** A copy that has arrived. It counts against its channel until it is finished. */
 export class Delivery {
   isFinished = false;
+  /** Whether it is in its channel's `Overdraft`, and so must not start yet. */
+  isOverdrawn = false;
   readonly envelope: Envelope;
   readonly audience: Audience;
   readonly attempt: number;
@@ -57,8 +63,9 @@ export class Delivery {
 
 /** The half of a link that takes messages in, holds the sender to its credit, and returns that. */
 export class LinkReceiver {
-  /** The size of all messages that it has accepted. */
+  /** The cost of all messages that it has accepted, and of those that are overdrawn now. */
   receivedBytes = 0;
+  overdrawnBytes = 0;
   readonly #wire: Wire;
   readonly #limits: CreditLimits;
   readonly #channels: ReceivingChannel[] = [];
@@ -66,7 +73,11 @@ export class LinkReceiver {
   #count = 0;
   #isAccepting = true;
 
-  constructor(wire: Wire, limits: CreditLimits) {
+  constructor(
+    wire: Wire,
+    limits: CreditLimits,
+    private readonly maxOverdrawnBytes: number,
+  ) {
     this.#wire = wire;
     this.#limits = limits;
   }
@@ -75,7 +86,12 @@ export class LinkReceiver {
     const name = input.text(MAX_ROUTE_BYTES);
     this.#channelBytes += Math.max(128, name.length);
     if (this.#channelBytes > MAX_CHANNEL_BYTES) throw new ProtocolError('too many channels');
-    this.#channels.push({ name, load: new Load(), lastCallback: undefined });
+    this.#channels.push({
+      name,
+      load: new Load(),
+      overdraft: new Overdraft(this),
+      lastCallback: undefined,
+    });
   }
 
   /** Reads the number of a channel, and returns that. */
@@ -95,20 +111,34 @@ export class LinkReceiver {
     const { id, size, envelope } = delivery;
     const threshold = this.#limits.thresholdOf(channel.name);
     if (!threshold) return void this.#wire.record(RecordType.Return).number(id);
-    const { load } = channel;
-    if (!load.fits(threshold, size) && !load.yieldsTo(envelope.hops)) {
-      throw new ProtocolError(`the sender overran its credit on ${quoted(channel.name)}`);
-    }
-    load.add(size, envelope.hops);
-    this.receivedBytes += size;
+    const { load, overdraft } = channel;
+    const fits = load.fits((channel.threshold = threshold), size) && overdraft.size === 0;
+    if (fits || load.yieldsTo(envelope.hops)) load.add(size, envelope.hops);
+    else if (
+      mayOverdraw(envelope) &&
+      this.overdrawnBytes + costOf(delivery) <= this.maxOverdrawnBytes
+    )
+      overdraft.add(delivery);
+    else throw new ProtocolError(`the sender overran its credit on ${quoted(channel.name)}`);
+    this.receivedBytes += costOf(delivery);
     return delivery;
+  }
+
+  /** The channel's oldest overdrawn delivery, if the threshold has room for it now. It may then start. */
+  coverNext({ load, overdraft, threshold }: ReceivingChannel): Delivery | undefined {
+    const next = overdraft.oldest;
+    if (!next || !(load.yieldsTo(0) || load.fits(threshold!, next.size))) return undefined;
+    overdraft.remove(next);
+    load.add(next.size, 0);
+    return next;
   }
 
   /** Returns a delivery's credit to its sender, and if it is `unstarted`, the message too. */
   finish(delivery: Delivery, outcome: Outcome): void {
     const { id, channel, size, envelope } = delivery;
     delivery.isFinished = true;
-    channel.load.remove(size, envelope.hops);
+    if (delivery.isOverdrawn) channel.overdraft.remove(delivery);
+    else channel.load.remove(size, envelope.hops);
     if (outcome === 'done') this.#wire.record(RecordType.Done).number(id);
     else if (outcome === 'unstarted') this.#wire.record(RecordType.Return).number(id);
     else this.#wire.record(RecordType.Failed).number(id).text(outcome);

@@ -1,12 +1,15 @@
 import type { Callback } from '../message/envelope.js';
 import type { KinoErrorCode } from '../message/kino-error.js';
 import type { FullThreshold } from '../message/threshold.js';
+import type { Clock } from '../runtime/clock.js';
 import { IdTable } from '../runtime/id-table.js';
 import { Backlog } from '../runtime/backlog.js';
 import { ProtocolError } from './bytes.js';
 import type { Feature } from './hello.js';
 import { Load } from './load.js';
 import { writeMessage, type MessageRecord } from './message-record.js';
+import type { Outbox } from './outbox.js';
+import { costOf, mayOverdraw, Overdraft, OverdraftLimit } from './overdraft.js';
 import { RecordType } from './records.js';
 import type { Wire } from './wire.js';
 
@@ -18,10 +21,14 @@ export interface Copy extends MessageRecord {
   channel: Channel | undefined;
   /** Its place among the link's messages, from 1; or 0 while it is not written. */
   id: number;
+  writtenAt: number;
+  /** Whether it is in its channel's `Overdraft`. */
+  isOverdrawn: boolean;
 }
 
 /** Hears what becomes of the copies that links take. Each ends in one of its last four methods. */
 export interface CopyTracker {
+  /** It is written, and within its channel's threshold. */
   written(copy: Copy): void;
   /** The peer has read it and accepted it. */
   read(copy: Copy): void;
@@ -37,7 +44,10 @@ export interface CopyTracker {
 
 /** The sending end of one route on one link. */
 export class Channel {
+  /** Its unfinished messages within the threshold, and those beyond it. */
   readonly load = new Load();
+  readonly overdraft: Overdraft<Copy>;
+  readonly overdraftLimit = new OverdraftLimit();
   /** Stays set until a message finishes, so that a small message cannot pass a larger, older one. */
   isBlocked = false;
   /** Its number on the link; -1 until its first message is written. */
@@ -52,16 +62,30 @@ export class Channel {
     readonly name: string,
     readonly route: string,
     public threshold: FullThreshold,
-  ) {}
+  ) {
+    this.overdraft = new Overdraft(sender);
+  }
 
-  /** `maxBytes` is the sender's own limit, beside the receiver's threshold. */
-  admits(size: number, hops: number, maxBytes: number): boolean {
-    const { load } = this;
-    if (load.yieldsTo(hops)) return true;
-    if (this.isBlocked || this.sender.isUnderPressure) return false;
-    if (load.fits(this.threshold, size) && load.bytes + size <= maxBytes) return true;
+  get unfinished(): number {
+    return this.load.messages + this.overdraft.size;
+  }
+
+  admits(copy: Copy): boolean {
+    if (this.covers(copy)) return true;
+    if (this.sender.isUnderPressure) return false;
     this.sender.block(this);
-    return false;
+    return this.sender.mayOverdraw(copy, this);
+  }
+
+  /** Whether a further copy would be within the threshold, or may pass it as a deeper one. */
+  covers({ size, envelope }: Copy): boolean {
+    if (this.load.yieldsTo(envelope.hops)) return true;
+    return !this.isBlocked && !this.sender.isUnderPressure && this.fits(size);
+  }
+
+  fits(size: number): boolean {
+    const { load, threshold, sender } = this;
+    return load.fits(threshold, size) && load.bytes + size <= sender.outbox.maxChannelBytes;
   }
 }
 
@@ -77,8 +101,11 @@ export class LinkSender {
   windowBytes = 0;
   /** What the peer's greeting says that it can do. */
   features: readonly string[] = [];
+  /** What the overdrafts of its channels add up to. The read window limits that too. */
+  overdrawnBytes = 0;
 
   readonly #wire: Wire;
+  readonly #clock: Clock;
   readonly #tracker: CopyTracker;
   readonly #channels = new Map<string, Channel>();
   readonly #blocked = new Set<Channel>();
@@ -92,7 +119,13 @@ export class LinkSender {
   #opened = 0;
   #written = 0;
 
-  constructor(wire: Wire, tracker: CopyTracker) {
+  constructor(
+    wire: Wire,
+    tracker: CopyTracker,
+    clock: Clock,
+    readonly outbox: Outbox,
+  ) {
+    this.#clock = clock;
     this.#wire = wire;
     this.#tracker = tracker;
   }
@@ -117,7 +150,7 @@ export class LinkSender {
    */
   loadFor(channel: Channel | undefined): number {
     if (this.#stale === 0) return this.load;
-    return Math.max(this.load - this.#stale, channel?.sender === this ? channel.load.messages : 0);
+    return Math.max(this.load - this.#stale, channel?.sender === this ? channel.unfinished : 0);
   }
 
   /** Called every few seconds. What was unfinished the time before, and still is, is old. */
@@ -144,14 +177,27 @@ export class LinkSender {
     this.#blocked.add(channel);
   }
 
+  /** Only a copy that can be written at once goes beyond the threshold. */
+  mayOverdraw(copy: Copy, { overdraft, overdraftLimit, threshold }: Channel): boolean {
+    return (
+      mayOverdraw(copy.envelope) &&
+      overdraft.bytes + costOf(copy) <= overdraftLimit.bytesAt(this.#clock.now()) &&
+      this.overdrawnBytes + costOf(copy) <= this.windowBytes &&
+      this.#backlog.size === 0 &&
+      this.#hasRoom &&
+      threshold.resume === 'finished' &&
+      this.features.includes('overdraft')
+    );
+  }
+
   /** Takes a copy that `channel` admits. */
   take(copy: Copy, channel: Channel): void {
     copy.channel = channel;
     copy.id = 0;
     this.load++;
     this.isUsed = true;
-    channel.load.add(copy.size, copy.envelope.hops);
-    if (!channel.load.fits(channel.threshold, 1)) this.block(channel);
+    if (channel.covers(copy)) this.#cover(copy, channel);
+    else channel.overdraft.add(copy);
     if (this.#backlog.size === 0 && this.#hasRoom) this.#write(copy);
     else this.#backlog.push(copy);
   }
@@ -168,7 +214,19 @@ export class LinkSender {
 
   /** The peer has finished message `id`. */
   finished(id: number, failure: KinoErrorCode | undefined): void {
-    this.#tracker.finished(this.#takeBack(id), failure);
+    const copy = this.#takeBack(id);
+    if (mayOverdraw(copy.envelope)) {
+      const { heardAt, lateMs } = this.#wire;
+      const handledMs = heardAt - lateMs - copy.writtenAt;
+      copy.channel!.overdraftLimit.finished(
+        costOf(copy),
+        handledMs,
+        lateMs,
+        heardAt,
+        this.windowBytes,
+      );
+    }
+    this.#tracker.finished(copy, failure);
   }
 
   /** The peer has no handler for message `id` any more. */
@@ -215,12 +273,18 @@ export class LinkSender {
       this.#wire.record(RecordType.Open).text(channel.name);
     }
     copy.id = ++this.#written;
+    if (mayOverdraw(copy.envelope)) copy.writtenAt = this.#clock.now();
     this.#unfinished.add(copy);
     const out = this.#wire.record(RecordType.Message).number(channel.id);
     writeMessage(out, copy, channel, copy.envelope.key === undefined && this.#mayOvertake(channel));
     if (copy.needsAcknowledgement) this.#awaitAcknowledgement(copy.id);
     this.#wire.wroteMessage(copy.size, this.load);
-    this.#tracker.written(copy);
+    if (!copy.isOverdrawn) this.#tracker.written(copy);
+  }
+
+  #cover({ size, envelope }: Copy, channel: Channel): void {
+    channel.load.add(size, envelope.hops);
+    if (!channel.load.fits(channel.threshold, 1)) this.block(channel);
   }
 
   #awaitAcknowledgement(id: number): void {
@@ -232,9 +296,9 @@ export class LinkSender {
 
   /** Whether all else that is unfinished is on blocked channels, which hold up no other route. */
   #mayOvertake(channel: Channel): boolean {
-    if (this.#blocked.size === 0 || channel.load.messages > 1) return false;
+    if (this.#blocked.size === 0 || channel.unfinished > 1) return false;
     let blockedLoad = 0;
-    for (const other of this.#blocked) if (other !== channel) blockedLoad += other.load.messages;
+    for (const other of this.#blocked) if (other !== channel) blockedLoad += other.unfinished;
     return blockedLoad === this.load - 1;
   }
 
@@ -251,8 +315,16 @@ export class LinkSender {
     const channel = copy.channel!;
     this.load--;
     if (copy.id > 0 && copy.id <= this.#staleUpTo) this.#stale--;
-    channel.load.remove(copy.size, copy.envelope.hops);
-    if (channel.isBlocked && (channel.threshold.resume === 'finished' || !channel.load.messages)) {
+    const { load, overdraft } = channel;
+    if (copy.isOverdrawn) overdraft.remove(copy);
+    else load.remove(copy.size, copy.envelope.hops);
+    for (let next; (next = overdraft.oldest) && (load.yieldsTo(0) || channel.fits(next.size));) {
+      overdraft.remove(next);
+      this.#cover(next, channel);
+      this.#tracker.written(next);
+    }
+    const resumes = channel.threshold.resume === 'finished' || load.messages === 0;
+    if (channel.isBlocked && resumes && overdraft.size === 0) {
       channel.isBlocked = false;
       this.#blocked.delete(channel);
     }

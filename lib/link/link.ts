@@ -27,6 +27,7 @@ export interface DeliverySink extends CreditLimits {
   readonly isFull: boolean;
   readonly bytes: number;
   opened(link: Link): void;
+  /** A delivery that `isOverdrawn` must not start before `LinkReceiver.coverNext` has returned it. */
   arrived(link: Link, delivery: Delivery): void;
   cancelled(link: Link, id: number): void;
   pulled(link: Link, id: number, values: number, bytes: number): void;
@@ -124,8 +125,8 @@ export class Link implements ConnectionListener {
     this.wire = new Wire(parts.runtime.clock, (frame) => {
       if (this.state !== 'closed') this.#connection.send(frame);
     });
-    this.sender = new LinkSender(this.wire, parts.router);
-    this.receiver = new LinkReceiver(this.wire, parts.inbox);
+    this.sender = new LinkSender(this.wire, parts.router, parts.runtime.clock, parts.outbox);
+    this.receiver = new LinkReceiver(this.wire, parts.inbox, parts.windows.mostBytes);
     this.#connection = connect(this);
     if (isDialler) this.#greet();
   }

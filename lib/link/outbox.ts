@@ -13,6 +13,8 @@ export class Account {
 export class Outbox {
   bytes = 0;
   readonly maxBytes: number;
+  /** This node's own limit on the bytes of one channel, beside the receiver's threshold. */
+  maxChannelBytes = Infinity;
   readonly #counters: { overloaded: number };
   /** Every account that holds something. Empty ones stay for a while, since most soon fill again. */
   #holders: Account[] = [];

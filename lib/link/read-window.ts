@@ -11,6 +11,8 @@ const DECAY = 0.9;
 export class WindowBudget {
   /** The window that every link starts with, and never falls below. */
   readonly leastBytes: number;
+  /** No window is ever wider than this. */
+  readonly mostBytes: number;
   /** The windows that are above the least, and by how much in all. */
   readonly widened = new Set<ReadWindow>();
   grantedBytes = 0;
@@ -20,6 +22,7 @@ export class WindowBudget {
     private readonly inboxBytes: () => number,
   ) {
     this.leastBytes = Math.max(64 * 1024, Math.floor(maxInboxBytes / 512));
+    this.mostBytes = this.leastBytes + maxInboxBytes / 4;
   }
 
   get totalBytes(): number {

@@ -1,5 +1,5 @@
 import { ERROR_CODES, type KinoErrorCode } from '../message/kino-error.js';
-import { NOTHING, Payload } from '../message/payload.js';
+import { encodingOf, NOTHING, payloadOf, type Payload } from '../message/payload.js';
 import { MAX_ROUTE_LENGTH } from '../message/route.js';
 import { ProtocolError, type Reader, type Writer } from './bytes.js';
 
@@ -44,7 +44,7 @@ export function writePayload(out: Writer, { codec, body, size, isPacket }: Paylo
   out.number((known < 0 ? NAMED_CODEC : known) | (isPacket ? PACKET_BIT : 0));
   if (known === 0) return;
   if (known < 0) out.text(codec);
-  if (typeof body === 'string') out.text(body, size);
+  if (typeof body === 'string') out.text(body, size, encodingOf(codec));
   else out.bytes(body);
 }
 
@@ -52,7 +52,5 @@ export function readPayload(input: Reader, maxBytes: number): Payload {
   const form = input.number();
   if ((form & NAMED_CODEC) === 0) return NOTHING;
   const codec = CODECS[form & NAMED_CODEC] ?? input.text(MAX_NAME_BYTES);
-  const size = input.size(maxBytes);
-  const body = codec === 'json' ? input.textOf(size) : input.bytesOf(size);
-  return new Payload({ codec, body, size, isPacket: (form & PACKET_BIT) !== 0 });
+  return payloadOf(codec, input.viewOf(input.size(maxBytes)), (form & PACKET_BIT) !== 0);
 }

@@ -20,6 +20,9 @@ const DRIFT = 0.001;
 /** A frame that seems to have taken longer than this may show that the peer's clock has paused. */
 const LATE_MS = 20;
 
+/** How often a sender that is held up asks its socket for news. */
+const NUDGE_MS = 10;
+
 /** What a frame carried, remembered until the peer acknowledges it. */
 class SentFrame {
   sentAt = 0;
@@ -37,6 +40,9 @@ export class Wire {
   unreadReplyBytes = 0;
   /** Add this to a time on the peer's clock to get the time here, or a little later. */
   clockOffset = Infinity;
+  /** When the latest frame was read, and how long it seems to have waited for that. */
+  heardAt = 0;
+  lateMs = 0;
 
   readonly #clock: Clock;
   readonly #send: (frame: Buffer) => void;
@@ -52,12 +58,13 @@ export class Wire {
   #peak = 0;
   #framesOwed = 0;
   #bytesOwed = 0;
-  #heardAt = 0;
+  #sentAt: number;
   #isFlushDue = false;
 
   constructor(clock: Clock, send: (frame: Buffer) => void) {
     this.#clock = clock;
     this.#send = send;
+    this.#sentAt = clock.now();
   }
 
   /** Whether the peer has yet to read a frame that was sent. */
@@ -130,10 +137,10 @@ export class Wire {
       this.unreadMessageBytes -= sent.messageBytes;
       this.unreadReplyBytes -= sent.replyBytes;
     }
-    const isLate = this.heardClock(frame.readDoubleLE(5), ackedAt) > LATE_MS;
+    this.lateMs = this.heardClock(frame.readDoubleLE(5), ackedAt);
     if (frame.length > HEADER_BYTES) {
       // A prompt acknowledgement will show whether the frame was slow, or the peer's clock is behind.
-      this.#isPingDue ||= isLate;
+      this.#isPingDue ||= this.lateMs > LATE_MS;
       this.#framesOwed++;
       this.#bytesOwed += frame.length;
       if (this.#bytesOwed >= ACK_BYTES) this.#flushSoon();
@@ -152,9 +159,9 @@ export class Wire {
   heardClock(peerNow: number, ackedAt = -Infinity): number {
     if (!Number.isFinite(peerNow)) throw new ProtocolError('a frame has no time');
     const now = this.#clock.now();
-    const drifted = this.clockOffset + (now - this.#heardAt) * DRIFT;
+    const drifted = this.clockOffset + (now - this.heardAt) * DRIFT;
     this.clockOffset = Math.max(Math.min(drifted, now - peerNow), ackedAt - peerNow);
-    this.#heardAt = now;
+    this.heardAt = now;
     return now - peerNow - this.clockOffset;
   }
 
@@ -162,16 +169,24 @@ export class Wire {
     if (this.#framesOwed > 0) this.#flushSoon();
   }
 
-  flush(): void {
+  /**
+   * Sends a frame, even an empty one, unless one has just left. In a process with a thousand busy
+   * sockets, ZeroMQ's may go unpolled for seconds, and only a send makes it read the credit that waits.
+   */
+  nudge(now: number): void {
+    if (now > this.#sentAt + NUDGE_MS) this.flush(true);
+  }
+
+  flush(isForced = false): void {
     const hasRecords = this.#out.length > HEADER_BYTES;
     // A ping only rides with other records, or two slow peers would ping each other for ever.
     if (hasRecords && this.#isPingDue) this.#out.number(RecordType.Ping);
     this.#isPingDue &&= !hasRecords;
-    if (!hasRecords && this.#framesOwed === 0) return;
+    if (!hasRecords && this.#framesOwed === 0 && !isForced) return;
     const frame = this.#out.take();
     frame[0] = FRAME_MARK;
     frame.writeUInt32LE(this.#framesOwed, 1);
-    frame.writeDoubleLE((this.#frame.sentAt = this.#clock.now()), 5);
+    frame.writeDoubleLE((this.#frame.sentAt = this.#sentAt = this.#clock.now()), 5);
     this.#framesOwed = this.#bytesOwed = this.#payloads = 0;
     // A frame of acknowledgements alone is not acknowledged, or the exchange would never end.
     if (hasRecords) {

@@ -1,60 +1,57 @@
 import { types } from 'node:util';
 import type { TypeMetadata } from 'class-transformer';
 import { declaredClass, shapeOf, type Class, type Field, type Fields } from './class-shape.js';
-import { markFragileKeys } from './fragile-keys.js';
 import { refuseReservedKey } from './limits.js';
 import { isRecord, notAnObject, revive } from './revive.js';
 
 /*
  * A `ValidationPipe` runs class-transformer, which cannot read a `Map`, empties `Set`s and typed
- * arrays, and deletes discriminators from its input. These two functions go before and after Nest's
- * pipes, so that a handler gets the same message with any pipe as with none.
+ * arrays, and deletes discriminators from its input. A `PipePlan` goes before Nest's pipes and
+ * `reviveAfterPipes` after them, so that a handler gets the same message with any pipe as with none.
  */
 
-/**
- * Checks decoded data, and turns each `Map` of `@Type`d values into an array, which a pipe can
- * validate. It also marks the keys that a pipe would drop, which `unmarked` undoes. Returns whether the
- * data has been or may be changed, so that it is no longer the original.
- */
-export function prepareForPipes(type: Class, data: unknown): boolean {
-  if (!isRecord(data)) throw notAnObject(type);
-  const shape = shapeOf(type);
-  let isAtRisk = false;
-  for (const key of Object.keys(data)) {
-    refuseReservedKey(key);
-    const declared = shape.ofKey(key).type;
-    const value = data[key];
-    if (!declared) {
-      if (markFragileKeys(value)) isAtRisk = true;
-      continue;
+/** What must be done to a decoded message before pipes get it. */
+export class PipePlan {
+  /** Whether the plan or a pipe will change the data, so that it is no longer the original. */
+  isAtRisk = false;
+  #swaps: (() => void)[] | undefined;
+
+  /** Throws if the data cannot be a `type`. It changes nothing, since guards have yet to see the data. */
+  constructor(type: Class, data: unknown) {
+    this.#survey(type, data);
+  }
+
+  /** Turns each `Map` of `@Type`d values into an array, which a pipe can validate. */
+  apply(): void {
+    this.#swaps?.forEach((swap) => swap());
+  }
+
+  #survey(type: Class, data: unknown): void {
+    if (!isRecord(data)) throw notAnObject(type);
+    const shape = shapeOf(type);
+    for (const key of Object.keys(data)) {
+      refuseReservedKey(key);
+      const declared = shape.ofKey(key).type;
+      if (declared) this.#surveyField(data, key, declared, data);
+      if (declared?.options?.discriminator) this.isAtRisk = true;
     }
-    if (prepareDeclared(data, key, declared, data) || declared.options?.discriminator)
-      isAtRisk = true;
   }
-  return isAtRisk;
-}
 
-/** Prepares `holder[key]`: a field that has a `@Type`, or an item at any depth of such a field. */
-function prepareDeclared(
-  holder: object,
-  key: string | number,
-  declared: TypeMetadata,
-  owner: object,
-): boolean {
-  const value: unknown = Reflect.get(holder, key);
-  if (typeof value !== 'object') return false;
-  if (isRecord(value)) {
-    const type = declaredClass(declared, value, owner);
-    return type && type !== Object ? prepareForPipes(type, value) : markFragileKeys(value);
+  /** Looks at `holder[key]`: a field that has a `@Type`, or an item at any depth of such a field. */
+  #surveyField(holder: object, key: string | number, declared: TypeMetadata, owner: object): void {
+    const value: unknown = Reflect.get(holder, key);
+    if (isRecord(value)) {
+      const type = declaredClass(declared, value, owner);
+      if (type && type !== Object) this.#survey(type, value);
+    } else if (isCollection(value)) {
+      const items = itemsOf(value);
+      if (types.isMap(value)) {
+        this.isAtRisk = true;
+        (this.#swaps ??= []).push(() => Reflect.set(holder, key, items));
+      }
+      for (const index of items.keys()) this.#surveyField(items, index, declared, owner);
+    }
   }
-  if (!isCollection(value)) return false;
-  const items = itemsOf(value);
-  let isAtRisk = types.isMap(value);
-  if (isAtRisk) Reflect.set(holder, key, items);
-  for (const index of items.keys()) {
-    if (prepareDeclared(items, index, declared, owner)) isAtRisk = true;
-  }
-  return isAtRisk;
 }
 
 /** The instance for a handler, given what the pipes made of the decoded `original`. */

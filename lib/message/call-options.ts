@@ -26,6 +26,11 @@ export interface CallOptions {
   /** String pairs that follow the flow, read with `ctx.getMetadata()`. */
   metadata?: Metadata;
   /**
+   * The `KinoContext` of the handler that makes this call. The call takes over its metadata, under
+   * the call's own, and its `correlationId`. It then takes nothing from any async context.
+   */
+  parent?: Parent;
+  /**
    * For `emit`, `broadcast` and `sendOneWay`: completes only when every handler has finished the
    * message. Fails if one failed, if one is away past `restartGraceMs`, or if there is none.
    */
@@ -40,7 +45,15 @@ export interface CallOptions {
 }
 
 /** The options of a message that no caller waits for: a flow's next step, or a scheduled one. */
-export type DeliveryOptions = Omit<CallOptions, 'receipt' | 'retry' | 'body'>;
+export type DeliveryOptions = Omit<CallOptions, 'parent' | 'receipt' | 'retry' | 'body'>;
+
+/** What a nested call reads of a handler's `KinoContext`. */
+export interface Parent {
+  readonly correlationId: string;
+  getMetadata(): Metadata | undefined;
+  /** @internal */
+  readonly trace?: string | undefined;
+}
 
 export type Metadata = Record<string, string>;
 
@@ -76,8 +89,14 @@ export const DELIVERY_OPTION_CHECKS = {
   metadata: checkMetadata,
 };
 
+export const checkParent = satisfying<Parent>(
+  "a handler's KinoContext, as @Ctx() gives it",
+  (value) => typeof Object(value).getMetadata === 'function' && 'correlationId' in Object(value),
+);
+
 const check = options({
   ...DELIVERY_OPTION_CHECKS,
+  parent: checkParent,
   receipt: flag,
   retry: checkRetry,
   body: satisfying<AsyncIterable<unknown>>(

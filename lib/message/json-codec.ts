@@ -12,7 +12,7 @@ export function toJson(value: unknown): string | undefined {
     const { message } = error as Error;
     throw /circular structure|call stack/.test(message) ? tooDeep() : error;
   }
-  if (text !== undefined && text.length > 2 * MAX_DEPTH) checkDepth(value, 0);
+  if (text !== undefined) checkDepth(value, text);
   return text;
 }
 
@@ -24,7 +24,7 @@ export function fromJson(text: string): unknown {
     // The parser's own message quotes the payload, which must stay out of logs.
     throw new SyntaxError('it is not valid JSON');
   }
-  if (text.length > 2 * MAX_DEPTH) checkDepth(value, 0);
+  checkDepth(value, text);
   return value;
 }
 
@@ -59,12 +59,27 @@ function needsNoEscape(text: string): boolean {
   );
 }
 
-function checkDepth(given: unknown, depth: number): void {
-  if (typeof given !== 'object' || given === null || given instanceof Date) return;
-  const { toJSON } = given as { toJSON?: unknown };
-  const value: unknown = typeof toJSON === 'function' ? toJSON.call(given) : given;
-  if (typeof value !== 'object' || value === null) return;
-  if (depth >= MAX_DEPTH) throw tooDeep();
-  if (Array.isArray(value)) for (const item of value) checkDepth(item, depth + 1);
-  else for (const key in value) checkDepth((value as Record<string, unknown>)[key], depth + 1);
+/** Walking the value takes a third of the time of reading its text, so that is tried first. */
+function checkDepth(value: unknown, text: string): void {
+  if (text.length <= 2 * MAX_DEPTH || isShallow(value, 0)) return;
+  for (let at = 0, depth = 0; at < text.length; at++) {
+    const character = text[at];
+    if (character === '"') {
+      while (text[++at] !== '"') if (text[at] === '\\') at++;
+    } else if (character === ']' || character === '}') depth--;
+    else if ((character === '[' || character === '{') && ++depth > MAX_DEPTH) throw tooDeep();
+  }
+}
+
+/** False in doubt. What a `toJSON` gave shows only in the text, since it must not run a second time. */
+function isShallow(value: unknown, depth: number): boolean {
+  if (typeof value !== 'object' || value === null || value instanceof Date) return true;
+  if (depth >= MAX_DEPTH || 'toJSON' in value) return false;
+  if (Array.isArray(value)) {
+    for (const item of value) if (!isShallow(item, depth + 1)) return false;
+  } else {
+    for (const key in value)
+      if (!isShallow((value as Record<string, unknown>)[key], depth + 1)) return false;
+  }
+  return true;
 }

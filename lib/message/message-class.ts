@@ -3,15 +3,11 @@ import { describeError } from '../runtime/log.js';
 import { refuseHiddenDecorators } from './bundle-check.js';
 import { shapeOf } from './class-shape.js';
 import { KinoError } from './kino-error.js';
+import type { DeclaredFields, MessageFields } from './message-fields.js';
 import { typedRoute, withoutPartition } from './route.js';
 
 /** A class decorated with `@KinoMessage`. */
 export type MessageClass<T extends object = object> = new (...args: never[]) => T;
-
-/** The data of a message: its properties without its methods. */
-export type MessageFields<T> = {
-  [Key in keyof T as T[Key] extends (...args: never[]) => unknown ? never : Key]: T[Key];
-};
 
 export interface KinoMessageOptions {
   /** Versions of one identity are separate routes that run side by side. Default: 1. */
@@ -40,12 +36,12 @@ export function KinoMessage(identity: string, messageOptions: KinoMessageOptions
 }
 
 /**
- * Builds a message, or any class nested in one, with its fields type-checked. If `fields` is an
- * instance, such as an entity, what its class `@Exclude()`s is left out.
+ * Builds a message, or any class nested in one. `fields` must have the fields that the class
+ * declares, and no others. If it is an instance, what its own class `@Exclude()`s is left out.
  */
-export function create<T extends object>(
+export function create<T extends object, Source extends MessageFields<T>>(
   type: MessageClass<T>,
-  fields: NoInfer<MessageFields<T>>,
+  fields: DeclaredFields<T, Source>,
 ): T {
   const shape = shapeOf(type);
   const message = shape.construct();

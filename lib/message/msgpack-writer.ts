@@ -2,10 +2,9 @@
 import { types } from 'node:util';
 import { BINARY_CODES, Extension, SHORT_TEXT } from './msgpack-format.js';
 
-/** Payloads are written one after another into a chunk, which saves an allocation for each. */
+/** Every payload is written into one chunk, which grows as needed, and is kept up to the second size. */
 const MIN_CHUNK_BYTES = 8 * 1024;
-/** A waiting payload keeps its whole chunk in memory, so a larger chunk is not shared. */
-const MAX_SHARED_CHUNK_BYTES = 1024 * 1024;
+const MAX_KEPT_CHUNK_BYTES = 1024 * 1024;
 
 /** The tokens that announce a length of 8, 16 and 32 bits. Arrays and maps have none for 8. */
 type Tokens = readonly [number | undefined, number, number];
@@ -16,33 +15,26 @@ const ARRAY: Tokens = [undefined, 0xdc, 0xdd];
 const OBJECT: Tokens = [undefined, 0xde, 0xdf];
 
 class MsgpackWriter {
-  #chunk = Buffer.allocUnsafeSlow(0);
-  /** Where the payload that is being written begins in the chunk. */
-  #start = 0;
+  #chunk = Buffer.allocUnsafeSlow(MIN_CHUNK_BYTES);
   #at = 0;
 
   write(flat: unknown): Buffer {
-    this.#start = this.#at;
+    this.#at = 0;
     try {
       this.#value(flat);
-      return this.#chunk.subarray(this.#start, this.#at);
+      return this.#chunk.subarray(0, this.#at);
     } finally {
-      if (this.#chunk.length > MAX_SHARED_CHUNK_BYTES) {
-        this.#chunk = Buffer.allocUnsafeSlow(0);
-        this.#at = 0;
-      }
+      if (this.#chunk.length > MAX_KEPT_CHUNK_BYTES)
+        this.#chunk = Buffer.allocUnsafeSlow(MIN_CHUNK_BYTES);
     }
   }
 
-  /** Makes room for `size` more bytes, by moving the payload so far to a new chunk if need be. */
+  /** Makes room for `size` more bytes, by moving the payload so far to a larger chunk if need be. */
   #reserve(size: number): void {
     if (this.#at + size <= this.#chunk.length) return;
-    const needed = this.#at - this.#start + size;
-    const growth = 4 * needed <= MAX_SHARED_CHUNK_BYTES ? 4 : 1.5;
-    const chunk = Buffer.allocUnsafeSlow(Math.max(MIN_CHUNK_BYTES, Math.ceil(growth * needed)));
-    this.#at = this.#chunk.copy(chunk, 0, this.#start, this.#at);
+    const chunk = Buffer.allocUnsafeSlow(Math.ceil(1.5 * (this.#at + size)));
+    this.#chunk.copy(chunk, 0, 0, this.#at);
     this.#chunk = chunk;
-    this.#start = 0;
   }
 
   #value(value: unknown): void {
@@ -102,7 +94,7 @@ class MsgpackWriter {
     // Measuring the text first would double the cost. It is written after the header that it needs
     // if it is ASCII, and moved if it turns out to need a longer one.
     this.#reserve(
-      5 + (text.length < MAX_SHARED_CHUNK_BYTES ? 3 * text.length : Buffer.byteLength(text)),
+      5 + (text.length < MAX_KEPT_CHUNK_BYTES ? 3 * text.length : Buffer.byteLength(text)),
     );
     const guess = this.#at + textHeaderBytes(text.length);
     const size = this.#chunk.write(text, guess);
@@ -230,7 +222,7 @@ function textHeaderBytes(size: number): number {
 
 const writer = new MsgpackWriter();
 
-/** Encodes what `flatten` returned. */
+/** Encodes what `flatten` returned. The next call writes over the result. */
 export function toMsgpack(flat: unknown): Buffer {
   return writer.write(flat);
 }

@@ -16,9 +16,16 @@ export interface Codec {
   decode(bytes: Buffer): unknown;
 }
 
-/** An encoded value. JSON stays text until it is written into a frame, which saves a buffer. */
+/** A smaller payload is held as text, which is several times cheaper to make than a buffer of its own. */
+const OWN_BUFFER_BYTES = 4096;
+
+/**
+ * An encoded value. It may wait for long, so it never keeps much more memory alive than its size: it is
+ * no view of a frame, nor of the pool from which Node cuts small buffers.
+ */
 export class Payload {
   readonly codec: string;
+  /** JSON is its text. The text of another codec has a character for each byte. */
   readonly body: Buffer | string;
   readonly size: number;
   /** Whether the value is a whole Nest packet, as a custom serializer left it. */
@@ -30,6 +37,36 @@ export class Payload {
     this.size = fields.size;
     this.isPacket = fields.isPacket;
   }
+}
+
+/** Makes a payload of encoded bytes. With `isLent`, their owner will write over them. */
+export function payloadOf(
+  codec: string,
+  bytes: Buffer,
+  isPacket: boolean,
+  isLent = false,
+): Payload {
+  const size = bytes.length;
+  let body: Buffer | string = bytes;
+  if (codec === 'json' || size < OWN_BUFFER_BYTES) body = bytes.toString(encodingOf(codec));
+  else if (isLent || bytes.buffer.byteLength > 2 * size)
+    bytes.copy((body = Buffer.allocUnsafeSlow(size)));
+  return new Payload({ codec, body, size, isPacket });
+}
+
+/** The encoded bytes, for use at once. */
+export function bytesOf({ codec, body }: Payload): Buffer {
+  return typeof body === 'string' ? Buffer.from(body, encodingOf(codec)) : body;
+}
+
+/** How the text of a payload stands for its bytes. */
+export function encodingOf(codec: string): 'utf8' | 'latin1' {
+  return codec === 'json' ? 'utf8' : 'latin1';
+}
+
+/** Views the same memory as a `Buffer`. */
+export function bufferOf({ buffer, byteOffset, length }: Uint8Array): Buffer {
+  return Buffer.from(buffer, byteOffset, length);
 }
 
 /** `undefined`, in every codec. */
@@ -75,6 +112,7 @@ export class Codecs {
     if (body === undefined) return NOTHING;
     const size = typeof body === 'string' ? Buffer.byteLength(body) : body.length;
     if (size > maxBytes) throw tooLarge(route, size, maxBytes);
+    if (typeof body !== 'string') return payloadOf(codec, body, isPacket, true);
     return new Payload({ codec, body, size, isPacket });
   }
 
@@ -92,17 +130,17 @@ export class Codecs {
     if (value === undefined) return undefined;
     if (codec === 'json') return toJson(value);
     if (codec === 'msgpack') return toMsgpack(value);
-    // A copy, since the codec may reuse its buffer while the message waits.
     return Buffer.from(this.#custom!.encode(value));
   }
 
-  #decode({ codec, body }: Payload): unknown {
+  #decode(payload: Payload): unknown {
+    const { codec, body } = payload;
     if (codec === 'json') return fromJson(body as string);
-    if (codec === 'msgpack') return fromMsgpack(body as Buffer);
+    if (codec === 'msgpack') return fromMsgpack(bytesOf(payload));
     if (codec === NOTHING.codec) return undefined;
     if (codec !== this.#custom?.name) throw new Error(`this node has no codec "${codec}"`);
     try {
-      return this.#custom.decode(Buffer.from(body as Buffer));
+      return this.#custom.decode(Buffer.from(bytesOf(payload)));
     } catch (cause) {
       // Its message may quote the payload, which must stay out of logs.
       throw new Error(`the codec "${codec}" threw`, { cause });

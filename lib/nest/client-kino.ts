@@ -342,11 +342,13 @@ export class ClientKino extends ClientProxy<KinoEvents> {
   }
 
   private messageFor(packet: Packet): Message {
-    const { typed, metadata, data } = packet;
-    let options = this.callOptions;
+    const { typed, data } = packet;
+    let options = typed ? mergeCallOptions(this.callOptions, typed.options) : this.callOptions;
+    // Nest's dispatch hook has no other source of metadata than an async context.
+    if (options.parent) delete packet.metadata;
+    const { metadata } = packet;
     if (metadata) options = mergeCallOptions(checkCallOptions({ metadata }), options);
-    if (typed)
-      return { route: typed.route, value: data, options: mergeCallOptions(options, typed.options) };
+    if (typed) return { route: typed.route, value: data, options };
 
     const route = this.routeOf(packet.pattern);
     const { serializer } = this.owner.options;

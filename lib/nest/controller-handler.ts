@@ -1,12 +1,12 @@
 import type { ArgumentsHost } from '@nestjs/common';
 import { BaseRpcExceptionFilter } from '@nestjs/microservices';
 import type { Deserializer, Serializer } from '@nestjs/microservices';
-import { isObservable, NEVER, type Observable } from 'rxjs';
+import { isObservable, NEVER, of, type Observable } from 'rxjs';
 import type { Gate } from '../actors/gate.js';
 import type { HandlerOptions } from '../actors/handler-options.js';
 import type { Execution, Handler, JobControl } from '../actors/handler.js';
 import { Producer, type HiddenMethod } from '../actors/producer.js';
-import { prepareForPipes } from '../message/around-pipes.js';
+import { PipePlan } from '../message/around-pipes.js';
 import type { Metadata } from '../message/call-options.js';
 import { KinoError } from '../message/kino-error.js';
 import { badMessage } from '../message/payload.js';
@@ -15,6 +15,7 @@ import type { Binding } from './binding.js';
 import { KinoContext, type Invocation } from './kino-context.js';
 import { MethodWatch } from './method-watch.js';
 import { getHandlerObservableNotifier } from './nest-internals.js';
+import { failingOnceCaught } from './past-filters.js';
 import { restored } from './past-interceptors.js';
 
 /** The members of Nest's `Server` through which an app wraps each handler. They can change at any time. */
@@ -33,6 +34,8 @@ export interface HandlerHooks {
   readonly serializer?: Serializer | undefined;
   readonly deserializer?: Deserializer | undefined;
   readonly server?: ProcessingHooks;
+  /** Whether the node has `context.outgoing`, which must run in the async context of the method. */
+  readonly hasOutgoing?: boolean;
 }
 
 /** A method as Nest gives it to a server. */
@@ -98,6 +101,8 @@ export class ControllerHandler implements Handler {
 class MethodExecution implements Execution, Invocation {
   data: unknown;
   original: unknown;
+  pipePlan: PipePlan | undefined;
+  caught: Invocation['caught'];
   metadata: Metadata | undefined;
   returned: unknown[] | undefined;
   readonly serializer: Execution['serializer'];
@@ -134,7 +139,8 @@ class MethodExecution implements Execution, Invocation {
     let data: unknown;
     try {
       data = job.decode();
-      if (messageClass && prepareForPipes(messageClass, data)) this.original = job.decode();
+      this.pipePlan = messageClass && new PipePlan(messageClass, data);
+      if (this.pipePlan?.isAtRisk) this.original = job.decode();
     } catch (error) {
       return job.reject(error instanceof KinoError ? error : badMessage('decode', route, error));
     }
@@ -162,11 +168,12 @@ class MethodExecution implements Execution, Invocation {
   /** An `AsyncIterable` has thrown, after Nest's pipeline had ended. Its filters get the error now. */
   recover(error: unknown): void {
     const { filters } = this.#bound;
+    this.caught = { error };
     const filtering = async (): Promise<unknown> =>
       filters ? filters(error, this.data, this.#context) : Promise.reject(error);
     filtering()
       .then(
-        (answer) => (this.#producer = new Producer(this.job, this)).follow(answer),
+        (answer) => this.#takeFiltered(answer),
         (produced) =>
           produced === error || produced instanceof Error
             ? this.#fail(produced)
@@ -221,6 +228,7 @@ class MethodExecution implements Execution, Invocation {
 
   #take(result: unknown): void {
     const { job } = this;
+    if (this.caught) return this.#takeFiltered(result);
     const isObject = typeof result === 'object' && result !== null;
     // One plain value is by far the commonest result, and it needs no producer.
     if (!isObject || !('subscribe' in result || Symbol.asyncIterator in result)) {
@@ -229,18 +237,25 @@ class MethodExecution implements Execution, Invocation {
     }
     const producer = (this.#producer = new Producer(job, this));
     if (!isObservable(result)) return producer.follow(result);
-    this.#subscribe(producer, this.#bound.messageClass ? restored(this, result) : result);
+    const results = this.#bound.messageClass ? restored(this, result) : result;
+    this.#subscribe(producer, failingOnceCaught(this, results));
+  }
+
+  /** Takes what an exception filter has returned. */
+  #takeFiltered(answer: unknown): void {
+    const answers = isObservable(answer) ? answer : of(answer);
+    (this.#producer = new Producer(this.job, this)).follow(failingOnceCaught(this, answers));
   }
 
   /** `result` is the handler's own Observable or that of its interceptors, which look alike. */
   #subscribe(producer: Producer, result: Observable<unknown>): void {
     const { job } = this;
-    const { server, wrapper } = this.#bound;
+    const { server, wrapper, hasOutgoing } = this.#bound;
     if (!server) return producer.follow(result);
     // A `MethodWatch` turns on `AsyncLocalStorage`, which before Node 24 slows every promise of the
     // process. So a job with no gate and no key goes without one, if Nest can say when to
     // unsubscribe.
-    const needsWatch = job.isExclusive || !getHandlerObservableNotifier;
+    const needsWatch = job.isExclusive || hasOutgoing || !getHandlerObservableNotifier;
     if (!wrapper || !needsWatch) return producer.follow(result, this.#unwatchedMethod());
     const watch = new MethodWatch(job, this.#context, wrapper);
     watch.during(() => producer.follow(result, watch));

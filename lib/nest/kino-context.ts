@@ -1,5 +1,6 @@
 import { BaseRpcContext } from '@nestjs/microservices';
 import type { JobControl } from '../actors/handler.js';
+import type { PipePlan } from '../message/around-pipes.js';
 import type { Metadata } from '../message/call-options.js';
 import { routeName } from '../message/route.js';
 
@@ -14,11 +15,14 @@ export interface Invocation {
   readonly job: JobControl;
   /** The request as it was decoded, and an untouched copy of that where pipes may change it. */
   readonly data: unknown;
-  readonly original: unknown;
+  readonly original?: unknown;
+  readonly pipePlan?: PipePlan | undefined;
   /** The metadata of a packet that a custom serializer or deserializer made. */
-  readonly metadata: Metadata | undefined;
+  readonly metadata?: Metadata | undefined;
   /** The next steps that a typed handler's method has returned, and its interceptors not yet. */
-  returned: unknown[] | undefined;
+  returned?: unknown[] | undefined;
+  /** Set once an error has reached the exception filters. What the pipeline gives from then on is theirs. */
+  caught?: { readonly error: unknown } | undefined;
 }
 
 /** What `@Ctx()` gives a handler. */
@@ -59,6 +63,11 @@ export class KinoContext extends BaseRpcContext<[pattern: string]> {
   /** The same for every message of a flow. */
   get correlationId(): string {
     return this.#job.correlationId;
+  }
+
+  /** @internal What a call with this context as its `parent` carries, to continue the trace. */
+  get trace(): string | undefined {
+    return this.#job.trace;
   }
 
   /** The same on every attempt, and for every subscriber of an event. */

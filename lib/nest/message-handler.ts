@@ -2,7 +2,6 @@ import { Ctx, MessagePattern, Payload } from '@nestjs/microservices';
 import { HANDLER_OPTION_CHECKS, type HandlerOptions } from '../actors/handler-options.js';
 import { reviveAfterPipes } from '../message/around-pipes.js';
 import type { DeclaresReply } from '../message/declared-reply.js';
-import { unmarked } from '../message/fragile-keys.js';
 import { isMessage, routeOfClass, type MessageClass } from '../message/message-class.js';
 import { reviveField } from '../message/revive.js';
 import { routeName } from '../message/route.js';
@@ -95,7 +94,7 @@ export function MessageHandler<T extends object>(
     // it passes a context along. It is never the second, because an actor always gets its context
     // there.
     const deliveryIndex = Math.max(2, types.length, method.length, ...taken);
-    addHiddenContext(target.constructor, key, deliveryIndex);
+    addHiddenContext(target.constructor, key, deliveryIndex, beforePipes);
     // A later `@Payload()` parameter with pipes of its own gets what those return, and no instance.
     const payloads = parameters().filter(
       ({ kind, index, pipes }) => kind === RpcParamtype.PAYLOAD && (index === 0 || !pipes?.length),
@@ -105,6 +104,10 @@ export function MessageHandler<T extends object>(
     MessagePattern(routeName(route), KINO_TRANSPORT, named)(target, key, descriptor);
     descriptor.value = watchable(descriptor.value);
   };
+}
+
+function beforePipes(context: unknown): void {
+  if (context instanceof KinoContext) KinoContext.invocationOf(context).pipePlan?.apply();
 }
 
 /**
@@ -125,7 +128,7 @@ function reviving(
     const invocation = KinoContext.invocationOf(context);
     const { data, original } = invocation;
     for (const { index, data: field } of payloads) {
-      const piped = original ? unmarked(args[index]) : args[index];
+      const piped = args[index];
       args[index] =
         typeof field === 'string'
           ? reviveField(type, field, piped)

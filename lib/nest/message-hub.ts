@@ -7,7 +7,7 @@ import {
   type OneWayOptions,
   type RequestOptions,
 } from '../hub/hub.js';
-import { DELIVERY_OPTION_CHECKS, type CallOptions } from '../message/call-options.js';
+import { checkParent, DELIVERY_OPTION_CHECKS, type CallOptions } from '../message/call-options.js';
 import type { DeclaresReply, ReplyOf, UndeclaredMessage } from '../message/declared-reply.js';
 import type { MessageClass } from '../message/message-class.js';
 import { inPartition } from '../message/route.js';
@@ -27,6 +27,7 @@ const checkScheduleOptions = checkOptions({
   delayMs: milliseconds(0),
   everyMs: milliseconds(1),
   distribution: oneOf('unicast', 'emit', 'broadcast'),
+  parent: checkParent,
   ...DELIVERY_OPTION_CHECKS,
 });
 

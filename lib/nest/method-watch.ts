@@ -3,6 +3,7 @@ import { defer, isObservable, of, ReplaySubject } from 'rxjs';
 import type { HiddenMethod } from '../actors/producer.js';
 import type { JobControl } from '../actors/handler.js';
 import { KinoError } from '../message/kino-error.js';
+import { currentContext, type AsyncContext } from '../runtime/async-context.js';
 import { inheritMetadata, type Method } from './inherit-metadata.js';
 import { addExtras, extrasOf } from './nest-internals.js';
 
@@ -51,6 +52,7 @@ export function wrapperOf(extras: object): Method | undefined {
 /** Follows the calls that Nest makes to a handler's method for one job. */
 export class MethodWatch implements HiddenMethod {
   running: Promise<unknown> | undefined;
+  context: AsyncContext | undefined;
   /**
    * If the method has not been called through this watch, unsubscribing is safe at once. Either it
    * has no interceptors and the Observable is its own, or it has yet to start, and `inTurn` will not
@@ -90,6 +92,7 @@ export class MethodWatch implements HiddenMethod {
   /** Makes a call now, and keeps the job's slot until it has ended. */
   atOnce(call: () => unknown): unknown {
     this.#hasStarted = true;
+    this.context = currentContext();
     const result = call();
     if (!isThenable(result)) return this.#note(result);
     // A lazy query runs at each `then`, so Nest gets this promise in place of the thenable.

@@ -2,7 +2,8 @@
  * Every part of Nest that this package uses and Nest does not document. No other file may reach for
  * one. test/nest/internals.test.ts has a test for each, which names the part if Nest changes it.
  */
-import type { Type } from '@nestjs/common';
+import type { ArgumentsHost, Type } from '@nestjs/common';
+import { CUSTOM_ROUTE_ARGS_METADATA } from '@nestjs/common/constants.js';
 import { InitializeOnPreviewAllowlist, type ModulesContainer } from '@nestjs/core';
 import type { Server } from '@nestjs/microservices';
 import {
@@ -13,6 +14,7 @@ import {
 } from '@nestjs/microservices/constants.js';
 import * as rpcContextCreator from '@nestjs/microservices/context/rpc-context-creator.js';
 import { RpcParamtype } from '@nestjs/microservices/enums/rpc-paramtype.enum.js';
+import { RpcExceptionsHandler } from '@nestjs/microservices/exceptions/rpc-exceptions-handler.js';
 import type { Observable } from 'rxjs';
 
 export { InvalidMessageException } from '@nestjs/microservices/errors/invalid-message.exception.js';
@@ -30,7 +32,7 @@ export interface Parameter {
   readonly isHidden: boolean;
 }
 
-const HIDDEN_CONTEXT = `${RpcParamtype.CONTEXT}:hidden`;
+const HIDDEN_CONTEXT = `kino${CUSTOM_ROUTE_ARGS_METADATA}:hidden`;
 
 /** The decorated parameters of the method `key` of a class. */
 export function parametersOf(type: object, key: string | symbol): Parameter[] {
@@ -38,18 +40,44 @@ export function parametersOf(type: object, key: string | symbol): Parameter[] {
     Reflect.getMetadata(PARAM_ARGS_METADATA, type, key) ?? {},
   ).map(([id, parameter]) => ({
     ...parameter,
-    kind: Number.parseInt(id),
+    kind: id === HIDDEN_CONTEXT ? RpcParamtype.CONTEXT : Number.parseInt(id),
     isHidden: id === HIDDEN_CONTEXT,
   }));
 }
 
-/** Has Nest pass the context at `index`, in place of any earlier hidden one, as of a parent class. */
-export function addHiddenContext(type: object, key: string | symbol, index: number): void {
-  const parameters = {
-    ...Reflect.getMetadata(PARAM_ARGS_METADATA, type, key),
-    [HIDDEN_CONTEXT]: { index, pipes: [] },
+/**
+ * Has Nest pass the context at `index`, in place of any earlier hidden one, as of a parent class.
+ * Nest fills parameters in the order of their keys, so `beforePipes` runs after the guards and
+ * interceptors, and before any other parameter is read.
+ */
+export function addHiddenContext(
+  type: object,
+  key: string | symbol,
+  index: number,
+  beforePipes: (context: unknown) => void,
+): void {
+  const factory = (_: unknown, host: ArgumentsHost): unknown => {
+    beforePipes(host.getArgByIndex(1));
+    return host.getArgByIndex(1);
   };
+  const { [HIDDEN_CONTEXT]: _, ...others } =
+    Reflect.getMetadata(PARAM_ARGS_METADATA, type, key) ?? {};
+  const parameters = { [HIDDEN_CONTEXT]: { index, factory, pipes: [] }, ...others };
   Reflect.defineMetadata(PARAM_ARGS_METADATA, parameters, type, key);
+}
+
+/**
+ * Has `listener` hear of each error on its way to the exception filters, with its handler's context.
+ * Nest gives a server only what the filters return, and has no hook for this, so its method is
+ * wrapped. The wrapper passes on every argument and result as it is.
+ */
+export function onErrorFiltered(listener: (error: unknown, context: unknown) => void): void {
+  const { prototype } = RpcExceptionsHandler;
+  const { handle } = prototype;
+  prototype.handle = function (...args) {
+    listener(args[0], args[1]?.getArgByIndex?.(1));
+    return handle.apply(this, args);
+  };
 }
 
 /** Whether a method has `@MessagePattern`, `@EventPattern` or a decorator built on them. */

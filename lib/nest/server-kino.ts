@@ -18,6 +18,7 @@ import {
 } from './controller-handler.js';
 import { NodeOwner } from './node-owner.js';
 import { KINO_TRANSPORT, type KinoOptions } from './options.js';
+import { watchFilters } from './past-filters.js';
 
 /** What `unwrap()` gives: the app's node. Its sockets stay private, as using them would break it. */
 export type KinoHandle = Pick<KinoNode, 'id' | 'nodes' | 'stats' | 'drain'>;
@@ -39,6 +40,7 @@ export class ServerKino extends Server<KinoEvents, KinoStatus> implements Custom
   constructor(app: AppNode);
   constructor(source: KinoOptions | AppNode = {}) {
     super();
+    watchFilters();
     this.#app = source instanceof AppNode ? source : undefined;
     const { node, options } = this.#app ?? new NodeOwner(source as KinoOptions);
     this.#node = node;
@@ -47,6 +49,7 @@ export class ServerKino extends Server<KinoEvents, KinoStatus> implements Custom
       serializer: options.serializer,
       deserializer: options.deserializer,
       server: this as unknown as ProcessingHooks,
+      hasOutgoing: node.settings.context?.outgoing !== undefined,
     };
     boundToItself(this);
   }

@@ -1,7 +1,7 @@
 import { parentPort, workerData } from 'node:worker_threads';
 import { Module, type LogLevel, type Type } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
-import { compactEnvelope, type Note, type ThreadData } from '../threads/notes.js';
+import type { Note, ThreadData } from '../threads/notes.js';
 import { countThroughPool } from '../threads/thread-meter.js';
 import { threadPresence } from '../threads/thread-presence.js';
 import { traceCarrier } from '../threads/trace-carrier.js';
@@ -53,14 +53,14 @@ export async function runThreadApp(
     added: ({ envelope, service }) =>
       pool.postMessage({
         kind: 'scheduled',
-        envelope: compactEnvelope(envelope),
+        envelope,
         service,
       } satisfies Note),
     removed: (serial) => pool.postMessage({ kind: 'unscheduled', serial } satisfies Note),
   };
   if (isRecorded) {
     sendObservers.push((envelope, how) =>
-      pool.postMessage({ kind: 'sent', envelope: compactEnvelope(envelope), how } satisfies Note),
+      pool.postMessage({ kind: 'sent', envelope, how } satisfies Note),
     );
   }
 

@@ -1,3 +1,10 @@
+import { KinoError } from '../message/kino-error.js';
+import { quoted, routeName } from '../message/route.js';
+import type { DeadLetters } from '../observe/dead-letters.js';
+import type { Monitor } from '../observe/monitor.js';
+import type { Router } from '../router/router.js';
+import type { Log } from '../runtime/log.js';
+
 /** Sends what is buffered. Returns the bytes not yet acknowledged, or `undefined` if nothing is owed. */
 type Flush = () => number | undefined;
 
@@ -27,4 +34,28 @@ function flushAll(): void {
   const bytes = owed.reduce((sum, each) => sum + each);
   const waitMs = Math.min(WAIT.mostMs, WAIT.leastMs + bytes / WAIT.bytesPerMs);
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, waitMs);
+}
+
+/**
+ * The process exits, so each message that has not left, and that no caller waits for, is a dead letter.
+ * The lines of dead letters are rate-limited, so one more line gives the count for each destination.
+ */
+export function reportUnsent(
+  { router, deadLetters, monitor }: { router: Router; deadLetters: DeadLetters; monitor: Monitor },
+  log: Log,
+): void {
+  const counts = new Map<string, number>();
+  monitor.isExiting = true;
+  for (const link of router.peers.links()) link.sender.recall();
+  for (const { envelope, service } of router.waiting.copies(0)) {
+    if (envelope.replyTo && envelope.hops === 0) continue;
+    const what = quoted(envelope.route) + (service ? ` for "${service}"` : '');
+    const facts = { route: routeName(envelope.route), node: router.directory.self.id };
+    const error = new KinoError('CLOSED', `The process exited before it had sent ${what}.`, facts);
+    deadLetters.report(error, envelope, service);
+    counts.set(what, (counts.get(what) ?? 0) + 1);
+  }
+  if (counts.size === 0) return;
+  const list = Array.from(counts, ([what, count]) => `${count} of ${what}`).join(', ');
+  log.error(`The process exited with messages unsent: ${list}. Await close() before you exit.`);
 }

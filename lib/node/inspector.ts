@@ -198,7 +198,10 @@ export class Inspector implements JobObserver, HandlerSource {
           observer,
         });
       } catch (error) {
-        deadLetters.reportFacts(error as KinoError, INSPECTION, () => ({ message: undefined }));
+        deadLetters.reportFacts(error as KinoError, INSPECTION, {
+          messageId: job.messageId,
+          correlationId: job.correlationId,
+        });
       }
     };
     const startedAt = clock.now();

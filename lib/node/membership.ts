@@ -13,7 +13,7 @@ import type { Timer } from '../runtime/clock.js';
 import { describeError } from '../runtime/log.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { waitFor } from '../runtime/wait.js';
-import { flushAtExit } from './exit-flush.js';
+import { flushAtExit, reportUnsent } from './exit-flush.js';
 import type { Settings } from './options.js';
 import { NoWayYet, place } from './placement.js';
 
@@ -128,7 +128,11 @@ export class Membership implements Presence {
     });
     router.peers.dialler = host;
     if (!settings.network) {
-      this.#stopFlushingAtExit = flushAtExit(() => (host.prepareForExit?.(), router.peers.flush()));
+      this.#stopFlushingAtExit = flushAtExit(() => {
+        host.prepareForExit?.();
+        reportUnsent(this.#parts, runtime.log);
+        return router.peers.flush();
+      });
     }
     router.directory.outage = `The rendezvous at ${where} has not answered.`;
     this.#client = new RendezvousClient(

@@ -63,7 +63,7 @@ export class Shutdown {
   }
 
   async #drain(): Promise<void> {
-    const { id, router, inbox, schedules, subscriptions, settings } = this.node;
+    const { id, router, inbox, schedules, subscriptions, settings, undoer } = this.node;
     const { clock } = this.node.runtime;
     const { gracePeriodMs } = settings;
     const deadline = clock.now() + gracePeriodMs;
@@ -73,18 +73,27 @@ export class Shutdown {
     router.reconsider();
     this.node.reannounce();
     inbox.stopAccepting();
-    await subscriptions.drain(gracePeriodMs);
-    if (await waitFor(clock, deadline - clock.now(), () => this.#isIdle)) return;
+    // A service that is away gets half of the time to return, and undo messages get the other half.
+    const giveUpSteps = (): boolean => {
+      if (clock.now() >= deadline - gracePeriodMs / 2) undoer.giveUpSteps(clock.now() >= deadline);
+      return this.#isIdle;
+    };
+    await Promise.all([
+      subscriptions.drain(gracePeriodMs),
+      waitFor(clock, gracePeriodMs, giveUpSteps),
+    ]);
+    if (await waitFor(clock, deadline - clock.now(), giveUpSteps)) return;
     inbox.abandon(
       `${id} shut down, and this was not done within gracePeriodMs (${gracePeriodMs}).`,
     );
   }
 
   async #close(): Promise<void> {
-    const { runtime, publisher, calls, settings } = this.node;
+    const { runtime, publisher, calls, settings, undoer } = this.node;
     const closure = this.#closure();
     await this.drain();
     await waitFor(runtime.clock, settings.gracePeriodMs, () => {
+      undoer.giveUpSteps(true);
       // Messages that the node has sent to itself since the drain may still have handlers that make
       // calls.
       if (!this.#isIdle) return false;

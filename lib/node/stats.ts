@@ -71,7 +71,7 @@ export function statsOf({ id, router, monitor, inbox, calls, schedules }: Measur
         .map((channel) => ({
           route: routeName(channel.route),
           node: peer.id,
-          messages: channel.load.messages,
+          messages: channel.unfinished,
           bytes: channel.load.bytes,
           blocked: channel.isBlocked || router.blockages.has(channel),
         })),

@@ -2,7 +2,7 @@ import type { KinoError, KinoErrorCode } from '../message/kino-error.js';
 import type { Clock } from '../runtime/clock.js';
 import { count } from './histogram.js';
 import { countCode, OTHER_ROUTES, type CallTally } from './reports.js';
-import type { SendKind, SendTracer, Span, Tracer } from './telemetry.js';
+import type { SendKind, SendTracer, Span, TraceParent, Tracer } from './telemetry.js';
 
 /**
  * A caller can name any number of routes, of any length. So each tally is charged for its names and
@@ -57,8 +57,8 @@ export class CallMeter implements SendTracer {
     this.#spent = 0;
   }
 
-  sending(route: string, kind: SendKind): Span | undefined {
-    return this.counting(route, kind, this.telemetry?.sending(route, kind));
+  sending(route: string, kind: SendKind, parent?: TraceParent): Span | undefined {
+    return this.counting(route, kind, this.telemetry?.sending(route, kind, parent));
   }
 
   /** A span that counts the message and ends `inner`. If no tool is watching, `inner` itself. */

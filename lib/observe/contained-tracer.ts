@@ -11,7 +11,8 @@ export function containedTracer(tracer: Tracer, log: Log): Tracer {
     end: (error) => log.contain(WHAT, () => span?.end(error)),
   });
   return {
-    sending: (route, kind) => contained(log.contain(WHAT, () => tracer.sending(route, kind))),
+    sending: (route, kind, parent) =>
+      contained(log.contain(WHAT, () => tracer.sending(route, kind, parent))),
     handling(handling): HandlingSpan {
       const span = log.contain(WHAT, () => tracer.handling(handling));
       const within = (run: () => void): void => {

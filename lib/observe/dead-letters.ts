@@ -35,25 +35,33 @@ export class DeadLetters {
 
   /** `service` has missed the message. `origin` is needed for one that another node sent. */
   report(error: KinoError, envelope: Envelope, service: string | undefined, origin?: Origin): void {
-    this.reportFacts(error, envelope.route, () => ({
-      message: this.#decode(envelope),
-      ...this.identify(envelope, service, origin),
-    }));
+    const identity = this.identify(envelope, service, origin);
+    this.reportFacts(error, envelope.route, identity, () => this.#decode(envelope));
   }
 
-  /** For a message without an envelope. `describe` runs only if someone listens. */
-  reportFacts(error: KinoError, route: string, describe: () => MessageFacts): void {
+  /** For a message without an envelope. `decode` gives the message, and runs only if someone listens. */
+  reportFacts(
+    error: KinoError,
+    route: string,
+    identity: MessageIdentity,
+    decode: () => unknown = () => undefined,
+  ): void {
     const { monitor, log } = this.#parts;
+    const describe = (): MessageFacts => ({ ...identity, message: isolated(decode) });
     monitor.counters.deadLetters++;
-    if (this.redirect) return this.redirect(error, route, isolated(describe));
+    if (this.redirect) return this.redirect(error, route, describe());
     // What a handler threw may quote the payload, which must stay out of logs.
     const { code, node, message } = error;
     const reason = code === 'HANDLER_FAILED' ? `A handler on ${node} failed.` : message;
     const summary = { at: Date.now(), code, route: routeName(route), reason };
     if (this.recent.push(summary) > RECENT_DEAD_LETTERS) this.recent.shift();
-    log.warnSparingly(`${code} ${route}`, `Dead letter on ${quoted(route)} (${code}): ${reason}`);
+    const ids = `messageId ${identity.messageId}, correlationId ${identity.correlationId}`;
+    log.warnSparingly(
+      `${code} ${route}`,
+      `Dead letter on ${quoted(route)} (${code}): ${reason} [${ids}]`,
+    );
     if (!monitor.hasListeners('deadLetter')) return;
-    monitor.emit('deadLetter', { error, route: routeName(route), ...isolated(describe) });
+    monitor.emit('deadLetter', { error, route: routeName(route), ...describe() });
   }
 
   identify(

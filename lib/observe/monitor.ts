@@ -57,6 +57,8 @@ export class Monitor {
     restorations: 0,
     writtenOff: 0,
   };
+  /** Set once the process is exiting, when no microtask will run any more. */
+  isExiting = false;
   readonly #log: Log;
   readonly #listeners: Listeners;
 
@@ -72,9 +74,8 @@ export class Monitor {
   /** Listeners run in a microtask, so that one that sends a message finds no table half changed. */
   emit<Name extends EventName>(name: Name, event: EventOf<Name>): void {
     for (const listener of this.#listeners.of(name)) {
-      isolated(() => Promise.resolve(event).then(listener)).catch((error) =>
-        this.#log.contained(`A "${name}" listener`, error),
-      );
+      const call = (): unknown => this.#log.contain(`A "${name}" listener`, () => listener(event));
+      isolated(this.isExiting ? call : () => queueMicrotask(call));
     }
   }
 }

@@ -32,17 +32,20 @@ export interface Handling {
 
 /** Follows the messages of one node. */
 export interface Tracer {
-  sending(route: string, kind: 'request' | Distribution): Span;
+  /** With a `parent`, the span continues that trace, whichever one is active. */
+  sending(route: string, kind: SendKind, parent?: TraceParent): Span;
   handling(handling: Handling): HandlingSpan;
   close(): void;
 }
+
+export type TraceParent = { readonly trace?: string | undefined };
 
 export type SendKind = 'request' | Distribution;
 
 /** The sending half of a tracer, as the core sees it. While it is off, a message costs it nothing. */
 export interface SendTracer {
   readonly isOn: boolean;
-  sending(route: string, kind: SendKind): Span | undefined;
+  sending(route: string, kind: SendKind, parent?: TraceParent): Span | undefined;
 }
 
 /** What a node shows of itself. */

@@ -22,6 +22,7 @@ import type {
   Observed,
   Span,
   Telemetry,
+  TraceParent,
   Tracer,
 } from '../observe/telemetry.js';
 import { Instruments } from './instruments.js';
@@ -57,7 +58,7 @@ class OpenTelemetryTracer implements Tracer {
     private readonly instruments: Instruments,
   ) {}
 
-  sending(route: string, kind: string): Span {
+  sending(route: string, kind: string, parent?: TraceParent): Span {
     const isRequest = kind === 'request';
     const labels = this.instruments.sendLabels(route, kind);
     const attributes = {
@@ -65,19 +66,18 @@ class OpenTelemetryTracer implements Tracer {
       'messaging.destination.name': route,
       'messaging.client.id': this.node.id,
     };
-    const span = this.tracer.startSpan(`${kind} ${route}`, {
-      kind: isRequest ? SpanKind.CLIENT : SpanKind.PRODUCER,
-      attributes,
-    });
-    return timed(span, trace.setSpan(context.active(), span), this.instruments.calls, labels);
+    const current = parent ? contextWithin(parent) : context.active();
+    const span = this.tracer.startSpan(
+      `${kind} ${route}`,
+      { kind: isRequest ? SpanKind.CLIENT : SpanKind.PRODUCER, attributes },
+      current,
+    );
+    return timed(span, trace.setSpan(current, span), this.instruments.calls, labels);
   }
 
   handling(handling: Handling): HandlingSpan {
     const { route, wildcard, isRequest, messageId, correlationId, trace: carried } = handling;
-    const parent = propagation.extract(
-      ROOT_CONTEXT,
-      Object.fromEntries(new URLSearchParams(carried)),
-    );
+    const parent = contextOf(carried);
     const labels = this.instruments.processLabels(route, wildcard);
     const attributes = {
       ...labels,
@@ -103,6 +103,17 @@ class OpenTelemetryTracer implements Tracer {
   close(): void {
     this.instruments.close();
   }
+}
+
+function contextOf(carried: string | undefined): Context {
+  return propagation.extract(ROOT_CONTEXT, Object.fromEntries(new URLSearchParams(carried)));
+}
+
+/** The active context if it is in the parent's trace, as a span of the handler's own is. Else the parent's. */
+function contextWithin(parent: TraceParent): Context {
+  const [parents, active] = [contextOf(parent.trace), context.active()];
+  const traceId = trace.getSpanContext(parents)?.traceId;
+  return traceId && traceId === trace.getSpanContext(active)?.traceId ? active : parents;
 }
 
 function timed(span: OtelSpan, active: Context, durations: Histogram, labels: Attributes): Span {

@@ -186,7 +186,12 @@ export class Courier {
     if (!heartbeat.isValid) return this.#ended(delivery, new KinoError('CANCELLED', 'Too late.'));
     const headers = headersOf(delivery);
     const callback = this.#callback;
-    const replyTo = new ReplyTo({ callback, id: calls.nextId(), branch: WHOLE, expiry: Infinity });
+    const replyTo = new ReplyTo({
+      callback,
+      id: calls.nextId(callback),
+      branch: WHOLE,
+      expiry: Infinity,
+    });
     const envelope = envelopeOf(delivery, headers, encoder.nextSerial(), replyTo);
     const audience = headers.isUnicast ? Audience.One : Audience.Service;
     const destination = this.#destination(audience, this.#detourFor(delivery));

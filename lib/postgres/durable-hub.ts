@@ -1,4 +1,4 @@
-import { DELIVERY_OPTION_CHECKS, type CallOptions } from '../message/call-options.js';
+import { checkParent, DELIVERY_OPTION_CHECKS, type CallOptions } from '../message/call-options.js';
 import { isMessage } from '../message/message-class.js';
 import { ClientKino } from '../nest/client-kino.js';
 import { KinoContext } from '../nest/kino-context.js';
@@ -11,7 +11,7 @@ import { checkTransaction, runsSql, type DurableTransaction } from './transactio
 
 export interface DurableEmitOptions extends Pick<
   CallOptions,
-  'key' | 'to' | 'partition' | 'metadata'
+  'key' | 'to' | 'partition' | 'metadata' | 'parent'
 > {
   /** The message is sent if and only if this commits. Without one, the call commits by itself. */
   transaction?: DurableTransaction;
@@ -29,6 +29,7 @@ const checkEmitOptions = options({
   to,
   partition,
   metadata,
+  parent: checkParent,
 });
 const checkFilter = options({ service: label, route: text });
 const checkParkedFilter = options({ service: label, route: text, messageId: text });

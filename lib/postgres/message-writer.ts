@@ -1,5 +1,6 @@
 import { messageIdOf, type Distribution, type Message } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
+import { bytesOf } from '../message/payload.js';
 import { quoted, routeName } from '../message/route.js';
 import type { KinoNode } from '../node/kino-node.js';
 import { describeFailure } from './database.js';
@@ -41,7 +42,11 @@ export class MessageWriter {
   async add(message: Message, storing: Storing): Promise<void> {
     const { node, store, mayNotify, prepare, stored } = this.parts;
     const { tracer, runtime } = node;
-    const span = tracer?.sending(routeName(message.route), storing.distribution);
+    const span = tracer?.sending(
+      routeName(message.route),
+      storing.distribution,
+      message.options.parent,
+    );
     try {
       const row = this.#rowOf({ ...message, trace: span?.trace }, storing);
       // A transaction must not wait for a second connection, which may come from the pool that it has used up.
@@ -86,7 +91,7 @@ export class MessageWriter {
       route,
       key,
       headers: JSON.stringify(headers),
-      payload: Buffer.from(payload.body),
+      payload: bytesOf(payload),
       delayMs,
     };
   }

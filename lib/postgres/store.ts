@@ -93,7 +93,8 @@ export class Store {
         key,
         headers,
         payload.toString('base64'),
-        delayMs ? String(delayMs) : null,
+        // PGlite's clock counts whole milliseconds, so a fraction would put a later message first.
+        delayMs ? String(Math.floor(delayMs)) : null,
         notifies ? this.#schemaName : '',
       ],
     );

@@ -1,5 +1,5 @@
 import { Envelope, type Origin, type ReplyTo } from '../message/envelope.js';
-import { Payload } from '../message/payload.js';
+import { bufferOf, payloadOf } from '../message/payload.js';
 
 /** A row of `messages` or of `deliveries`, as far as they are alike. */
 export interface StoredMessage {
@@ -41,13 +41,11 @@ export function envelopeOf(
   serial: number,
   replyTo?: ReplyTo,
 ): Envelope {
-  const bytes = Buffer.from(row.payload.buffer, row.payload.byteOffset, row.payload.length);
-  const body = codec === 'json' ? bytes.toString() : bytes;
   return new Envelope({
     route: row.route,
     serial,
     hops: 0,
-    payload: new Payload({ codec, body, size: bytes.length, isPacket: isPacket ?? false }),
+    payload: payloadOf(codec, bufferOf(row.payload), isPacket ?? false),
     deadline: Infinity,
     metadata,
     correlationId,

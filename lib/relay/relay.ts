@@ -61,7 +61,7 @@ export class Relay {
     const own = new ReplyTo({
       ...callers,
       callback: this.#callbackFor(callers.callback),
-      id: calls.nextId(),
+      id: calls.nextId(callers.callback),
     });
     const observer = new RelayedCall(job, this.options, counted, (copy, error) =>
       this.#undo(job, copy.envelope, error, copy.isUnstarted),

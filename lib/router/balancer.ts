@@ -17,8 +17,6 @@ const LOCAL_STREAK = 3;
 export class Balancer {
   /** Set while the node shuts down: its own handlers then get only what nobody else can take. */
   isLeaving = false;
-  /** This node's own limit on the bytes of one channel. */
-  maxChannelBytes = Infinity;
 
   constructor(
     private readonly runtime: Runtime,
@@ -67,7 +65,10 @@ export class Balancer {
     );
     if (probed) return (outliers.probed(probed, now), probed);
     const isLocalFit =
-      local && serving.includes(local) && outliers.extraLoad(local, now) < LOCAL_STREAK;
+      local &&
+      serving.includes(local) &&
+      !outliers.isSuspect(local) &&
+      outliers.extraLoad(local, now) < LOCAL_STREAK;
     if (!isLocalFit) return this.#chooseAmong(copy, undefined, serving, now);
     return this.#chooseAmong(
       copy,
@@ -131,11 +132,11 @@ export class Balancer {
     return targets[best];
   }
 
-  #admits(target: Target, { size, envelope, destination }: RoutedCopy): boolean {
+  #admits(target: Target, copy: RoutedCopy): boolean {
     const { link } = target.peer;
     if (!link) return true;
-    const channel = this.channelOf(target, destination.route);
-    if (channel.admits(size, envelope.hops, this.maxChannelBytes)) return true;
+    const channel = this.channelOf(target, copy.destination.route);
+    if (channel.admits(copy)) return true;
     this.blockages.refused(channel, link, target.node.service);
     return false;
   }

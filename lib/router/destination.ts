@@ -75,9 +75,10 @@ export class Destination implements Selector {
     return !this.hasTargets && !this.isInUse;
   }
 
-  /** Whether an event that cannot go at once is dropped. */
+  /** Whether an event that would make its producer wait is dropped. */
   get drops(): boolean {
-    return this.audience !== Audience.One && (this.traits & Trait.Drops) !== 0 && this.hasTargets;
+    const traits = this.hasTargets ? this.traits : this.#awaitedTraits;
+    return this.audience !== Audience.One && (traits & Trait.Drops) !== 0;
   }
 
   /** Picks its targets from all those of its route. */

@@ -1,5 +1,6 @@
-import { checkMetadata, encodeMetadata, type Metadata } from '../message/call-options.js';
-import { inheritance, type ContextHooks } from '../message/context.js';
+import { checkMetadata, encodeMetadata } from '../message/call-options.js';
+import type { CallOptions, Metadata } from '../message/call-options.js';
+import type { ContextHooks } from '../message/context.js';
 import { Envelope, type Message, type ReplyTo } from '../message/envelope.js';
 import { amend, KinoError } from '../message/kino-error.js';
 import { MAX_METADATA_LENGTH } from '../message/limits.js';
@@ -44,13 +45,10 @@ export class Encoder {
     return timeoutMs === Infinity ? Infinity : this.#parts.clock.now() + timeoutMs;
   }
 
-  /**
-   * Throws a `KinoError` if the message cannot be sent. One that is no step of a flow inherits from
-   * the handler that is sending it, if there is one.
-   */
+  /** Throws a `KinoError` if the message cannot be sent. */
   encode(message: Message, deadline: number, replyTo?: ReplyTo, previous?: PreviousStep): Envelope {
     const { nodeId, codecs, limits } = this.#parts;
-    const { value, options, isPacket, trace = previous?.trace } = message;
+    const { value, options, isPacket, trace = (previous ?? options.parent)?.trace } = message;
     const route = inPartition(message.route, options.partition);
     try {
       if (route.length > MAX_ROUTE_LENGTH) {
@@ -64,17 +62,15 @@ export class Encoder {
       const codec = codecs.forRoute(route);
       const maxBytes = limits.maxMessageBytes;
       const payload = codecs.encode(value, { route, codec, maxBytes, isPacket });
-      const source = previous ?? inheritance.storage?.getStore();
-      const inherited = source && 'isOver' in source && source.isOver() ? undefined : source;
-      const added = limits.context ? this.#withContext(options.metadata) : options.metadata;
+      const added = this.#metadataOf(options);
       return new Envelope({
         route,
         serial: this.nextSerial(),
         hops,
         payload,
         deadline,
-        metadata: added ? encodeMetadata(added, inherited?.metadata) : inherited?.metadata,
-        correlationId: inherited?.correlationId,
+        metadata: added ? encodeMetadata(added, previous?.metadata) : previous?.metadata,
+        correlationId: (previous ?? options.parent)?.correlationId,
         replyTo,
         key: options.key === undefined ? undefined : String(options.key),
         origin: undefined,
@@ -88,11 +84,14 @@ export class Encoder {
     }
   }
 
-  /** What the app's own store has, under the call's own metadata. */
-  #withContext(own: Metadata | undefined): Metadata | undefined {
+  /** The call's own metadata, over that of its parent or else of the app's own store. */
+  #metadataOf({ metadata: own, parent }: CallOptions): Metadata | undefined {
+    const { context } = this.#parts.limits;
+    if (!parent && !context?.outgoing) return own;
+    if (parent) return parent.getMetadata() ? { ...parent.getMetadata(), ...own } : own;
     try {
-      const given = this.#parts.limits.context!.outgoing?.() ?? {};
-      // A value that the store lacks must not hide one that is inherited.
+      const given = context!.outgoing!() ?? {};
+      // A value that the store lacks must not hide one that the flow has.
       const pairs = Object.entries(checkMetadata(given, 'context.outgoing()')).filter(
         ([, text]) => text !== undefined,
       );

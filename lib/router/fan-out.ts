@@ -292,9 +292,10 @@ export class FanOut implements CopyOwner, PayloadShare, Seeker {
     // Only now can a producer that awaits this message send the other version.
     if (this.#suspects) this.#parts.versions.judgeSoon(this.envelope, this.#suspects);
     const error = this.#error;
-    this.#observer.reached?.(
-      error && this.#mayHaveRun ? amend(error, { mayHaveRun: true }) : error,
-    );
+    // A copy that is kept for an absent service has not run yet, but it will.
+    const mayRun =
+      error && (this.#mayHaveRun || this.#copies().some(({ state }) => state !== 'over'));
+    this.#observer.reached?.(mayRun ? amend(error, { mayHaveRun: true }) : error);
     this.#countFinished();
   }
 

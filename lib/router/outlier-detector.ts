@@ -5,6 +5,11 @@ import type { Target } from './target.js';
 const WINDOW_MS = 250;
 /** The evidence that ejects a replica. By chance it comes about once in e^14 outcomes, or a million. */
 const EJECTION_SCORE = 14;
+/**
+ * The score takes the peers' failure rate as known. So the counts themselves must differ too, by this
+ * much as a log-likelihood ratio, or peers that were hardly tried would count as never failing.
+ */
+const LEAST_DIFFERENCE = 9;
 /** One burst of bad input may all land on one replica, so no single window is enough. */
 const MAX_SCORE_PER_WINDOW = 5;
 /** The failure rate that is expected of a healthy replica, however well its peers do. */
@@ -26,8 +31,12 @@ const PROBE = {
   everyCalls: 25,
   latestMs: 20_000,
   urgentMs: 500,
-  successesNeeded: 3,
 };
+/**
+ * A replica is restored after so many successes in a row that, at the rate at which it has failed, they
+ * come by this `chance`. One that always failed needs a few, and one that failed a fifth about fifty.
+ */
+const RECOVERY = { chance: 1e-5, leastSuccesses: 3, mostSuccesses: 200 };
 const FAILING_STREAK = 3;
 
 /** The probes of a replica that is ejected. */
@@ -36,15 +45,37 @@ interface Ejection {
   /** The detector's count of outcomes at that time. */
   outcomes: number;
   intervalMs: number;
-  successes: number;
+  successesNeeded: number;
   /** Set by a probe that succeeds, so that the next follows at once. */
   isPromising: boolean;
 }
 
-class ReplicaHealth {
-  /** The outcomes of the current window. */
-  successes = 0;
+class Tally {
   failures = 0;
+  outcomes = 0;
+
+  add({ failures, outcomes }: Pick<Tally, 'failures' | 'outcomes'>): this {
+    this.failures += failures;
+    this.outcomes += outcomes;
+    return this;
+  }
+
+  get rate(): number {
+    return this.failures / Math.max(1, this.outcomes);
+  }
+
+  /** The log-likelihood of these outcomes, at their own rate. */
+  get likelihood(): number {
+    const term = (count: number): number => count && count * Math.log(count / this.outcomes);
+    return term(this.failures) + term(this.outcomes - this.failures);
+  }
+}
+
+class ReplicaHealth {
+  window = new Tally();
+  /** Its outcomes since its score was last 0, probes included, and those of its peers in that time. */
+  own = new Tally();
+  peers = new Tally();
   /** A moving average over earlier windows. */
   failureRate = 0;
   /** The evidence that it fails more often than its peers. */
@@ -78,6 +109,11 @@ export class OutlierDetector {
 
   isEjected(target: Target): boolean {
     return this.#healthOf(target).ejection !== undefined;
+  }
+
+  /** Whether there is some evidence against it, which only calls to its peers can confirm or refute. */
+  isSuspect(target: Target): boolean {
+    return this.#healthOf(target).score > MAX_SCORE_PER_WINDOW;
   }
 
   /** A replica that fails at once has no unfinished work. Without this it would get the most calls. */
@@ -130,9 +166,10 @@ export class OutlierDetector {
       health.streak++;
       health.lastFailure = { code: failure, at: now, outcomes: this.#outcomes };
     } else health.streak = 0;
+    const tally = health.ejection ? health.own : health.window;
+    tally.outcomes++;
+    if (failure) tally.failures++;
     if (health.ejection) return this.#recordProbe(target, failure === undefined);
-    if (failure) health.failures++;
-    else health.successes++;
     if (now < this.#windowEnd) return;
     this.#windowEnd = now + WINDOW_MS;
     this.#compare(all, now);
@@ -142,9 +179,9 @@ export class OutlierDetector {
     const health = this.#healthOf(target);
     const ejection = health.ejection!;
     if (!hasSucceeded) {
-      ejection.successes = 0;
+      ejection.successesNeeded = successesToRecover(health.own);
       ejection.intervalMs = Math.min(PROBE.maxMs, ejection.intervalMs * 2);
-    } else if (++ejection.successes < PROBE.successesNeeded) ejection.isPromising = true;
+    } else if (--ejection.successesNeeded > 0) ejection.isPromising = true;
     else {
       this.#replicas.delete(target.peer.identity.id);
       this.listener.restored(target);
@@ -158,21 +195,22 @@ export class OutlierDetector {
     const healths = serving.map((target) => this.#healthOf(target));
     const rates = healths.map(currentRate);
     const total = rates.reduce((sum, rate) => sum + rate, 0);
+    const window = healths.reduce((sum, health) => sum.add(health.window), new Tally());
     let left = serving.length;
     for (const [index, health] of healths.entries()) {
       const peersRate = (total - rates[index]!) / Math.max(1, serving.length - 1);
-      weigh(health, peersRate);
+      weigh(health, peersRate, window);
       // The last one is never ejected.
-      if (health.score < EJECTION_SCORE || left === 1) continue;
+      if (health.score < EJECTION_SCORE || !failsMoreThanPeers(health) || left === 1) continue;
       left--;
       health.ejection = {
         probedAt: now,
         outcomes: this.#outcomes,
         intervalMs: PROBE.firstMs,
-        successes: 0,
+        successesNeeded: successesToRecover(health.own),
         isPromising: false,
       };
-      const reason = `it keeps failing (last with ${health.lastFailure!.code}), while its peers fail ${Math.round(100 * peersRate)}% of the time`;
+      const reason = `it keeps failing (last with ${health.lastFailure!.code}), while its peers fail ${Math.round(100 * health.peers.rate)}% of the time`;
       this.listener.ejected(serving[index]!, reason);
     }
   }
@@ -185,18 +223,32 @@ export class OutlierDetector {
 }
 
 /** The higher of a replica's failure rates, of late and in this window, as the benefit of the doubt. */
-function currentRate({ successes, failures, failureRate }: ReplicaHealth): number {
-  return Math.max(failureRate, failures / Math.max(1, successes + failures));
+function currentRate({ window, failureRate }: ReplicaHealth): number {
+  return Math.max(failureRate, window.rate);
 }
 
-/** Closes a replica's window: adds its outcomes to its score and to its average. */
-function weigh(health: ReplicaHealth, peersRate: number): void {
-  const { successes, failures } = health;
-  const outcomes = successes + failures;
-  if (outcomes === 0) return;
+/** Closes a replica's window: adds its outcomes to its score and to its average. `all` has every replica's. */
+function weigh(health: ReplicaHealth, peersRate: number, all: Tally): void {
+  const { failures, outcomes, rate } = health.window;
   const expected = Math.max(LEAST_RATE, peersRate);
-  const evidence = failures * Math.log((1 + expected) / (2 * expected)) - successes * Math.LN2;
+  const evidence =
+    failures * Math.log((1 + expected) / (2 * expected)) - (outcomes - failures) * Math.LN2;
   health.score = Math.max(0, health.score + Math.min(evidence, MAX_SCORE_PER_WINDOW));
-  health.failureRate += (failures / outcomes - health.failureRate) * Math.min(0.5, outcomes / 8);
-  health.successes = health.failures = 0;
+  health.failureRate += (rate - health.failureRate) * Math.min(0.5, outcomes / 8);
+  health.own.add(health.window);
+  health.peers.add({ failures: all.failures - failures, outcomes: all.outcomes - outcomes });
+  health.window = new Tally();
+  if (health.score === 0) [health.own, health.peers] = [new Tally(), new Tally()];
+}
+
+/** A G-test of whether the replica and its peers have one failure rate. */
+function failsMoreThanPeers({ own, peers }: ReplicaHealth): boolean {
+  const difference = own.likelihood + peers.likelihood - new Tally().add(own).add(peers).likelihood;
+  return own.rate > peers.rate && difference >= LEAST_DIFFERENCE;
+}
+
+function successesToRecover({ failures, outcomes }: Tally): number {
+  const successRate = (outcomes - failures + 1) / (outcomes + 2);
+  const needed = Math.ceil(Math.log(RECOVERY.chance) / Math.log(successRate));
+  return Math.max(RECOVERY.leastSuccesses, Math.min(RECOVERY.mostSuccesses, needed));
 }

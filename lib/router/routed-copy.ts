@@ -46,6 +46,8 @@ export class RoutedCopy implements Copy {
   readonly size: number;
   /** When it first had to wait. */
   waitingSince = 0;
+  /** Whether the `RestartBuffer` counts it. */
+  isBuffered = false;
   /** Its owner has lost interest: it is not to be sent again, nor its failure reported. */
   isWithdrawn = false;
   /** What became of the attempt before, which explains a failure better than the lack of a route. */
@@ -63,6 +65,8 @@ export class RoutedCopy implements Copy {
   /** Whether its outcome has been counted for or against its target. */
   isJudged = false;
   id = 0;
+  writtenAt = 0;
+  isOverdrawn = false;
 
   /** Its neighbours while it waits. */
   previous: RoutedCopy | undefined;

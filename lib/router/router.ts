@@ -15,6 +15,7 @@ import type { Destination } from './destination.js';
 import { Directory } from './directory.js';
 import { verdictOn, type PatienceLimits } from './patience.js';
 import { Peers } from './peers.js';
+import { RestartBuffer } from './restart-buffer.js';
 import { RouteTable, type RouteTableParts } from './route-table.js';
 import type { RoutedCopy } from './routed-copy.js';
 import { ambiguous, dropped, leftUnstarted, peerLost, tooOld } from './routing-errors.js';
@@ -52,6 +53,7 @@ export class Router implements CopyTracker {
   closure: KinoError | undefined;
 
   readonly #parts: RouterParts;
+  readonly #restartBuffer: RestartBuffer;
   /** What the copies that links have take up in the outbox. */
   #linkedBytes = 0;
   /** While it is set, new copies must queue, or they would pass older ones that are being retried. */
@@ -74,7 +76,8 @@ export class Router implements CopyTracker {
       onChange: () => this.reconsider(),
     });
     this.routes = new RouteTable({ ...parts, directory, peers: this.peers, clock });
-    this.waiting = new WaitingRoom(clock, () => this.resume());
+    this.#restartBuffer = new RestartBuffer(this.outbox);
+    this.waiting = new WaitingRoom(clock, this.#restartBuffer, () => this.resume());
     this.blockages = new Blockages(runtime, monitor);
     this.balancer = new Balancer(runtime, monitor, this.peers, this.blockages);
   }
@@ -86,11 +89,11 @@ export class Router implements CopyTracker {
     const { route, account, absence } = destination;
     const ownBytes = (share?.copiesHeld ? 0 : size) + OVERHEAD_BYTES;
     if (this.closure) return this.#fail(copy, this.closure);
-    // Events that are kept for an absent service must leave room for those that can be delivered.
-    const isKept = absence !== undefined && copy.audience !== Audience.One;
-    const isOverShare = isKept && account.bytes + size > this.outbox.maxBytes / 2;
-    if (isOverShare || !this.outbox.hasRoom(account, ownBytes)) {
-      return this.#fail(copy, this.outbox.refusal(route, account), destination.drops || isKept);
+    const buffer = absence && copy.audience !== Audience.One ? this.#restartBuffer : undefined;
+    const charged = buffer?.account ?? account;
+    const wouldWait = buffer && destination.drops && !buffer.hasRoomFor(copy);
+    if (wouldWait || !this.outbox.hasRoom(charged, ownBytes)) {
+      return this.#fail(copy, this.outbox.refusal(route, charged), destination.drops);
     }
     if (share) share.copiesHeld++;
     this.outbox.add(account, size + OVERHEAD_BYTES, ownBytes);
@@ -99,6 +102,9 @@ export class Router implements CopyTracker {
     const isFirstInLine = !this.#isRetrying && !this.waiting.routes.has(route);
     if (!isFirstInLine || !this.#place(copy)) this.#enqueue(copy);
     this.#retryWaiting();
+    if (copy.id > 0) return;
+    const now = this.#parts.runtime.clock.now();
+    for (const { peer } of destination.remote) peer.link?.wire.nudge(now);
   }
 
   /** Its owner no longer wants it. One that has been written stays until it is finished. */
@@ -111,6 +117,11 @@ export class Router implements CopyTracker {
       this.#release(copy);
       this.#retryWaiting();
     }
+  }
+
+  /** Fails a copy that is waiting. */
+  giveUp(copy: RoutedCopy, error: KinoError): void {
+    if (copy.state === 'waiting') this.#fail(copy, error);
   }
 
   /** Credit may have come back, so waiting copies get another try. */
@@ -228,7 +239,8 @@ export class Router implements CopyTracker {
     const target = refusal ? undefined : this.balancer.choose(copy);
     if (refusal) this.#fail(copy, refusal);
     else if (target) this.#give(copy, target);
-    else if (destination.drops) this.#fail(copy, dropped(destination), true);
+    else if (destination.drops && destination.hasTargets)
+      this.#fail(copy, dropped(destination), true);
     else if (!destination.local && !destination.remote.some(isReachable))
       return this.#placeNowhere(copy);
     else {
@@ -254,9 +266,11 @@ export class Router implements CopyTracker {
     copy.link = target.peer.link;
     // A gateway's acknowledgement would say nothing of the node behind it.
     copy.needsAcknowledgement = copy.owner.needsAcknowledgement && distance === 0;
-    this.#countLinked(copy.size + OVERHEAD_BYTES);
     this.#parts.monitor.counters.sent++;
     channel.sender.take(copy, channel);
+    this.#countLinked(copy.size + OVERHEAD_BYTES);
+    // A copy on extra credit holds up its producer, which a listener that drops must never do.
+    if (copy.isOverdrawn && destination.drops) this.written(copy);
   }
 
   /** As `#place`, for a copy none of whose targets can be reached. */
@@ -313,7 +327,7 @@ export class Router implements CopyTracker {
     this.#linkedBytes += bytes;
     const isTight =
       heldBytes > maxBytes / 2 && this.#linkedBytes > Math.min(maxBytes / 2, maxBytes - heldBytes);
-    this.balancer.maxChannelBytes = isTight ? maxBytes / 256 : Infinity;
+    this.outbox.maxChannelBytes = isTight ? maxBytes / 256 : Infinity;
   }
 
   #release(copy: RoutedCopy): void {

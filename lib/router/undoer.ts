@@ -2,11 +2,14 @@ import { Envelope, type UndoMessage } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { quoted, routeName } from '../message/route.js';
 import type { DeadLetters } from '../observe/dead-letters.js';
+import { isReachable } from './balancer.js';
 import type { Encoder, PreviousStep } from './encoder.js';
 import type { Publisher } from './publisher.js';
+import type { Router } from './router.js';
 
 export interface UndoerParts {
   readonly nodeId: string;
+  readonly router: Router;
   readonly encoder: Encoder;
   readonly publisher: Publisher;
   readonly deadLetters: DeadLetters;
@@ -48,6 +51,20 @@ export class Undoer {
     const step = { hops, metadata, correlationId, trace };
     if (isUnstarted) this.send(undo, step);
     else this.withhold(undo, step, error);
+  }
+
+  /**
+   * This node is shutting down. It fails the waiting steps that carry undo messages, while it can still
+   * send those: the steps whose service cannot be reached, or with `areAllDue` every one.
+   */
+  giveUpSteps(areAllDue: boolean): void {
+    const { nodeId, router } = this.parts;
+    for (const copy of router.waiting.copies(1)) {
+      const { envelope, destination } = copy;
+      if (!envelope.undo || (!areAllDue && destination.targets.some(isReachable))) continue;
+      const message = `${nodeId} shut down while ${quoted(envelope.route)} waited for its handler.`;
+      router.giveUp(copy, new KinoError('CLOSED', message));
+    }
   }
 
   /** This node is closing, so what has not been sent never will be. */

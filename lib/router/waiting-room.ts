@@ -3,6 +3,7 @@ import { hasWildcards } from '../message/route.js';
 import type { Clock, Timer } from '../runtime/clock.js';
 import { Heap } from '../runtime/heap.js';
 import type { Destination } from './destination.js';
+import type { RestartBuffer } from './restart-buffer.js';
 import type { RoutedCopy } from './routed-copy.js';
 
 /** Copies in the order sent. It is a linked list, since a cancelled copy leaves from the middle. */
@@ -44,7 +45,7 @@ class Waiters {
   count = 0;
   /** Whether a copy with a key has ever been among them. */
   hasKeys = false;
-  /** Whether their owners have all been told that they are kept for an absent service. */
+  /** Whether they are all in the `RestartBuffer`, since their service is away. */
   areKept = false;
   alarm: { readonly at: number; readonly timer: Timer } | undefined;
 
@@ -62,6 +63,7 @@ export class WaitingRoom {
 
   constructor(
     private readonly clock: Clock,
+    private readonly buffer: RestartBuffer,
     private readonly onAlarm: () => void,
   ) {}
 
@@ -70,6 +72,13 @@ export class WaitingRoom {
     return [...this.routes.values()].flatMap((all) =>
       Array.from(all, ([destination, { count }]) => ({ destination, count })),
     );
+  }
+
+  /** The waiting copies that have at least this many steps of their flow before them. */
+  copies(leastHops: number): RoutedCopy[] {
+    return [...this.routes.values()]
+      .flatMap((all) => [...all.values()].flatMap(({ byDepth }) => [...byDepth]))
+      .flatMap(([hops, list]) => (hops >= leastHops ? [...list] : []));
   }
 
   /** The waiting copies of a route whose destination may change: for a key, or to or from a wildcard. */
@@ -97,7 +106,7 @@ export class WaitingRoom {
     // Behind an older copy it cannot move, so there is nothing to try.
     if (!copy.previous) this.changed.add(route);
     waiters.areKept &&= destination.absence !== undefined;
-    if (waiters.areKept) copy.owner.progressed?.(copy, 'kept');
+    if (waiters.areKept) this.buffer.add(copy);
   }
 
   remove(copy: RoutedCopy): void {
@@ -106,6 +115,7 @@ export class WaitingRoom {
     const waiters = all.get(destination)!;
     const list = waiters.byDepth.get(envelope.hops)!;
     list.remove(copy);
+    this.buffer.remove(copy);
     if (!list.first) waiters.byDepth.delete(envelope.hops);
     if (--waiters.count > 0) return;
     waiters.alarm?.timer.cancel();
@@ -126,12 +136,12 @@ export class WaitingRoom {
     waiters.alarm = { at, timer };
   }
 
-  /** Tells the owners of the destination's copies, now and from now on, that those are kept. */
+  /** Puts the destination's copies in the `RestartBuffer`, now and from now on. */
   keep(destination: Destination): void {
     const waiters = this.routes.get(destination.route)!.get(destination)!;
     if (waiters.areKept) return;
     waiters.areKept = true;
-    for (const copy of waiters.copies()) copy.owner.progressed?.(copy, 'kept');
+    for (const copy of waiters.copies()) this.buffer.add(copy);
   }
 
   /**

@@ -15,11 +15,14 @@ export class Backlog<T> {
     this.#queue.push(item);
   }
 
+  peek(): T | undefined {
+    while (this.#dropped.delete(this.#queue.peek()!)) this.#queue.shift();
+    return this.#queue.peek();
+  }
+
   shift(): T | undefined {
-    let item = this.#queue.shift();
-    while (item !== undefined && this.#dropped.delete(item)) item = this.#queue.shift();
-    if (item !== undefined) this.size--;
-    return item;
+    if (this.peek() !== undefined) this.size--;
+    return this.#queue.shift();
   }
 
   /** Takes an item that is in the backlog, and that will not be pushed again. */

@@ -1,3 +1,4 @@
+import { randomInt } from 'node:crypto';
 import { systemClock, type Clock } from './clock.js';
 import { Log, type LogSink } from './log.js';
 
@@ -5,12 +6,19 @@ import { Log, type LogSink } from './log.js';
 export interface Runtime {
   readonly clock: Clock;
   readonly log: Log;
-  /** A number in [0, 1). */
+  /** A number in [0, 1), which a peer cannot predict from those that it has seen. */
   readonly random: () => number;
 }
 
+/** The widest range that `randomInt` takes. */
+const RANGE = 2 ** 48 - 1;
+
 export function systemRuntime(sink: LogSink): Runtime {
-  return { clock: systemClock, log: new Log(sink, systemClock), random: Math.random };
+  return {
+    clock: systemClock,
+    log: new Log(sink, systemClock),
+    random: () => randomInt(RANGE) / RANGE,
+  };
 }
 
 /** An id that is new at each start: `prefix` for people, then 48 random bits. */

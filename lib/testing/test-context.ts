@@ -81,10 +81,7 @@ export function testContext(given: TestContextOptions = {}): KinoContext {
     body: body && (Symbol.asyncIterator in body ? body : chunksOf(body)),
     hold,
   } as unknown as JobControl;
-  const context = new KinoContext(
-    { job, data: undefined, original: undefined, metadata: undefined, returned: undefined },
-    [patternOf(pattern)],
-  );
+  const context = new KinoContext({ job, data: undefined }, [patternOf(pattern)]);
   // A real context converts its deadline between two clocks, which could change it by a millisecond.
   return Object.defineProperty(context, 'deadline', { value: deadline });
 }

@@ -2,6 +2,7 @@ import type { MessagePort } from 'node:worker_threads';
 import type { Scheduled } from '../hub/schedules.js';
 import type { Distribution, Envelope } from '../message/envelope.js';
 import type { KinoErrorCode, KinoErrorFacts } from '../message/kino-error.js';
+import { bufferOf } from '../message/payload.js';
 import type { NodeOptions } from '../node/options.js';
 import type { Ending } from '../observe/call-meter.js';
 import type { MessageFacts } from '../observe/events.js';
@@ -59,21 +60,9 @@ export function threadAddress(slot: number): string {
   return `thread:${slot + 1}`;
 }
 
-export function bufferOf({ buffer, byteOffset, length }: Uint8Array): Buffer {
-  return Buffer.from(buffer, byteOffset, length);
-}
-
 /** An envelope that was posted to another thread has its payload as a plain `Uint8Array`. */
 export function restoreEnvelope(posted: Envelope): Envelope {
   const { payload } = posted;
   const body = typeof payload.body === 'string' ? payload.body : bufferOf(payload.body);
   return { ...posted, payload: { ...payload, body } };
-}
-
-/** Posting a small buffer would copy the whole pool of memory that it is a view of. */
-export function compactEnvelope(envelope: Envelope): Envelope {
-  const { payload } = envelope;
-  const body =
-    typeof payload.body === 'string' ? payload.body : bufferOf(new Uint8Array(payload.body));
-  return { ...envelope, payload: { ...payload, body } };
 }

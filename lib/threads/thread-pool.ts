@@ -1,6 +1,7 @@
 import type { Scheduled } from '../hub/schedules.js';
 import { amend, KinoError } from '../message/kino-error.js';
 import { classOfRoute } from '../message/message-class.js';
+import { bufferOf } from '../message/payload.js';
 import { quoted, routeName } from '../message/route.js';
 import { acceptPort, portDialler } from '../network/port-host.js';
 import { KinoNode } from '../node/kino-node.js';
@@ -9,7 +10,6 @@ import { Gateway } from '../relay/gateway.js';
 import type { Registration } from '../rendezvous/registration.js';
 import { readRegistration, readUpdate, writeUpdate } from '../rendezvous/protocol.js';
 import {
-  bufferOf,
   POOL_ADDRESS,
   restoreEnvelope,
   threadAddress,
@@ -127,7 +127,7 @@ export class ThreadPool {
     );
     deadLetters.redirect = (error, route, facts) => {
       const node = error.node && this.#publicId(error.node);
-      app.deadLetters.reportFacts(amend(error, { node }), route, () => facts);
+      app.deadLetters.reportFacts(amend(error, { node }), route, facts, () => facts.message);
     };
     return {
       start: async () => {},
@@ -169,7 +169,12 @@ export class ThreadPool {
       const type = classOfRoute(route);
       // A value that comes through a message port is a plain copy, without its class.
       if (type && facts.message) Object.setPrototypeOf(facts.message, type.prototype);
-      deadLetters.reportFacts(new KinoError(error.code, error.message, error), route, () => facts);
+      deadLetters.reportFacts(
+        new KinoError(error.code, error.message, error),
+        route,
+        facts,
+        () => facts.message,
+      );
     } else if (note.kind === 'failed') {
       this.#app.meter.record(note.ending);
     } else if (note.kind === 'scheduled') {

@@ -1,8 +1,9 @@
 import type { MessagePort } from 'node:worker_threads';
+import { bufferOf } from '../message/payload.js';
 import { acceptPort, portDialler } from '../network/port-host.js';
 import type { MembershipParts, Presence } from '../node/membership.js';
 import { readUpdate, writeRegistration } from '../rendezvous/protocol.js';
-import { bufferOf, type Note } from './notes.js';
+import type { Note } from './notes.js';
 
 /** Joins the node of a worker thread to its pool, which stands in for the whole network. */
 export function threadPresence(

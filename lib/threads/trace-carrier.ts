@@ -9,7 +9,10 @@ export const traceCarrier: Telemetry = {
   attach() {
     const current = new AsyncLocalStorage<string | undefined>();
     return {
-      sending: () => ({ trace: current.getStore(), end() {} }),
+      sending: (_route, _kind, parent) => ({
+        trace: parent ? parent.trace : current.getStore(),
+        end() {},
+      }),
       handling: ({ trace }) => ({ trace, within: (run) => current.run(trace, run), end() {} }),
       close() {},
     };

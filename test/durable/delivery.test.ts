@@ -1,4 +1,5 @@
 import { create, KinoMessage } from 'nestjs-kino';
+import { testContext } from 'nestjs-kino/testing';
 import { describe, expect, it } from 'vitest';
 import { drained, ear, recorded, useDurable } from '../support/durable.js';
 import { logs } from '../support/logs.js';
@@ -297,4 +298,15 @@ describe('a durable handler', () => {
     const controllers = declarations.map((options) => hears('news', () => {}, options));
     await expect(world.listener('mail', controllers)).rejects.toThrow(reason);
   });
+});
+
+it("gives a durable event its parent's metadata and correlationId", async () => {
+  const seen: unknown[] = [];
+  const note = (_: unknown, context: any) =>
+    void seen.push([context.getMetadata(), context.correlationId]);
+  await world.listener('mail', [hears('news', note, durably)]);
+  const { durable } = await world.producer({ subscriptions: 1 });
+  const parent = testContext({ metadata: { tenant: 'acme' }, correlationId: 'flow-1' });
+  await durable.emit('news', 1, { parent });
+  expect(await until(() => seen[0])).toEqual([{ tenant: 'acme' }, 'flow-1']);
 });

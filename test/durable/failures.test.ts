@@ -272,3 +272,13 @@ describe('a backlog', () => {
     );
   });
 });
+
+it('retries and parks an event whose failure an exception filter has swallowed', async () => {
+  await world.cluster.app('mail', {
+    controllers: [hears('news', () => Promise.reject(new Error('no')), durably)],
+    configure: (app) => app.useGlobalFilters({ catch: async () => {} }),
+  });
+  const { durable } = await world.producer({ subscriptions: 1, durable: quickly });
+  await durable.emit('news', 1);
+  expect(await parkedOne(durable)).toMatchObject({ attempts: 3 });
+});

@@ -6,6 +6,7 @@ import { join } from 'node:path';
 import { Etcd3, type IOptions } from 'etcd3';
 import { freeAddresses } from '../cluster/members.js';
 import { closeLater } from '../support/closing.js';
+import { skipIfUnsupported } from '../support/processes.js';
 import { until } from '../support/waiting.js';
 
 interface Setup {
@@ -83,7 +84,7 @@ async function prepareMember(hosts: string, credentials: Setup['credentials'], m
     },
     admin,
     leadsEtcd: () => status().then(({ leader, header }) => leader === header.member_id),
-    signal: (signal: NodeJS.Signals) => void child!.kill(signal),
+    signal: (signal: NodeJS.Signals) => (skipIfUnsupported(signal), void child!.kill(signal)),
     kill,
     loseData,
     close: () => kill().then(loseData),

@@ -11,12 +11,24 @@ onNetworks(
       const heard: number[] = [];
       await cluster.serve('mail', [hears('event', ({ index }) => void heard.push(index))]);
       const script = startFixture('hasty-script', {
-        rendezvous: cluster.options.rendezvous,
+        ...cluster.options,
         count,
       });
       expect(await script.exited).toMatchObject({ code: 0 });
       await until(() => heard.length === count);
       expect(heard).toEqual(range(count));
+    });
+
+    it('reports those that it still keeps for a listener that restarts', async () => {
+      await (await cluster.serve('audit', [hears('event', () => {})])).close();
+      const script = startFixture('hasty-script', {
+        rendezvous: cluster.options.rendezvous,
+        count: 3,
+      });
+      await script.exited;
+      expect(script.stderr.join()).toContain('exited with messages unsent: 3 of "event" for "');
+      expect(script.stdout.join()).toMatch(/Dead letter on "event" \(CLOSED\).*messageId client-/);
+      expect(await script.report('deadLetter')).toMatchObject({ message: { index: 0 } });
     });
   },
   ['zeromq'],

@@ -3,7 +3,7 @@ import { expect, it } from 'vitest';
 import type { App } from '../support/cluster.js';
 import { completionOf } from '../support/replies.js';
 import { handles, hears, onNetworks, recorded } from '../support/scripted.js';
-import { Receipt, range, tell } from '../support/traffic.js';
+import { ask, Receipt, range, tell } from '../support/traffic.js';
 import { failureOf, until } from '../support/waiting.js';
 
 const PATIENT = { restartGraceMs: 60_000 };
@@ -93,21 +93,93 @@ onNetworks('a service whose only replica restarts', (cluster) => {
     ]);
   });
 
-  it('costs its senders no more than their outbox, and them no failure', async () => {
+  /** A listener that is away, one that is there, and a sender with room to keep about 20 events. */
+  async function cramped(options = {}, senderOptions = {}) {
     const { news, heard, listen } = scene();
-    const [mail] = [await listen('mail'), await listen('audit')];
-    const client = await cluster.client({ ...PATIENT, maxOutboxBytes: 100_000 });
-    const letters = recorded(client, 'deadLetter');
+    const [mail] = [await listen('mail', news, options), await listen('audit')];
+    const client = await cluster.client({ ...PATIENT, maxOutboxBytes: 100_000, ...senderOptions });
     await stop(mail);
     await until(() => client.nodes().length === 2);
-    for (const _ of range(300)) await tell(client, news, 'x'.repeat(1_000));
-    await until(() => heard.audit?.length === 300);
-    expect(client.stats().outbox.bytes).toBeLessThanOrEqual(150_000);
-    expect(new Set(letters.map(({ error, service }) => `${error.code} ${service}`))).toEqual(
-      new Set(['OVERLOADED mail']),
+    const emit = (n: number) => tell(client, news, String(n).padEnd(1_000));
+    const numbers = (service: string) => heard[service]?.map(Number) ?? [];
+    return {
+      client,
+      emit,
+      numbers,
+      back: () => listen('mail'),
+      letters: recorded(client, 'deadLetter'),
+    };
+  }
+
+  it('holds up a producer that awaits once half of its outbox is kept, and loses nothing', async () => {
+    const { client, emit, numbers, back, letters } = await cramped();
+    let sent = 0;
+    const producing = (async () => {
+      for (; sent < 300; sent++) await emit(sent);
+    })();
+    // The listener that is there has even the event that its producer still waits for.
+    await until(() => numbers('audit').length === 22);
+    expect([sent, client.stats().outbox.waiting]).toEqual([21, 22]);
+    await back();
+    await producing;
+    await until(() => numbers('mail').length === 300);
+    expect([numbers('mail'), letters]).toEqual([range(300), []]);
+  });
+
+  it('holds it up no longer than the grace', async () => {
+    const { emit, letters } = await cramped({}, { restartGraceMs: 1_500 });
+    for (const n of range(100)) await emit(n);
+    expect(letters).toHaveLength(22);
+  });
+
+  it('fails an emit whose copy the outbox refuses', async () => {
+    const { emit, numbers, back } = await cramped();
+    const outcomes: Promise<any>[] = [];
+    for (const n of range(60)) {
+      outcomes.push(
+        emit(n).then(
+          () => n,
+          (error) => error,
+        ),
+      );
+      await until(() => numbers('audit').length > n);
+    }
+    expect(await outcomes.at(-1)).toMatchObject({ code: 'OVERLOADED', mayHaveRun: true });
+    await back();
+    const succeeded = (await Promise.all(outcomes)).filter(Number.isInteger);
+    await until(() => numbers('mail').length >= succeeded.length);
+    expect(numbers('mail')).toEqual(succeeded);
+  });
+
+  it("never holds up or fails its producer with overflow: 'drop'", async () => {
+    const { emit, numbers, back, letters } = await cramped({ overflow: 'drop' });
+    for (const n of range(100)) await emit(n);
+    await back();
+    await until(() => numbers('mail').length === 21);
+    expect(letters).toHaveLength(79);
+  });
+
+  it('takes no more room on a hundred routes than on one, so that other calls go on', async () => {
+    const { news, listen } = scene();
+    const routes = range(100).map((n) => `${news}.${n}`);
+    await listen('audit');
+    const mail = await cluster.serve(
+      'mail',
+      routes.map((route) => hears(route, () => {})),
     );
-    await listen('mail');
-    await until(() => heard.mail?.length === 300 - letters.length);
+    const client = await cluster.client({ ...PATIENT, maxOutboxBytes: 1_000_000 });
+    await stop(mail);
+    await until(() => client.nodes().length === 2);
+    let completed = 0;
+    for (const n of range(2_000))
+      client
+        .emit(routes[n % 100], 'x'.repeat(998))
+        .subscribe({ complete: () => completed++, error() {} });
+    expect(client.stats().outbox.bytes).toBeLessThanOrEqual(1_000_000);
+    expect(await Promise.all(range(100).map(() => ask(client, 'ping')))).toEqual(
+      Array(100).fill('pong'),
+    );
+    expect(completed).toBe(Math.floor(500_000 / 2_280));
   });
 
   it('is not waited for if it has another replica that no longer listens', async () => {

@@ -1,10 +1,12 @@
-import { create, type ContextHooks, type KinoContext } from 'nestjs-kino';
+import { AsyncLocalStorage } from 'node:async_hooks';
+import { create, type ContextHooks, type KinoContext, type Metadata } from 'nestjs-kino';
 import { ClsModule, ClsServiceManager } from 'nestjs-cls';
 import { LoggerModule, PinoLogger } from 'nestjs-pino';
+import { map, Observable, Subject, take } from 'rxjs';
 import { expect, it } from 'vitest';
 import { answers, handles, onNetworks } from '../support/scripted.js';
 import { ask, Charge, Order, range, Receipt } from '../support/traffic.js';
-import { failureOf } from '../support/waiting.js';
+import { failureOf, until } from '../support/waiting.js';
 
 const seen = (_: unknown, context: KinoContext) => ({
   metadata: context.getMetadata() ?? null,
@@ -18,46 +20,132 @@ const withResolvers = () => {
 const lines: any[] = [];
 const pause = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
 
+/** Runs the tasks of many callers in the async context of the first, as a DataLoader does. */
+function sharedBatch(size: number) {
+  const tasks: (() => void)[] = [];
+  const { promise: full, resolve: fill } = withResolvers();
+  return <T>(task: () => Promise<T>) =>
+    new Promise<T>((resolve) => {
+      if (tasks.length === 0) void full.then(() => tasks.forEach((run) => run()));
+      if (tasks.push(() => resolve(task())) === size) fill();
+    });
+}
+
+const asTenant = (n: number) => ({
+  metadata: { tenant: `t${n}`, ...(n === 0 && { role: 'admin' }) },
+});
+
 onNetworks('a call from a handler', (cluster) => {
-  it("inherits its message's metadata and correlationId, under its own", async () => {
-    await cluster.serve('inner', [answers('inner', seen)]);
-    const other = await cluster.client();
-    await cluster.serve('outer', [
-      answers('outer', async (n, context) => {
-        await pause(n % 5);
-        const nested = await ask(other.with({ metadata: { step: 'two' } }), 'inner');
-        return [nested.metadata, nested.id === context.correlationId];
+  const store = new AsyncLocalStorage<Metadata>();
+  const context: ContextHooks = {
+    outgoing: () => store.getStore(),
+    incoming: (metadata, run) => store.run(metadata, run),
+  };
+
+  it("has none of its message's metadata, nor its correlationId, without parent", async () => {
+    const api = await cluster.serve('api', [
+      answers('inner', seen),
+      answers('outer', async (_, { correlationId }) => {
+        const { metadata, id } = await ask(api.client, 'inner');
+        return [metadata, id === correlationId];
       }),
     ]);
+    expect(await ask(api.client.with(asTenant(0)), 'outer')).toEqual([null, false]);
+  });
+
+  it.each(['with', 'request'])(
+    "has its parent's, under its own, and nothing of the async context that it runs in: %s",
+    async (how) => {
+      await cluster.serve('inner', [answers('inner', seen), handles(Order, seen)]);
+      const batch = sharedBatch(40);
+      const own = { step: 'two' };
+      const call = (parent: KinoContext): Promise<any> =>
+        how === 'with'
+          ? ask(outer.client.with({ parent, metadata: own }), 'inner')
+          : outer.hub.request(create(Order, { id: 1 }), { parent, metadata: own });
+      const script = async (_: unknown, parent: KinoContext) => {
+        const { metadata, id } = await batch(() => call(parent));
+        return [metadata, id === parent.correlationId];
+      };
+      const outer = await cluster.serve('outer', [answers('outer', script)], { context });
+      outer.client.setOnDispatchHook((packet) => void (packet.metadata = store.getStore()));
+      const client = await cluster.client();
+      const options = (n: number) => (n % 3 === 2 ? {} : asTenant(n));
+      expect(
+        await Promise.all(range(40).map((n) => ask(client.with(options(n)), 'outer'))),
+      ).toEqual(range(40).map((n) => [{ ...(options(n) as any).metadata, ...own }, true]));
+    },
+  );
+
+  it("takes no deadline from its parent, which may have ended, and may be a timer's", async () => {
+    let parent!: KinoContext;
+    const heard: KinoContext[] = [];
+    const api = await cluster.serve('api', [
+      answers('outer', (_, context) => ((parent = context), 'ok')),
+      handles(Order, (_, context) => void heard.push(context)),
+    ]);
+    await ask(api.client.with({ ...asTenant(1), timeoutMs: 5_000 }), 'outer');
+    api.hub.schedule(create(Order, { id: 1 }), { delayMs: 0, parent });
+    const context = await until(() => heard[0]);
+    expect([context.getMetadata(), context.correlationId, context.deadline]).toEqual([
+      { tenant: 't1' },
+      parent.correlationId,
+      undefined,
+    ]);
+  });
+
+  it('refuses a parent that is no KinoContext', async () => {
     const client = await cluster.client();
-    const tenant = (n: number) => (n % 3 ? { metadata: { tenant: `t${n}`, step: 'one' } } : {});
-    expect(
-      await Promise.all(range(60).map((n) => ask(client.with(tenant(n)), 'outer', n))),
-    ).toEqual(
-      range(60).map((n) =>
-        n % 3 ? [{ tenant: `t${n}`, step: 'two' }, true] : [{ step: 'two' }, false],
-      ),
+    expect(() => client.with({ parent: { tenant: 'a' } as any })).toThrow(
+      "a handler's KinoContext",
     );
   });
 
-  it('inherits nothing once the handler has ended, and never its deadline', async () => {
-    let later: Promise<any>;
-    const { promise: ended, resolve: end } = withResolvers();
-    const api = await cluster.serve('api', [
-      answers('inner', (_, context) => ({ ...seen(_, context), deadline: context.deadline })),
-      answers('outer', () => {
-        later = ended.then(() => ask(api.client, 'inner'));
-        return ask(api.client, 'inner');
-      }),
-    ]);
-    const during = await ask(
-      api.client.with({ metadata: { tenant: 'a' }, timeoutMs: 5_000 }),
-      'outer',
-    );
-    end();
-    expect(during.deadline - Date.now()).toBeGreaterThan(10_000);
-    expect([during.metadata, (await later!).metadata]).toEqual([{ tenant: 'a' }, null]);
-  });
+  it.each([
+    ['incoming', undefined],
+    [
+      'an interceptor',
+      {
+        intercept: (host: any, next: any) =>
+          new Observable((subscriber) =>
+            store.run(host.switchToRpc().getContext().getMetadata(), () =>
+              next.handle().subscribe(subscriber),
+            ),
+          ),
+      },
+    ],
+  ])(
+    "goes on as its own tenant, set by %s, when another's handler feeds its Observable",
+    async (_, interceptor) => {
+      const opened = new Subject<void>();
+      const steps = ({ id }: Order) =>
+        opened.pipe(
+          take(2),
+          map(() => create(Charge, { id })),
+        );
+      const charged: unknown[] = [];
+      const api = await cluster.serve(
+        'api',
+        [
+          handles(Order, steps, { interceptor }),
+          handles(Charge, ({ id }, context) => void charged.push([id, context.getMetadata()])),
+          answers('open', () => (opened.next(), opened.next(), 'ok'), { interceptor }),
+        ],
+        {
+          context: interceptor
+            ? { outgoing: () => ({ seen: store.getStore()?.tenant! }) }
+            : context,
+        },
+      );
+      const client = await cluster.client();
+      await client.sendOneWay(create(Order, { id: 1 }), asTenant(1));
+      await until(() => opened.observed);
+      await ask(client.with(asTenant(0)), 'open');
+      await until(() => charged.length === 2);
+      const own = [1, { tenant: 't1', ...(interceptor && { seen: 't1' }) }];
+      expect([charged, api.deadLetters]).toEqual([[own, own], []]);
+    },
+  );
 });
 
 onNetworks('the option context', (cluster) => {

@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
+import { connect } from 'node:net';
 import { PassThrough, Readable } from 'node:stream';
 import { RpcException } from '@nestjs/microservices';
 import { create, type KinoContext } from 'nestjs-kino';
@@ -128,20 +129,53 @@ onNetworks('an upload', (cluster) => {
     await Promise.all(closing);
   });
 
-  it('leaves an HTTP gateway able to answer when the handler refuses early', async () => {
-    const { hub } = await cluster.serve('api', [
-      handles(Order, () => Promise.reject(new RpcException('no'))),
-    ]);
-    const server = createServer((body, response) => {
-      hub.request(order, { body }).catch(() => response.writeHead(413).end());
-    }).listen(0, '127.0.0.1');
-    onTestFinished(() => void server.close().closeAllConnections());
-    await once(server, 'listening');
-    const { port } = server.address() as any;
-    const { status } = await fetch(`http://127.0.0.1:${port}`, {
-      method: 'POST',
-      body: Buffer.alloc(2_000 * KiB),
-    });
-    expect(status).toBe(413);
+  it.each([
+    ['throws', 500, () => Promise.reject(new RpcException('no'))],
+    ['returns', 500, () => 'unread'],
+    ['throws', 20_000, () => Promise.reject(new RpcException('no'))],
+    [
+      'reads a chunk',
+      20_000,
+      (_: unknown, { body }: KinoContext) => body![Symbol.asyncIterator]().next(),
+    ],
+  ])(
+    'leaves an HTTP connection usable when the handler %s, with %i KiB',
+    async (_, size, script) => {
+      const { hub } = await cluster.serve('api', [handles(Order, script)]);
+      const server = createServer((body, response) => {
+        const refuse = () => response.writeHead(403).end();
+        hub.request(order, { body }).then(refuse, refuse);
+      }).listen(0, '127.0.0.1');
+      onTestFinished(() => void server.close().closeAllConnections());
+      await once(server, 'listening');
+      const socket = connect((server.address() as any).port, '127.0.0.1').on('error', () => {});
+      let heard = '';
+      socket.on('data', (text) => (heard += text));
+      const head = `POST / HTTP/1.1\r\nHost: a\r\nContent-Length: ${size * KiB}\r\n\r\n`;
+      for (const _request of range(2)) socket.write(head + 'x'.repeat(size * KiB));
+      await until(() => heard.split('403 Forbidden').length === 3 && socket.writableLength === 0);
+      expect(socket.destroyed).toBe(false);
+    },
+  );
+
+  it('counts against the inbox what has arrived and is not read, and no more', async () => {
+    const stall = new Stall();
+    const api = await cluster.serve('api', [handles(Order, stall.script)]);
+    const client = await cluster.client();
+    const body = new PassThrough({ objectMode: true });
+    const call = client.request(order, { body });
+    const run = await stall.run(1);
+    body.write('a');
+    const reader = run.context.body![Symbol.asyncIterator]();
+    await reader.next();
+    const inboxKiB = () => Math.floor(api.server.stats().inbox.bytes / KiB);
+    expect(inboxKiB()).toBe(3);
+    for (const _ of range(2)) body.write(Buffer.alloc(100 * KiB));
+    await until(() => inboxKiB() === 203);
+    await reader.next();
+    expect(inboxKiB()).toBe(103);
+    run.finish();
+    await call;
+    await until(() => api.server.stats().inbox.bytes === 0);
   });
 });

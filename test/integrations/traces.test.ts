@@ -196,3 +196,16 @@ it('follows a call from a worker thread, and shows the failure of an event there
   const failed = await until(() => span('process spoiled'));
   expect(failed.attributes['error.type']).toBe('HANDLER_FAILED');
 });
+
+it("continues its parent's trace, whichever one is active", async () => {
+  let parent: any;
+  const { client } = await cluster.app('api', {
+    controllers: [
+      answering('outer', (_, ctx) => ((parent = ctx), activeTrace())),
+      answering('inner', activeTrace),
+    ],
+    options: traced,
+  });
+  const parents = await ask(client, 'outer');
+  expect(await inSpan('other', () => ask(client.with({ parent }), 'inner'))).toBe(parents);
+});

@@ -1,3 +1,5 @@
+import { once } from 'node:events';
+import { connect } from 'node:net';
 import { create } from 'nestjs-kino';
 import { describe, expect, it } from 'vitest';
 import type { CallerSettings } from '../fixtures/caller.js';
@@ -27,6 +29,25 @@ describe('overload, between processes', () => {
     await until(() => client.stats().channels.length === 0);
     expect(await worker.inspect()).toMatchObject({ started: range(5_000), peak: 1_024 });
   });
+
+  it('gets every event of a gateway with 2,000 busy connections to an idle listener', async () => {
+    const client = await cluster.client();
+    const worker = await cluster.worker(client);
+    // The outbox holds half of the events, so the link must keep moving during the load.
+    const gateway = startFixture('gateway', { ...cluster.options, maxOutboxBytes: 30 * MiB });
+    const port = await gateway.report('port');
+    let left = 40_000;
+    const browse = async () => {
+      const socket = connect(port, '127.0.0.1');
+      const next = () =>
+        left-- > 0 ? socket.write('GET / HTTP/1.1\r\nHost: a\r\n\r\n') : socket.destroy();
+      await once(socket.on('connect', next).on('data', next), 'close');
+    };
+    await Promise.all(range(2_000).map(browse));
+    await expect
+      .poll(async () => (await worker.inspect()).started.length, { timeout: 15_000 })
+      .toBe(40_000);
+  }, 90_000);
 
   it('stops 50 senders near the maxInboxBytes of a stalled receiver, and loses nothing', async () => {
     const client = await cluster.client();

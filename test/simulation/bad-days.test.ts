@@ -63,6 +63,26 @@ describe('one sick replica of three', () => {
     expect(counters.ejections).toBe(1);
   });
 
+  it.each([1, 2, 3])(
+    'stays ejected if it fails a fifth of its calls, with seed %i',
+    async (seed) => {
+      const { replicas, load, dice, counters } = await startReplicas(3, { seed });
+      replicas[0]!.conduct = () => (dice.chance(0.2) ? 'throws' : 'answers');
+      await load(100, 180);
+      expect(counters).toMatchObject({ ejections: 1, restorations: 0 });
+      replicas[0]!.conduct = () => 'answers';
+      await load(100, 15);
+      expect(counters).toMatchObject({ ejections: 1, restorations: 1 });
+    },
+  );
+
+  it('is ejected by itself too', async () => {
+    const { replicas, load, dice, counters } = await startReplicas(3, { isCallerReplica: true });
+    replicas[0]!.conduct = () => (dice.chance(0.3) ? 'throws' : 'answers');
+    await load(100, 20);
+    expect(counters.ejections).toBe(1);
+  });
+
   it('is ejected if its calls time out', async () => {
     const { replicas, load, call, counters } = await startReplicas(3);
     replicas[0]!.conduct = () => 'hangs';
@@ -97,6 +117,17 @@ describe("callers' bad input", () => {
       expect(counters.ejections).toBe(0);
     },
   );
+
+  it('does not make a caller that is a replica eject itself', async () => {
+    for (const seed of range(20)) {
+      const { load, call, dice, counters } = await startReplicas(3, {
+        seed,
+        isCallerReplica: true,
+      });
+      await load(100, 10, () => call(dice.chance(0.25) ? 'bad' : 0));
+      expect(counters.ejections, `seed ${seed}`).toBe(0);
+    }
+  });
 
   it('ejects nobody in bursts', async () => {
     const { load, call, counters } = await startReplicas(3);

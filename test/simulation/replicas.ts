@@ -15,7 +15,7 @@ export type Conduct = 'answers' | 'throws' | 'hangs';
 /** Replicas of the route `work` and one caller, with default options, in virtual time. */
 export async function startReplicas(
   count: number,
-  { options = {} as HandlerOptions, seed = 1 } = {},
+  { options = {} as HandlerOptions, seed = 1, isCallerReplica = false } = {},
 ) {
   const time = new VirtualTime();
   const dice = new Dice(seed);
@@ -60,7 +60,7 @@ export async function startReplicas(
     ]);
     return replica;
   });
-  const caller = start('caller');
+  const caller = isCallerReplica ? replicas[0]! : start('caller');
   await time.settle(Promise.all([caller, ...replicas].map(({ node }) => node.announce())));
   await time.run(2_000);
 

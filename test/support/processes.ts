@@ -1,7 +1,7 @@
 import { spawn, type ChildProcess } from 'node:child_process';
 import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
-import { onTestFinished } from 'vitest';
+import { onTestFinished, TestRunner } from 'vitest';
 import { until } from './waiting.js';
 
 const built = (path: string) => fileURLToPath(new URL(`../../${path}`, import.meta.url));
@@ -37,6 +37,7 @@ export class Child {
   }
 
   signal(signal: NodeJS.Signals): void {
+    skipIfUnsupported(signal);
     this.#process.kill(signal);
   }
 
@@ -79,4 +80,10 @@ export async function startRendezvousProcess(listen = '127.0.0.1:0', env?: NodeJ
   const child = startKino(['rendezvous', '--listen', listen], env);
   const [, address] = await child.line(/listening on (\S+)/);
   return Object.assign(child, { address: address! });
+}
+
+/** Windows cannot stop a process and continue it, so a test that does so skips itself there. */
+export function skipIfUnsupported(signal: NodeJS.Signals): void {
+  if (signal === 'SIGSTOP' && process.platform === 'win32')
+    TestRunner.getCurrentTest()!.context.skip('Windows has no SIGSTOP.');
 }

@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises';
 import { ActorResult, create } from 'nestjs-kino';
 import { describe, expect, it } from 'vitest';
 import { Arrived, Relay } from '../fixtures/messages.js';
@@ -63,23 +64,25 @@ describe.each([
     expect(complaints.filter((line) => line.includes('Closed the link'))).toEqual([]);
   });
 
-  it('stay on ZeroMQ however busy their links are, which the doctor explains', async () => {
-    const { client, hub, id, options, old } = await startFleet();
-    const oldId = await old.report<string>('ready');
-    for (const index of range(100)) {
-      await hub.request(create(Relay, { index, path: ['new', 'old'] }), {
-        to: 'old',
-        expect: Arrived,
-      });
-    }
-    const ways = client.stats().links.map(({ path, pathProblem }) => `${path}: ${pathProblem}`);
-    expect(new Set(ways)).toEqual(new Set(['zeromq: its other end has no fast path']));
-
+  it('move to the fast path, and pass the doctor', async () => {
+    const { client, options } = await startFleet();
+    await until(
+      async () => (await ask(client, 'call', 1), client.stats().links[0]!.path === 'direct'),
+    );
     const env = { KINO_RENDEZVOUS: options.rendezvous, KINO_SECRET: secret };
-    const { code, stdout } = await run(['doctor'], { env });
-    expect(stdout).toContain(`${id} talks to ${oldId} on ZeroMQ: its other end has no fast path.`);
-    expect(stdout).toContain(`${oldId} talks to ${id} on ZeroMQ: its version has no fast path.`);
-    expect(code).toBe(0);
+    expect((await run(['doctor'], { env })).code).toBe(0);
+  });
+
+  it('keep to the threshold of a released listener, however late its credit is read', async () => {
+    const { client, deadLetters } = await startFleet();
+    for (const turn of range(6)) {
+      for (const index of range(2_000)) client.emit('event', { index: 2_000 * turn + index });
+      await setImmediate();
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 100);
+      await setImmediate();
+    }
+    await until(() => client.stats().outbox.bytes === 0);
+    expect([(await ask(client, 'inspect')).started, deadLetters]).toEqual([range(12_000), []]);
   });
 
   it('confirm events, and keep them while a released listener restarts', async () => {

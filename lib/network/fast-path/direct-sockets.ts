@@ -41,7 +41,9 @@ export function connectDirectly(
   });
   socket.once(isSecure ? 'secureConnect' : 'connect', () => {
     isOpen = true;
-    if (!isSecure) socket.write(ticket);
+    // The other end moves as soon as it has the ticket. Node polls a new socket only from the next turn
+    // of its event loop, which in a loaded process may be seconds away.
+    if (!isSecure) setImmediate(() => socket.write(ticket));
     opening.opened(readToTheEnd(socket));
   });
   return () => socket.destroy();
@@ -63,7 +65,7 @@ function readToTheEnd(socket: Socket): Socket {
 const readBuffer = Buffer.allocUnsafeSlow(64 * 1024);
 
 /**
- * A socket that starts paused, and emits `data` as any other. Node would allocate 64 KiB for each read
+ * A socket that emits `data` as any other. Node would allocate 64 KiB for each read
  * and pass it through a stream, which is a twentieth of a small call's time.
  */
 function connectLean(host: string, port: number): Socket {
@@ -72,7 +74,7 @@ function connectLean(host: string, port: number): Socket {
     return true;
   };
   const socket: Socket = connect({ host, port, onread: { buffer: readBuffer, callback } });
-  return socket.pause();
+  return socket;
 }
 
 export interface DirectPortSettings {

@@ -10,6 +10,7 @@ const NO_FRAME = Buffer.alloc(0);
 
 /** What a frame stream needs of a `net.Socket`. */
 export interface ByteStream {
+  readonly writableLength?: number;
   write(bytes: Buffer): unknown;
   resume?(): unknown;
   cork(): void;
@@ -33,6 +34,8 @@ export class FrameStream {
 
   readonly #socket: ByteStream;
   #receive: ((frame: Buffer) => void) | undefined;
+  /** What has arrived before `startReading`. */
+  #early: Buffer[] | undefined = [];
   #reportedRead = 0;
   #chunksAtTick = 0;
   #silentTicks = 0;
@@ -43,13 +46,21 @@ export class FrameStream {
 
   constructor(socket: ByteStream) {
     this.#socket = socket;
+    socket.on('data', (chunk) => (this.#early ? this.#early.push(chunk) : this.#take(chunk)));
+    socket.resume?.();
   }
 
-  /** Until this is called, what arrives waits in the socket. */
+  /** What has been written and still waits for room in the kernel. */
+  get queuedBytes(): number {
+    return this.#socket.writableLength ?? 0;
+  }
+
+  /** Until this is called, what arrives waits. */
   startReading(receive: (frame: Buffer) => void): void {
+    const early = this.#early ?? [];
     this.#receive = receive;
-    this.#socket.on('data', (chunk) => this.#take(chunk));
-    this.#socket.resume?.();
+    this.#early = undefined;
+    for (const chunk of early) this.#take(chunk);
   }
 
   send(frame: Buffer): void {

@@ -14,6 +14,12 @@ export const TRAFFIC = { frames: 32, bytes: 1024 * 1024, withinMs: 10_000, least
  */
 const RETRY = { firstMs: 5_000, factor: 4, maxMs: 600_000, lastedMs: 60_000 };
 
+/**
+ * Once the kernel's buffer is full, Node refills it only once in each turn of the event loop. ZeroMQ's
+ * thread does so all the time, so a connection with this much queued is better off there.
+ */
+const MAX_QUEUED_BYTES = 8 * 1024 * 1024;
+
 const FEATURES = ['fastPath'];
 
 /** Hears how the opening of a direct socket goes. */
@@ -77,7 +83,7 @@ export class SwitchingConnection implements Connection, ConnectionListener {
     return this.#outgoing ? { name: 'direct' } : { name: 'zeromq', problem: this.#problem };
   }
 
-  /** It stands between these two. Either may need this object before it exists itself. */
+  /** The ZeroMQ connection and its listener are set later, since each is made with this object. */
   set base(base: Connection) {
     this.#base = base;
   }
@@ -92,6 +98,8 @@ export class SwitchingConnection implements Connection, ConnectionListener {
   }
 
   send(frame: Buffer): void {
+    if ((this.#outgoing?.queuedBytes ?? 0) > MAX_QUEUED_BYTES)
+      this.fallBack('its socket fell behind');
     if (this.#outgoing) return this.#outgoing.send(frame);
     this.#base.send(frame);
     this.#count(frame);

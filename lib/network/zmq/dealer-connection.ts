@@ -5,15 +5,9 @@ import { formatAddress, type Address } from '../address.js';
 import { REFUSED, type Connection, type ConnectionListener } from '../network.js';
 import { requireDescriptors } from './descriptors.js';
 import { probeGreeting } from './greeting-probe.js';
+import { receiveAll } from './receive-loop.js';
 import { handshakeProblem, isDroppedHandshake, watch, WATCH_DESCRIPTORS } from './socket-events.js';
-import {
-  fromParts,
-  isHangUp,
-  receiveAll,
-  socketOptions,
-  toParts,
-  type SocketSettings,
-} from './sockets.js';
+import { fromParts, isHangUp, socketOptions, toParts, type SocketSettings } from './sockets.js';
 
 /**
  * libzmq must not reconnect, or frames queued for one process would reach the next on that port.

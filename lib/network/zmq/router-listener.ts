@@ -5,13 +5,13 @@ import { formatAddress, type Address } from '../address.js';
 import type { Accept, ConnectionListener, Listener } from '../network.js';
 import type { CurveKeys } from './curve-keys.js';
 import { hasDescriptors, requireDescriptors } from './descriptors.js';
+import { receiveAll } from './receive-loop.js';
 import { handshakeProblem, watch } from './socket-events.js';
 import {
   fromParts,
   IO_THREAD,
   HANG_UP,
   isHangUp,
-  receiveAll,
   socketOptions,
   toParts,
   type Zmq,

@@ -1,5 +1,3 @@
-import { performance } from 'node:perf_hooks';
-import { setImmediate as nextTurn } from 'node:timers/promises';
 import { isMainThread } from 'node:worker_threads';
 import type * as zeromq from 'zeromq';
 import type { Log } from '../../runtime/log.js';
@@ -30,7 +28,6 @@ export const HANG_UP = Buffer.of(0);
 const PART_BYTES = 256 * 1024;
 const CURVE_HEADROOM_BYTES = 64;
 const LINGER_MS = 500;
-const SLICE_MS = 5;
 
 /** Enough to load the addon and start its threads, with some to spare. */
 const START_DESCRIPTORS = 16;
@@ -107,29 +104,4 @@ export function fromParts(parts: Buffer[]): Buffer {
 
 export function isHangUp(frame: Buffer): boolean {
   return frame[0] === HANG_UP[0];
-}
-
-/**
- * Calls `receive` with each message until the socket is closed. While messages are waiting, the
- * loop runs on promises alone, so it lets timers and other sockets in every few milliseconds.
- */
-export async function receiveAll(
-  socket: zeromq.Socket & zeromq.Readable,
-  receive: (parts: Buffer[]) => void,
-): Promise<void> {
-  let sliceEnd = 0;
-  while (!socket.closed) {
-    let parts: Buffer[];
-    try {
-      parts = await socket.receive();
-    } catch (error) {
-      // Closing rejects the pending receive, with EAGAIN or ENOTSOCK.
-      if (socket.closed) return;
-      throw error;
-    }
-    receive(parts);
-    const now = performance.now();
-    if (now > sliceEnd + SLICE_MS) sliceEnd = now + SLICE_MS;
-    else if (now > sliceEnd) await nextTurn();
-  }
 }

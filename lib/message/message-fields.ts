@@ -1,0 +1,92 @@
+/** The data of a message: its properties without its methods. */
+export type MessageFields<T> = {
+  [Key in keyof T as T[Key] extends Method ? never : Key]: T[Key];
+};
+
+/**
+ * `Source`, if it has no field at any depth that `T` does not declare. Every field of a source is
+ * sent, and a class's own list of fields does not exist at run time, so only the compiler can check this.
+ */
+export type DeclaredFields<T, Source> = Source &
+  NoInfer<RefusalOf<Undeclared<Source, MessageFields<T>, '', never>>>;
+
+/** No source has this property, so the compiler refuses it and prints the names. */
+type RefusalOf<Names> = [Names] extends [never]
+  ? unknown
+  : { 'would send fields that the class does not declare': Names };
+
+type Method = (...args: never[]) => unknown;
+
+/** Values that travel as their content, and not field by field. */
+type Leaf = Date | ArrayBuffer | ArrayBufferView | Method;
+
+type Same<A, B> =
+  (<T>() => T extends A ? 1 : 2) extends <T>() => T extends B ? 1 : 2 ? true : false;
+
+/** Whether `Pair` is a member of the union `Seen`, which ends the walk through a recursive type. */
+type IsSeen<Pair, Seen> = true extends (Seen extends unknown ? Same<Pair, Seen> : never)
+  ? true
+  : false;
+
+/** The paths of the fields that `Source` has and `Declared` lacks. `any` and `unknown` are not checked. */
+type Undeclared<Source, Declared, Path extends string, Seen> = unknown extends Source | Declared
+  ? never
+  : true extends Same<Source, Declared> | IsSeen<[Source, Declared], Seen>
+    ? never
+    : OfEachSource<Source, Declared, Path, Seen | [Source, Declared]>;
+
+/** A value is in order if one member of a declared union has all its fields. */
+type OfEachSource<Source, Declared, Path extends string, Seen> = Source extends Leaf
+  ? never
+  : Source extends object
+    ? Verdicts<Source, Declared, Path, Seen> extends infer Each extends [unknown]
+      ? true extends (Each extends [never] ? true : never)
+        ? never
+        : Each[0]
+      : never
+    : never;
+
+/** For each member of `Declared` that `Source` fits, the paths that it lacks. */
+type Verdicts<Source, Declared, Path extends string, Seen> = Declared extends unknown
+  ? Source extends Declared
+    ? [Same<Declared, object> extends true ? never : Inside<Source, Declared, Path, Seen>]
+    : never
+  : never;
+
+type Inside<Source, Declared, Path extends string, Seen> = [Source, Declared] extends [
+  Collection<infer Item>,
+  Collection<infer DeclaredItem>,
+]
+  ? Undeclared<Item, DeclaredItem, Path, Seen>
+  : OfFields<Source, Declared, Path, Seen> | Hidden<Source, Declared, Path>;
+
+type Collection<Item> = readonly Item[] | ReadonlySet<Item> | ReadonlyMap<unknown, Item>;
+
+type OfFields<Source, Declared, Path extends string, Seen> = {
+  [Key in keyof Source & (string | number)]-?: Key extends keyof Declared
+    ? Undeclared<Source[Key], Declared[Key], `${Path}${Key}.`, Seen>
+    : IsSent<Source, Source[Key]> extends true
+      ? `${Path}${Key}`
+      : never;
+}[keyof Source & (string | number)];
+
+/** The methods of a class are not sent. Only the type of an object literal fits a `Record`. */
+type IsSent<Source, Value> = 0 extends 1 & Value
+  ? true
+  : [Value] extends [undefined]
+    ? false
+    : [Value] extends [Method | undefined]
+      ? Source extends Record<string, unknown>
+        ? true
+        : false
+      : true;
+
+/** A field that is `private` or `protected` is sent like any other, but types cannot name it. */
+type Hidden<Source, Declared, Path extends string> = [
+  HasPrivates<Source>,
+  HasPrivates<Declared>,
+] extends [true, false]
+  ? `${Path}(private fields)`
+  : never;
+
+type HasPrivates<T> = { [Key in keyof T]: T[Key] } extends T ? false : true;

@@ -1,0 +1,127 @@
+// Compiled by types.test.ts and never run. An `@ts-expect-error` above a line that compiles fails.
+import { create, type DeclaredFields, type MessageClass, type MessageFields } from 'nestjs-kino';
+
+class Line {
+  sku!: string;
+  count?: number;
+
+  describe() {
+    return this.sku;
+  }
+}
+
+class Paid {
+  id!: string;
+  at?: Date;
+  scan?: Buffer;
+  buyer?: { name: string } | null;
+  lines?: Line[];
+  byName?: Map<string, { sku: string }>;
+  prices?: Record<string, { cents: number }>;
+  means?: { kind: 'card'; last4: string } | { kind: 'cash' };
+  anything?: unknown;
+  bag?: object;
+}
+
+class Tree {
+  name!: string;
+  children!: Tree[];
+}
+
+class Ping {}
+
+class Entity {
+  id!: string;
+  cardToken!: string;
+}
+
+class Guarded {
+  id!: string;
+  protected cardToken!: string;
+}
+
+class Exact {
+  id!: string;
+
+  save() {}
+}
+
+class RichLine extends Line {
+  cost!: number;
+}
+
+interface Branch {
+  name: string;
+  children: Branch[];
+}
+
+interface SecretBranch {
+  name: string;
+  children: (SecretBranch & { secret: string })[];
+}
+
+declare const id: string;
+declare const user: { name: string; password: string };
+declare const priced: { sku: string; cents: number };
+declare const card: { kind: 'card'; last4: string; number: string };
+declare const cash: { kind: 'cash'; last4: string };
+declare const loose: Record<string, string> & { id: string };
+
+export function allowed(paid: Paid, branch: Branch, tree: Tree, parsed: any) {
+  create(Paid, paid);
+  create(Paid, new Exact());
+  create(Paid, parsed);
+  create(Paid, { id, at: new Date(), scan: Buffer.of(1), buyer: null, lines: [new Line()] });
+  create(Paid, {
+    id,
+    lines: [],
+    byName: new Map([['a', { sku: 'a' }]]),
+    prices: { a: { cents: 1 } },
+  });
+  create(Paid, { id, means: { kind: 'card', last4: '1' }, anything: user, bag: user });
+  create(Tree, tree);
+  create(Tree, branch);
+  create(Ping, {});
+}
+
+export function refused(either: Exact | Entity, branch: SecretBranch) {
+  // @ts-expect-error An entity has more columns.
+  create(Paid, new Entity());
+  // @ts-expect-error So has its spread.
+  create(Paid, { ...new Entity() });
+  // @ts-expect-error So has one member of a union.
+  create(Paid, either);
+  // @ts-expect-error A protected field is sent too.
+  create(Paid, new Guarded());
+  // @ts-expect-error Any key could be there.
+  create(Paid, loose);
+  // @ts-expect-error A nested object has more.
+  create(Paid, { id, buyer: user });
+  // @ts-expect-error An item of an array has more.
+  create(Paid, { id, lines: [new RichLine()] });
+  // @ts-expect-error A value of a Map has more.
+  create(Paid, { id, byName: new Map([['a', priced]]) });
+  // @ts-expect-error A value of a record has more.
+  create(Paid, { id, prices: { a: priced } });
+  // @ts-expect-error No member of the declared union has this field.
+  create(Paid, { id, means: card });
+  // @ts-expect-error Only another member has it.
+  create(Paid, { id, means: cash });
+  // @ts-expect-error A recursive type has more, further down.
+  create(Tree, branch);
+  // @ts-expect-error The class declares nothing.
+  create(Ping, user);
+}
+
+function make<T extends object, Source extends MessageFields<T>>(
+  type: MessageClass<T>,
+  fields: DeclaredFields<T, Source>,
+) {
+  return create<T, Source>(type, fields);
+}
+
+export function throughAHelper() {
+  make(Paid, { id });
+  // @ts-expect-error The helper's callers are checked.
+  make(Paid, new Entity());
+}
