@@ -14,7 +14,7 @@ import { readPayload, RecordType, writePayload } from '../../lib/link/records.js
 import { readReply, writeReply } from '../../lib/link/reply-record.js';
 import { Envelope, ReplyTo, type Callback, type Reply } from '../../lib/message/envelope.js';
 import { ERROR_CODES } from '../../lib/message/kino-error.js';
-import { Codecs, NOTHING } from '../../lib/message/payload.js';
+import { bytesOf, Codecs, NOTHING, payloadOf } from '../../lib/message/payload.js';
 import { DEFAULT_THRESHOLD } from '../../lib/message/threshold.js';
 import { readControl, writeControl, type Control } from '../../lib/network/fast-path/control.js';
 import { FrameStream } from '../../lib/network/fast-path/frame-stream.js';
@@ -149,7 +149,7 @@ describe('a link', () => {
     expectBytes(
       frames[0]!,
       '4b 49 4e 4f <{"versions":[1],"purpose":"node","id":"a","service":"web","address":"127.0.0.1:1",' +
-        '"to":"b","windowBytes":65536,"isFull":false,"now":1000,"features":["window","stalled","undo","body"]}>',
+        '"to":"b","windowBytes":65536,"isFull":false,"now":1000,"features":["window","stalled","undo","body","overdraft"]}>',
     );
     expect(link.state).toBe('open');
   });
@@ -413,8 +413,8 @@ describe('a payload', () => {
     ['a Date before 1970', new Date(-1000), 'c7 0c ff 00000000 ffffffffffffffff'],
   ])('in MessagePack, of %s', (_, value, literal) => {
     const payload = encode(value, 'msgpack');
-    expectBytes(payload.body as Buffer, literal);
-    expect(codecs.decode({ ...payload, body: bytes(literal) }, 'sum')).toEqual(value);
+    expectBytes(bytesOf(payload), literal);
+    expect(codecs.decode(payloadOf('msgpack', bytes(literal), false), 'sum')).toEqual(value);
   });
 });
 

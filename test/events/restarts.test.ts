@@ -176,9 +176,9 @@ onNetworks('a service whose only replica restarts', (cluster) => {
         .emit(routes[n % 100], 'x'.repeat(998))
         .subscribe({ complete: () => completed++, error() {} });
     expect(client.stats().outbox.bytes).toBeLessThanOrEqual(1_000_000);
-    expect(await Promise.all(range(100).map(() => ask(client, 'ping')))).toEqual(
-      Array(100).fill('pong'),
-    );
+    expect(
+      await Promise.all(range(100).map(() => ask(client.with({ to: 'audit' }), 'ping'))),
+    ).toEqual(Array(100).fill('pong'));
     expect(completed).toBe(Math.floor(500_000 / 2_280));
   });
 

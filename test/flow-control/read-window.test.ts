@@ -46,7 +46,8 @@ async function startNetwork({
   async function busyTurns(turns: number, count: number, event = EVENT) {
     for (const _ of range(turns)) {
       emit(producers[0]!, count, event);
-      await time.run(0.05);
+      // The first turn is short. In it, the link opens and learns its peer's clock.
+      await time.run(state.started.length === 0 ? 1 : 0.05);
       producers[0]!.machine.stall(200);
       await time.run(200);
     }

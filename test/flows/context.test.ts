@@ -86,8 +86,8 @@ onNetworks('a call from a handler', (cluster) => {
     ]);
     await ask(api.client.with({ ...asTenant(1), timeoutMs: 5_000 }), 'outer');
     api.hub.schedule(create(Order, { id: 1 }), { delayMs: 0, parent });
-    const context = await until(() => heard[0]);
-    expect([context.getMetadata(), context.correlationId, context.deadline]).toEqual([
+    const child = await until(() => heard[0]);
+    expect([child.getMetadata(), child.correlationId, child.deadline]).toEqual([
       { tenant: 't1' },
       parent.correlationId,
       undefined,
@@ -128,12 +128,12 @@ onNetworks('a call from a handler', (cluster) => {
         'api',
         [
           handles(Order, steps, { interceptor }),
-          handles(Charge, ({ id }, context) => void charged.push([id, context.getMetadata()])),
+          handles(Charge, ({ id }, ctx) => void charged.push([id, ctx.getMetadata()])),
           answers('open', () => (opened.next(), opened.next(), 'ok'), { interceptor }),
         ],
         {
           context: interceptor
-            ? { outgoing: () => ({ seen: store.getStore()?.tenant! }) }
+            ? { outgoing: () => ({ seen: store.getStore()?.tenant as string }) }
             : context,
         },
       );

@@ -152,7 +152,7 @@ onNetworks('an upload', (cluster) => {
       let heard = '';
       socket.on('data', (text) => (heard += text));
       const head = `POST / HTTP/1.1\r\nHost: a\r\nContent-Length: ${size * KiB}\r\n\r\n`;
-      for (const _request of range(2)) socket.write(head + 'x'.repeat(size * KiB));
+      socket.write((head + 'x'.repeat(size * KiB)).repeat(2));
       await until(() => heard.split('403 Forbidden').length === 3 && socket.writableLength === 0);
       expect(socket.destroyed).toBe(false);
     },

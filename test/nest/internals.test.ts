@@ -3,9 +3,11 @@ import { join } from 'node:path';
 import {
   Controller,
   Module,
+  UseFilters,
   UseGuards,
   UseInterceptors,
   type NestInterceptor,
+  type Type,
 } from '@nestjs/common';
 import { ModulesContainer, NestFactory } from '@nestjs/core';
 import { ClientTCP, Ctx, EventPattern, MessagePattern } from '@nestjs/microservices';
@@ -49,9 +51,9 @@ class Collector extends Server {
   }
 }
 
-async function start() {
+async function start(controller: Type = Sample) {
   const server = new Collector();
-  const module = await compile({ controllers: [Sample] });
+  const module = await compile({ controllers: [controller] });
   await closeLater(module.createNestMicroservice({ strategy: server })).listen();
   return { server, modules: module.get(ModulesContainer) };
 }
@@ -81,6 +83,39 @@ describe("Nest's private part", () => {
       { kind: CONTEXT, index: 0 },
       { kind: PAYLOAD, index: 1, data: 'id', pipes: [pipe] },
     ]);
+  });
+
+  it('CUSTOM_ROUTE_ARGS_METADATA has a factory run after the guards and before the pipes', async () => {
+    const steps: unknown[] = [];
+    @Controller()
+    class Ordered {
+      @MessagePattern('ordered')
+      @UseGuards({ canActivate: () => steps.push('guard') > 0 })
+      run(@Payload({ transform: () => steps.push('pipe') }) _: unknown, context?: unknown) {
+        steps.push(context);
+      }
+    }
+    internals.addHiddenContext(Ordered, 'run', 1, (context) => steps.push(`factory of ${context}`));
+    const { server } = await start(Ordered);
+    await server.getHandlerByPattern('ordered')!('data', 'context');
+    expect(steps).toEqual(['guard', 'factory of context', 'pipe', 'context']);
+  });
+
+  it('RpcExceptionsHandler.handle sees what a filter will hide', async () => {
+    const heard: unknown[] = [];
+    const error = new Error('hidden');
+    @Controller()
+    class Filtered {
+      @MessagePattern('filtered')
+      @UseFilters({ catch: () => of('fine') })
+      run() {
+        throw error;
+      }
+    }
+    internals.onErrorFiltered((...args) => heard.push(args));
+    const { server } = await start(Filtered);
+    const result = await server.getHandlerByPattern('filtered')!('data', 'context');
+    expect([await lastValueFrom(result), heard]).toEqual(['fine', [[error, 'context']]]);
   });
 
   it("InvalidMessageException is what Nest's clients fail with", async () => {

@@ -7,7 +7,7 @@ import { describe, expect, it } from 'vitest';
 import { flatten } from '../../lib/message/flatten.js';
 import { toJson } from '../../lib/message/json-codec.js';
 import { MAX_DEPTH } from '../../lib/message/limits.js';
-import { Codecs } from '../../lib/message/payload.js';
+import { bytesOf, Codecs } from '../../lib/message/payload.js';
 import { mutated, SEEDED } from './arbitraries.js';
 
 const codecs = new Codecs(undefined);
@@ -74,7 +74,7 @@ describe('MessagePack on the wire', () => {
     useToJSON: false,
   });
   const expectSameBytes = (value: unknown) => {
-    const { body } = encode([value], 'msgpack');
+    const body = bytesOf(encode([value], 'msgpack'));
     expect(body.toString('hex')).toBe(msgpackr.pack(flatten([value])).toString('hex'));
     expect(inspect(decode(body, 'msgpack'), { depth: null })).toBe(
       inspect([value], { depth: null }),

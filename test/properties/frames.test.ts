@@ -8,6 +8,7 @@ import { greeting } from '../../lib/link/greeting.js';
 import { readMessage, writeMessage } from '../../lib/link/message-record.js';
 import { RecordType } from '../../lib/link/records.js';
 import { writeReply } from '../../lib/link/reply-record.js';
+import { payloadOf } from '../../lib/message/payload.js';
 import { DEFAULT_THRESHOLD } from '../../lib/message/threshold.js';
 import { dialAddress } from '../../lib/network/address.js';
 import { KinoNode } from '../../lib/node/kino-node.js';
@@ -30,10 +31,7 @@ const payload = fc
     fc.json({ stringUnit: 'grapheme' }),
     fc.boolean(),
   )
-  .map(([codec, json, isPacket]) => {
-    const body = codec === 'json' ? json : Buffer.from(json);
-    return { codec, body, size: Buffer.byteLength(json), isPacket };
-  });
+  .map(([codec, json, isPacket]) => payloadOf(codec, Buffer.from(json), isPacket));
 
 const callback = fc.record(
   {
