@@ -81,8 +81,8 @@ onNetworks('a call from a handler', (cluster) => {
     let parent!: KinoContext;
     const heard: KinoContext[] = [];
     const api = await cluster.serve('api', [
-      answers('outer', (_, context) => ((parent = context), 'ok')),
-      handles(Order, (_, context) => void heard.push(context)),
+      answers('outer', (_, ctx) => ((parent = ctx), 'ok')),
+      handles(Order, (_, ctx) => void heard.push(ctx)),
     ]);
     await ask(api.client.with({ ...asTenant(1), timeoutMs: 5_000 }), 'outer');
     api.hub.schedule(create(Order, { id: 1 }), { delayMs: 0, parent });
