@@ -1,31 +1,23 @@
+import { readFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { defineConfig } from 'vitest/config';
 
-const lib = fileURLToPath(new URL('lib/', import.meta.url));
+const inRoot = (path: string) => fileURLToPath(new URL(path, import.meta.url));
+const { exports } = JSON.parse(readFileSync(inRoot('package.json'), 'utf8'));
 
 export default defineConfig({
   resolve: {
-    alias: [
-      {
-        find: /^nestjs-kino$/,
-        replacement: `${lib}index.ts`,
-      },
-      { find: /^nestjs-kino\/(\w+)$/, replacement: `${lib}$1/index.ts` },
-    ],
+    // Each entry point of the package stands for its source.
+    alias: Object.entries<any>(exports)
+      .filter(([, entry]) => entry.import)
+      .map(([subpath, entry]) => ({
+        find: new RegExp(`^nestjs-kino${subpath.slice(1)}$`),
+        replacement: inRoot(entry.import.default.replace(/dist\/esm(.*)js$/, 'lib$1ts')),
+      })),
   },
   test: {
-    include: ['test/**/*.test.ts'],
-    // These need the npm registry, etcd, PostgreSQL, network namespaces, Chromium and git history, so each has its own command.
-    exclude: [
-      'test/package/**',
-      'test/etcd/**',
-      'test/postgres/**',
-      'test/hosts/**',
-      'test/dashboard/browser/**',
-      'test/upgrade/**',
-      // This checks the set-up of `npm run test:paths`.
-      'test/paths/**',
-    ],
+    // The other folders need more than Node, so each has a command of its own.
+    include: ['test/{local,simulation}/**/*.test.ts'],
     // zeromq aborts the process when a worker thread that uses it is terminated.
     pool: 'forks',
     // Most tests wait on sockets and timers, so more of them run at once than there are cores.

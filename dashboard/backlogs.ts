@@ -1,4 +1,4 @@
-import type { BacklogView, View } from '../lib/dashboard/view.js';
+import type { BacklogView, View } from '../lib/tools/dashboard/view.js';
 import { classes, find, html, show } from './dom.js';
 import { age, amount, serviceName } from './format.js';
 

@@ -1,4 +1,4 @@
-import type { ServiceView, View } from '../lib/dashboard/view.js';
+import type { ServiceView, View } from '../lib/tools/dashboard/view.js';
 import { classes, svg } from './dom.js';
 import { counted, failureShare, isFailing, rate, serviceName } from './format.js';
 import type { Point, Size } from './geometry.js';

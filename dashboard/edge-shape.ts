@@ -1,4 +1,4 @@
-import type { TrafficView } from '../lib/dashboard/view.js';
+import type { TrafficView } from '../lib/tools/dashboard/view.js';
 import { edgeKey, type Layout, type Point, type Shape, type Size } from './geometry.js';
 
 const ARROW = 7;

@@ -1,4 +1,4 @@
-import type { TrafficView } from '../lib/dashboard/view.js';
+import type { TrafficView } from '../lib/tools/dashboard/view.js';
 import { classes, svg } from './dom.js';
 import { shapeOf, type Placement } from './edge-shape.js';
 import { failureShare, rate, serviceName } from './format.js';

@@ -1,4 +1,4 @@
-import type { View } from '../lib/dashboard/view.js';
+import type { View } from '../lib/tools/dashboard/view.js';
 
 const INTERVAL_MS = 1_000;
 const PATIENCE_MS = 5_000;

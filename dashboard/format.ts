@@ -1,4 +1,4 @@
-import type { Rates } from '../lib/dashboard/view.js';
+import type { Rates } from '../lib/tools/dashboard/view.js';
 
 const compact = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 });
 

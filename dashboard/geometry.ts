@@ -1,4 +1,4 @@
-import type { TrafficView } from '../lib/dashboard/view.js';
+import type { TrafficView } from '../lib/tools/dashboard/view.js';
 
 export interface Point {
   readonly x: number;

@@ -1,4 +1,4 @@
-import type { View } from '../lib/dashboard/view.js';
+import type { View } from '../lib/tools/dashboard/view.js';
 import { drawService } from './boxes.js';
 import { classes, find, html, show, svg } from './dom.js';
 import { drawEdges } from './edges.js';

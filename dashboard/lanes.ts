@@ -1,5 +1,5 @@
 import { Graph, layout } from '@dagrejs/dagre';
-import type { TrafficView } from '../lib/dashboard/view.js';
+import type { TrafficView } from '../lib/tools/dashboard/view.js';
 import { edgeKey, type Layout, type Point, type Shape, type Size } from './geometry.js';
 
 /** The room that each edge gets for its rate. */

@@ -1,5 +1,5 @@
 import { Graph, layout } from '@dagrejs/dagre';
-import type { TrafficView } from '../lib/dashboard/view.js';
+import type { TrafficView } from '../lib/tools/dashboard/view.js';
 import { edgeKey, type Layout, type Point, type Size, type Spacing } from './geometry.js';
 import { inLanes } from './lanes.js';
 import { fold, pack } from './packing.js';

@@ -1,4 +1,4 @@
-import type { View } from '../lib/dashboard/view.js';
+import type { View } from '../lib/tools/dashboard/view.js';
 import { showBacklogs } from './backlogs.js';
 import { find } from './dom.js';
 import { Feed, type News } from './feed.js';

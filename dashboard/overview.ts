@@ -1,4 +1,4 @@
-import type { Rates, RendezvousView, View } from '../lib/dashboard/view.js';
+import type { Rates, RendezvousView, View } from '../lib/tools/dashboard/view.js';
 import { classes, find, html, show } from './dom.js';
 import { age, amount, counted, failureShare, isFailing } from './format.js';
 import { failureCount } from './route-order.js';

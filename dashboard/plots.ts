@@ -1,5 +1,5 @@
 import uPlot from 'uplot';
-import type { Timeline } from '../lib/dashboard/view.js';
+import type { Timeline } from '../lib/tools/dashboard/view.js';
 import { find, html, show } from './dom.js';
 import { duration, rate } from './format.js';
 

@@ -1,4 +1,4 @@
-import type { RouteView } from '../lib/dashboard/view.js';
+import type { RouteView } from '../lib/tools/dashboard/view.js';
 
 const VALUES = {
   route: ({ route }) => route,

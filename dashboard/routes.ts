@@ -1,4 +1,4 @@
-import type { Latency, RouteView, View } from '../lib/dashboard/view.js';
+import type { Latency, RouteView, View } from '../lib/tools/dashboard/view.js';
 import { classes, find, html, show, svg } from './dom.js';
 import { amount, duration, failureShare, rate, serviceName } from './format.js';
 import { failureCount, isInTrouble, type Column, type RouteOrder } from './route-order.js';

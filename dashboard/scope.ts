@@ -1,4 +1,4 @@
-import type { GoneReplicaView, LinksView, ReplicaView, View } from '../lib/dashboard/view.js';
+import type { GoneReplicaView, LinksView, ReplicaView, View } from '../lib/tools/dashboard/view.js';
 import { find, html, show } from './dom.js';
 import { age, amount, serviceName } from './format.js';
 import type { Selection } from './routes.js';

@@ -1,4 +1,4 @@
-import type { BlockedView, DeadLetterView, RouteView, View } from '../lib/dashboard/view.js';
+import type { BlockedView, DeadLetterView, RouteView, View } from '../lib/tools/dashboard/view.js';
 import { find, html, show } from './dom.js';
 import { age, amount, serviceName } from './format.js';
 

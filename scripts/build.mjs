@@ -30,13 +30,13 @@ async function build() {
   // Not at the top, where esbuild may not be installed yet.
   const { buildDashboard } = await import('./build-dashboard.mjs');
   await Promise.all([
-    buildDashboard(join(fresh, 'esm/dashboard/page')),
+    buildDashboard(join(fresh, 'esm/tools/dashboard/page')),
     tsc('-p', 'lib/tsconfig.json', '--outDir', join(fresh, 'esm')),
     // The sources are the same, so one type check is enough.
     tsc('-p', 'lib/tsconfig.cjs.json', '--outDir', join(fresh, 'cjs'), '--noCheck'),
   ]);
   fs.writeFileSync(join(fresh, 'cjs/package.json'), '{ "type": "commonjs" }\n');
-  fs.chmodSync(join(fresh, 'esm/cli/main.js'), 0o755);
+  fs.chmodSync(join(fresh, 'esm/tools/cli/main.js'), 0o755);
   fs.rmSync(join(root, 'dist'), { recursive: true, force: true });
   fs.renameSync(fresh, join(root, 'dist'));
   fs.writeFileSync(stamp, sources + hashOf(['dist']));

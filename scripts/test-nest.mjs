@@ -7,7 +7,11 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { root, vitest } from './tools.mjs';
 
-const SUITES = ['test/conformance', 'test/actors', 'test/nest'];
+const SUITES = [
+  'test/local/adapters/nest',
+  'test/local/core/actors',
+  'test/local/features/threads',
+];
 const PACKAGES = ['common', 'core', 'microservices', 'platform-express', 'testing'];
 const COPIED = [
   'lib',

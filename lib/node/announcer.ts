@@ -1,5 +1,5 @@
-import type { Registration } from '../rendezvous/registration.js';
-import type { Clock, Timer } from '../runtime/clock.js';
+import type { Registration } from '../core/rendezvous/registration.js';
+import type { Clock, Timer } from '../core/runtime/clock.js';
 
 /** Every change sends the node's whole registration to every node, so a large one is sent less often. */
 const BYTES_PER_MS = 1_000;

@@ -1,8 +1,8 @@
-import { isListenerRoute, isTypedRoute, quoted } from '../message/route.js';
-import type { Registration } from '../rendezvous/registration.js';
-import { Trait, type NodeDescription, type Offer } from '../rendezvous/offer.js';
-import type { Directory } from '../router/directory.js';
-import type { Log } from '../runtime/log.js';
+import { isListenerRoute, isTypedRoute, quoted } from '../core/message/route.js';
+import type { Registration } from '../core/rendezvous/registration.js';
+import { Trait, type NodeDescription, type Offer } from '../core/rendezvous/offer.js';
+import type { Directory } from '../core/router/directory.js';
+import type { Log } from '../core/runtime/log.js';
 
 const NAMED_ROUTES = 5;
 const MAX_REMEMBERED = 10_000;

@@ -1,9 +1,9 @@
-import { KinoError } from '../message/kino-error.js';
-import { quoted, routeName } from '../message/route.js';
-import type { DeadLetters } from '../observe/dead-letters.js';
-import type { Monitor } from '../observe/monitor.js';
-import type { Router } from '../router/router.js';
-import type { Log } from '../runtime/log.js';
+import { KinoError } from '../core/message/kino-error.js';
+import { quoted, routeName } from '../core/message/route.js';
+import type { DeadLetters } from '../core/monitoring/dead-letters.js';
+import type { Monitor } from '../core/monitoring/monitor.js';
+import type { Router } from '../core/router/router.js';
+import type { Log } from '../core/runtime/log.js';
 
 /** Sends what is buffered. Returns the bytes not yet acknowledged, or `undefined` if nothing is owed. */
 type Flush = () => number | undefined;

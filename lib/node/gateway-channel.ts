@@ -1,9 +1,9 @@
-import { parseChecked } from '../link/bytes.js';
-import { Audience } from '../message/envelope.js';
-import { Trait } from '../rendezvous/offer.js';
-import { sharedTraits } from '../router/destination.js';
-import type { IndirectTargets, Selector } from '../router/target.js';
-import { count, oneOf, optional, shaped, text } from '../runtime/checks.js';
+import { parseChecked } from '../core/link/bytes.js';
+import { Audience } from '../core/message/envelope.js';
+import { Trait } from '../core/rendezvous/offer.js';
+import { sharedTraits } from '../core/router/destination.js';
+import type { IndirectTargets, Selector } from '../core/router/target.js';
+import { count, oneOf, optional, shaped, text } from '../core/runtime/checks.js';
 
 /*
  * How a sender reaches nodes behind a gateway: a bridge, or the thread pool of its own app. The name

@@ -1,6 +1,6 @@
-import type { Handler } from '../actors/handler.js';
-import { hasWildcards, isListenerRoute, quoted } from '../message/route.js';
-import { Trait } from '../rendezvous/offer.js';
+import type { Handler } from '../core/actors/handler.js';
+import { hasWildcards, isListenerRoute, quoted } from '../core/message/route.js';
+import { Trait } from '../core/rendezvous/offer.js';
 import type { Settings } from './options.js';
 
 /** Throws if a node cannot offer `handler` beside `others`, the handlers that its route has already. */

@@ -1,22 +1,22 @@
-import type { HandlerSource } from '../actors/handler-table.js';
-import { simpleHandler, type Handler, type JobControl } from '../actors/handler.js';
-import type { Job, JobObserver } from '../actors/job.js';
-import { OVERHEAD_BYTES } from '../message/envelope.js';
-import type { KinoError } from '../message/kino-error.js';
-import { INSPECTION, routeName } from '../message/route.js';
-import { DEFAULT_THRESHOLD } from '../message/threshold.js';
-import type { CallMeter } from '../observe/call-meter.js';
-import type { DeadLetters } from '../observe/dead-letters.js';
-import type { KinoStats } from '../observe/events.js';
-import { count } from '../observe/histogram.js';
-import { countCode, readTrace, traceFor } from '../observe/reports.js';
-import type { Inquiry, NodeReport, RouteTally, StepReport } from '../observe/reports.js';
-import type { HandlingSpan, Tracer } from '../observe/telemetry.js';
-import { Trait, type Offer } from '../rendezvous/offer.js';
-import type { Encoder } from '../router/encoder.js';
-import type { Publisher } from '../router/publisher.js';
-import type { Router } from '../router/router.js';
-import type { Clock } from '../runtime/clock.js';
+import type { HandlerSource } from '../core/actors/handler-table.js';
+import { simpleHandler, type Handler, type JobControl } from '../core/actors/handler.js';
+import type { Job, JobObserver } from '../core/actors/job.js';
+import { OVERHEAD_BYTES } from '../core/message/envelope.js';
+import type { KinoError } from '../core/message/kino-error.js';
+import { INSPECTION, routeName } from '../core/message/route.js';
+import { DEFAULT_THRESHOLD } from '../core/message/threshold.js';
+import type { CallMeter } from '../core/monitoring/call-meter.js';
+import type { DeadLetters } from '../core/monitoring/dead-letters.js';
+import type { KinoStats } from '../core/monitoring/events.js';
+import { count } from '../core/monitoring/histogram.js';
+import { countCode, readTrace, traceFor } from '../core/monitoring/reports.js';
+import type { Inquiry, NodeReport, RouteTally, StepReport } from '../core/monitoring/reports.js';
+import type { HandlingSpan, Tracer } from '../core/monitoring/telemetry.js';
+import { Trait, type Offer } from '../core/rendezvous/offer.js';
+import type { Encoder } from '../core/router/encoder.js';
+import type { Publisher } from '../core/router/publisher.js';
+import type { Router } from '../core/router/router.js';
+import type { Clock } from '../core/runtime/clock.js';
 
 /** What every node offers on the inspection route, without saying so. */
 export const INSPECTION_OFFERS: ReadonlyMap<string, Offer> = new Map([

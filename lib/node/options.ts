@@ -1,14 +1,14 @@
 import { getHeapStatistics } from 'node:v8';
-import type { ContextHooks } from '../message/context.js';
-import type { Codec } from '../message/payload.js';
-import { checkThreshold, DEFAULT_THRESHOLD, type Threshold } from '../message/threshold.js';
-import { addressList, advertisedAddress, bindRange } from '../network/address.js';
-import { portRange, type PortRange } from '../network/address.js';
-import type { Network } from '../network/network.js';
-import { SECURITY_CHECKS, type SecurityOptions } from '../network/security.js';
-import type { Telemetry } from '../observe/telemetry.js';
-import { label, milliseconds, oneOf, options, refuse } from '../runtime/checks.js';
-import { satisfying, wholeNumber, withMethods, type Check } from '../runtime/checks.js';
+import type { ContextHooks } from '../core/message/context.js';
+import type { Codec } from '../core/message/payload.js';
+import { checkThreshold, DEFAULT_THRESHOLD, type Threshold } from '../core/message/threshold.js';
+import { addressList, advertisedAddress, bindRange } from '../core/network/address.js';
+import { portRange, type PortRange } from '../core/network/address.js';
+import type { Network } from '../core/network/network.js';
+import { SECURITY_CHECKS, type SecurityOptions } from '../core/network/security.js';
+import type { Telemetry } from '../core/monitoring/telemetry.js';
+import { label, milliseconds, oneOf, options, refuse } from '../core/runtime/checks.js';
+import { satisfying, wholeNumber, withMethods, type Check } from '../core/runtime/checks.js';
 
 /** The options of one node: an app's place in the network. */
 export interface NodeOptions extends SecurityOptions {

@@ -1,8 +1,8 @@
-import { formatAddress, isLoopback, isWildcard, type Address } from '../network/address.js';
-import type { AddressRange } from '../network/address.js';
-import type { Host } from '../network/network.js';
-import { requireProtection, safeToBind } from '../network/security.js';
-import { describeError } from '../runtime/log.js';
+import { formatAddress, isLoopback, isWildcard, type Address } from '../core/network/address.js';
+import type { AddressRange } from '../core/network/address.js';
+import type { Host } from '../core/network/network.js';
+import { requireProtection, safeToBind } from '../core/network/security.js';
+import { describeError } from '../core/runtime/log.js';
 import type { Settings } from './options.js';
 
 /** Where a node listens, and what it tells its peers. A port of 0 is whichever gets bound. */

@@ -1,13 +1,13 @@
-import type { Inbox } from '../actors/inbox.js';
-import type { Calls } from '../hub/calls.js';
-import type { Schedules } from '../hub/schedules.js';
-import { KinoError } from '../message/kino-error.js';
-import type { Tracer } from '../observe/telemetry.js';
-import type { Publisher } from '../router/publisher.js';
-import type { Router } from '../router/router.js';
-import type { Undoer } from '../router/undoer.js';
-import type { Runtime } from '../runtime/runtime.js';
-import { waitFor } from '../runtime/wait.js';
+import type { Inbox } from '../core/actors/inbox.js';
+import type { Calls } from '../core/calls/calls.js';
+import type { Schedules } from '../core/calls/schedules.js';
+import { KinoError } from '../core/message/kino-error.js';
+import type { Tracer } from '../core/monitoring/telemetry.js';
+import type { Publisher } from '../core/router/publisher.js';
+import type { Router } from '../core/router/router.js';
+import type { Undoer } from '../features/undo/undoer.js';
+import type { Runtime } from '../core/runtime/runtime.js';
+import { waitFor } from '../core/runtime/wait.js';
 import type { Presence } from './membership.js';
 import type { Subscriptions } from './subscriptions.js';
 

@@ -1,11 +1,11 @@
-import type { Inbox } from '../actors/inbox.js';
-import type { Calls } from '../hub/calls.js';
-import type { Schedules } from '../hub/schedules.js';
-import { routeName } from '../message/route.js';
-import type { KinoStats } from '../observe/events.js';
-import type { NodeDescription } from '../rendezvous/offer.js';
-import type { Router } from '../router/router.js';
-import type { Monitor } from '../observe/monitor.js';
+import type { Inbox } from '../core/actors/inbox.js';
+import type { Calls } from '../core/calls/calls.js';
+import type { Schedules } from '../core/calls/schedules.js';
+import { routeName } from '../core/message/route.js';
+import type { KinoStats } from '../core/monitoring/events.js';
+import type { NodeDescription } from '../core/rendezvous/offer.js';
+import type { Router } from '../core/router/router.js';
+import type { Monitor } from '../core/monitoring/monitor.js';
 
 /** One node of the network, as `nodes()` lists it. */
 export interface NodeInfo {

@@ -1,16 +1,16 @@
 import type { Observable, Subscriber } from 'rxjs';
-import { simpleHandler, type Handler, type JobControl } from '../actors/handler.js';
-import type { Inbox } from '../actors/inbox.js';
-import type { KinoError } from '../message/kino-error.js';
-import type { MessageClass } from '../message/message-class.js';
-import { listenerRoute } from '../message/route.js';
-import { Trait } from '../rendezvous/offer.js';
-import type { Router } from '../router/router.js';
-import { currentContext, isolated } from '../runtime/async-context.js';
-import { ContainedObservable } from '../runtime/contained-observable.js';
-import { describeError } from '../runtime/log.js';
-import type { Runtime } from '../runtime/runtime.js';
-import { waitFor } from '../runtime/wait.js';
+import { simpleHandler, type Handler, type JobControl } from '../core/actors/handler.js';
+import type { Inbox } from '../core/actors/inbox.js';
+import type { KinoError } from '../core/message/kino-error.js';
+import type { MessageClass } from '../core/message/message-class.js';
+import { listenerRoute } from '../core/message/route.js';
+import { Trait } from '../core/rendezvous/offer.js';
+import type { Router } from '../core/router/router.js';
+import { currentContext, isolated } from '../core/runtime/async-context.js';
+import { ContainedObservable } from '../core/runtime/contained-observable.js';
+import { describeError } from '../core/runtime/log.js';
+import type { Runtime } from '../core/runtime/runtime.js';
+import { waitFor } from '../core/runtime/wait.js';
 
 /** The node that subscriptions add their handlers to. */
 export interface SubscribingNode {

@@ -1,7 +1,13 @@
-import type { CallOptions } from '../message/call-options.js';
-import { KinoError, type KinoErrorCode } from '../message/kino-error.js';
-import { hasWildcards, inPartition, quoted, routeName, listenerRoute } from '../message/route.js';
-import { isReachable } from '../router/balancer.js';
+import type { CallOptions } from '../core/message/call-options.js';
+import { KinoError, type KinoErrorCode } from '../core/message/kino-error.js';
+import {
+  hasWildcards,
+  inPartition,
+  quoted,
+  routeName,
+  listenerRoute,
+} from '../core/message/route.js';
+import { isReachable } from '../core/router/balancer.js';
 import type { KinoNode } from './kino-node.js';
 
 /** The routes among `routes` that no node within reach is known to handle. */

@@ -1,5 +1,5 @@
 import { describe, expect, it } from 'vitest';
-import { electedAmong, leadersAmong } from '../cluster/members.js';
+import { electedAmong, leadersAmong } from '../local/core/rendezvous/members.js';
 import { logs } from '../support/logs.js';
 import { until } from '../support/waiting.js';
 import { startCandidate, terms, warnings } from './candidates.js';

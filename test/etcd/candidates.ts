@@ -1,5 +1,5 @@
 import { etcdElection, type EtcdElectionOptions } from 'nestjs-kino/etcd';
-import { electedAmong, startMember } from '../cluster/members.js';
+import { electedAmong, startMember } from '../local/core/rendezvous/members.js';
 import { logs } from '../support/logs.js';
 import { range } from '../support/traffic.js';
 

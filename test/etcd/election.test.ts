@@ -1,6 +1,11 @@
 import { describe, expect, it } from 'vitest';
-import { callNewcomer, electedAmong, keepCalling, leadersAmong } from '../cluster/members.js';
-import { startNode } from '../cluster/members.js';
+import {
+  callNewcomer,
+  electedAmong,
+  keepCalling,
+  leadersAmong,
+} from '../local/core/rendezvous/members.js';
+import { startNode } from '../local/core/rendezvous/members.js';
 import { logs } from '../support/logs.js';
 import { startFixture } from '../support/processes.js';
 import { range } from '../support/traffic.js';

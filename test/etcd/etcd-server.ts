@@ -4,7 +4,7 @@ import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Etcd3, type IOptions } from 'etcd3';
-import { freeAddresses } from '../cluster/members.js';
+import { freeAddresses } from '../local/core/rendezvous/members.js';
 import { closeLater } from '../support/closing.js';
 import { skipIfUnsupported } from '../support/processes.js';
 import { until } from '../support/waiting.js';

@@ -1,6 +1,6 @@
 import dns from 'node:dns';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
-import { electedAmong, freeAddresses, leadersAmong } from '../cluster/members.js';
+import { electedAmong, freeAddresses, leadersAmong } from '../local/core/rendezvous/members.js';
 import { until } from '../support/waiting.js';
 import { startCandidate, startCandidates, terms } from './candidates.js';
 import { startEtcdCluster, type Etcd } from './etcd-server.js';

@@ -1,6 +1,6 @@
 import { existsSync } from 'node:fs';
 import { expect, it } from 'vitest';
-import { electedAmong } from '../cluster/members.js';
+import { electedAmong } from '../local/core/rendezvous/members.js';
 import { startFixture } from '../support/processes.js';
 import { startReleased } from '../upgrade/released.js';
 import { startCandidate } from './candidates.js';

@@ -6,7 +6,6 @@ export default defineConfig({
   test: {
     ...shared.test,
     include: ['test/etcd/*.test.ts'],
-    exclude: [],
     reporters: 'verbose',
     testTimeout: 60_000,
   },

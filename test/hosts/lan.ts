@@ -80,7 +80,7 @@ export function startLan() {
   addNamespace(SWITCH);
   ip(`-n ${SWITCH} link add name br0 up type bridge`);
   const first = new Host(1);
-  first.run('dist/esm/cli/main.js', ['rendezvous', '--listen', '0.0.0.0:7400'], {
+  first.run('dist/esm/tools/cli/main.js', ['rendezvous', '--listen', '0.0.0.0:7400'], {
     KINO_SECRET: secret,
   });
   let hosts = 1;

@@ -9,7 +9,6 @@ const configFor = (name: string) => ({
     ...shared.test,
     name,
     include: [`test/hosts/${name}.test.ts`],
-    exclude: [],
     maxWorkers: 1,
     testTimeout: 60_000,
   },

@@ -1,5 +1,5 @@
 import { expect, it } from 'vitest';
-import { useWorkers } from '../processes/workers.js';
+import { useWorkers } from '../local/node/processes/workers.js';
 import { range } from '../support/traffic.js';
 import { until } from '../support/waiting.js';
 import { create } from 'nestjs-kino';

@@ -3,14 +3,15 @@ import shared from '../../vitest.config.js';
 import { onEachPath } from './projects.js';
 
 const include = [
-  'test/{conformance,failure,processes,paths}/*.test.ts',
-  'test/events/exit.test.ts',
+  'test/local/{adapters/nest/conformance,core/calls,node/processes}/*.test.ts',
+  'test/paths/*.test.ts',
+  'test/local/core/router/events/exit.test.ts',
 ];
 
 export default defineConfig({
   test: {
     // Nest's TCP transport and the memory network have only one path, which `npm test` covers.
     testNamePattern: /^(?!.*\b(over|on) (tcp|memory)\b)/,
-    projects: onEachPath({ ...shared, test: { ...shared.test, include, exclude: [] } }),
+    projects: onEachPath({ ...shared, test: { ...shared.test, include } }),
   },
 });

@@ -6,8 +6,7 @@ export default defineConfig({
   ...base,
   test: {
     ...base.test,
-    include: ['test/durable/*.test.ts', 'test/postgres/*.test.ts'],
-    exclude: [],
+    include: ['test/local/features/durable/*.test.ts', 'test/postgres/*.test.ts'],
     globalSetup: ['test/postgres/start-server.ts'],
     maxWorkers: 2,
   },

@@ -1,4 +1,4 @@
-import { simpleHandler, type JobControl } from '../../lib/actors/handler.js';
+import { simpleHandler, type JobControl } from '../../lib/core/actors/handler.js';
 
 /** A handler without Nest, which answers each request with what `answer` returns. */
 export function answering(route: string, answer: (job: JobControl) => unknown) {

@@ -1,6 +1,6 @@
 import 'reflect-metadata';
 import { describe, expect, it } from 'vitest';
-import { simpleHandler } from '../../lib/actors/handler.js';
+import { simpleHandler } from '../../lib/core/actors/handler.js';
 import { range } from '../support/traffic.js';
 import { failedShare, startReplicas } from './replicas.js';
 

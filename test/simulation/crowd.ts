@@ -1,7 +1,7 @@
 import { MemoryNetwork } from 'nestjs-kino/testing';
 import { KinoNode } from '../../lib/node/kino-node.js';
 import { settingsOf } from '../../lib/node/options.js';
-import { RendezvousServer } from '../../lib/rendezvous/rendezvous-server.js';
+import { RendezvousServer } from '../../lib/core/rendezvous/rendezvous-server.js';
 import { answering } from './answering.js';
 import { Dice } from './dice.js';
 import { Machine } from './machine.js';

@@ -1,7 +1,7 @@
 import 'reflect-metadata';
 import assert from 'node:assert/strict';
 import { describe, expect, it } from 'vitest';
-import { RendezvousServer } from '../../lib/rendezvous/rendezvous-server.js';
+import { RendezvousServer } from '../../lib/core/rendezvous/rendezvous-server.js';
 import { forSeeds, seedRuns } from './dice.js';
 import { Machine } from './machine.js';
 import { DNS_CACHE_MS } from './pods.js';

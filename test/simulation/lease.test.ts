@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { MemoryNetwork } from 'nestjs-kino/testing';
 import { describe, expect, it } from 'vitest';
-import { Lease, LEASE_MS, MAX_DRIFT } from '../../lib/rendezvous/lease.js';
+import { Lease, LEASE_MS, MAX_DRIFT } from '../../lib/core/rendezvous/lease.js';
 import { Dice, forSeeds, seedRuns } from './dice.js';
 import { Machine } from './machine.js';
 import { VirtualTime } from './virtual-time.js';

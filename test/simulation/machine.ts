@@ -1,7 +1,7 @@
-import type { ConnectionListener, Network } from '../../lib/network/network.js';
-import type { Clock } from '../../lib/runtime/clock.js';
-import { Log } from '../../lib/runtime/log.js';
-import type { Runtime } from '../../lib/runtime/runtime.js';
+import type { ConnectionListener, Network } from '../../lib/core/network/network.js';
+import type { Clock } from '../../lib/core/runtime/clock.js';
+import { Log } from '../../lib/core/runtime/log.js';
+import type { Runtime } from '../../lib/core/runtime/runtime.js';
 import type { Dice } from './dice.js';
 import type { VirtualTime } from './virtual-time.js';
 

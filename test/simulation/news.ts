@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
-import { simpleHandler } from '../../lib/actors/handler.js';
-import { listenerRoute } from '../../lib/message/route.js';
+import { simpleHandler } from '../../lib/core/actors/handler.js';
+import { listenerRoute } from '../../lib/core/message/route.js';
 import type { Member, World } from './world.js';
 
 /** Each wildcard, and the subjects that it matches. */

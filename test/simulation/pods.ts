@@ -1,7 +1,12 @@
 import { isIP } from 'node:net';
 import { MemoryNetwork } from 'nestjs-kino/testing';
-import type { Address } from '../../lib/network/address.js';
-import type { Connection, ConnectionListener, Host, Network } from '../../lib/network/network.js';
+import type { Address } from '../../lib/core/network/address.js';
+import type {
+  Connection,
+  ConnectionListener,
+  Host,
+  Network,
+} from '../../lib/core/network/network.js';
 import type { Dice } from './dice.js';
 import type { VirtualTime } from './virtual-time.js';
 

@@ -1,10 +1,10 @@
 import { MemoryNetwork } from 'nestjs-kino/testing';
 import type { HandlerOptions } from 'nestjs-kino';
-import { Gate } from '../../lib/actors/gate.js';
-import type { JobControl } from '../../lib/actors/handler.js';
+import { Gate } from '../../lib/core/actors/gate.js';
+import type { JobControl } from '../../lib/core/actors/handler.js';
 import { KinoNode } from '../../lib/node/kino-node.js';
 import { settingsOf } from '../../lib/node/options.js';
-import { RendezvousServer } from '../../lib/rendezvous/rendezvous-server.js';
+import { RendezvousServer } from '../../lib/core/rendezvous/rendezvous-server.js';
 import { Dice } from './dice.js';
 import { Machine } from './machine.js';
 import { VirtualTime } from './virtual-time.js';

@@ -1,6 +1,6 @@
 import { KinoNode } from '../../lib/node/kino-node.js';
 import { settingsOf } from '../../lib/node/options.js';
-import { RendezvousServer } from '../../lib/rendezvous/rendezvous-server.js';
+import { RendezvousServer } from '../../lib/core/rendezvous/rendezvous-server.js';
 import { Dice } from './dice.js';
 import { Machine } from './machine.js';
 import { PodNetwork } from './pods.js';

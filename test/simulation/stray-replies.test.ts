@@ -1,6 +1,6 @@
 import 'reflect-metadata';
 import { expect, it } from 'vitest';
-import { Codecs } from '../../lib/message/payload.js';
+import { Codecs } from '../../lib/core/message/payload.js';
 import { Receipt, range } from '../support/traffic.js';
 import { startReplicas } from './replicas.js';
 

@@ -1,6 +1,6 @@
 import 'reflect-metadata';
 import { describe, expect, it } from 'vitest';
-import { inquire } from '../../lib/inspect/survey.js';
+import { inquire } from '../../lib/tools/inspect/survey.js';
 import { forSeeds, seedRuns } from './dice.js';
 import { INVARIANTS } from './invariants.js';
 import { simulate } from './simulate.js';

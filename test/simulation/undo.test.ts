@@ -1,8 +1,8 @@
 import 'reflect-metadata';
 import { ActorResult, create, KinoMessage } from 'nestjs-kino';
 import { expect, it } from 'vitest';
-import { simpleHandler } from '../../lib/actors/handler.js';
-import { routeOfClass } from '../../lib/message/message-class.js';
+import { simpleHandler } from '../../lib/core/actors/handler.js';
+import { routeOfClass } from '../../lib/core/message/message-class.js';
 import { forSeeds, seedRuns } from './dice.js';
 import { INVARIANTS } from './invariants.js';
 import { Answer } from './plans.js';

@@ -1,5 +1,5 @@
 import { setImmediate } from 'node:timers/promises';
-import type { Clock } from '../../lib/runtime/clock.js';
+import type { Clock } from '../../lib/core/runtime/clock.js';
 
 interface Event {
   readonly at: number;

@@ -72,7 +72,7 @@ export function startFixture<Settings>(name: string, settings: Settings): Child 
 
 /** Runs the `kino` command, as compiled. */
 export function startKino(args: string[], env?: NodeJS.ProcessEnv): Child {
-  return new Child(built('dist/esm/cli/main.js'), args, env);
+  return new Child(built('dist/esm/tools/cli/main.js'), args, env);
 }
 
 /** Runs `kino rendezvous`, by default on a free port, and waits until it listens. */

@@ -1,5 +1,5 @@
 import { expect, it } from 'vitest';
-import { callNewcomer, freeAddresses, startNode } from '../cluster/members.js';
+import { callNewcomer, freeAddresses, startNode } from '../local/core/rendezvous/members.js';
 import { startKino, type Child } from '../support/processes.js';
 import { ask } from '../support/traffic.js';
 import { until } from '../support/waiting.js';

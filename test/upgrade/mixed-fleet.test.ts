@@ -2,7 +2,7 @@ import { setImmediate } from 'node:timers/promises';
 import { ActorResult, create } from 'nestjs-kino';
 import { describe, expect, it } from 'vitest';
 import { Arrived, Relay } from '../fixtures/messages.js';
-import { run } from '../cli/kino.js';
+import { run } from '../local/tools/cli/kino.js';
 import { closeLater } from '../support/closing.js';
 import { startApp, startRendezvous } from '../support/cluster.js';
 import { logs } from '../support/logs.js';

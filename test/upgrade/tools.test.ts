@@ -1,8 +1,8 @@
 import { fileURLToPath } from 'node:url';
 import { expect, it } from 'vitest';
-import { run } from '../cli/kino.js';
-import { startDashboard } from '../dashboard/dashboard.js';
-import { keepSending, startNetwork } from '../dashboard/network.js';
+import { run } from '../local/tools/cli/kino.js';
+import { startDashboard } from '../local/tools/dashboard/dashboard.js';
+import { keepSending, startNetwork } from '../local/tools/dashboard/network.js';
 import { answering } from '../support/handlers.js';
 import { ask } from '../support/traffic.js';
 import { startReleased } from './released.js';

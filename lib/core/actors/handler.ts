@@ -1,0 +1,130 @@
+import type { Delivery } from '../link/link-receiver.js';
+import type { Class } from '../../adapters/classes/class-shape.js';
+import type { Envelope } from '../message/envelope.js';
+import type { KinoError } from '../message/kino-error.js';
+import type { Undoer } from '../../features/undo/undoer.js';
+import type { Clock } from '../runtime/clock.js';
+import type { Gate } from './gate.js';
+import type { HandlerOptions } from './handler-options.js';
+import type { ReplyFormat, Responder } from './responder.js';
+
+/*
+ * The seam between the inbox and whatever handles messages. For each job, the inbox asks the
+ * `Handler` for an `Execution`. The job tells that when to start and to stop, and the execution
+ * reports back through `JobControl`. Neither side knows more of the other.
+ */
+
+/** A method of a class. Instances of the class share it. */
+export interface MethodIdentity {
+  readonly type: object;
+  /** `Class.method`, for people. */
+  readonly name: string;
+}
+
+/** What a node must know of a handler in order to offer its route and to queue its jobs. */
+export interface HandlerDescription {
+  readonly route: string;
+  /**
+   * `message` is made for requests and `event` for events. `typed` takes both, and the messages that
+   * it returns are the next steps of their flow.
+   */
+  readonly kind: 'message' | 'event' | 'typed';
+  readonly options: HandlerOptions;
+  /** Each limits how many jobs run at a time. A job passes them in this order. */
+  readonly gates: readonly Gate[];
+  /** The code that it runs. Handlers that run different code are rivals for a route's unicasts. */
+  readonly method?: MethodIdentity | undefined;
+  /** Traits for its offer that its options cannot express. */
+  readonly traits?: number;
+  /** Whether it hands its messages on to another node, which then obeys keys and reports failures. */
+  readonly handsOver?: boolean;
+}
+
+export interface Handler extends HandlerDescription {
+  prepare(job: JobControl): Execution;
+}
+
+/** A handler's side of one job. Each method is called in the job's async context, and may throw. */
+export interface Execution extends ReplyFormat {
+  /** It must see to it that the job is completed, failed or rejected, now or later. */
+  start(): void;
+  /** The job's signal has aborted, or its values have become unwanted. */
+  interrupt?(): void;
+  /** The app's code to run once the handler has ended, however it did. */
+  readonly endHook?: (() => unknown) | undefined;
+  /** Whether all that is left of it is a subscription to an Observable. */
+  readonly isObserving?: boolean;
+}
+
+/**
+ * `last` is the handler's only or final value, and `more` is one that others may follow. `paced` is
+ * as `more`, from a producer that awaits `room` before it makes the next.
+ */
+export type OutputKind = 'last' | 'more' | 'paced';
+
+/** What an execution may know of its job, and do with it. */
+export interface JobControl {
+  /** Whether its handler has started and not yet ended. */
+  readonly isAtWork: boolean;
+  readonly handler: HandlerDescription;
+  readonly delivery: Delivery;
+  readonly envelope: Envelope;
+  readonly clock: Clock;
+  readonly messageId: string;
+  readonly correlationId: string;
+  /** What its outputs carry, so that they continue its trace. */
+  readonly trace: string | undefined;
+  readonly signal: AbortSignal;
+  /** Counts deliveries, and runs under the option `retry`, from 1. */
+  readonly attempt: number;
+  readonly body: AsyncIterable<unknown> | undefined;
+  /** Its node's, for a handler that has handed the job's undo messages over and then lost them. */
+  readonly undoer: Undoer;
+  /** What the inbox counts for its decoded payload. */
+  readonly decodedBytes: number;
+  /** Whether other jobs may have to wait for it, at a gate or for its key. */
+  readonly isExclusive: boolean;
+  /** Whether its values are of no more use. A flow wants its outputs even when its caller has gone. */
+  readonly isUnwanted: boolean;
+  /** Sends replies and failures to the caller, without ending the job. */
+  readonly responder: Pick<
+    Responder,
+    | 'wantsValues'
+    | 'isOver'
+    | 'failure'
+    | 'fail'
+    | 'failWith'
+    | 'forward'
+    | 'report'
+    | 'stop'
+    | 'explain'
+  >;
+
+  /** A fresh copy of the payload. Throws a `KinoError`, which is for `reject`. */
+  decode(type?: Class): unknown;
+  /** Keeps the message unfinished until the returned function is called. */
+  hold(): () => void;
+  /** Gives a value of the handler's to the caller, or sends it on as the next steps of the flow. */
+  output(value: unknown, kind: OutputKind): void;
+  /** Resolves when the last output has gone on, and there is room for another. */
+  room(): Promise<void> | undefined;
+  /** Returns the message's credit although the handler goes on. */
+  detach(): void;
+  /** Leaves the message to its sender, as one that has not run. Returns false if that cannot be. */
+  giveBack(error: KinoError): boolean;
+
+  /** The handler has ended. `failure` is one that has been reported elsewhere already. */
+  complete(failure?: KinoError): void;
+  /** The handler has failed. `details` is what its exception filter produced. */
+  fail(details: unknown): void;
+  /** The handler cannot be run. */
+  reject(error: KinoError): void;
+}
+
+/** A handler that only calls `run`, which must end the job. */
+export function simpleHandler(
+  description: Omit<HandlerDescription, 'gates'>,
+  run: (job: JobControl) => void,
+): Handler {
+  return { ...description, gates: [], prepare: (job) => ({ start: () => run(job) }) };
+}

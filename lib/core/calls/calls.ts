@@ -1,0 +1,215 @@
+import type { Link, ReplySink } from '../link/link.js';
+import { WHOLE } from '../message/branch.js';
+import {
+  ReplyTo,
+  type Callback,
+  type Envelope,
+  type Message,
+  type Reply,
+} from '../message/envelope.js';
+import { KinoError } from '../message/kino-error.js';
+import { routeOfClass, type MessageClass } from '../message/message-class.js';
+import { inPartition, quoted, routeName } from '../message/route.js';
+import type { SendObserver, SendTracer } from '../monitoring/telemetry.js';
+import type { Destination } from '../router/destination.js';
+import type { Encoder } from '../router/encoder.js';
+import type { Timer } from '../runtime/clock.js';
+import { IdTable } from '../runtime/id-table.js';
+import { CallRetry } from '../../features/retries/call-retries.js';
+import { Call, type CallObserver, type CallParts } from './call.js';
+
+/** What a caller waits for: the handler's values, its first, its end, or one of these messages. */
+export type Wanted = 'stream' | 'value' | 'receipt' | readonly MessageClass[];
+
+const NO_CLASSES: readonly MessageClass[] = [];
+/** The timer for deadlines is never set further ahead, so that it cannot keep an idle process alive. */
+const LONGEST_WAIT_MS = 1_000;
+
+export interface CallsParts extends Omit<CallParts, 'pending' | 'nextId'> {
+  readonly encoder: Encoder;
+  readonly tracer: SendTracer;
+  readonly sendObservers: readonly SendObserver[];
+  readonly limits: { readonly timeoutMs: number; readonly maxMessageBytes: number };
+}
+
+/** The requests that this node waits for: it starts them, gives them their replies, and times them. */
+export class Calls implements ReplySink {
+  readonly #parts: CallsParts & CallParts;
+  readonly #pending = new IdTable<Call>();
+  /**
+   * By codec, then by what is wanted. Calls of one kind share one object, because a link leaves out a
+   * callback that is the same object as its channel's previous one.
+   */
+  readonly #callbacks = new Map<string, Map<string, Callback>>();
+  #lastId = 0;
+  /** One timer serves every deadline: a timer for each call costs a tenth of its time. */
+  #timer: Timer | undefined;
+  #timerDue = Infinity;
+
+  constructor(parts: CallsParts) {
+    this.#parts = { ...parts, pending: this.#pending, nextId: (callback) => this.nextId(callback) };
+  }
+
+  get size(): number {
+    return this.#pending.size;
+  }
+
+  get isUploading(): boolean {
+    return this.#pending.values().some(({ isUploading }) => isUploading);
+  }
+
+  /** The observer may hear of a failure before this returns. */
+  start(message: Message, wanted: Wanted, observer: CallObserver): Call {
+    const { encoder, codecs, counters, router, tracer, sendObservers, limits } = this.#parts;
+    const { options } = message;
+    const route = inPartition(message.route, options.partition);
+    const {
+      timeoutMs = wanted === 'receipt' ? Infinity : limits.timeoutMs,
+      signal,
+      body,
+      retry,
+    } = options;
+    const expect = typeof wanted === 'string' ? NO_CLASSES : wanted;
+    const callback = this.#callbackFor(codecs.forRoute(route), wanted);
+    const kind = wanted === 'receipt' ? 'unicast' : 'request';
+    const span = tracer.isOn ? tracer.sending(routeName(route), kind, options.parent) : undefined;
+    const call = new Call(this.#parts, this.nextId(callback), route, expect, observer, span);
+    counters.calls++;
+    if (body && !call.upload(body, options.timeoutMs === undefined ? timeoutMs : Infinity))
+      return call;
+    if (signal && !call.obey(signal)) return call;
+    // An upload takes as long as it takes, so by default only its pauses are timed.
+    const expiry = encoder.deadlineIn(body ? options.timeoutMs : timeoutMs);
+    let envelope: Envelope;
+    try {
+      const replyTo = new ReplyTo({ callback, id: call.id, branch: WHOLE, expiry });
+      envelope = encoder.encode(
+        span ? { ...message, trace: span.trace } : message,
+        expiry,
+        replyTo,
+      );
+    } catch (error) {
+      call.fail(error as KinoError);
+      return call;
+    }
+    for (const observe of sendObservers) observe(envelope, kind);
+    const due = body ? encoder.deadlineIn(timeoutMs) : expiry;
+    if (due < this.#timerDue) this.#wakeAt(due);
+    const destination = router.routes.get(route).unicast(options.to, options.node);
+    if (retry && !body && wanted !== 'receipt')
+      call.retry = new CallRetry(this.#parts, retry, destination);
+    call.send(envelope, destination, timeoutMs);
+    return call;
+  }
+
+  /** Waits on behalf of another node's caller. The envelope's `replyTo` has an id from `nextId`. */
+  forward(
+    envelope: Envelope,
+    destination: Destination,
+    attempt: number,
+    observer: CallObserver,
+    body: AsyncIterable<unknown> | undefined,
+  ): Call {
+    const { id, expiry } = envelope.replyTo!;
+    const call = new Call(this.#parts, id, envelope.route, NO_CLASSES, observer);
+    if (body) call.upload(body, Infinity);
+    if (expiry < this.#timerDue) this.#wakeAt(expiry);
+    call.send(envelope, destination, Infinity, attempt);
+    return call;
+  }
+
+  /**
+   * Any node may answer a flow, and only its number shows that the node was given a step of it. So
+   * that number has 52 random bits. Other calls count up, since only their own link can answer them.
+   */
+  nextId({ wants }: Callback): number {
+    if (wants !== 'message') return ++this.#lastId;
+    const half = (): number => Math.floor(this.#parts.random() * 2 ** 26);
+    return 2 ** 52 + half() * 2 ** 26 + half();
+  }
+
+  replied(link: Link, reply: Reply): void {
+    const call = this.#pending.get(reply.callId);
+    if (call?.mayBeAnsweredOn(link)) return call.receive(link, reply);
+    const { counters, deadLetters } = this.#parts;
+    if (reply.ended === undefined) counters.lateReplies++;
+    // A later step has failed, and the caller that would have heard of it has moved on.
+    if (reply.failure && reply.failure.hops > 0) {
+      const { code, message, about, ...facts } = reply.failure;
+      const error = new KinoError(code, message, facts);
+      deadLetters.reportFacts(error, facts.route, about ?? {});
+    }
+  }
+
+  chunksWanted(link: Link, callId: number, values: number, bytes: number): void {
+    this.#pending.get(callId)?.chunksWanted(link, values, bytes);
+  }
+
+  /**
+   * Fails the streams on a closed link. The router cannot: it forgot their copies at their first
+   * value.
+   */
+  closed(link: Link, reason: string): void {
+    for (const call of this.#pending.values()) {
+      if (call.streamsOn !== link) continue;
+      call.giveUp(
+        'PEER_LOST',
+        `Lost ${link.peer.id} while it streamed ${quoted(call.route)}: ${reason}.`,
+      );
+    }
+  }
+
+  failAll({ code, message }: KinoError): void {
+    for (const call of this.#pending.values()) call.giveUp(code, message);
+    if (this.#pending.size === 0) this.#wakeAt(Infinity);
+  }
+
+  #callbackFor(codec: string, wanted: Wanted): Callback {
+    let callbacks = this.#callbacks.get(codec);
+    if (!callbacks) this.#callbacks.set(codec, (callbacks = new Map()));
+    const key = keyOf(wanted);
+    let callback = callbacks.get(key);
+    if (!callback) {
+      const { nodeId: node, limits } = this.#parts;
+      const expect = typeof wanted === 'string' ? [] : wanted.map(routeOfClass);
+      callback = {
+        node,
+        address: '',
+        expect,
+        wants: typeof wanted === 'string' ? wanted : 'message',
+        codec,
+        maxBytes: limits.maxMessageBytes,
+      };
+      callbacks.set(key, callback);
+    }
+    return callback;
+  }
+
+  #wakeAt(due: number): void {
+    const { clock } = this.#parts;
+    this.#timer?.cancel();
+    if (due < Infinity) due = Math.min(due, clock.now() + LONGEST_WAIT_MS);
+    this.#timerDue = due;
+    // Replies that came in time, while this event loop was blocked, are read first.
+    const expire = (): void => clock.nextTurn(this.#expire);
+    this.#timer = due === Infinity ? undefined : clock.after(due - clock.now(), expire);
+  }
+
+  readonly #expire = (): void => {
+    const now = this.#parts.clock.now();
+    let next = Infinity;
+    this.#wakeAt(Infinity);
+    for (const call of this.#pending.values()) {
+      if (call.deadline > now) next = Math.min(next, call.deadline);
+      else call.expire();
+    }
+    // Each pass reads every call, so passes grow rarer as the calls grow in number.
+    const due = Math.max(next, now + 1 + this.#pending.size / 1000);
+    if (due < this.#timerDue && this.#pending.size > 0) this.#wakeAt(due);
+  };
+}
+
+function keyOf(wanted: Wanted): string {
+  if (typeof wanted === 'string') return wanted;
+  return wanted.length === 1 ? routeOfClass(wanted[0]) : wanted.map(routeOfClass).join();
+}

@@ -1,0 +1,355 @@
+import type { Feature, PeerIdentity } from '../link/hello.js';
+import type { CopyTracker } from '../link/link-sender.js';
+import { Outbox } from '../link/outbox.js';
+import { Audience, OVERHEAD_BYTES } from '../message/envelope.js';
+import { amend, type KinoError, type KinoErrorCode } from '../message/kino-error.js';
+import { tooLarge } from '../message/payload.js';
+import { routeName } from '../message/route.js';
+import type { Monitor } from '../monitoring/monitor.js';
+import { Departures } from '../rendezvous/departures.js';
+import { Trait, type NodeDescription } from '../rendezvous/offer.js';
+import type { Runtime } from '../runtime/runtime.js';
+import { Balancer, isReachable } from './balancer.js';
+import { Blockages } from './blockages.js';
+import type { Destination } from './destination.js';
+import { Directory } from './directory.js';
+import { verdictOn, type PatienceLimits } from './patience.js';
+import { Peers } from './peers.js';
+import { RestartBuffer } from './restart-buffer.js';
+import { RouteTable, type RouteTableParts } from './route-table.js';
+import type { RoutedCopy } from './routed-copy.js';
+import { ambiguous, dropped, leftUnstarted, peerLost, tooOld } from './routing-errors.js';
+import type { Target } from './target.js';
+import { WaitingRoom } from './waiting-room.js';
+
+/** How often a message is delivered to an `idempotent` handler whose node keeps being lost. */
+const MAX_ATTEMPTS = 3;
+
+export interface RouterParts extends Pick<RouteTableParts, 'indirectTargets' | 'unlistedOffers'> {
+  readonly runtime: Runtime;
+  readonly monitor: Monitor;
+  /** This node, with the offers that it makes to itself. */
+  readonly self: NodeDescription;
+  readonly identity: PeerIdentity;
+  readonly limits: PatienceLimits & {
+    readonly maxMessageBytes: number;
+    readonly maxInboxBytes: number;
+    readonly maxOutboxBytes: number;
+  };
+}
+
+/** Takes each copy to a channel, and keeps it until its receiver has finished it. See `CopyState`. */
+export class Router implements CopyTracker {
+  readonly directory: Directory;
+  readonly routes: RouteTable;
+  readonly peers: Peers;
+  readonly outbox: Outbox;
+  readonly waiting: WaitingRoom;
+  readonly blockages: Blockages;
+  readonly balancer: Balancer;
+  /** Called when the directory has changed, before waiting copies move. */
+  readonly onChange = new Set<() => void>();
+  /** Once the node has closed: the error of all that is sent from then on. */
+  closure: KinoError | undefined;
+
+  readonly #parts: RouterParts;
+  readonly #restartBuffer: RestartBuffer;
+  /** What the copies that links have take up in the outbox. */
+  #linkedBytes = 0;
+  /** While it is set, new copies must queue, or they would pass older ones that are being retried. */
+  #isRetrying = false;
+  #isReviewDue = false;
+
+  constructor(parts: RouterParts) {
+    const { runtime, monitor, self, limits } = (this.#parts = parts);
+    const { clock } = runtime;
+    const departures = new Departures(clock, limits.restartGraceMs);
+    const directory = (this.directory = new Directory(self, departures, (id) =>
+      this.peers.linkState(id),
+    ));
+    this.outbox = new Outbox(limits.maxOutboxBytes, monitor.counters);
+    this.peers = new Peers({
+      ...parts,
+      outbox: this.outbox,
+      router: this,
+      onGoodbye: (id) => directory.markLeaving(id),
+      onChange: () => this.reconsider(),
+    });
+    this.routes = new RouteTable({ ...parts, directory, peers: this.peers, clock });
+    this.#restartBuffer = new RestartBuffer(this.outbox);
+    this.waiting = new WaitingRoom(clock, this.#restartBuffer, () => this.resume());
+    this.blockages = new Blockages(runtime, monitor);
+    this.balancer = new Balancer(runtime, monitor, this.peers, this.blockages);
+  }
+
+  /** The copy's owner may hear of the outcome before this returns. */
+  send(copy: RoutedCopy): void {
+    const destination = (copy.destination = this.#destinationOf(copy));
+    const { size, share } = copy;
+    const { route, account, absence } = destination;
+    const ownBytes = (share?.copiesHeld ? 0 : size) + OVERHEAD_BYTES;
+    if (this.closure) return this.#fail(copy, this.closure);
+    const buffer = absence && copy.audience !== Audience.One ? this.#restartBuffer : undefined;
+    const charged = buffer?.account ?? account;
+    const wouldWait = buffer && destination.drops && !buffer.hasRoomFor(copy);
+    if (wouldWait || !this.outbox.hasRoom(charged, ownBytes)) {
+      return this.#fail(copy, this.outbox.refusal(route, charged), destination.drops);
+    }
+    if (share) share.copiesHeld++;
+    this.outbox.add(account, size + OVERHEAD_BYTES, ownBytes);
+    copy.state = 'linked';
+
+    const isFirstInLine = !this.#isRetrying && !this.waiting.routes.has(route);
+    if (!isFirstInLine || !this.#place(copy)) this.#enqueue(copy);
+    this.#retryWaiting();
+    if (copy.id > 0) return;
+    const now = this.#parts.runtime.clock.now();
+    for (const { peer } of destination.remote) peer.link?.wire.nudge(now);
+  }
+
+  /** Its owner no longer wants it. One that has been written stays until it is finished. */
+  withdraw(copy: RoutedCopy): void {
+    copy.isWithdrawn = true;
+    if (copy.state === 'waiting') this.#release(copy);
+    else if (copy.state === 'linked' && copy.id === 0) {
+      copy.link!.sender.remove(copy);
+      this.#leaveLink(copy);
+      this.#release(copy);
+      this.#retryWaiting();
+    }
+  }
+
+  /** Fails a copy that is waiting. */
+  giveUp(copy: RoutedCopy, error: KinoError): void {
+    if (copy.state === 'waiting') this.#fail(copy, error);
+  }
+
+  /** Credit may have come back, so waiting copies get another try. */
+  resume(): void {
+    if (this.#isReviewDue) this.reconsider();
+    else this.#retryWaiting();
+  }
+
+  /** The directory, a peer or this node's own handlers have changed. */
+  reconsider(): void {
+    const { directory, waiting } = this;
+    this.#isReviewDue = false;
+    directory.prune();
+    this.peers.prune((id) => id === directory.self.id || directory.has(id));
+    const wasRetrying = this.#isRetrying;
+    this.#isRetrying = true;
+    for (const listener of this.onChange) listener();
+    this.#isRetrying = wasRetrying;
+    for (const route of Array.from(waiting.routes.keys())) {
+      this.#readdress(route);
+      waiting.changed.add(route);
+    }
+    this.#retryWaiting();
+  }
+
+  /** Fails what is waiting, what its peers never read, and all that is sent from now on. */
+  async close(error: KinoError): Promise<void> {
+    this.closure = error;
+    for (const link of this.peers.links()) link.sender.recall();
+    this.reconsider();
+    await this.peers.close();
+    this.blockages.close();
+  }
+
+  written(copy: RoutedCopy): void {
+    copy.owner.progressed?.(copy, 'written');
+  }
+
+  read(copy: RoutedCopy): void {
+    copy.owner.progressed?.(copy, 'read');
+  }
+
+  finished(copy: RoutedCopy, failure: KinoErrorCode | undefined): void {
+    this.#leaveLink(copy);
+    this.#release(copy);
+    this.balancer.judge(copy, failure);
+    copy.owner.finished(copy, failure);
+  }
+
+  returned(copy: RoutedCopy, isRouteGone: boolean): void {
+    const { destination, target, link } = copy;
+    this.#leaveLink(copy);
+    copy.id = 0;
+    if (copy.isWithdrawn) this.#release(copy);
+    else this.#enqueue(copy);
+    if (!isRouteGone) return;
+    if (link!.isPeerLeaving) copy.loss ??= leftUnstarted(destination, target!);
+    this.routes.markStale(target!, destination.route);
+    this.#isReviewDue = true;
+  }
+
+  unsupported(copy: RoutedCopy, feature: Feature): void {
+    const { destination, target } = copy;
+    const avoids = (copy.avoids ??= new Set()).add(target!.peer.identity.id);
+    const isOther = (each: Target): boolean =>
+      !avoids.has(each.peer.identity.id) && isReachable(each);
+    this.#leaveLink(copy);
+    if (!destination.targets.some(isOther))
+      return this.#fail(copy, tooOld(destination, target!, feature));
+    this.#enqueue(copy);
+  }
+
+  lost(copy: RoutedCopy, reason: string, wasRead: boolean): void {
+    const target = copy.target!;
+    this.#leaveLink(copy);
+    if (copy.isWithdrawn) return this.#release(copy);
+    // A receiver finishes what it has read, whether or not its sender stays to see it.
+    if (this.closure && wasRead) {
+      this.#release(copy);
+      return copy.owner.abandoned?.(copy, this.closure);
+    }
+    const error = this.closure ?? peerLost(copy.destination, target, reason);
+    // A body can be read only once. And the first run may have passed undo messages on, or sent them.
+    const isRepeatable = !copy.envelope.hasBody && !copy.envelope.undo;
+    const mayRetry =
+      isRepeatable && target.offer.traits & Trait.Idempotent && copy.attempt < MAX_ATTEMPTS;
+    if (!mayRetry) return this.#fail(copy, error);
+    this.#parts.monitor.counters.redelivered++;
+    copy.loss = error;
+    copy.attempt++;
+    copy.wasLost = true;
+    copy.id = 0;
+    this.#enqueue(copy);
+  }
+
+  #retryWaiting(): void {
+    const { waiting } = this;
+    if (this.#isRetrying || waiting.changed.size === 0) return;
+    this.#isRetrying = true;
+    try {
+      while (waiting.changed.size > 0) {
+        // Looking a route up brings its destinations up to date.
+        for (const route of waiting.changed) this.routes.get(route);
+        waiting.retry((copy) => this.#place(copy));
+      }
+    } finally {
+      this.#isRetrying = false;
+    }
+  }
+
+  /** Gives the copy to a channel or ends it. Returns false if it has to wait. */
+  #place(copy: RoutedCopy): boolean {
+    const { destination } = copy;
+    const refusal = this.closure ?? (destination.rivals && ambiguous(destination));
+    const target = refusal ? undefined : this.balancer.choose(copy);
+    if (refusal) this.#fail(copy, refusal);
+    else if (target) this.#give(copy, target);
+    else if (destination.drops && destination.hasTargets)
+      this.#fail(copy, dropped(destination), true);
+    else if (!destination.local && !destination.remote.some(isReachable))
+      return this.#placeNowhere(copy);
+    else {
+      destination.unreachableSince = undefined;
+      return false;
+    }
+    return true;
+  }
+
+  #give(copy: RoutedCopy, target: Target): void {
+    const { destination, envelope } = copy;
+    const { maxMessageBytes, id, distance } = target.node;
+    if (envelope.payload.size > maxMessageBytes) {
+      const error = tooLarge(envelope.route, envelope.payload.size, maxMessageBytes);
+      return this.#fail(copy, amend(error, { node: id }));
+    }
+    if (copy.state === 'waiting') this.waiting.remove(copy);
+    const channel = this.balancer.channelOf(target, destination.route);
+    destination.unreachableSince = undefined;
+    copy.state = 'linked';
+    copy.isJudged = false;
+    copy.target = target;
+    copy.link = target.peer.link;
+    // A gateway's acknowledgement would say nothing of the node behind it.
+    copy.needsAcknowledgement = copy.owner.needsAcknowledgement && distance === 0;
+    this.#parts.monitor.counters.sent++;
+    channel.sender.take(copy, channel);
+    this.#countLinked(copy.size + OVERHEAD_BYTES);
+    // A copy on extra credit holds up its producer, which a listener that drops must never do.
+    if (copy.isOverdrawn && destination.drops) this.written(copy);
+  }
+
+  /** As `#place`, for a copy none of whose targets can be reached. */
+  #placeNowhere(copy: RoutedCopy): boolean {
+    const { runtime, limits } = this.#parts;
+    const verdict = verdictOn(copy, runtime.clock.now(), limits, this.directory);
+    if (verdict.kind === 'fail') this.#fail(copy, verdict.error, copy.audience !== Audience.One);
+    else if (verdict.kind === 'discard') {
+      this.#release(copy);
+      copy.owner.finished(copy, undefined);
+    } else if (copy.state === 'waiting') {
+      this.waiting.retryAt(copy.destination, verdict.until);
+      if (verdict.kind === 'keep') this.waiting.keep(copy.destination);
+    }
+    return verdict.kind === 'fail' || verdict.kind === 'discard';
+  }
+
+  #destinationOf({ addressedTo, envelope: { key } }: RoutedCopy): Destination {
+    const destination = this.routes.resolve(addressedTo);
+    return key === undefined ? destination : destination.forKey(key, this.balancer.isLeaving);
+  }
+
+  /** Moves waiting copies to what their keys and wildcards pick now, all at once to keep their order. */
+  #readdress(route: string): void {
+    this.routes.get(route);
+    const copies = this.waiting.movableCopies(route);
+    if (copies.every((copy) => this.#destinationOf(copy) === copy.destination)) return;
+    for (const copy of copies) this.waiting.remove(copy);
+    for (const copy of copies.toSorted((a, b) => a.envelope.serial - b.envelope.serial))
+      this.#enqueue(copy);
+  }
+
+  #enqueue(copy: RoutedCopy): void {
+    const destination = this.#destinationOf(copy);
+    if (destination !== copy.destination) {
+      this.outbox.move(copy.destination.account, destination.account, copy.size + OVERHEAD_BYTES);
+      copy.destination = destination;
+    }
+    this.waiting.add(copy);
+  }
+
+  #leaveLink({ destination: { route }, size }: RoutedCopy): void {
+    this.#countLinked(-size - OVERHEAD_BYTES);
+    if (this.waiting.routes.has(route)) this.waiting.changed.add(route);
+  }
+
+  /**
+   * What links hold stays in the outbox until it is finished. Once that is half of the outbox, or of
+   * its free room, channels that hold much get no more. So a producer that awaits is slowed, and
+   * never refused.
+   */
+  #countLinked(bytes: number): void {
+    const { maxBytes, bytes: heldBytes } = this.outbox;
+    this.#linkedBytes += bytes;
+    const isTight =
+      heldBytes > maxBytes / 2 && this.#linkedBytes > Math.min(maxBytes / 2, maxBytes - heldBytes);
+    this.outbox.maxChannelBytes = isTight ? maxBytes / 256 : Infinity;
+  }
+
+  #release(copy: RoutedCopy): void {
+    const { destination, size, share, state } = copy;
+    if (state === 'waiting') this.waiting.remove(copy);
+    copy.state = 'over';
+    if (state === 'new') return;
+    const isShared = share !== undefined && --share.copiesHeld > 0;
+    this.outbox.remove(
+      destination.account,
+      size + OVERHEAD_BYTES,
+      (isShared ? 0 : size) + OVERHEAD_BYTES,
+    );
+  }
+
+  #fail(copy: RoutedCopy, error: KinoError, isExcused = false): void {
+    this.#release(copy);
+    const facts = {
+      route: routeName(copy.envelope.route),
+      node: error.node ?? this.#parts.self.id,
+      mayHaveRun: copy.mayHaveRun,
+    };
+    copy.owner.failed(copy, amend(error, facts), isExcused);
+  }
+}

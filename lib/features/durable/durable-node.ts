@@ -1,0 +1,127 @@
+import type { KinoNode } from '../../node/kino-node.js';
+import { Administration } from './administration.js';
+import { BacklogWatch } from './backlog-watch.js';
+import { describeFailure, isTransient, type Database } from './database.js';
+import { DeliveryLoop } from './delivery-loop.js';
+import { Marks } from './marks.js';
+import { MessageWriter } from './message-writer.js';
+import { prepareSchema } from './migrations.js';
+import type { DurableSettings } from './options.js';
+import { Routine } from './routine.js';
+import { Store } from './store.js';
+
+const RELISTEN_MS = 1_000;
+/** How long shutdown waits for a database that does not answer. */
+const PATIENCE_MS = 3_000;
+
+/** The durable side of one node: it builds the parts, and leads them from start to close. It knows nothing of Nest. */
+export class DurableNode {
+  readonly store: Store;
+  readonly writer: MessageWriter;
+  readonly marks: Marks;
+  readonly administration: Administration;
+  readonly #loop: DeliveryLoop;
+  readonly #startUp: Routine;
+  readonly #upkeep: readonly Routine[];
+  #preparing: Promise<void> | undefined;
+  #stopping: Promise<void> | undefined;
+
+  constructor(
+    private readonly node: KinoNode,
+    private readonly database: Database,
+    private readonly settings: DurableSettings,
+  ) {
+    const { runtime } = node;
+    const { service: producer } = node.settings;
+    if (!producer) {
+      throw new Error(
+        'DurableModule needs the option "service" of KinoModule: the replicas of a service share its stored messages.',
+      );
+    }
+    this.store = new Store(database, settings.schema, producer, node.id);
+    this.administration = new Administration(database, settings.schema);
+    this.#loop = new DeliveryLoop(node, this.store, settings.retry);
+    this.marks = new Marks(node, this.store, settings.keepMarksMs);
+    this.writer = new MessageWriter({
+      node,
+      store: this.store,
+      mayNotify: settings.listen,
+      prepare: () => this.prepare(),
+      stored: () => this.#loop.expect(),
+    });
+    const watch = new BacklogWatch(
+      runtime,
+      () => node.nodes(),
+      () => this.administration.backlogs({ producer }),
+    );
+    node.statsSources.push(() => ({ durable: watch.latest }));
+    node.onDrain.add(() => void this.stop());
+    this.#startUp = new Routine(runtime, () => this.#begin());
+    this.#upkeep = [() => watch.measure(), () => this.#listen(), () => this.marks.prune()].map(
+      (task) => new Routine(runtime, task),
+    );
+  }
+
+  /** Resolves when the tables are there. After a failure, the next call tries again. */
+  prepare(): Promise<void> {
+    const { schema, migrate } = this.settings;
+    return (this.#preparing ??= prepareSchema(this.database, schema, migrate).catch((error) => {
+      this.#preparing = undefined;
+      throw error;
+    }));
+  }
+
+  /** Rejects if the set-up is wrong. A database that is only down is waited for in the background. */
+  async check(): Promise<void> {
+    try {
+      await this.prepare();
+    } catch (cause) {
+      if (isTransient(cause)) return;
+      await this.close();
+      throw new Error(`DurableModule cannot start: ${describeFailure(cause)}`, { cause });
+    }
+  }
+
+  start(): void {
+    this.#startUp.wake();
+  }
+
+  /** Ends the delivering. Messages can still be stored, for the next replica that runs. */
+  stop(): Promise<void> {
+    const limitMs = this.node.settings.gracePeriodMs + PATIENCE_MS;
+    return (this.#stopping ??= this.#within(limitMs, this.#stop()));
+  }
+
+  async close(): Promise<void> {
+    await this.stop();
+    await this.#within(PATIENCE_MS, this.database.close());
+  }
+
+  async #stop(): Promise<void> {
+    await this.#startUp.stop();
+    await Promise.all([this.#loop, ...this.#upkeep].map((each) => each.stop()));
+  }
+
+  #within(limitMs: number, work: Promise<void>): Promise<void> {
+    return new Promise((resolve, reject) => {
+      const timer = this.node.runtime.clock.after(limitMs, resolve);
+      work.then(resolve, reject).finally(() => timer.cancel());
+    });
+  }
+
+  async #begin(): Promise<number> {
+    await this.prepare();
+    this.#loop.start();
+    for (const routine of this.#upkeep) routine.wake();
+    return Infinity;
+  }
+
+  async #listen(): Promise<number> {
+    const { schema, listen } = this.settings;
+    if (!listen) return Infinity;
+    await this.database.keepListening(schema, (producer) => {
+      if (producer === this.store.producer) this.#loop.wake();
+    });
+    return RELISTEN_MS;
+  }
+}

@@ -1,0 +1,57 @@
+import { Envelope, type Origin, type ReplyTo } from '../../core/message/envelope.js';
+import { bufferOf, payloadOf } from '../../core/message/payload.js';
+
+/** A row of `messages` or of `deliveries`, as far as they are alike. */
+export interface StoredMessage {
+  /** A `bigint`, as text. */
+  readonly id: string;
+  readonly route: string;
+  readonly key: string | null;
+  readonly headers: string;
+  readonly payload: Uint8Array;
+}
+
+/** The JSON in the column `headers`. */
+export interface StoredHeaders {
+  /** The node that emitted it, and its number there. Together they are its `messageId`. */
+  readonly origin: Origin;
+  readonly codec: string;
+  readonly isPacket?: true | undefined;
+  readonly isUnicast?: true | undefined;
+  /** The only service that may get it. */
+  readonly to?: string | undefined;
+  readonly metadata?: string | undefined;
+  readonly correlationId?: string | undefined;
+  readonly trace?: string | undefined;
+}
+
+export function headersOf({ headers }: StoredMessage): StoredHeaders {
+  return JSON.parse(headers) as StoredHeaders;
+}
+
+/** Whether a column of type `text` gives this string back unchanged. */
+export function isStorable(text: string): boolean {
+  return !/\0|\p{Cs}/u.test(text);
+}
+
+/** The message as its emitter encoded it, ready to be sent by any replica. */
+export function envelopeOf(
+  row: StoredMessage,
+  { origin, codec, isPacket, metadata, correlationId, trace }: StoredHeaders,
+  serial: number,
+  replyTo?: ReplyTo,
+): Envelope {
+  return new Envelope({
+    route: row.route,
+    serial,
+    hops: 0,
+    payload: payloadOf(codec, bufferOf(row.payload), isPacket ?? false),
+    deadline: Infinity,
+    metadata,
+    correlationId,
+    replyTo,
+    key: row.key ?? undefined,
+    origin,
+    trace,
+  });
+}

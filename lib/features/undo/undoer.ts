@@ -1,0 +1,111 @@
+import { Envelope, type UndoMessage } from '../../core/message/envelope.js';
+import { KinoError } from '../../core/message/kino-error.js';
+import { quoted, routeName } from '../../core/message/route.js';
+import type { DeadLetters } from '../../core/monitoring/dead-letters.js';
+import { isReachable } from '../../core/router/balancer.js';
+import type { Encoder, PreviousStep } from '../../core/router/encoder.js';
+import type { Publisher } from '../../core/router/publisher.js';
+import type { Router } from '../../core/router/router.js';
+
+export interface UndoerParts {
+  readonly nodeId: string;
+  readonly router: Router;
+  readonly encoder: Encoder;
+  readonly publisher: Publisher;
+  readonly deadLetters: DeadLetters;
+}
+
+/** The undo messages of one flow that are still to be sent, oldest first, and the step that failed. */
+interface Rollback {
+  readonly messages: UndoMessage[];
+  readonly step: PreviousStep;
+}
+
+/** Sends the undo messages of flows that have failed at this node. */
+export class Undoer {
+  readonly #rollbacks = new Set<Rollback>();
+
+  constructor(private readonly parts: UndoerParts) {}
+
+  get isIdle(): boolean {
+    return this.#rollbacks.size === 0;
+  }
+
+  /** Sends them newest first, each when the one before has finished, however that went. */
+  send(messages: readonly UndoMessage[], step: PreviousStep): void {
+    const rollback = { messages: [...messages], step };
+    this.#rollbacks.add(rollback);
+    this.#sendNext(rollback);
+  }
+
+  /** Nobody knows whether the flow went on after `failure`, so undoing it could be wrong. */
+  withhold(messages: readonly UndoMessage[], step: PreviousStep, failure: KinoError): void {
+    const why = `the fate of its flow is unknown, and it may have gone on. ${failure.message}`;
+    this.#report({ messages: [...messages], step }, failure.code, why);
+  }
+
+  /** The step that carried them could not be delivered, or was lost on its way. */
+  stepLost(envelope: Envelope, error: KinoError, isUnstarted: boolean): void {
+    const { undo, hops, metadata, correlationId = '', trace } = envelope;
+    if (!undo) return;
+    const step = { hops, metadata, correlationId, trace };
+    if (isUnstarted) this.send(undo, step);
+    else this.withhold(undo, step, error);
+  }
+
+  /**
+   * This node is shutting down. It fails the waiting steps that carry undo messages, while it can still
+   * send those: the steps whose service cannot be reached, or with `areAllDue` every one.
+   */
+  giveUpSteps(areAllDue: boolean): void {
+    const { nodeId, router } = this.parts;
+    for (const copy of router.waiting.copies(1)) {
+      const { envelope, destination } = copy;
+      if (!envelope.undo || (!areAllDue && destination.targets.some(isReachable))) continue;
+      const message = `${nodeId} shut down while ${quoted(envelope.route)} waited for its handler.`;
+      router.giveUp(copy, new KinoError('CLOSED', message));
+    }
+  }
+
+  /** This node is closing, so what has not been sent never will be. */
+  abandon(closure: KinoError): void {
+    for (const rollback of this.#rollbacks) this.#report(rollback, 'CLOSED', closure.message);
+    this.#rollbacks.clear();
+  }
+
+  #sendNext(rollback: Rollback): void {
+    const message = rollback.messages.pop();
+    if (!message) return void this.#rollbacks.delete(rollback);
+    this.parts.publisher.publish({
+      envelope: this.#envelopeOf(message, rollback.step),
+      distribution: 'unicast',
+      options: { to: message.to, node: message.node },
+      observer: { finished: () => this.#sendNext(rollback) },
+    });
+  }
+
+  #report({ messages, step }: Rollback, code: KinoError['code'], why: string): void {
+    const { nodeId: node, deadLetters } = this.parts;
+    for (const message of messages.splice(0).toReversed()) {
+      const text = `The undo message ${quoted(message.route)} was not sent: ${why}`;
+      const error = new KinoError(code, text, { route: routeName(message.route), node });
+      deadLetters.report(error, this.#envelopeOf(message, step), message.to);
+    }
+  }
+
+  #envelopeOf({ route, payload, key, metadata }: UndoMessage, step: PreviousStep): Envelope {
+    return new Envelope({
+      route,
+      serial: this.parts.encoder.nextSerial(),
+      hops: step.hops + 1,
+      payload,
+      deadline: Infinity,
+      metadata: metadata ?? step.metadata,
+      correlationId: step.correlationId,
+      replyTo: undefined,
+      key,
+      origin: undefined,
+      trace: step.trace,
+    });
+  }
+}

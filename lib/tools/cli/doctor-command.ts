@@ -1,0 +1,189 @@
+import { Option, type Command } from 'commander';
+import { linkGroups, type LinkGroup } from '../inspect/link-groups.js';
+import { probeRendezvous, type Probe } from '../inspect/rendezvous-probe.js';
+import { listedNodes, problemWith, reportOf, SHUTTING_DOWN } from '../inspect/survey.js';
+import { quoted } from '../../core/message/route.js';
+import { claims } from '../../node/clashes.js';
+import type { KinoNode } from '../../node/kino-node.js';
+import type { NodeInfo } from '../../node/stats.js';
+import { Trait } from '../../core/rendezvous/offer.js';
+import { describeError } from '../../core/runtime/log.js';
+import { parseDuration } from './duration.js';
+import { toolNode } from './join.js';
+import { counted, print, printJson } from './output.js';
+import { remedyForNode, remedyForRendezvous } from './remedies.js';
+import { addToolCommand, enter, type ToolFlags } from './session.js';
+
+type Flags = ToolFlags & { timeout: number };
+
+interface Finding {
+  readonly check: 'rendezvous' | 'secret' | 'join' | 'node' | 'bridge' | 'link' | 'route';
+  readonly status: 'ok' | 'warn' | 'fail';
+  readonly message: string;
+  readonly remedy?: string;
+}
+
+export function addDoctorCommand(program: Command): void {
+  addToolCommand(
+    program,
+    'doctor',
+    'check the rendezvous, the secret, the address of each node, its links, bridges, and the routes',
+  )
+    .addOption(
+      new Option('-t, --timeout <time>', 'how long each address has to answer')
+        .argParser(parseDuration)
+        .default(3_000, '3s'),
+    )
+    .action(async (flags: Flags) => {
+      const tool = await toolNode(flags);
+      const checks = await examine(tool, flags.timeout).finally(() => tool.halt());
+      const failures = checks.filter(({ status }) => status === 'fail');
+      await (flags.json
+        ? printJson({ ok: failures.length === 0, checks })
+        : print(checks.flatMap(linesOf)));
+      if (failures[0])
+        throw new Error(`${counted(failures.length, 'check')} failed. ${failures[0].message}`);
+    });
+}
+
+async function examine(tool: KinoNode, timeoutMs: number): Promise<Finding[]> {
+  const probes = await probeRendezvous(tool, timeoutMs);
+  const hasLeader = probes.some(({ welcome }) => welcome?.isLeader);
+  const findings = [
+    ...probes.map((probe) => judgeRendezvous(probe, hasLeader)),
+    ...judgeCluster(probes),
+  ];
+  if (!probes.some(({ welcome }) => welcome)) return findings;
+  const secret = tool.settings.secret
+    ? 'The secret matches.'
+    : 'No secret is set, and the rendezvous needs none.';
+  findings.push({ check: 'secret', status: 'ok', message: secret });
+  try {
+    await enter(tool);
+  } catch (error) {
+    const remedy = hasLeader
+      ? 'Put that right and run this again: no node has been checked.'
+      : 'The cluster has no leader. Start its members that are down, and check that they reach each other.';
+    return [...findings, { check: 'join', status: 'fail', message: describeError(error), remedy }];
+  }
+  const nodes = listedNodes(tool).filter(({ via }) => !via);
+  if (nodes.length === 0) {
+    const remedy = 'Check that the services run, with this rendezvous and this secret.';
+    findings.push({ check: 'node', status: 'warn', message: 'No node has joined.', remedy });
+  }
+  return [
+    ...findings,
+    ...(await Promise.all(nodes.map((node) => judgeNode(tool, node, timeoutMs)))).flat(),
+    ...judgeRoutes(tool),
+  ];
+}
+
+/** A warning, since a route that carries only events, or is always sent with `to`, works as it is. */
+function judgeRoutes(tool: KinoNode): Finding[] {
+  const claimants = new Map<string, Set<string>>();
+  const messages = new Set<string>();
+  for (const { service, offers } of tool.router.directory.others()) {
+    for (const [route, offer] of offers) {
+      if (!claims(route, offer)) continue;
+      claimants.set(route, (claimants.get(route) ?? new Set<string>()).add(`"${service}"`));
+      if (offer.traits & Trait.HasRivals) {
+        messages.add(
+          `Several methods in "${service}" handle ${quoted(route)}; its log names them.`,
+        );
+      }
+    }
+  }
+  for (const [route, services] of claimants) {
+    const names = [...services].toSorted().join(', ');
+    if (services.size > 1) messages.add(`Several services handle ${quoted(route)}: ${names}.`);
+  }
+  const remedy =
+    'A request that could mean either fails with AMBIGUOUS_ROUTE. Give a handler that only listens the option "eventsOnly", or an interchangeable one "shared".';
+  return [...messages]
+    .toSorted()
+    .map((message) => ({ check: 'route', status: 'warn', message, remedy }));
+}
+
+/** A member names its leader first, and its list after that. */
+function judgeCluster(probes: readonly Probe[]): Finding[] {
+  const welcomes = probes.flatMap(({ welcome }) => (welcome?.isClustered ? welcome : []));
+  const leaders = new Set(
+    welcomes.flatMap(({ isLeader, members }) => (isLeader ? members[0]! : [])),
+  );
+  if (leaders.size <= 1) return [];
+  return [
+    {
+      check: 'rendezvous',
+      status: 'fail',
+      message: `${[...leaders].join(' and ')} each lead, so the network is split.`,
+      remedy: 'Give every member the same --cluster. Stop them all before you start any.',
+    },
+  ];
+}
+
+function judgeRendezvous({ address, welcome, problem }: Probe, hasLeader: boolean): Finding {
+  if (welcome) {
+    const part = welcome.isLeader ? 'leads' : hasLeader ? 'follows' : 'has no leader';
+    const role = welcome.isClustered ? `, and ${part}` : '';
+    return {
+      check: 'rendezvous',
+      status: 'ok',
+      message: `The rendezvous at ${address} answers${role}.`,
+    };
+  }
+  return {
+    check: problem.includes('secret') ? 'secret' : 'rendezvous',
+    status: 'fail',
+    message: `Cannot reach the rendezvous at ${address}: ${problem}.`,
+    remedy: remedyForRendezvous(problem),
+  };
+}
+
+async function judgeNode(tool: KinoNode, node: NodeInfo, timeoutMs: number): Promise<Finding[]> {
+  const where = `${node.id} at ${node.address}`;
+  try {
+    const { stats, bridgeOutage } = await reportOf(tool, node.id, timeoutMs);
+    return [
+      { check: 'node', status: 'ok', message: `${where} answers.` },
+      ...(bridgeOutage === undefined ? [] : [judgeBridge(node, bridgeOutage)]),
+      ...linkGroups(stats, listedNodes(tool)).map((group) => judgeLinks(node, group)),
+    ];
+  } catch (error) {
+    const problem = problemWith(tool, node, error);
+    if (problem === SHUTTING_DOWN || !tool.router.directory.has(node.id)) {
+      return [{ check: 'node', status: 'warn', message: `${where} is leaving the network.` }];
+    }
+    const remedy = remedyForNode(node.address, problem);
+    return [
+      { check: 'node', status: 'fail', message: `Cannot reach ${where}: ${problem}.`, remedy },
+    ];
+  }
+}
+
+function judgeBridge({ id }: NodeInfo, outage: string): Finding {
+  return {
+    check: 'bridge',
+    status: 'fail',
+    message: `The bridge ${id} is cut off from its other network. ${outage}`,
+    remedy:
+      'Check that this rendezvous runs, and that the bridge has its address and its secret. "kino doctor" on the bridge\'s host, with those settings, says more.',
+  };
+}
+
+/** At worst a warning, since a link on ZeroMQ is only slower. */
+function judgeLinks({ id }: NodeInfo, { path, problem, peers }: LinkGroup): Finding {
+  const links = `${id} talks to ${peers.join(', ')}`;
+  if (path === 'direct') {
+    return { check: 'link', status: 'ok', message: `${links} on the fast path.` };
+  }
+  const message = `${links} on ZeroMQ: ${problem ?? 'there is little traffic, or "fastPath" is off'}.`;
+  if (!problem?.startsWith('its port')) return { check: 'link', status: 'ok', message };
+  const remedy =
+    'Calls work, but more slowly. Give "fastPath" a port that is free and that peers can reach, or set it to false.';
+  return { check: 'link', status: 'warn', message, remedy };
+}
+
+function linesOf({ status, message, remedy }: Finding): string[] {
+  const mark = status === 'ok' ? status : status.toUpperCase();
+  return [mark.padEnd(6) + message, ...(remedy ? [`      ${remedy}`] : [])];
+}

@@ -1,0 +1,38 @@
+import { Option, type Command } from 'commander';
+import { TOOL_SERVICE } from '../inspect/survey.js';
+import { addressList, formatAddress } from '../../core/network/address.js';
+import { KinoNode } from '../../node/kino-node.js';
+import { settingsOf, type NodeOptions } from '../../node/options.js';
+import { DEFAULT_RENDEZVOUS } from '../../core/rendezvous/rendezvous-options.js';
+import type { LogSink } from '../../core/runtime/log.js';
+import { systemRuntime } from '../../core/runtime/runtime.js';
+import { addSecretOptions, readSecret, type SecretFlags } from './secret.js';
+
+export interface JoinFlags extends SecretFlags {
+  rendezvous: string;
+}
+
+export function addJoinOptions(command: Command): Command {
+  return addSecretOptions(
+    command.addOption(
+      new Option('-r, --rendezvous <addresses>', 'where the network meets')
+        .env('KINO_RENDEZVOUS')
+        .default(formatAddress(DEFAULT_RENDEZVOUS)),
+    ),
+  );
+}
+
+const silent: LogSink = { log() {}, warn() {}, error() {} };
+
+/** A node for a tool, not yet started. It logs nothing: a tool says what matters itself. */
+export async function toolNode(flags: JoinFlags, more: NodeOptions = {}): Promise<KinoNode> {
+  const { rendezvous, insecure } = flags;
+  // Checked here too, so that the error names what its reader has typed.
+  addressList(rendezvous, '--rendezvous or KINO_RENDEZVOUS');
+  const options = { rendezvous, insecure, secret: await readSecret(flags), service: TOOL_SERVICE };
+  // A command ends in a moment, so it cannot keep events for a service that is restarting.
+  return new KinoNode(
+    settingsOf({ ...options, restartGraceMs: 0, fastPath: false, ...more }),
+    systemRuntime(silent),
+  );
+}

@@ -1,0 +1,36 @@
+import type { CallObserver } from '../../core/calls/call.js';
+import { KinoError } from '../../core/message/kino-error.js';
+import { quoted, routeName } from '../../core/message/route.js';
+import type { Composed } from './compose.js';
+
+export interface Answer {
+  /** `identity@version`, if the value is a typed message. */
+  readonly type: string | undefined;
+  readonly value: unknown;
+}
+
+/** Sends a request. A stream goes on only as fast as the promises of `take` resolve. */
+export function requestEach(
+  { tool, message, expect }: Composed,
+  take: (answer: Answer, isLast: boolean) => Promise<void> | void,
+): Promise<void> {
+  return new Promise((resolve, reject) => {
+    const observer: CallObserver = {
+      failed: reject,
+      value(given, reply, call) {
+        const { isLast, payload } = reply;
+        // A service with a serializer of its own answers with a whole packet.
+        const { err, response = given } = payload.isPacket ? Object(given) : { err: undefined };
+        if (err) {
+          const reason = `The handler of ${quoted(message.route)} failed.`;
+          const facts = { route: routeName(message.route), mayHaveRun: true, details: err };
+          return reject(new KinoError('HANDLER_FAILED', reason, facts));
+        }
+        if (isLast && response === undefined) return resolve();
+        const taking = take({ type: reply.type && routeName(reply.type), value: response }, isLast);
+        Promise.resolve(taking).then(() => (isLast ? resolve() : call.took(reply)), reject);
+      },
+    };
+    tool.calls.start(message, expect.length > 0 ? expect : 'stream', observer);
+  });
+}

@@ -1,0 +1,113 @@
+import { Survey, type Picture } from '../inspect/survey.js';
+import type { KinoNode } from '../../node/kino-node.js';
+import type { Timer } from '../../core/runtime/clock.js';
+import { describeError } from '../../core/runtime/log.js';
+import { Alarms } from './alarms.js';
+import { Backlogs } from './backlogs.js';
+import { History } from './history.js';
+import { routesOf, sumOfRates, trafficOf } from './rates.js';
+import { Roster } from './roster.js';
+import { blockedOf, deadLettersOf, excerptOf } from './trouble.js';
+import type { RendezvousView, View } from './view.js';
+
+const INTERVAL_MS = 1_000;
+
+const NOTHING: Picture = {
+  nodes: [],
+  gone: [],
+  calls: { perSecond: 0, failuresPerSecond: 0 },
+  routes: [],
+  unhandled: [],
+  traffic: [],
+  blocked: [],
+  deadLetters: [],
+};
+
+/** Surveys the network every second, however many pages are open. */
+export class Watch {
+  readonly #survey: Survey;
+  readonly #history = new History();
+  readonly #roster = new Roster();
+  readonly #alarms = new Alarms();
+  readonly #backlogs = new Backlogs();
+  #summary = this.#summarise(NOTHING, []);
+  #rendezvous: RendezvousView = { state: 'connecting' };
+  #problem: string | undefined;
+  #next: Timer | undefined;
+  #isStopped = false;
+
+  /** `tool` must not have started, or the news of its rendezvous is missed. */
+  constructor(private readonly tool: KinoNode) {
+    this.#survey = new Survey(tool);
+    tool.listeners.add('rendezvousConnected', ({ address }) => {
+      this.#rendezvous = { state: 'connected', leader: address };
+    });
+    tool.listeners.add('rendezvousLost', ({ address, reason }) => {
+      this.#rendezvous = { state: 'lost', address, reason };
+    });
+  }
+
+  start(): void {
+    void this.#look();
+  }
+
+  stop(): void {
+    this.#isStopped = true;
+    this.#next?.cancel();
+  }
+
+  view(series: string): View {
+    return {
+      at: Date.now(),
+      rendezvous: this.#rendezvous,
+      problem: this.#problem,
+      ...this.#summary,
+      history: this.#history.timeline(series),
+    };
+  }
+
+  async #look(): Promise<void> {
+    const { clock } = this.tool.runtime;
+    const dueAt = clock.now() + INTERVAL_MS;
+    try {
+      this.#take(await this.#survey.take());
+      this.#problem = undefined;
+    } catch (error) {
+      this.#problem = describeError(error);
+    }
+    if (this.#isStopped) return;
+    this.#next = clock.after(Math.max(0, dueAt - clock.now()), () => void this.#look());
+  }
+
+  #take(picture: Picture): void {
+    this.#history.record(Date.now(), picture.routes);
+    const now = this.tool.runtime.clock.now();
+    this.#roster.update(now, picture);
+    this.#alarms.advanceTo(now);
+    this.#backlogs.update(now, picture.nodes);
+    this.#summary = this.#summarise(picture, this.#summary.traffic);
+  }
+
+  #summarise(
+    picture: Picture,
+    earlier: View['traffic'],
+  ): Omit<View, 'at' | 'rendezvous' | 'history'> {
+    const blocked = blockedOf(picture);
+    const traffic = trafficOf(
+      picture,
+      blocked.map(({ from, to }) => ({ from: from.service, to: to.service })),
+      earlier,
+      this.#alarms,
+    ).filter(({ from, to }) => this.#roster.has(from) && this.#roster.has(to));
+    return {
+      messages: sumOfRates(picture.routes),
+      calls: picture.calls,
+      services: this.#roster.services(picture, this.#alarms),
+      traffic,
+      routes: routesOf(picture, this.#history),
+      blocked: excerptOf(blocked),
+      deadLetters: deadLettersOf(picture),
+      backlogs: this.#backlogs.view(),
+    };
+  }
+}

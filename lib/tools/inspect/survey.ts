@@ -1,0 +1,169 @@
+import { KinoError } from '../../core/message/kino-error.js';
+import { INSPECTION } from '../../core/message/route.js';
+import type { KinoNode } from '../../node/kino-node.js';
+import type { NodeInfo } from '../../node/stats.js';
+import type { RecentDeadLetter } from '../../core/monitoring/events.js';
+import { describeError } from '../../core/runtime/log.js';
+import type { Inquiry, NodeReport } from '../../core/monitoring/reports.js';
+import { Activity, type RouteActivity, type Throughput } from './activity.js';
+import { Attendance, type GoneReplica } from './attendance.js';
+import { callsOf, gainsOf, type Gain } from './gains.js';
+import { RouteOwners } from './route-owners.js';
+import { unhandledRoutes, type UnhandledRoute } from './unhandled.js';
+
+/** The service name of the command line and the dashboard, which leave themselves out of view. */
+export const TOOL_SERVICE = 'kino-cli';
+
+const ANSWER_MS = 900;
+
+export interface SurveyedNode extends NodeInfo {
+  /** Undefined if it did not answer, or lies beyond a bridge. */
+  readonly report: Pick<NodeReport, 'stats' | 'isDraining' | 'bridgeOutage'> | undefined;
+  readonly problem: string | undefined;
+}
+
+/** The network at one moment, with the figures of the time before it. The first survey has none. */
+export interface Picture {
+  readonly nodes: readonly SurveyedNode[];
+  readonly gone: readonly GoneReplica[];
+  /** All requests, as their callers saw them end. */
+  readonly calls: Throughput;
+  readonly routes: readonly RouteActivity[];
+  readonly unhandled: readonly UnhandledRoute[];
+  /** By sending and handling service. An empty name stands for nameless nodes. */
+  readonly traffic: readonly (Throughput & { from: string; to: string })[];
+  readonly blocked: readonly {
+    from: string;
+    to: string;
+    route: string;
+    unfinished: number;
+    waiting: number;
+  }[];
+  /** Newest first. */
+  readonly deadLetters: readonly (RecentDeadLetter & { node: string })[];
+}
+
+/** Asks one node for its report. That also shows that its address can be reached. */
+export function reportOf(tool: KinoNode, node: string, timeoutMs = ANSWER_MS): Promise<NodeReport> {
+  return inquire(tool, node, { kind: 'report' }, timeoutMs) as Promise<NodeReport>;
+}
+
+export function inquire(tool: KinoNode, node: string, value: Inquiry, timeoutMs = ANSWER_MS) {
+  return tool.hub.ask({ route: INSPECTION, value, options: { node, timeoutMs } }, 'value');
+}
+
+export const SHUTTING_DOWN = 'it is shutting down';
+
+/** Why a node gave no report. */
+export function problemWith(tool: KinoNode, { id, address }: NodeInfo, error: unknown): string {
+  const { state, outage, link } = tool.router.peers.of({ id, address, service: '' });
+  if (state === 'left') return SHUTTING_DOWN;
+  if (outage) return outage.reason;
+  if (!(error instanceof KinoError) || error.code !== 'TIMEOUT') return describeError(error);
+  return link?.state === 'open' ? 'it is connected, but does not answer' : 'it does not answer';
+}
+
+/** The network without its tools, by service. */
+export function listedNodes(tool: KinoNode): NodeInfo[] {
+  return tool
+    .nodes()
+    .filter(({ service }) => service !== TOOL_SERVICE)
+    .toSorted(
+      (a, b) => (a.service ?? '').localeCompare(b.service ?? '') || a.id.localeCompare(b.id),
+    );
+}
+
+/** Asks every node how it is doing, again and again. */
+export class Survey {
+  readonly #attendance: Attendance;
+  readonly #owners = new RouteOwners();
+  readonly #activity = new Activity();
+  #previous = new Map<string, NodeReport>();
+  #previousAt: number | undefined;
+
+  constructor(private readonly tool: KinoNode) {
+    this.#attendance = new Attendance(tool);
+  }
+
+  async take(): Promise<Picture> {
+    const at = this.tool.runtime.clock.now();
+    const reports = new Map<string, NodeReport>();
+    const present = this.#attendance.present(listedNodes(this.tool));
+    const nodes = await Promise.all(present.map((node) => this.#ask(node, reports)));
+    this.#owners.update(nodes);
+    this.#measure(nodes, reports, at);
+    const routes = this.#activity.routes();
+    const deadLetters = [...reports]
+      .flatMap(([node, report]) => report.deadLetters.map((letter) => ({ ...letter, node })))
+      .toSorted((a, b) => b.at - a.at);
+    return {
+      nodes,
+      gone: this.#attendance.gone(),
+      calls: this.#activity.calls(),
+      routes,
+      unhandled: unhandledRoutes(routes, [...reports.values()], this.#owners),
+      traffic: this.#activity.traffic().filter(({ from }) => from !== TOOL_SERVICE),
+      blocked: [...reports].flatMap(([from, report]) => blockedIn(from, report)),
+      deadLetters,
+    };
+  }
+
+  async #ask(node: NodeInfo, reports: Map<string, NodeReport>): Promise<SurveyedNode> {
+    if (node.via) return { ...node, report: undefined, problem: undefined };
+    try {
+      const report = await reportOf(this.tool, node.id);
+      const { stats, isDraining, bridgeOutage } = report;
+      reports.set(node.id, report);
+      this.#attendance.answered(node);
+      return { ...node, report: { stats, isDraining, bridgeOutage }, problem: undefined };
+    } catch (error) {
+      return { ...node, report: undefined, problem: problemWith(this.tool, node, error) };
+    }
+  }
+
+  #measure(nodes: readonly NodeInfo[], reports: Map<string, NodeReport>, at: number): void {
+    const measured = nodes.flatMap(({ id, service = '' }) => {
+      const [before, after] = [this.#previous.get(id), reports.get(id)];
+      if (!before || !after) return [];
+      const gains = gainsOf(service, before, after);
+      return { gains, ...callsOf(before, after, gains) };
+    });
+    if (this.#previousAt !== undefined) {
+      this.#activity.add({
+        start: this.#previousAt,
+        end: at,
+        gains: measured
+          .flatMap(({ gains }) => [...gains, ...gains.flatMap(missingStepOf)])
+          .map((gain) => this.#owners.file(gain)),
+        calls: measured.reduce((sum, { calls }) => sum + calls, 0),
+        failed: measured.reduce((sum, { failed }) => sum + failed, 0),
+      });
+    }
+    // A node that missed one survey is measured over two.
+    this.#previous = new Map(
+      nodes.flatMap(({ id }) => {
+        const latest = reports.get(id) ?? this.#previous.get(id);
+        return latest ? [[id, latest]] : [];
+      }),
+    );
+    this.#previousAt = at;
+  }
+}
+
+/** A step of a flow that has no handler is counted by no node, except as the failure of the flow's caller. */
+function missingStepOf({ step, codes: { NO_ROUTE: times } }: Gain): Gain[] {
+  if (step === undefined || times === undefined) return [];
+  const names = { route: step, from: undefined, service: undefined };
+  return [{ side: 'caller', ...names, messages: times, codes: { NO_ROUTE: times }, durations: {} }];
+}
+
+function blockedIn(from: string, { stats }: NodeReport): Picture['blocked'] {
+  return stats.channels
+    .filter(({ blocked }) => blocked)
+    .map(({ node: to, route, messages: unfinished }) => {
+      const waiting = stats.waiting
+        .filter((each) => each.route === route)
+        .reduce((sum, { messages }) => sum + messages, 0);
+      return { from, to, route, unfinished, waiting };
+    });
+}
