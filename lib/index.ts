@@ -1,15 +1,15 @@
-export type { HandlerOptions } from './core/actors/handler-options.js';
+export type { HandlerOptions } from './node/handler-options.js';
 export type { ScheduleHandle, ScheduleOptions } from './core/calls/schedules.js';
-export type {
-  Expectation,
-  Expected,
-  OneWayOptions,
-  RequestOptions,
-} from './core/calls/typed-calls.js';
-export { ActorResult, type UndoOptions } from './core/message/actor-result.js';
+export type { Expectation } from './node/messenger.js';
+export type { Expected } from './node/messenger.js';
+export type { OneWayOptions } from './node/messenger.js';
+export type { RequestOptions } from './node/messenger.js';
+export { ActorResult } from './node/actor-result.js';
+export { type UndoOptions } from './features/undo/outputs.js';
 export type { ContextHooks } from './core/message/context.js';
-export type { RetryOptions } from './core/message/retry.js';
-export type { CallOptions, Metadata, Parent } from './core/message/call-options.js';
+export type { RetryOptions } from './features/retry-policy.js';
+export type { Metadata, Parent } from './core/message/call-options.js';
+export type { CallOptions } from './node/call-options.js';
 export { Expects, Returns } from './core/message/declared-reply.js';
 export type {
   DeclaresReply,
@@ -18,8 +18,10 @@ export type {
   UndeclaredMessage,
 } from './core/message/declared-reply.js';
 export { KinoError, type KinoErrorCode } from './core/message/kino-error.js';
-export { create, KinoMessage } from './core/message/message-class.js';
-export type { KinoMessageOptions, MessageClass } from './core/message/message-class.js';
+export { create } from './adapters/classes/kino-message.js';
+export { KinoMessage } from './adapters/classes/kino-message.js';
+export type { MessageClass } from './core/message/message-class.js';
+export type { KinoMessageOptions } from './adapters/classes/kino-message.js';
 export type { DeclaredFields, MessageFields } from './adapters/classes/message-fields.js';
 export { routeOf, type MessageRoute } from './core/message/message-route.js';
 export type { Codec } from './core/message/payload.js';

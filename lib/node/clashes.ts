@@ -1,6 +1,6 @@
 import { isListenerRoute, isTypedRoute, quoted } from '../core/message/route.js';
-import type { Registration } from '../core/rendezvous/registration.js';
 import { Trait, type NodeDescription, type Offer } from '../core/rendezvous/offer.js';
+import type { Registration } from '../core/rendezvous/registration.js';
 import type { Directory } from '../core/router/directory.js';
 import type { Log } from '../core/runtime/log.js';
 

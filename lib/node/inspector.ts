@@ -1,22 +1,18 @@
-import type { HandlerSource } from '../core/actors/handler-table.js';
 import { simpleHandler, type Handler, type JobControl } from '../core/actors/handler.js';
-import type { Job, JobObserver } from '../core/actors/job.js';
+import type { RunObserver } from '../core/actors/handler-run.js';
+import type { HandlerSource } from '../core/actors/handler-table.js';
 import { OVERHEAD_BYTES } from '../core/message/envelope.js';
 import type { KinoError } from '../core/message/kino-error.js';
 import { INSPECTION, routeName } from '../core/message/route.js';
 import { DEFAULT_THRESHOLD } from '../core/message/threshold.js';
 import type { CallMeter } from '../core/monitoring/call-meter.js';
-import type { DeadLetters } from '../core/monitoring/dead-letters.js';
 import type { KinoStats } from '../core/monitoring/events.js';
 import { count } from '../core/monitoring/histogram.js';
 import { countCode, readTrace, traceFor } from '../core/monitoring/reports.js';
 import type { Inquiry, NodeReport, RouteTally, StepReport } from '../core/monitoring/reports.js';
 import type { HandlingSpan, Tracer } from '../core/monitoring/telemetry.js';
 import { Trait, type Offer } from '../core/rendezvous/offer.js';
-import type { Encoder } from '../core/router/encoder.js';
-import type { Publisher } from '../core/router/publisher.js';
-import type { Router } from '../core/router/router.js';
-import type { Clock } from '../core/runtime/clock.js';
+import type { SendingParts } from '../core/router/publisher.js';
 
 /** What every node offers on the inspection route, without saying so. */
 export const INSPECTION_OFFERS: ReadonlyMap<string, Offer> = new Map([
@@ -29,31 +25,24 @@ const MAX_TALLIES = 5_000;
 /** A node whose tallies are full starts anew this often, so that routes which are in use get a place. */
 const RENEWAL_MS = 60_000;
 
-export interface InspectorParts {
-  readonly nodeId: string;
-  readonly clock: Clock;
-  readonly router: Router;
-  readonly encoder: Encoder;
-  readonly publisher: Publisher;
-  readonly deadLetters: DeadLetters;
-  readonly service: string;
+/** What an inspector reads of its node. */
+export interface Inspected {
   readonly tracer: Tracer | undefined;
   readonly meter: CallMeter;
+  readonly isDraining: boolean;
   stats(): KinoStats;
-  isDraining(): boolean;
 }
 
 /** Answers the tools that look into a node, and follows its jobs for them and for its telemetry. */
-export class Inspector implements JobObserver, HandlerSource {
+export class Inspector implements RunObserver, HandlerSource {
   observesAll: boolean;
   /** Set by a tool that traces a flow from this node. */
   onStep: ((report: StepReport) => void) | undefined;
   /** Set by a bridge: the directory of its other network. */
   otherSide: { readonly outage: string | undefined } | undefined;
-  readonly #parts: InspectorParts;
   /** The deliveries of which the telemetry has heard. */
-  readonly #started = new WeakSet<Job['delivery']>();
-  #tallies: Map<string, Required<RouteTally>> | undefined;
+  readonly #started = new WeakSet<JobControl['delivery']>();
+  #tallies: Map<string, RouteTally> | undefined;
   #since = 0;
   #askedAt = 0;
   #steps = 0;
@@ -65,18 +54,20 @@ export class Inspector implements JobObserver, HandlerSource {
     },
   );
 
-  constructor(parts: InspectorParts) {
-    this.#parts = parts;
-    this.observesAll = parts.tracer !== undefined;
+  constructor(
+    private readonly parts: SendingParts,
+    private readonly node: Inspected,
+  ) {
+    this.observesAll = node.tracer !== undefined;
   }
 
   handlerOf(channel: string): Handler | undefined {
     return channel === INSPECTION ? this.#handler : undefined;
   }
 
-  starting(job: Job): HandlingSpan | undefined {
+  starting(job: JobControl): HandlingSpan | undefined {
     const { trace } = job.envelope;
-    const { tracer } = this.#parts;
+    const { tracer } = this.node;
     if ((trace === undefined && !tracer) || job.handler === this.#handler) return undefined;
     const followed = trace === undefined ? undefined : readTrace(trace);
     if (followed) return this.#stepOf(job, followed.tracer, followed.parent);
@@ -96,9 +87,9 @@ export class Inspector implements JobObserver, HandlerSource {
     });
   }
 
-  settled(job: Job, startedAt: number): void {
+  ended(job: JobControl, error: KinoError | undefined, startedAt: number): void {
     if (!this.#tallies || job.handler === this.#handler) return;
-    const now = this.#parts.clock.now();
+    const now = this.parts.clock.now();
     if (now > this.#askedAt + INTEREST_MS) return this.#stopTallies();
     const { route } = job.handler;
     const from = job.delivery.origin.service;
@@ -106,22 +97,13 @@ export class Inspector implements JobObserver, HandlerSource {
     let tally = this.#tallies.get(key);
     if (!tally) {
       if (this.#tallies.size >= MAX_TALLIES) return;
-      this.#tallies.set(
-        key,
-        (tally = {
-          route: routeName(route),
-          from,
-          handled: 0,
-          failed: 0,
-          codes: {},
-          durations: {},
-        }),
-      );
+      tally = { route: routeName(route), from, handled: 0, failed: 0, codes: {}, durations: {} };
+      this.#tallies.set(key, tally);
     }
     tally.handled++;
-    if (job.failure) {
+    if (error) {
       tally.failed++;
-      countCode(tally.codes, job.failure.code);
+      countCode(tally.codes, error.code);
     }
     count(tally.durations, now - startedAt);
   }
@@ -129,34 +111,35 @@ export class Inspector implements JobObserver, HandlerSource {
   #startTallies(now: number): void {
     this.#since = now;
     this.#tallies = new Map();
-    this.#parts.meter.clear();
+    this.node.meter.clear();
     this.observesAll = true;
   }
 
   #stopTallies(): void {
     this.#tallies = undefined;
-    this.observesAll = this.#parts.tracer !== undefined;
+    this.observesAll = this.node.tracer !== undefined;
   }
 
   #answer(job: JobControl): unknown {
     const inquiry = job.decode() as Inquiry | undefined;
     if (inquiry?.kind === 'step') return void this.onStep?.(inquiry);
-    if (inquiry?.kind === 'knows') return this.#parts.router.directory.has(inquiry.node);
+    if (inquiry?.kind === 'knows') return this.parts.router.directory.has(inquiry.node);
     return inquiry?.kind === 'report' ? this.#report(job) : undefined;
   }
 
   #report({ delivery, decodedBytes }: JobControl): NodeReport {
-    const { clock, deadLetters, meter, stats, isDraining } = this.#parts;
+    const { clock, deadLetters } = this.parts;
+    const { meter, isDraining } = this.node;
     const now = clock.now();
     if (!this.#tallies || now > this.#askedAt + INTEREST_MS) this.#startTallies(now);
     this.#askedAt = now;
     meter.countUntil(now + INTEREST_MS);
-    const { inbox, ...rest } = stats();
+    const { inbox, ...rest } = this.node.stats();
     // The tool's own request is left out of the numbers.
     const bytes = inbox.bytes - delivery.size - decodedBytes - OVERHEAD_BYTES;
     const report: NodeReport = {
       stats: { ...rest, inbox: { ...inbox, messages: inbox.messages - 1, bytes } },
-      isDraining: isDraining(),
+      isDraining,
       now,
       since: this.#since,
       tallies: [...this.#tallies!.values()],
@@ -173,8 +156,8 @@ export class Inspector implements JobObserver, HandlerSource {
    * Reports a job to the `kino trace` that follows its flow. A node that cannot reach that tool, as
    * in a thread or beyond a bridge, reports nothing and only passes the trace on.
    */
-  #stepOf(job: Job, tracer: string, parent: string): HandlingSpan | undefined {
-    const { nodeId, service, clock, router, encoder, publisher, deadLetters } = this.#parts;
+  #stepOf(job: JobControl, tracer: string, parent: string): HandlingSpan | undefined {
+    const { nodeId, service, clock, router, encoder, publisher, deadLetters } = this.parts;
     if (!router.directory.has(tracer)) return undefined;
     const step = `${nodeId}/${++this.#steps}`;
     const tell = (outcome?: StepReport['outcome']): void => {

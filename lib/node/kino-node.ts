@@ -1,9 +1,10 @@
 import { distinctUntilChanged, ReplaySubject, type Observable } from 'rxjs';
-import { HandlerTable, type HandlerSource } from '../core/actors/handler-table.js';
+import { flatten } from '../adapters/classes/flatten.js';
+import { revive } from '../adapters/classes/revive.js';
 import type { Handler } from '../core/actors/handler.js';
+import { HandlerTable, type HandlerSource } from '../core/actors/handler-table.js';
 import { Inbox } from '../core/actors/inbox.js';
 import { Calls } from '../core/calls/calls.js';
-import { Hub } from '../core/calls/typed-calls.js';
 import { OneWaySender } from '../core/calls/one-way.js';
 import { Schedules } from '../core/calls/schedules.js';
 import { KinoError } from '../core/message/kino-error.js';
@@ -11,15 +12,15 @@ import { Codecs } from '../core/message/payload.js';
 import { CallMeter } from '../core/monitoring/call-meter.js';
 import { containedTracer, sendObserverOf } from '../core/monitoring/contained-tracer.js';
 import { DeadLetters } from '../core/monitoring/dead-letters.js';
-import type { KinoStats } from '../core/monitoring/events.js';
+import type { KinoCounters, KinoStats } from '../core/monitoring/events.js';
 import { Listeners, Monitor } from '../core/monitoring/monitor.js';
 import type { SendObserver, Tracer } from '../core/monitoring/telemetry.js';
-import { Registration } from '../core/rendezvous/registration.js';
+import type { NodePlugin } from '../core/plugin.js';
 import type { NodeDescription } from '../core/rendezvous/offer.js';
+import { Registration } from '../core/rendezvous/registration.js';
 import { Encoder } from '../core/router/encoder.js';
 import { Publisher } from '../core/router/publisher.js';
 import { Router } from '../core/router/router.js';
-import { Undoer } from '../features/undo/undoer.js';
 import { describeError } from '../core/runtime/log.js';
 import { freshId, type Runtime } from '../core/runtime/runtime.js';
 import { Signals } from '../core/runtime/signals.js';
@@ -30,7 +31,9 @@ import { throughGateways } from './gateway-channel.js';
 import { checkHandler } from './handler-checks.js';
 import { INSPECTION_OFFERS, Inspector } from './inspector.js';
 import { Membership, type MembershipParts, type Presence } from './membership.js';
+import { Messenger } from './messenger.js';
 import type { Settings } from './options.js';
+import { PLUGINS } from './plugins.js';
 import { Shutdown } from './shutdown.js';
 import { listNodes, statsOf, type NodeInfo } from './stats.js';
 import { Subscriptions } from './subscriptions.js';
@@ -63,7 +66,7 @@ export interface Relaying extends HandlerSource {
 export class KinoNode {
   readonly id: string;
   readonly listeners: Listeners;
-  readonly monitor: Monitor;
+  readonly counters: KinoCounters;
   readonly codecs: Codecs;
   readonly deadLetters: DeadLetters;
   readonly signals = new Signals();
@@ -73,12 +76,11 @@ export class KinoNode {
   readonly tracer: Tracer | undefined;
   readonly meter: CallMeter;
   readonly router: Router;
-  readonly encoder: Encoder;
   readonly publisher: Publisher;
-  readonly undoer: Undoer;
+  readonly plugins: NodePlugin[] = [];
   readonly calls: Calls;
   readonly oneWay: OneWaySender;
-  readonly hub: Hub;
+  readonly messenger: Messenger;
   readonly schedules: Schedules;
   readonly inbox: Inbox;
   readonly inspector: Inspector;
@@ -106,11 +108,11 @@ export class KinoNode {
     { listeners = new Listeners(), name = settings.service ?? 'client', presence }: NodeExtras = {},
   ) {
     const { clock, log } = runtime;
-    const { service = '', maxMessageBytes } = settings;
+    const { service = '' } = settings;
     const nodeId = (this.id = freshId(name, runtime));
     const identity = (this.#identity = { id: nodeId, service, address: '' });
-    const monitor = (this.monitor = new Monitor(log, (this.listeners = listeners)));
-    const codecs = (this.codecs = new Codecs(settings.codec));
+    const monitor = new Monitor(log, (this.listeners = listeners));
+    const codecs = (this.codecs = new Codecs(settings.codec, { flatten, revive }));
     const deadLetters = (this.deadLetters = new DeadLetters({ nodeId, log, monitor, codecs }));
     const tracer = (this.tracer = this.#attachTelemetry());
     const handlers = (this.#handlers = new HandlerTable(
@@ -120,63 +122,52 @@ export class KinoNode {
     this.#isThread = presence !== undefined;
     this.status = this.#status.pipe(distinctUntilChanged());
 
+    const { signals, sendObservers, plugins } = this;
+    const counters = (this.counters = monitor.counters);
+    const reporting = { monitor, counters, deadLetters };
+    const basics = { ...runtime, ...reporting, nodeId, service, codecs, signals, limits: settings };
     const router = (this.router = new Router({
-      runtime,
-      monitor,
+      ...basics,
       identity,
+      plugins,
       // A thread sends even to its own handlers through the router of its process.
       self: this.#describe(this.#isThread ? new Map() : handlers.localOffers),
-      limits: settings,
       indirectTargets: throughGateways,
       unlistedOffers: INSPECTION_OFFERS,
     }));
-    const { peers, outbox, routes, directory } = router;
-    const { signals, sendObservers } = this;
-    const { counters } = monitor;
-    const { random } = runtime;
-    const basics = {
-      nodeId,
-      service,
-      clock,
-      log,
-      random,
-      counters,
-      codecs,
-      deadLetters,
-      limits: settings,
-    };
-    const encoder = (this.encoder = new Encoder(basics));
+    const { peers, directory } = router;
     const meter = (this.meter = new CallMeter(clock, tracer));
-    const sending = { ...basics, router, encoder, signals, sendObservers, tracer: meter };
-    const publisher = (this.publisher = new Publisher(sending));
-    const undoer = (this.undoer = new Undoer({ ...sending, publisher }));
+    const routing = {
+      ...basics,
+      router,
+      encoder: new Encoder(basics),
+      sendObservers,
+      tracer: meter,
+    };
+    const sending = { ...routing, plugins, publisher: (this.publisher = new Publisher(routing)) };
     const calls = (this.calls = new Calls(sending));
-    this.oneWay = new OneWaySender({ ...sending, publisher, calls });
-    this.hub = new Hub(calls, this.oneWay);
-    this.schedules = new Schedules({ ...sending, publisher });
-
-    const stats = (): KinoStats => this.stats();
-    const isDraining = (): boolean => this.isDraining;
-    const inspected = { ...sending, publisher, tracer, meter, stats, isDraining };
-    const observer = (this.inspector = new Inspector(inspected));
+    const observer = (this.inspector = new Inspector(sending, this));
+    const inbox = (this.inbox = new Inbox({ ...sending, observer }, handlers));
+    const core = { ...sending, calls, inbox };
     handlers.sources.push(observer);
-    const receiving = { ...basics, encoder, publisher, peers, outbox, routes, maxMessageBytes };
-    const inbox = (this.inbox = new Inbox({ ...receiving, handlers, observer, undoer }));
     peers.deliverTo(inbox, calls);
+    plugins.push(...PLUGINS.map((Feature) => new Feature(core)));
+    this.oneWay = new OneWaySender(sending, calls);
+    this.messenger = new Messenger(core, this.oneWay, plugins);
+    this.schedules = new Schedules(sending);
     this.subscriptions = new Subscriptions(this);
     this.#clashes = new ClashLog(directory, log);
     router.onChange.add(() => this.#isOpen && this.#clashes.review());
 
-    const parts: MembershipParts = {
+    const parts = {
+      ...reporting,
       settings,
       runtime,
-      monitor,
-      deadLetters,
       router,
       identity,
       registration: () => this.#registration(),
       leave: () => void this.close(),
-      statusChanged: (isUp) => this.#status.next(isUp ? 'connected' : 'reconnecting'),
+      statusChanged: (isUp: boolean) => this.#status.next(isUp ? 'connected' : 'reconnecting'),
     };
     this.#presence = presence?.(parts) ?? (settings.rendezvous && new Membership(parts));
     this.#announcer = new Announcer(clock, () => {

@@ -1,12 +1,12 @@
+import type { DeadLetters } from '../core/monitoring/dead-letters.js';
+import type { Monitor } from '../core/monitoring/monitor.js';
 import { formatAddress } from '../core/network/address.js';
 import { closeAtDisconnect } from '../core/network/cluster-worker.js';
 import { listenInRange } from '../core/network/listen-in-range.js';
 import type { Host, Listener } from '../core/network/network.js';
 import { zmqNetwork } from '../core/network/zmq/zmq-network.js';
-import type { DeadLetters } from '../core/monitoring/dead-letters.js';
-import type { Monitor } from '../core/monitoring/monitor.js';
-import type { Registration } from '../core/rendezvous/registration.js';
 import type { Update } from '../core/rendezvous/protocol.js';
+import type { Registration } from '../core/rendezvous/registration.js';
 import { RendezvousClient } from '../core/rendezvous/rendezvous-client.js';
 import type { Router } from '../core/router/router.js';
 import type { Timer } from '../core/runtime/clock.js';

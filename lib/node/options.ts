@@ -2,11 +2,11 @@ import { getHeapStatistics } from 'node:v8';
 import type { ContextHooks } from '../core/message/context.js';
 import type { Codec } from '../core/message/payload.js';
 import { checkThreshold, DEFAULT_THRESHOLD, type Threshold } from '../core/message/threshold.js';
+import type { Telemetry } from '../core/monitoring/telemetry.js';
 import { addressList, advertisedAddress, bindRange } from '../core/network/address.js';
 import { portRange, type PortRange } from '../core/network/address.js';
 import type { Network } from '../core/network/network.js';
 import { SECURITY_CHECKS, type SecurityOptions } from '../core/network/security.js';
-import type { Telemetry } from '../core/monitoring/telemetry.js';
 import { label, milliseconds, oneOf, options, refuse } from '../core/runtime/checks.js';
 import { satisfying, wholeNumber, withMethods, type Check } from '../core/runtime/checks.js';
 

@@ -3,9 +3,9 @@ import type { Calls } from '../core/calls/calls.js';
 import type { Schedules } from '../core/calls/schedules.js';
 import { KinoError } from '../core/message/kino-error.js';
 import type { Tracer } from '../core/monitoring/telemetry.js';
+import type { NodePlugin } from '../core/plugin.js';
 import type { Publisher } from '../core/router/publisher.js';
 import type { Router } from '../core/router/router.js';
-import type { Undoer } from '../features/undo/undoer.js';
 import type { Runtime } from '../core/runtime/runtime.js';
 import { waitFor } from '../core/runtime/wait.js';
 import type { Presence } from './membership.js';
@@ -18,7 +18,7 @@ export interface ClosingNode {
   readonly settings: { readonly gracePeriodMs: number };
   readonly router: Router;
   readonly publisher: Publisher;
-  readonly undoer: Undoer;
+  readonly plugins: readonly NodePlugin[];
   readonly calls: Calls;
   readonly schedules: Schedules;
   readonly inbox: Inbox;
@@ -63,7 +63,7 @@ export class Shutdown {
   }
 
   async #drain(): Promise<void> {
-    const { id, router, inbox, schedules, subscriptions, settings, undoer } = this.node;
+    const { id, router, inbox, schedules, subscriptions, settings } = this.node;
     const { clock } = this.node.runtime;
     const { gracePeriodMs } = settings;
     const deadline = clock.now() + gracePeriodMs;
@@ -73,27 +73,24 @@ export class Shutdown {
     router.reconsider();
     this.node.reannounce();
     inbox.stopAccepting();
-    // A service that is away gets half of the time to return, and undo messages get the other half.
-    const giveUpSteps = (): boolean => {
-      if (clock.now() >= deadline - gracePeriodMs / 2) undoer.giveUpSteps(clock.now() >= deadline);
+    // A service that is away gets half of the time to return, and plug-ins get the other half.
+    const isDone = (): boolean => {
+      if (clock.now() >= deadline - gracePeriodMs / 2) this.#hurry(clock.now() >= deadline);
       return this.#isIdle;
     };
-    await Promise.all([
-      subscriptions.drain(gracePeriodMs),
-      waitFor(clock, gracePeriodMs, giveUpSteps),
-    ]);
-    if (await waitFor(clock, deadline - clock.now(), giveUpSteps)) return;
+    await Promise.all([subscriptions.drain(gracePeriodMs), waitFor(clock, gracePeriodMs, isDone)]);
+    if (await waitFor(clock, deadline - clock.now(), isDone)) return;
     inbox.abandon(
       `${id} shut down, and this was not done within gracePeriodMs (${gracePeriodMs}).`,
     );
   }
 
   async #close(): Promise<void> {
-    const { runtime, publisher, calls, settings, undoer } = this.node;
+    const { runtime, publisher, calls, settings } = this.node;
     const closure = this.#closure();
     await this.drain();
     await waitFor(runtime.clock, settings.gracePeriodMs, () => {
-      undoer.giveUpSteps(true);
+      this.#hurry(true);
       // Messages that the node has sent to itself since the drain may still have handlers that make
       // calls.
       if (!this.#isIdle) return false;
@@ -110,7 +107,7 @@ export class Shutdown {
     subscriptions.completeAll();
     inbox.abandon(error.message);
     calls.failAll(error);
-    this.node.undoer.abandon(error);
+    for (const plugin of this.node.plugins) plugin.close?.(error);
     await router.close(error);
     publisher.stopExpectingVersions();
     await this.presence?.close();
@@ -118,14 +115,18 @@ export class Shutdown {
     this.onClosed();
   }
 
+  #hurry(isTimeUp: boolean): void {
+    for (const plugin of this.node.plugins) plugin.hurry?.(isTimeUp);
+  }
+
   #closure(): KinoError {
     return new KinoError('CLOSED', `${this.node.id} has shut down.`);
   }
 
-  /** Its own work includes its uploads, its undo messages, and what it has sent to itself. */
+  /** Its own work includes that of its plug-ins, and what it has sent to itself. */
   get #isIdle(): boolean {
-    const { inbox, router, calls, undoer } = this.node;
-    if (calls.isUploading || !undoer.isIdle) return false;
+    const { inbox, router, plugins } = this.node;
+    if (plugins.some(({ isBusy }) => isBusy)) return false;
     const links = router.peers.links();
     return inbox.isIdle && links.every((link) => !link.isLocal || link.sender.load === 0);
   }

@@ -2,10 +2,9 @@ import type { Inbox } from '../core/actors/inbox.js';
 import type { Calls } from '../core/calls/calls.js';
 import type { Schedules } from '../core/calls/schedules.js';
 import { routeName } from '../core/message/route.js';
-import type { KinoStats } from '../core/monitoring/events.js';
+import type { KinoCounters, KinoStats } from '../core/monitoring/events.js';
 import type { NodeDescription } from '../core/rendezvous/offer.js';
 import type { Router } from '../core/router/router.js';
-import type { Monitor } from '../core/monitoring/monitor.js';
 
 /** One node of the network, as `nodes()` lists it. */
 export interface NodeInfo {
@@ -39,13 +38,20 @@ export function listNodes(nodes: readonly NodeDescription[]): NodeInfo[] {
 export interface MeasuredNode {
   readonly id: string;
   readonly router: Router;
-  readonly monitor: Monitor;
+  readonly counters: KinoCounters;
   readonly inbox: Inbox;
   readonly calls: Calls;
   readonly schedules: Schedules;
 }
 
-export function statsOf({ id, router, monitor, inbox, calls, schedules }: MeasuredNode): KinoStats {
+export function statsOf({
+  id,
+  router,
+  counters,
+  inbox,
+  calls,
+  schedules,
+}: MeasuredNode): KinoStats {
   const links = router.peers.links();
   const waiting = router.waiting
     .list()
@@ -86,6 +92,6 @@ export function statsOf({ id, router, monitor, inbox, calls, schedules }: Measur
         unfinished: sender.load,
         unreadReplyBytes: wire.unreadReplyBytes,
       })),
-    counters: { ...monitor.counters },
+    counters: { ...counters },
   };
 }

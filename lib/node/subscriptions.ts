@@ -114,6 +114,6 @@ export class Subscriptions {
   /** The event is then a dead letter, as if a handler had thrown. The subscription goes on. */
   readonly #subscriberThrew = (error: unknown): void => {
     this.#node.runtime.log.contained('A subscriber of observe()', error);
-    this.#current?.responder.failWith(describeError(error));
+    this.#current?.threw(describeError(error));
   };
 }

@@ -1,4 +1,3 @@
-import type { CallOptions } from '../core/message/call-options.js';
 import { KinoError, type KinoErrorCode } from '../core/message/kino-error.js';
 import {
   hasWildcards,
@@ -7,7 +6,8 @@ import {
   routeName,
   listenerRoute,
 } from '../core/message/route.js';
-import { isReachable } from '../core/router/balancer.js';
+import { isReachable } from '../core/router/target.js';
+import type { CallOptions } from './call-options.js';
 import type { KinoNode } from './kino-node.js';
 
 /** The routes among `routes` that no node within reach is known to handle. */

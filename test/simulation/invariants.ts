@@ -202,7 +202,7 @@ export const INVARIANTS: Record<string, (world: World) => void> = {
     const reported = new Set(world.deadLetters.map(({ message }) => (message as Plan)?.id));
     const someoneCrashed = world.everyNode.some(({ state }) => state === 'crashed');
     const outputs = world.runs
-      .filter(({ hasReturned, job }) => hasReturned && !job.responder.isClosed)
+      .filter(({ hasReturned, job }) => hasReturned && job.outcome.error?.code !== 'TIMEOUT')
       .flatMap(({ plan, member, job }) =>
         plan.next
           .filter(

@@ -83,7 +83,7 @@ export async function startReplicas(
     }
     return time.settle(Promise.all(calls));
   }
-  return { time, dice, replicas, caller, call, load, counters: caller.node.monitor.counters };
+  return { time, dice, replicas, caller, call, load, counters: caller.node.counters };
 }
 
 export const failedShare = (outcomes: unknown[]) =>

@@ -1,10 +1,12 @@
 import 'reflect-metadata';
 import { expect, it } from 'vitest';
 import { Codecs } from '../../lib/core/message/payload.js';
+import { flatten } from '../../lib/adapters/classes/flatten.js';
+import { revive } from '../../lib/adapters/classes/revive.js';
 import { Receipt, range } from '../support/traffic.js';
 import { startReplicas } from './replicas.js';
 
-const payload = new Codecs('json').encode(
+const payload = new Codecs('json', { flatten, revive }).encode(
   { id: 666 },
   { route: 'work', codec: 'json', maxBytes: 99 },
 );

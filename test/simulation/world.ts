@@ -290,7 +290,7 @@ export class World {
         });
         let wasWrittenOff = false;
         const settled = () => {
-          wasWrittenOff = job.delivery.isFinished || job.responder.isClosed;
+          wasWrittenOff = job.delivery.isFinished || job.outcome.kind === 'unknown';
           running.delete(job);
           this.#keysInUse.delete(`${node.id} ${job.envelope.key}`);
         };

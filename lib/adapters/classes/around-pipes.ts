@@ -1,7 +1,7 @@
 import { types } from 'node:util';
 import type { TypeMetadata } from 'class-transformer';
-import { declaredClass, shapeOf, type Class, type Field, type Fields } from './class-shape.js';
 import { refuseReservedKey } from '../../core/message/limits.js';
+import { declaredClass, shapeOf, type Class, type Field, type Fields } from './class-shape.js';
 import { isRecord, notAnObject, revive } from './revive.js';
 
 /*

@@ -1,12 +1,12 @@
 import { types } from 'node:util';
 import type { TypeMetadata } from 'class-transformer';
-import { declaredClass, shapeOf, type Class, type Field, type Fields } from './class-shape.js';
 import {
   MAX_DEPTH,
   refusePrototypeKey,
   refuseReservedKey,
   tooDeep,
 } from '../../core/message/limits.js';
+import { declaredClass, shapeOf, type Class, type Field, type Fields } from './class-shape.js';
 import { refuseArrayFields, refuseExtraFields, refuseOpaque } from './unsendable.js';
 
 /** A `Map` on its way out, which JSON would otherwise write as `{}`. */

@@ -1,7 +1,7 @@
 import { types } from 'node:util';
 import type { TypeMetadata } from 'class-transformer';
-import { declaredClass, shapeOf, type Class, type Field, type Fields } from './class-shape.js';
 import { MAX_DEPTH, tooDeep } from '../../core/message/limits.js';
+import { declaredClass, shapeOf, type Class, type Field, type Fields } from './class-shape.js';
 
 /** Builds an instance of `type` from decoded data, applying `@Type` and `@Transform`. */
 export function revive<T extends object>(type: new (...args: never[]) => T, data: unknown): T {

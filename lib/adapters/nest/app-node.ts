@@ -1,6 +1,6 @@
 import type { MethodIdentity } from '../../core/actors/handler.js';
-import type { NodeExtras } from '../../node/kino-node.js';
 import type { Timer } from '../../core/runtime/clock.js';
+import type { NodeExtras } from '../../node/kino-node.js';
 import { boundToItself } from './behind-proxies.js';
 import type { LateFilters } from './late-filters.js';
 import { NodeOwner } from './node-owner.js';

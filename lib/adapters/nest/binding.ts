@@ -1,10 +1,10 @@
 import { Gate } from '../../core/actors/gate.js';
-import { HANDLER_OPTION_CHECKS } from '../../core/actors/handler-options.js';
 import type { Handler } from '../../core/actors/handler.js';
 import type { Scheduler } from '../../core/actors/scheduler.js';
 import { routeOfClass, type MessageClass } from '../../core/message/message-class.js';
 import { hasWildcards, inPartition, listenerRoute } from '../../core/message/route.js';
 import { options as checkOptions } from '../../core/runtime/checks.js';
+import { HANDLER_OPTION_CHECKS } from '../../node/handler-options.js';
 import type { Method } from './inherit-metadata.js';
 import { wrapperOf } from './method-watch.js';
 

@@ -6,11 +6,11 @@ import type {
   OnModuleDestroy,
 } from '@nestjs/common';
 import { routeName } from '../../core/message/route.js';
-import { formatAddress } from '../../core/network/address.js';
-import { settingsOf, type NodeOptions, type Settings } from '../../node/options.js';
 import type { KinoEvents, KinoStats } from '../../core/monitoring/events.js';
-import { Bridge } from '../../features/relay/bridge.js';
+import { formatAddress } from '../../core/network/address.js';
 import { options as checkOptions, refuse, type Check } from '../../core/runtime/checks.js';
+import { Bridge } from '../../features/relay/bridge.js';
+import { settingsOf, type NodeOptions, type Settings } from '../../node/options.js';
 import { boundToItself } from './behind-proxies.js';
 import { nestRuntime } from './options.js';
 import { routeOf } from './patterns.js';

@@ -2,17 +2,9 @@ import { inspect } from 'node:util';
 import { ClientProxy, type ReadPacket, type WritePacket } from '@nestjs/microservices';
 import { from, Observable, throwError, type Observer } from 'rxjs';
 import type { Call } from '../../core/calls/call.js';
-import type {
-  Compose,
-  Expectation,
-  Expected,
-  OneWayOptions,
-  RequestOptions,
-} from '../../core/calls/typed-calls.js';
 import { SENT } from '../../core/calls/one-way.js';
 import { StreamReader } from '../../core/calls/stream-reader.js';
-import { checkCallOptions, mergeCallOptions, NO_OPTIONS } from '../../core/message/call-options.js';
-import type { CallOptions, Metadata } from '../../core/message/call-options.js';
+import { NO_OPTIONS, type Metadata } from '../../core/message/call-options.js';
 import { declaredReplies } from '../../core/message/declared-reply.js';
 import type {
   DeclaresReply,
@@ -24,13 +16,19 @@ import { KinoError } from '../../core/message/kino-error.js';
 import { isMessage, routeOfMessage } from '../../core/message/message-class.js';
 import { patternRoute } from '../../core/message/pattern-route.js';
 import { patternOf, routeName } from '../../core/message/route.js';
-import type { KinoNode, KinoStatus } from '../../node/kino-node.js';
-import type { NodeInfo } from '../../node/stats.js';
-import { waitForRoutes } from '../../node/wait-for-routes.js';
 import type { KinoEvents, KinoStats } from '../../core/monitoring/events.js';
 import { isolatedSubscribers } from '../../core/runtime/async-context.js';
 import { flag, label } from '../../core/runtime/checks.js';
 import { describeError } from '../../core/runtime/log.js';
+import { checkCallOptions, mergeCallOptions, type CallOptions } from '../../node/call-options.js';
+import type { KinoNode, KinoStatus } from '../../node/kino-node.js';
+import type { Compose } from '../../node/messenger.js';
+import type { Expectation } from '../../node/messenger.js';
+import type { Expected } from '../../node/messenger.js';
+import type { OneWayOptions } from '../../node/messenger.js';
+import type { RequestOptions } from '../../node/messenger.js';
+import type { NodeInfo } from '../../node/stats.js';
+import { waitForRoutes } from '../../node/wait-for-routes.js';
 import { AppNode } from './app-node.js';
 import { MayGoUnawaited } from './behind-proxies.js';
 import { InvalidMessageException } from './nest-internals.js';
@@ -209,13 +207,13 @@ export class ClientKino extends ClientProxy<KinoEvents> {
   /** Resolves to what the handler returns. Rejects with a `KinoError`. */
   request<Result = unknown>(message: UndeclaredMessage, options?: CallOptions): Promise<Result>;
   request(message: object, given?: RequestOptions): Promise<unknown> {
-    return this.activeNode().hub.request(message, given, this.composer());
+    return this.activeNode().messenger.request(message, given, this.composer());
   }
 
   /** To one handler. Resolves when the message has left, or with `receipt` when it is finished. */
   @MayGoUnawaited
   sendOneWay(message: object, given?: OneWayOptions): Promise<void> {
-    return this.activeNode().hub.send(message, 'unicast', given, this.composer());
+    return this.activeNode().messenger.send(message, 'unicast', given, this.composer());
   }
 
   /** Resolves when each pattern or message class has a handler. Rejects after `timeoutMs`. */

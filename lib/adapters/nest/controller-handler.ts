@@ -3,14 +3,14 @@ import { BaseRpcExceptionFilter } from '@nestjs/microservices';
 import type { Deserializer, Serializer } from '@nestjs/microservices';
 import { isObservable, NEVER, of, type Observable } from 'rxjs';
 import type { Gate } from '../../core/actors/gate.js';
-import type { HandlerOptions } from '../../core/actors/handler-options.js';
 import type { Execution, Handler, JobControl } from '../../core/actors/handler.js';
 import { Producer, type HiddenMethod } from '../../core/actors/producer.js';
-import { PipePlan } from '../classes/around-pipes.js';
 import type { Metadata } from '../../core/message/call-options.js';
 import { KinoError } from '../../core/message/kino-error.js';
 import { badMessage } from '../../core/message/payload.js';
 import { patternOf } from '../../core/message/route.js';
+import type { HandlerOptions } from '../../node/handler-options.js';
+import { PipePlan } from '../classes/around-pipes.js';
 import type { Binding } from './binding.js';
 import { KinoContext, type Invocation } from './kino-context.js';
 import { MethodWatch } from './method-watch.js';
@@ -72,6 +72,7 @@ export class ControllerHandler implements Handler {
   readonly options: HandlerOptions;
   readonly method: Handler['method'];
   readonly gates: readonly Gate[];
+  readonly runsAppCode: boolean;
   readonly #bound: BoundMethod;
   readonly #args: [pattern: string];
 
@@ -81,6 +82,7 @@ export class ControllerHandler implements Handler {
     this.options = bound.options;
     this.method = bound.method;
     this.gates = bound.gates;
+    this.runsAppCode = bound.method !== undefined;
     this.#args = [patternOf(bound.route)];
     // Typed messages do not pass an app's serializers.
     this.#bound =
@@ -195,7 +197,7 @@ class MethodExecution implements Execution, Invocation {
 
   #call({ id, data, metadata }: RequestPacket): void {
     const { server } = this.#bound;
-    const { responder } = this.job;
+    const { job } = this;
     const context = this.#context;
     this.#packetId = id;
     this.data = data;
@@ -215,7 +217,7 @@ class MethodExecution implements Execution, Invocation {
       (running = Promise.resolve(this.#bound.pipeline(data, context)).then(take, fail));
     // Once the method runs, only its own end may free its slot.
     const failHook = (error: unknown): void =>
-      running && this.job.isAtWork ? responder.failWith(responder.explain(error)) : fail(error);
+      running && job.isAtWork ? job.threw(job.explain(error)) : fail(error);
     try {
       const started = server
         ? server.onProcessingStartHook(server.transportId, context, run)
@@ -274,6 +276,6 @@ class MethodExecution implements Execution, Invocation {
   }
 
   #fail(error: unknown): void {
-    this.job.fail(this.job.responder.explain(error));
+    this.job.fail(this.job.explain(error));
   }
 }

@@ -1,6 +1,6 @@
 import type { Observable } from 'rxjs';
-import type { ActorResult } from '../../core/message/actor-result.js';
 import type { DeclaresReply } from '../../core/message/declared-reply.js';
+import type { ActorResult } from '../../node/actor-result.js';
 
 /*
  * These types compare what a handler returns with what its message declares. Each `Wrong...` type is

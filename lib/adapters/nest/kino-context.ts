@@ -1,8 +1,9 @@
 import { BaseRpcContext } from '@nestjs/microservices';
 import type { JobControl } from '../../core/actors/handler.js';
-import type { PipePlan } from '../classes/around-pipes.js';
 import type { Metadata } from '../../core/message/call-options.js';
 import { routeName } from '../../core/message/route.js';
+import { bodyOf } from '../../features/uploads/uploads.js';
+import type { PipePlan } from '../classes/around-pipes.js';
 
 /** The node that sent a message: in a flow, the step before. */
 export interface Sender {
@@ -82,7 +83,7 @@ export class KinoContext extends BaseRpcContext<[pattern: string]> {
 
   /** The caller's `body`, if it gave one. It can be read once, and throws if it is cut short. */
   get body(): AsyncIterable<Buffer> | undefined {
-    return this.#job.body as AsyncIterable<Buffer> | undefined;
+    return bodyOf(this.#job) as AsyncIterable<Buffer> | undefined;
   }
 
   get sender(): Sender {

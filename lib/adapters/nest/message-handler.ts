@@ -1,11 +1,11 @@
 import { Ctx, MessagePattern, Payload } from '@nestjs/microservices';
-import { HANDLER_OPTION_CHECKS, type HandlerOptions } from '../../core/actors/handler-options.js';
-import { reviveAfterPipes } from '../classes/around-pipes.js';
 import type { DeclaresReply } from '../../core/message/declared-reply.js';
 import { isMessage, routeOfClass, type MessageClass } from '../../core/message/message-class.js';
-import { reviveField } from '../classes/revive.js';
 import { routeName } from '../../core/message/route.js';
 import { options as checkOptions } from '../../core/runtime/checks.js';
+import { HANDLER_OPTION_CHECKS, type HandlerOptions } from '../../node/handler-options.js';
+import { reviveAfterPipes } from '../classes/around-pipes.js';
+import { reviveField } from '../classes/revive.js';
 import type { DeclaredHandlerDecorator } from './handler-result.js';
 import { inheritMetadata, type Method } from './inherit-metadata.js';
 import { KinoContext } from './kino-context.js';

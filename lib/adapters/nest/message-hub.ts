@@ -1,17 +1,6 @@
 import type { Observable } from 'rxjs';
 import type { ScheduleHandle, ScheduleOptions } from '../../core/calls/schedules.js';
-import {
-  compose,
-  type Expectation,
-  type Expected,
-  type OneWayOptions,
-  type RequestOptions,
-} from '../../core/calls/typed-calls.js';
-import {
-  checkParent,
-  DELIVERY_OPTION_CHECKS,
-  type CallOptions,
-} from '../../core/message/call-options.js';
+import { checkParent, DELIVERY_OPTION_CHECKS } from '../../core/message/call-options.js';
 import type {
   DeclaresReply,
   ReplyOf,
@@ -19,9 +8,15 @@ import type {
 } from '../../core/message/declared-reply.js';
 import type { MessageClass } from '../../core/message/message-class.js';
 import { inPartition } from '../../core/message/route.js';
-import type { KinoNode } from '../../node/kino-node.js';
 import type { KinoEvents } from '../../core/monitoring/events.js';
 import { label, milliseconds, oneOf, options as checkOptions } from '../../core/runtime/checks.js';
+import { type CallOptions } from '../../node/call-options.js';
+import type { KinoNode } from '../../node/kino-node.js';
+import { compose } from '../../node/messenger.js';
+import { type Expectation } from '../../node/messenger.js';
+import { type Expected } from '../../node/messenger.js';
+import { type OneWayOptions } from '../../node/messenger.js';
+import { type RequestOptions } from '../../node/messenger.js';
 import { MayGoUnawaited } from './behind-proxies.js';
 import { routeOf } from './patterns.js';
 
@@ -77,7 +72,7 @@ export class MessageHub {
   /** Resolves to what the handler returns. Rejects with a `KinoError`. */
   request<Result = unknown>(message: UndeclaredMessage, options?: CallOptions): Promise<Result>;
   request(message: object, given?: RequestOptions): Promise<unknown> {
-    return this.#node.hub.request(message, given);
+    return this.#node.messenger.request(message, given);
   }
 
   /** The handler's values, which it produces only as fast as they are taken. */
@@ -91,25 +86,25 @@ export class MessageHub {
     options?: CallOptions,
   ): AsyncIterableIterator<Value>;
   stream(message: object, options?: CallOptions): AsyncIterableIterator<unknown> {
-    return this.#node.hub.stream(message, options);
+    return this.#node.messenger.stream(message, options);
   }
 
   /** To one handler. Resolves when the message has left, or with `receipt` when it is finished. */
   @MayGoUnawaited
   sendOneWay(message: object, given?: OneWayOptions): Promise<void> {
-    return this.#node.hub.send(message, 'unicast', given);
+    return this.#node.messenger.send(message, 'unicast', given);
   }
 
   /** To one replica of each service that listens. Await it to go at their pace. */
   @MayGoUnawaited
   emit(message: object, options?: OneWayOptions): Promise<void> {
-    return this.#node.hub.send(message, 'emit', options);
+    return this.#node.messenger.send(message, 'emit', options);
   }
 
   /** To every handler on every node. Await it to go at their pace. */
   @MayGoUnawaited
   broadcast(message: object, options?: OneWayOptions): Promise<void> {
-    return this.#node.hub.send(message, 'broadcast', options);
+    return this.#node.messenger.send(message, 'broadcast', options);
   }
 
   /**

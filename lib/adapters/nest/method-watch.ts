@@ -1,7 +1,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { defer, isObservable, of, ReplaySubject } from 'rxjs';
-import type { HiddenMethod } from '../../core/actors/producer.js';
 import type { JobControl } from '../../core/actors/handler.js';
+import type { HiddenMethod } from '../../core/actors/producer.js';
 import { KinoError } from '../../core/message/kino-error.js';
 import { currentContext, type AsyncContext } from '../../core/runtime/async-context.js';
 import { inheritMetadata, type Method } from './inherit-metadata.js';
@@ -110,7 +110,7 @@ export class MethodWatch implements HiddenMethod {
    */
   get #isCalledOff(): boolean {
     const job = this.#job;
-    return job.responder.failure !== undefined || (job.isUnwanted && job.signal.aborted);
+    return job.outcome.error !== undefined || (job.isUnwanted && job.signal.aborted);
   }
 
   #note(result: unknown): unknown {

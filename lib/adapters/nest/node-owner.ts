@@ -1,8 +1,8 @@
 import { ReplaySubject } from 'rxjs';
-import { KinoNode, type KinoStatus, type NodeExtras } from '../../node/kino-node.js';
-import { settingsOf, type Settings } from '../../node/options.js';
 import { Listeners } from '../../core/monitoring/monitor.js';
 import type { Check } from '../../core/runtime/checks.js';
+import { KinoNode, type KinoStatus, type NodeExtras } from '../../node/kino-node.js';
+import { settingsOf, type Settings } from '../../node/options.js';
 import { nestRuntime, PACKET_OPTION_CHECKS, packetOptionsOf } from './options.js';
 import type { ClientKinoOptions, PacketOptions } from './options.js';
 

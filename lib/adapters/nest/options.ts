@@ -1,8 +1,8 @@
 import { Logger } from '@nestjs/common';
 import type { Deserializer, Serializer } from '@nestjs/microservices';
-import type { NodeOptions } from '../../node/options.js';
 import { withMethods } from '../../core/runtime/checks.js';
 import { systemRuntime, type Runtime } from '../../core/runtime/runtime.js';
+import type { NodeOptions } from '../../node/options.js';
 import { checkNestVersion } from './nest-version.js';
 
 /** Options of `KinoModule` and `ServerKino`. */

@@ -1,7 +1,7 @@
 import { Observable } from 'rxjs';
-import { isNextStep } from '../../core/actors/outputs.js';
-import { ActorResult } from '../../core/message/actor-result.js';
 import { ANSWERED } from '../../core/message/branch.js';
+import { isNextStep } from '../../core/message/next-steps.js';
+import { ActorResult } from '../../node/actor-result.js';
 import { KinoContext, type Invocation } from './kino-context.js';
 import { onErrorFiltered } from './nest-internals.js';
 
@@ -31,10 +31,10 @@ export function failingOnceCaught(
   invocation: Invocation,
   results: Observable<unknown>,
 ): Observable<unknown> {
-  const { envelope, responder } = invocation.job;
-  if (responder.wantsValues) return results;
-  const isAwaited =
-    envelope.replyTo?.callback.wants === 'message' && envelope.replyTo.branch !== ANSWERED;
+  const { job } = invocation;
+  const { replyTo } = job.envelope;
+  if (job.wantsValues) return results;
+  const isAwaited = replyTo?.callback.wants === 'message' && replyTo.branch !== ANSWERED;
   return new Observable((subscriber) => {
     let details: unknown;
     let hasAnswered = false;
@@ -46,13 +46,13 @@ export function failingOnceCaught(
         try {
           subscriber.next(ActorResult.rollback(...[value as object].flat().filter(Boolean)));
         } catch (noMessage) {
-          subscriber.error(responder.explain(noMessage));
+          subscriber.error(job.explain(noMessage));
         }
       },
       error: (error) => subscriber.error(error),
       complete() {
         if (!invocation.caught || hasAnswered) subscriber.complete();
-        else subscriber.error(details ?? responder.explain(invocation.caught.error));
+        else subscriber.error(details ?? job.explain(invocation.caught.error));
       },
     });
   });

@@ -1,12 +1,12 @@
 import { isDeepStrictEqual } from 'node:util';
 import { instanceToPlain } from 'class-transformer';
 import { isObservable, map, tap, type Observable } from 'rxjs';
-import { isNextStep } from '../../core/actors/outputs.js';
 import { isAsyncIterable } from '../../core/actors/producer.js';
-import { ActorResult } from '../../core/message/actor-result.js';
 import { KinoError } from '../../core/message/kino-error.js';
-import { isRecord } from '../classes/revive.js';
+import { isNextStep } from '../../core/message/next-steps.js';
 import { quoted } from '../../core/message/route.js';
+import { ActorResult } from '../../node/actor-result.js';
+import { isRecord } from '../classes/revive.js';
 import type { Invocation } from './kino-context.js';
 
 /*
@@ -53,13 +53,13 @@ export function restored(
     const message =
       `An interceptor or a filter replaced what the handler of ${quoted(invocation.job.envelope.route)} ` +
       'returned, so it was not sent on. Let messages and ActorResults pass as they are.';
-    invocation.job.responder.fail(new KinoError('FLOW_ENDED', message), true);
+    invocation.job.failed(new KinoError('FLOW_ENDED', message));
   };
   return intercepted.pipe(map(restore), tap({ complete }));
 }
 
 function goesOn(value: unknown, invocation: Invocation): boolean {
-  return isNextStep(value, invocation.job.responder.wantsValues) || isAsyncIterable(value);
+  return isNextStep(value, invocation.job.wantsValues) || isAsyncIterable(value);
 }
 
 function hasMessages(output: unknown): boolean {

@@ -1,14 +1,14 @@
 import { Inject, Injectable, Optional } from '@nestjs/common';
 import { HealthIndicatorService, type HealthIndicatorResult } from '@nestjs/terminus';
-import type { CallOptions } from '../../core/message/call-options.js';
 import { routeName } from '../../core/message/route.js';
+import { isReachable } from '../../core/router/target.js';
+import { waitFor } from '../../core/runtime/wait.js';
+import type { CallOptions } from '../../node/call-options.js';
+import type { KinoNode } from '../../node/kino-node.js';
+import { missingRoutes } from '../../node/wait-for-routes.js';
 import { boundToItself } from '../nest/behind-proxies.js';
 import { ClientKino } from '../nest/client-kino.js';
 import { routeOf } from '../nest/patterns.js';
-import type { KinoNode } from '../../node/kino-node.js';
-import { missingRoutes } from '../../node/wait-for-routes.js';
-import { isReachable } from '../../core/router/balancer.js';
-import { waitFor } from '../../core/runtime/wait.js';
 
 /** Short enough for a probe's usual timeout of a second. A slower dial counts at the next check. */
 const DIAL_MS = 500;

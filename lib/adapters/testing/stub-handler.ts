@@ -1,15 +1,15 @@
 import { throwError } from 'rxjs';
-import type { HandlerOptions } from '../../core/actors/handler-options.js';
 import type { Handler } from '../../core/actors/handler.js';
 import type { MessageClass } from '../../core/message/message-class.js';
-import { revive } from '../classes/revive.js';
 import { hasWildcards } from '../../core/message/route.js';
+import type { HandlerOptions } from '../../node/handler-options.js';
+import type { KinoNode } from '../../node/kino-node.js';
+import { revive } from '../classes/revive.js';
 import { bindingOf } from '../nest/binding.js';
 import { ControllerHandler } from '../nest/controller-handler.js';
 import { carriedFromHandler } from '../nest/exception-filters.js';
 import type { KinoContext } from '../nest/kino-context.js';
 import { routeOf } from '../nest/patterns.js';
-import type { KinoNode } from '../../node/kino-node.js';
 
 /**
  * A function that acts as a controller's method would behind `KinoRpcExceptionFilter`. A wildcard has

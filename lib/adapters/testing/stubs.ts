@@ -1,9 +1,9 @@
-import type { HandlerOptions } from '../../core/actors/handler-options.js';
 import type { Handler } from '../../core/actors/handler.js';
-import type { KinoContext } from '../nest/kino-context.js';
-import { nestRuntime } from '../nest/options.js';
+import type { HandlerOptions } from '../../node/handler-options.js';
 import { KinoNode } from '../../node/kino-node.js';
 import { settingsOf, type NodeOptions } from '../../node/options.js';
+import type { KinoContext } from '../nest/kino-context.js';
+import { nestRuntime } from '../nest/options.js';
 import { stubHandlers } from './stub-handler.js';
 
 export interface StubOptions extends HandlerOptions {

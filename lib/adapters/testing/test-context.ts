@@ -6,9 +6,9 @@ import {
   type Metadata,
 } from '../../core/message/call-options.js';
 import { inPartition, patternOf } from '../../core/message/route.js';
+import { label, options, satisfying } from '../../core/runtime/checks.js';
 import { KinoContext, type Sender } from '../nest/kino-context.js';
 import { routeOf } from '../nest/patterns.js';
-import { label, options, satisfying } from '../../core/runtime/checks.js';
 
 export interface TestContextOptions {
   /** The message class or the pattern, for `getPattern()` and `route`. Default: `test`. */
@@ -82,12 +82,14 @@ export function testContext(given: TestContextOptions = {}): KinoContext {
     correlationId,
     attempt,
     signal,
-    body: body && (Symbol.asyncIterator in body ? body : chunksOf(body)),
     hold,
   } as unknown as JobControl;
   const context = new KinoContext({ job, data: undefined }, [patternOf(pattern)]);
   // A real context converts its deadline between two clocks, which could change it by a millisecond.
-  return Object.defineProperty(context, 'deadline', { value: deadline });
+  return Object.defineProperties(context, {
+    deadline: { value: deadline },
+    body: { value: body && (Symbol.asyncIterator in body ? body : chunksOf(body)) },
+  });
 }
 
 async function* chunksOf(chunks: Iterable<unknown>): AsyncIterable<unknown> {

@@ -1,10 +1,9 @@
 import { DELIVERY_OPTION_CHECKS } from '../message/call-options.js';
-import { checkRetry, type RetryOptions } from '../message/retry.js';
 import { checkThreshold, type Threshold } from '../message/threshold.js';
 import { flag, label, oneOf, wholeNumber } from '../runtime/checks.js';
 
-/** Options of `@MessageHandler`, and of the `extras` of `@MessagePattern` and `@EventPattern`. */
-export interface HandlerOptions {
+/** The handler options that the core reads. Features add their own, and `HandlerOptions` has them all. */
+export interface CoreHandlerOptions {
   /** Never announced, and never reachable from another node. Needs `KinoModule`. */
   local?: boolean;
   /** The partition that this handler serves. It gets only messages sent to that partition. */
@@ -38,18 +37,13 @@ export interface HandlerOptions {
    */
   timeoutMs?: number;
   /**
-   * Runs a one-way message, or a later step of a flow, again after this handler has thrown. It stays
-   * unfinished meanwhile, and keeps its key and its slot.
-   */
-  retry?: RetryOptions;
-  /**
    * Subscribes this service to what producers send through `DurableHub`: it gets each such message
    * at least once, however long it is down. The listener needs no database.
    */
   durable?: boolean;
 }
 
-export const HANDLER_OPTION_CHECKS = {
+export const CORE_HANDLER_OPTION_CHECKS = {
   local: flag,
   partition: label,
   everyReplica: flag,
@@ -60,6 +54,5 @@ export const HANDLER_OPTION_CHECKS = {
   eventsOnly: flag,
   shared: flag,
   timeoutMs: DELIVERY_OPTION_CHECKS.timeoutMs,
-  retry: checkRetry,
   durable: flag,
 };

@@ -3,8 +3,8 @@ import { Audience } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { quoted } from '../message/route.js';
 import type { FullThreshold } from '../message/threshold.js';
-import { MAX_ROUTES_BYTES } from '../rendezvous/registration.js';
 import { Trait, type Offer } from '../rendezvous/offer.js';
+import { MAX_ROUTES_BYTES } from '../rendezvous/registration.js';
 import { Affinity } from '../router/affinity.js';
 import type { Handler } from './handler.js';
 import { refusalOf, rivalsAmong } from './rivals.js';
@@ -29,7 +29,7 @@ class HandlerGroup {
       handlers.filter(({ options }) => !options.eventsOnly),
     );
     this.rivals = rivalsAmong(answering);
-    const refusal = refusalOf(handlers[0]!.route, answering, this.rivals);
+    const refusal = this.rivals && refusalOf(handlers[0]!.route, this.rivals);
     this.#answering = refusal ? [[refusal]] : answering.map((handler) => [handler]);
     this.#hearing = {
       [Audience.One]: [],
@@ -69,8 +69,9 @@ class HandlerGroup {
       this.#affinity ??= new Affinity(Object.keys(this.#answering));
       return this.#answering[Number(this.#affinity.nodeFor(key))]!;
     }
-    this.#turn %= this.#answering.length;
-    return this.#answering[this.#turn++]!;
+    if (this.#turn >= this.#answering.length) this.#turn = 0;
+    // With no handler to answer, the message goes back: its sender has acted on an older offer.
+    return this.#answering[this.#turn++] ?? [];
   }
 }
 

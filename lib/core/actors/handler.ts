@@ -1,17 +1,19 @@
+import type { Link } from '../link/link.js';
 import type { Delivery } from '../link/link-receiver.js';
-import type { Class } from '../../adapters/classes/class-shape.js';
 import type { Envelope } from '../message/envelope.js';
 import type { KinoError } from '../message/kino-error.js';
-import type { Undoer } from '../../features/undo/undoer.js';
+import type { MessageClass } from '../message/message-class.js';
+import type { Outcome } from '../message/outcome.js';
+import type { PreviousStep } from '../router/encoder.js';
 import type { Clock } from '../runtime/clock.js';
 import type { Gate } from './gate.js';
-import type { HandlerOptions } from './handler-options.js';
+import type { CoreHandlerOptions } from './handler-options.js';
 import type { ReplyFormat, Responder } from './responder.js';
 
 /*
  * The seam between the inbox and whatever handles messages. For each job, the inbox asks the
  * `Handler` for an `Execution`. The job tells that when to start and to stop, and the execution
- * reports back through `JobControl`. Neither side knows more of the other.
+ * reports back through `JobControl`.
  */
 
 /** A method of a class. Instances of the class share it. */
@@ -29,15 +31,17 @@ export interface HandlerDescription {
    * it returns are the next steps of their flow.
    */
   readonly kind: 'message' | 'event' | 'typed';
-  readonly options: HandlerOptions;
+  readonly options: CoreHandlerOptions;
   /** Each limits how many jobs run at a time. A job passes them in this order. */
   readonly gates: readonly Gate[];
   /** The code that it runs. Handlers that run different code are rivals for a route's unicasts. */
   readonly method?: MethodIdentity | undefined;
   /** Traits for its offer that its options cannot express. */
   readonly traits?: number;
-  /** Whether it hands its messages on to another node, which then obeys keys and reports failures. */
-  readonly handsOver?: boolean;
+  /** Whether its jobs start without waiting for their keys, which some later node will obey. */
+  readonly ignoresKeys?: boolean;
+  /** Whether the node option `context` applies to it. */
+  readonly runsAppCode?: boolean;
 }
 
 export interface Handler extends HandlerDescription {
@@ -67,6 +71,7 @@ export interface JobControl {
   /** Whether its handler has started and not yet ended. */
   readonly isAtWork: boolean;
   readonly handler: HandlerDescription;
+  readonly link: Link;
   readonly delivery: Delivery;
   readonly envelope: Envelope;
   readonly clock: Clock;
@@ -74,34 +79,26 @@ export interface JobControl {
   readonly correlationId: string;
   /** What its outputs carry, so that they continue its trace. */
   readonly trace: string | undefined;
+  /** What the messages that follow from it take over. */
+  readonly asStep: PreviousStep;
+  /** The routes of its first outputs, if its message is traced. */
+  readonly outputRoutes: readonly string[];
   readonly signal: AbortSignal;
-  /** Counts deliveries, and runs under the option `retry`, from 1. */
+  /** Counts deliveries, and runs at this node, from 1. */
   readonly attempt: number;
-  readonly body: AsyncIterable<unknown> | undefined;
-  /** Its node's, for a handler that has handed the job's undo messages over and then lost them. */
-  readonly undoer: Undoer;
+  /** How it stands so far. It counts as `succeeded` until something goes wrong. */
+  readonly outcome: Outcome<Envelope>;
   /** What the inbox counts for its decoded payload. */
   readonly decodedBytes: number;
   /** Whether other jobs may have to wait for it, at a gate or for its key. */
   readonly isExclusive: boolean;
   /** Whether its values are of no more use. A flow wants its outputs even when its caller has gone. */
   readonly isUnwanted: boolean;
-  /** Sends replies and failures to the caller, without ending the job. */
-  readonly responder: Pick<
-    Responder,
-    | 'wantsValues'
-    | 'isOver'
-    | 'failure'
-    | 'fail'
-    | 'failWith'
-    | 'forward'
-    | 'report'
-    | 'stop'
-    | 'explain'
-  >;
+  /** Whether the handler's bare values are the reply. */
+  readonly wantsValues: boolean;
 
   /** A fresh copy of the payload. Throws a `KinoError`, which is for `reject`. */
-  decode(type?: Class): unknown;
+  decode(type?: MessageClass): unknown;
   /** Keeps the message unfinished until the returned function is called. */
   hold(): () => void;
   /** Gives a value of the handler's to the caller, or sends it on as the next steps of the flow. */
@@ -112,10 +109,18 @@ export interface JobControl {
   detach(): void;
   /** Leaves the message to its sender, as one that has not run. Returns false if that cannot be. */
   giveBack(error: KinoError): boolean;
+  /** Makes another node responsible for the message. Returns the way to pass its answers back. */
+  handOver(): Pick<Responder, 'isOver' | 'forward' | 'report' | 'stop'>;
+  /** What the caller is told of an error that no exception filter has seen. */
+  explain(error: unknown): unknown;
+  /** The handler has thrown, but may not have ended. `details` is what its exception filter produced. */
+  threw(details: unknown): void;
+  /** The step has failed for another reason, and the handler may not have ended. */
+  failed(error: KinoError): void;
 
   /** The handler has ended. `failure` is one that has been reported elsewhere already. */
   complete(failure?: KinoError): void;
-  /** The handler has failed. `details` is what its exception filter produced. */
+  /** As `threw`, and then `complete`. */
   fail(details: unknown): void;
   /** The handler cannot be run. */
   reject(error: KinoError): void;

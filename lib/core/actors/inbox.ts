@@ -1,8 +1,7 @@
 import type { DeliverySink, Link } from '../link/link.js';
-import type { Delivery, Outcome } from '../link/link-receiver.js';
+import type { Delivery, Finish } from '../link/link-receiver.js';
 import { OVERHEAD_BYTES } from '../message/envelope.js';
 import { amend, KinoError } from '../message/kino-error.js';
-import type { Payload } from '../message/payload.js';
 import { routeName } from '../message/route.js';
 import type { FullThreshold } from '../message/threshold.js';
 import { IdTable } from '../runtime/id-table.js';
@@ -23,32 +22,26 @@ interface Intake {
   readonly jobs: IdTable<Job>;
 }
 
-export interface InboxParts extends Omit<JobParts, 'inbox' | 'streams'> {
-  readonly handlers: HandlerTable;
-  readonly limits: JobParts['limits'] & {
-    readonly maxInboxBytes: number;
-    readonly maxStreams: number;
-  };
-}
-
 /** Makes a job for each handler of each delivery, and returns the delivery's credit when they allow. */
 export class Inbox implements DeliverySink, JobOwner {
   readonly scheduler: Scheduler;
   readonly keys: KeyGates;
-  readonly streams: JobParts['streams'];
+  readonly streams = { open: 0 };
   /** Unfinished deliveries, and what they take up. */
   messages = 0;
   bytes = 0;
   isFull = false;
-  readonly #parts: InboxParts & JobParts;
+  readonly #parts: JobParts;
   readonly #intakes = new Map<Link, Intake>();
   #deliveries = 0;
   #isAccepting = true;
-  /** Set while the node drains: a job then waits for no retry. */
+  /** Set while the node drains: a job then does not rest between runs. */
   isHurried = false;
 
-  constructor(parts: InboxParts) {
-    this.streams = { open: 0, max: parts.limits.maxStreams };
+  constructor(
+    parts: Omit<JobParts, 'inbox' | 'streams'>,
+    private readonly handlers: HandlerTable,
+  ) {
     this.#parts = { ...parts, inbox: this, streams: this.streams };
     this.scheduler = new Scheduler(parts.clock, parts.log);
     this.keys = new KeyGates(this.scheduler);
@@ -64,11 +57,17 @@ export class Inbox implements DeliverySink, JobOwner {
     return firsts.flatMap(({ siblings }) => siblings);
   }
 
+  /** The first job of the delivery with this id. */
+  jobOf(link: Link, id: number): Job | undefined {
+    return this.#intakes.get(link)?.jobs.get(id);
+  }
+
   /** Says goodbye to every other node, now and when it connects. */
   stopAccepting(): void {
     this.#isAccepting = false;
     this.hurry();
-    for (const link of this.#parts.peers.links()) if (link.state === 'open') this.opened(link);
+    for (const link of this.#parts.router.peers.links())
+      if (link.state === 'open') this.opened(link);
   }
 
   hurry(): void {
@@ -92,7 +91,7 @@ export class Inbox implements DeliverySink, JobOwner {
   }
 
   thresholdOf(channel: string): FullThreshold | undefined {
-    return this.#parts.handlers.allowance(channel);
+    return this.handlers.allowance(channel);
   }
 
   opened(link: Link): void {
@@ -100,16 +99,16 @@ export class Inbox implements DeliverySink, JobOwner {
   }
 
   arrived(link: Link, delivery: Delivery): void {
-    const handlers = this.#parts.handlers.select(delivery, link.isLocal);
+    const handlers = this.handlers.select(delivery, link.isLocal);
     if (handlers.length === 0) return this.#returnCredit(link, delivery, 'unstarted');
 
     const { key } = delivery.envelope;
     const jobs = Array<Job>(handlers.length);
     for (let index = 0; index < jobs.length; index++) {
       const handler = handlers[index]!;
-      const takesKey = key !== undefined && jobs.length === 1 && !handler.handsOver;
+      const takesKey = key !== undefined && jobs.length === 1 && !handler.ignoresKeys;
       const gates = takesKey ? [this.keys.of(key), ...handler.gates] : handler.gates;
-      jobs[index] = new Job(this.#parts, { link, delivery, handler, gates, siblings: jobs });
+      jobs[index] = new Job(this.#parts, link, delivery, handler, gates, jobs);
     }
     const first = jobs[0]!;
     const intake = this.#intakes.get(link) ?? this.#addIntake(link);
@@ -122,17 +121,13 @@ export class Inbox implements DeliverySink, JobOwner {
   }
 
   cancelled(link: Link, id: number): void {
-    const job = this.#intakes.get(link)?.jobs.get(id);
+    const job = this.jobOf(link, id);
     if (job && isFirstStep(job))
       job.cancel(new KinoError('CANCELLED', 'The caller stopped waiting.'));
   }
 
   pulled(link: Link, id: number, values: number, bytes: number): void {
-    this.#intakes.get(link)?.jobs.get(id)?.pulled(values, bytes);
-  }
-
-  chunkArrived(link: Link, id: number, chunk: Payload | undefined): void {
-    this.#intakes.get(link)?.jobs.get(id)?.chunkArrived(chunk);
+    this.jobOf(link, id)?.pulled(values, bytes);
   }
 
   closed(link: Link, reason: string): void {
@@ -159,7 +154,7 @@ export class Inbox implements DeliverySink, JobOwner {
     let isDone = true;
     for (const job of siblings) {
       if (job.needsCredit) return;
-      failure ??= job.failure;
+      failure ??= job.outcome.error;
       isDone &&= job.state === 'done' || job.state === 'writtenOff';
     }
     this.#finish(siblings[0]!, failure?.code ?? 'done');
@@ -177,7 +172,10 @@ export class Inbox implements DeliverySink, JobOwner {
         if (!isRead) deadLetters.report(amend(error, facts), envelope, service, delivery.origin);
       });
     }
-    for (const job of siblings) job.cancel(error);
+    for (const job of siblings) {
+      job.handOver();
+      job.cancel(error);
+    }
     this.#forget(siblings[0]!);
     return true;
   }
@@ -192,8 +190,8 @@ export class Inbox implements DeliverySink, JobOwner {
   }
 
   /** The room that this frees on the channel may let overdrawn messages start. */
-  #returnCredit(link: Link, delivery: Delivery, outcome: Outcome): void {
-    link.receiver.finish(delivery, outcome);
+  #returnCredit(link: Link, delivery: Delivery, how: Finish): void {
+    link.receiver.finish(delivery, how);
     for (let next; (next = link.receiver.coverNext(delivery.channel));) {
       const intake = this.#intakes.get(link)!;
       this.#schedule(intake, intake.jobs.get(next.id)!);
@@ -208,9 +206,9 @@ export class Inbox implements DeliverySink, JobOwner {
   }
 
   /** Returns the delivery's credit, unless that has been done. */
-  #finish({ link, delivery, siblings }: Job, outcome: Outcome): void {
+  #finish({ link, delivery, siblings }: Job, how: Finish): void {
     if (delivery.isFinished) return;
-    this.#returnCredit(link, delivery, outcome);
+    this.#returnCredit(link, delivery, how);
     this.#parts.counters.finished++;
     this.messages--;
     let bytes = delivery.size + OVERHEAD_BYTES;
@@ -235,7 +233,7 @@ export class Inbox implements DeliverySink, JobOwner {
 
   #setFull(isFull: boolean): void {
     this.isFull = isFull;
-    for (const link of this.#parts.peers.links()) {
+    for (const link of this.#parts.router.peers.links()) {
       if (link.state !== 'open') continue;
       link.reportPressure();
       // Senders go on sending until they hear, so this cannot wait for the end of the turn.
@@ -254,7 +252,7 @@ function sharesKey({ envelope, siblings }: Job): boolean {
   return (
     envelope.key !== undefined &&
     siblings.length > 1 &&
-    siblings.some(({ handler }) => !handler.handsOver)
+    siblings.some(({ handler }) => !handler.ignoresKeys)
   );
 }
 

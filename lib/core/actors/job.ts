@@ -1,33 +1,30 @@
 import type { Link } from '../link/link.js';
 import type { Delivery } from '../link/link-receiver.js';
-import { ActorResult } from '../message/actor-result.js';
-import type { Class } from '../../adapters/classes/class-shape.js';
-import { enterContext, type ContextHooks } from '../message/context.js';
 import { messageIdOf, type Envelope } from '../message/envelope.js';
-import { KinoError } from '../message/kino-error.js';
-import type { Payload } from '../message/payload.js';
-import { quoted } from '../message/route.js';
-import type { HandlingSpan } from '../monitoring/telemetry.js';
+import { amend, type KinoError } from '../message/kino-error.js';
+import type { MessageClass } from '../message/message-class.js';
+import { isNextStep, NextSteps } from '../message/next-steps.js';
+import type { Outcome, Setback } from '../message/outcome.js';
+import { quoted, routeName } from '../message/route.js';
 import type { PreviousStep } from '../router/encoder.js';
-import { freshContext, type AsyncContext } from '../runtime/async-context.js';
 import type { Clock } from '../runtime/clock.js';
 import { containListeners } from '../runtime/contained-signal.js';
 import { heapBytesOf } from '../runtime/heap-bytes.js';
-import { BodyReader } from '../../features/uploads/body-reader.js';
+import { describeError } from '../runtime/log.js';
 import { FlowStep, type FlowStepParts } from './flow-step.js';
 import type { Admitter } from './gate.js';
-import type { Execution, Handler, JobControl, OutputKind } from './handler.js';
-import type { JobState } from './job-state.js';
+import type { Handler, JobControl, OutputKind } from './handler.js';
+import { HandlerRun, type RunObserver } from './handler-run.js';
+import { expired, handlerFailed, stuckWarning, timedOut } from './job-errors.js';
+import { TRANSITIONS, type JobEvent, type JobState } from './job-state.js';
 import { JobTimers, type JobTimer } from './job-timers.js';
-import { isNextStep } from './outputs.js';
-import { Responder, type ReplyFormat, type ResponderParts } from './responder.js';
-import { Reruns, type RerunParts } from '../../features/retries/handler-retries.js';
+import { Responder, type ReplyFormat } from './responder.js';
 import type { Task } from './scheduler.js';
-import { UndoStack, type UndoStackParts } from '../../features/undo/undo-stack.js';
+import type { StreamParts } from './stream-writer.js';
 
 /** What a job tells and asks the inbox that holds it. */
 export interface JobOwner {
-  /** Whether the node is draining, so that a retry must not wait. */
+  /** Whether the node is draining, so that a job must not rest. */
   readonly isHurried: boolean;
   /** It holds this many more bytes from now on, or fewer. */
   charge(bytes: number): void;
@@ -39,29 +36,9 @@ export interface JobOwner {
   holdsUpDeeperJob(job: Job): boolean;
 }
 
-/** The seam for tracing and measuring jobs. It hears of traced jobs, and of others if it asks. */
-export interface JobObserver {
-  readonly observesAll: boolean;
-  /** Returns the job's span, if anyone traces it. */
-  starting(job: Job): HandlingSpan | undefined;
-  settled(job: Job, startedAt: number): void;
-}
-
-export interface JobParts extends ResponderParts, FlowStepParts, UndoStackParts, RerunParts {
-  readonly limits: { readonly gracePeriodMs: number; readonly context?: ContextHooks | undefined };
+export interface JobParts extends FlowStepParts, StreamParts {
   readonly inbox: JobOwner;
-  readonly observer: JobObserver;
-}
-
-/** What a job is made of. */
-export interface Assignment {
-  readonly link: Link;
-  readonly delivery: Delivery;
-  readonly handler: Handler;
-  /** What it must pass before it runs, in this order. */
-  readonly gates: readonly Admitter[];
-  /** All jobs of the delivery, this one included. */
-  readonly siblings: readonly Job[];
+  readonly observer: RunObserver;
 }
 
 /** What a handler at work takes up in the heap: mostly Nest's promises and closures. */
@@ -69,59 +46,47 @@ const RUNNING_BYTES = 2_048;
 /** Up to this size a payload is not worth measuring once it is decoded. */
 const SMALL_BYTES = 1_024;
 const WITHOUT_CREDIT = new Set<JobState>(['detached', 'writtenOff', 'done']);
-const PLAIN_FORMAT: ReplyFormat = {};
 
-/**
- * One handler's work on one delivery: see `JobState`. This is the boundary for user code on the receiving side:
- * all of it runs in the job's own async context, and whatever it throws fails this job alone.
- */
+/** One handler's work on one delivery. Only `#step` changes its state, and it ends in one `outcome`. */
 export class Job implements JobControl, Task {
   readonly id: number;
-  readonly link: Link;
-  readonly delivery: Delivery;
-  readonly handler: Handler;
-  readonly siblings: readonly Job[];
   readonly envelope: Envelope;
   readonly responder: Responder;
-  readonly #parts: JobParts;
-  readonly #gates: readonly Admitter[];
+  decodedBytes = 0;
   #state: JobState = 'queued';
-  #gatesEntered = 0;
+  #outcome: Outcome<Envelope> | undefined;
+  #hasEnded = false;
+  /** The gates that it has passed, and one more while it waits at the next or once it is through. */
+  #gatesTried = 0;
   #holds = 0;
-  #startedAt = 0;
-  #decodedBytes = 0;
-  #failure: KinoError | undefined;
+  #run: HandlerRun | undefined;
+  #outputs: FlowStep | undefined;
   #abortReason: KinoError | undefined;
-  /** These come into being as they are needed. Most jobs need only the first two. */
-  #execution: Execution | undefined;
-  #asyncContext: AsyncContext | undefined;
-  #span: HandlingSpan | undefined;
-  #step: FlowStep | undefined;
-  #reruns: Reruns | undefined;
-  #undo: UndoStack | undefined;
-  #body: BodyReader | undefined;
   #controller: AbortController | undefined;
   #timers: JobTimers | undefined;
   #onRoom: (() => void) | undefined;
-  #onEnd: (() => void) | undefined;
 
-  constructor(parts: JobParts, { link, delivery, handler, gates, siblings }: Assignment) {
-    this.#parts = parts;
-    this.#gates = gates;
-    this.link = link;
-    this.delivery = delivery;
-    this.handler = handler;
-    this.siblings = siblings;
+  /** It must pass `gates` in their order. `siblings` are all jobs of the delivery, this one included. */
+  constructor(
+    private readonly parts: JobParts,
+    readonly link: Link,
+    readonly delivery: Delivery,
+    readonly handler: Handler,
+    private readonly gates: readonly Admitter[],
+    readonly siblings: readonly Job[],
+  ) {
     this.id = delivery.id;
     this.envelope = delivery.envelope;
     this.responder = new Responder(parts, this);
-    if (this.envelope.undo) this.#undo = new UndoStack(parts, this);
-    if (this.envelope.hasBody)
-      this.#body = new BodyReader(parts.codecs, link, this.envelope, parts.inbox);
+    for (const plugin of parts.plugins) plugin.jobQueued?.(this);
   }
 
   get state(): JobState {
     return this.#state;
+  }
+
+  get outcome(): Outcome<Envelope> {
+    return this.#outcome ?? { kind: 'succeeded', step: this.envelope };
   }
 
   get isAtWork(): boolean {
@@ -132,21 +97,16 @@ export class Job implements JobControl, Task {
     return this.#holds > 0 || !WITHOUT_CREDIT.has(this.#state);
   }
 
-  /** Why the handler did not succeed, once it has ended. */
-  get failure(): KinoError | undefined {
-    return this.#failure ?? this.#reruns?.setback?.error;
-  }
-
-  get decodedBytes(): number {
-    return this.#decodedBytes;
-  }
-
   get clock(): Clock {
-    return this.#parts.clock;
+    return this.parts.clock;
   }
 
-  get format(): ReplyFormat {
-    return this.#execution ?? PLAIN_FORMAT;
+  get serializer(): ReplyFormat['serializer'] {
+    return this.#run?.execution?.serializer;
+  }
+
+  get wantsValues(): boolean {
+    return this.responder.wantsValues;
   }
 
   get messageId(): string {
@@ -159,33 +119,20 @@ export class Job implements JobControl, Task {
 
   /** A node without telemetry passes on the trace that it got. */
   get trace(): string | undefined {
-    return this.#span?.trace ?? this.envelope.trace;
+    return this.#run?.span?.trace ?? this.envelope.trace;
   }
 
   get attempt(): number {
-    return this.delivery.attempt + (this.#reruns?.count ?? 0);
+    return this.delivery.attempt + (this.#run?.count ?? 1) - 1;
   }
 
-  /** What the messages that follow from it take over. */
   get asStep(): PreviousStep {
     const { hops, metadata } = this.envelope;
     return { hops, metadata, correlationId: this.correlationId, trace: this.trace };
   }
 
-  get undo(): UndoStack {
-    return (this.#undo ??= new UndoStack(this.#parts, this));
-  }
-
-  get undoer(): JobParts['undoer'] {
-    return this.#parts.undoer;
-  }
-
-  get body(): BodyReader | undefined {
-    return this.#body;
-  }
-
   get outputRoutes(): readonly string[] {
-    return this.#step?.routes ?? [];
+    return this.#outputs?.routes ?? [];
   }
 
   get isExclusive(): boolean {
@@ -193,19 +140,19 @@ export class Job implements JobControl, Task {
   }
 
   get isObserving(): boolean {
-    return this.#execution?.isObserving ?? false;
+    return this.#run?.execution?.isObserving ?? false;
   }
 
   get isUnwanted(): boolean {
-    const { isClosed, isOver, wantsValues, hasStreamed } = this.responder;
-    return isClosed || (isOver && wantsValues && (!this.#step || hasStreamed));
+    const { isOver, wantsValues, hasStreamed } = this.responder;
+    return this.#hasTimedOut || (isOver && wantsValues && (!this.#outputs || hasStreamed));
   }
 
   get signal(): AbortSignal {
     if (!this.#controller) {
       this.#controller = new AbortController();
       containListeners(this.#controller.signal, (listener) =>
-        this.#parts.log.contain('A listener on ctx.signal', listener),
+        this.parts.log.contain('A listener on ctx.signal', listener),
       );
       if (this.#abortReason) this.#controller.abort(this.#abortReason);
       else if (this.#state === 'running') this.#watchDeadline();
@@ -215,21 +162,21 @@ export class Job implements JobControl, Task {
 
   /** Called when its turn has come, and again by each gate as that lets it in. */
   start(): void {
-    const gate = this.#gates[this.#gatesEntered++];
+    const gate = this.gates[this.#gatesTried++];
     if (gate) return gate.enter(this);
-    this.#startedAt = this.#parts.clock.now();
-    if (!this.#abortReason && this.#startedAt < this.envelope.deadline) return this.#begin();
-    if (!this.#abortReason) this.responder.fail(this.#expiry(), false);
-    this.#skip(this.#gates);
+    if (this.#abortReason) return this.#skip();
+    if (this.clock.now() < this.envelope.deadline) return void this.#step('start');
+    this.#report('notStarted', expired(this.envelope));
+    this.#skip();
   }
 
-  decode(type?: Class): unknown {
+  decode(type?: MessageClass): unknown {
     const { payload, route } = this.envelope;
-    const value = this.#parts.codecs.decode(payload, route, type);
-    if (this.#decodedBytes === 0 && !this.delivery.isFinished) {
-      this.#decodedBytes =
+    const value = this.parts.codecs.decode(payload, route, type);
+    if (this.decodedBytes === 0 && !this.delivery.isFinished) {
+      this.decodedBytes =
         RUNNING_BYTES + (payload.size > SMALL_BYTES ? heapBytesOf(value) : 4 * payload.size);
-      this.#parts.inbox.charge(this.#decodedBytes);
+      this.parts.inbox.charge(this.decodedBytes);
     }
     return value;
   }
@@ -240,7 +187,7 @@ export class Job implements JobControl, Task {
       throw new Error(`Too late to hold ${route}: call ctx.hold() before the handler settles.`);
     }
     // Once its `timeoutMs` is up, nothing holds the message.
-    if (!this.responder.isClosed) this.#holds++;
+    if (!this.#hasTimedOut) this.#holds++;
     let isHeld = true;
     return () => {
       if (!isHeld) return;
@@ -251,123 +198,126 @@ export class Job implements JobControl, Task {
   }
 
   output(value: unknown, kind: OutputKind): void {
-    if (!this.isAtWork || this.responder.isClosed) return;
+    if (!this.isAtWork || this.#hasTimedOut) return;
     const { responder, handler } = this;
     try {
       const goesOn =
-        handler.kind === 'typed'
-          ? isNextStep(value, responder.wantsValues)
-          : value instanceof ActorResult;
-      if (goesOn) (this.#step ??= new FlowStep(this.#parts, this)).send(value, kind === 'last');
+        handler.kind === 'typed' ? isNextStep(value, this.wantsValues) : value instanceof NextSteps;
+      if (goesOn) (this.#outputs ??= new FlowStep(this.parts, this)).send(value, kind === 'last');
       else responder.yield(value, kind === 'last', kind === 'paced');
     } catch (error) {
       // Even looking at a value runs the app's code, if the value is a proxy.
-      responder.failWith(responder.explain(error));
+      this.threw(this.explain(error));
     }
-    if (kind !== 'last' && this.isUnwanted) this.#interrupt();
+    if (kind !== 'last' && this.isUnwanted) this.#run!.interrupt();
   }
 
   room(): Promise<void> | undefined {
     if (this.#hasRoom) return undefined;
     if (this.isExclusive)
-      this.#step?.watchForDeadlock(() => this.#parts.inbox.holdsUpDeeperJob(this));
+      this.#outputs?.watchForDeadlock(() => this.parts.inbox.holdsUpDeeperJob(this));
     return new Promise((resolve) => (this.#onRoom = resolve));
   }
 
-  /** The first value of a stream also meets the deadline. */
   detach(): void {
-    if (this.#state !== 'running') return;
-    this.#state = 'detached';
-    this.#timers?.cancelAll();
-    this.#parts.inbox.progressed(this);
+    this.#step('detach');
   }
 
   giveBack(error: KinoError): boolean {
-    return this.#parts.inbox.giveBack(this, error);
+    return this.parts.inbox.giveBack(this, error);
+  }
+
+  handOver(): Responder {
+    this.#outcome = { kind: 'handedOver', step: this.envelope };
+    return this.responder;
+  }
+
+  explain(error: unknown): unknown {
+    try {
+      return this.#run?.execution?.explain?.(error) ?? describeError(error);
+    } catch {
+      return describeError(error);
+    }
+  }
+
+  threw(details: unknown): void {
+    const { envelope: step, parts } = this;
+    const error = handlerFailed(parts, step, details);
+    const run = this.#run!;
+    if (run.rerun) return;
+    let delayMs: number | undefined;
+    // A handler that has given outputs would give them twice.
+    if (this.#state === 'running' && !run.isLast && !this.#outputs && !this.#abortReason) {
+      for (const plugin of parts.plugins)
+        delayMs ??= plugin.rerunAfter?.(this, { kind: 'failed', step, error });
+    }
+    if (delayMs === undefined) this.failed(error);
+    else run.rerun = { error, delayMs };
+  }
+
+  /** `step` is another than its own if one of its outputs could not even be encoded. */
+  failed(error: KinoError, step = this.envelope): void {
+    if (step === this.envelope) return this.#report('failed', error);
+    this.#note({ kind: 'failed', step, error });
+    this.responder.report({ kind: 'failed', step, error });
   }
 
   complete(failure?: KinoError): void {
     if (!this.isAtWork) return;
-    const { observer, log } = this.#parts;
-    const setback = this.#reruns?.setback;
+    const run = this.#run!;
+    if (failure) this.#note({ kind: 'failed', step: this.envelope, error: failure });
     this.#timers?.cancel('deadline', 'writeOff');
     // A hold is part of the handler's work, so `timeoutMs` goes on counting for it.
-    if (this.#holds === 0 || setback) this.#timers?.cancel('timeout');
-    if (setback) this.#state = 'resting';
-    else this.#releaseSlots(this.#gates, failure ?? this.responder.failure);
-    this.#onEnd?.();
-    const endHook = this.#execution?.endHook;
-    if (endHook) log.contain('A processing hook', endHook);
-    this.#span?.end(this.failure);
-    if (observer.observesAll) observer.settled(this, this.#startedAt);
-    if (!setback) return this.advance();
-    const mustNotWait = this.#parts.inbox.isHurried || this.#abortReason;
-    this.#after('rest', mustNotWait ? 0 : setback.delayMs, () => this.wake());
-  }
-
-  willRetry(error: KinoError): boolean {
-    const { retry } = this.handler.options;
-    // A handler that has given outputs would give them twice.
-    if (!retry || this.#state !== 'running' || this.#step || this.#abortReason) return false;
-    return (this.#reruns ??= new Reruns(this.#parts, retry, this.envelope)).grants(error);
-  }
-
-  /** Ends its rest, if it is resting. In a node that drains, the run that follows is its last. */
-  wake(): void {
-    if (this.#state !== 'resting') return;
-    const { clock, counters, inbox } = this.#parts;
-    this.#timers?.cancel('rest');
-    if (this.#abortReason) {
-      this.responder.fail(this.#reruns!.setback!.error, true);
-      this.#releaseSlots(this.#gates, this.responder.failure);
-      return this.advance();
-    }
-    this.#reruns!.next(inbox.isHurried);
-    counters.retries++;
-    this.#startedAt = clock.now();
-    this.#begin();
-  }
-
-  chunkArrived(chunk: Payload | undefined): void {
-    this.#body?.arrived(chunk);
+    if (this.#holds === 0 || run.rerun) this.#timers?.cancel('timeout');
+    if (!run.rerun || this.#abortReason || !this.#step('rest')) this.#step('end');
+    run.end(this.#outcome?.error ?? run.rerun?.error);
+    this.advance();
   }
 
   fail(details: unknown): void {
-    if (this.isAtWork) this.responder.failWith(details);
+    if (this.isAtWork) this.threw(details);
     this.complete();
   }
 
   reject(error: KinoError): void {
-    this.responder.fail(error, false);
-    this.#undo?.send();
+    this.#report('notStarted', error);
     this.complete();
+  }
+
+  /** Ends its rest, if it is resting. */
+  wake(): void {
+    if (this.#state === 'resting') this.#step('start');
   }
 
   /** The caller has gone. */
   cancel(reason: KinoError): void {
-    const isLate = this.#parts.clock.now() >= this.envelope.deadline - 1;
+    const isLate = this.clock.now() >= this.envelope.deadline - 1 && !this.delivery.isFinished;
+    const error = isLate ? expired(this.envelope) : reason;
     this.responder.stop();
-    this.#abort(isLate && !this.delivery.isFinished ? this.#expiry() : reason);
-    if (this.isAtWork && this.#state !== 'writtenOff') this.#writeOffLater();
-    else if (this.#state === 'resting') this.wake();
-    else if (this.#state === 'queued' && this.#gatesEntered > 0) {
+    this.#abort(error);
+    if (this.#state === 'running' || this.#state === 'detached') this.#writeOffLater();
+    else if (this.#state === 'resting') {
+      this.#step('end');
+      this.advance();
+    } else if (this.#state === 'queued') {
+      this.#note({ kind: 'notStarted', step: this.envelope, error });
+      if (this.#gatesTried === 0) return;
       // What it waits for may never become free, and until then it would count against its channel.
-      this.#gates[this.#gatesEntered - 1]!.withdraw(this);
-      this.#skip(this.#gates.slice(0, this.#gatesEntered - 1));
+      this.gates[this.#gatesTried - 1]!.withdraw(this);
+      this.#skip();
     }
   }
 
   /** The node cannot wait for it any longer. */
   abandon(error: KinoError): void {
-    const { responder } = this;
-    const hasStarted = this.#state !== 'queued';
+    const { isOver, hasBacklog } = this.responder;
+    const kind = this.isAtWork ? 'unknown' : this.#state === 'queued' ? 'notStarted' : 'failed';
     // What was handed over is the next node's to report, unless a caller waits for this one.
-    const isAnothers = this.handler.handsOver && hasStarted && responder.isOver;
-    if (!isAnothers || responder.hasBacklog) responder.abandon(error, hasStarted);
-    if (this.isAtWork && !this.handler.handsOver) this.#undo?.withhold(error);
-    else if (!this.isAtWork) this.#undo?.send();
+    const isAnothers = this.outcome.kind === 'handedOver' && isOver && !hasBacklog;
+    this.responder.dropBacklog();
+    if (!isAnothers) this.#report(kind, error);
     this.#timers?.cancelAll();
-    this.#abort(error);
+    this.#giveUp(error);
   }
 
   /** The reader of its stream has taken this much. */
@@ -382,155 +332,149 @@ export class Job implements JobControl, Task {
       this.#onRoom();
       this.#onRoom = undefined;
     }
-    if (this.#state === 'forwarding' && !this.#step?.isWaiting) {
-      this.#state = 'lingering';
-      this.responder.end(this.#step ? this.#step.branch : this.envelope.replyTo?.branch);
+    if (this.#state === 'forwarding' && !this.#outputs?.isWaiting) this.#step('forwarded');
+    if (this.#state === 'lingering' && this.#holds === 0 && !this.responder.hasBacklog)
+      this.#step('released');
+    if (!this.needsCredit) this.parts.inbox.progressed(this);
+  }
+
+  /** Changes the state, and does what belongs to the new one. Returns false if the event does not apply. */
+  #step(event: JobEvent): boolean {
+    const exits: Partial<Record<JobEvent, JobState>> = TRANSITIONS[this.#state];
+    const state = exits[event];
+    if (!state) return false;
+    const { inbox, counters } = this.parts;
+    const run = this.#run;
+    switch ((this.#state = state)) {
+      case 'running': {
+        const { timeoutMs = Infinity } = this.handler.options;
+        this.#timers?.cancel('rest');
+        if (run) counters.retries++;
+        if (timeoutMs < Infinity) this.#after('timeout', timeoutMs, () => this.#timeOut(timeoutMs));
+        // A node that drains allows one further run, and no more.
+        const isLast = run !== undefined && inbox.isHurried;
+        (this.#run = new HandlerRun(this.parts, this, (run?.count ?? 0) + 1, isLast)).start();
+        break;
+      }
+      case 'resting':
+        this.#after('rest', inbox.isHurried ? 0 : run!.rerun!.delayMs, () => this.wake());
+        break;
+      case 'detached':
+        // The first value of a stream meets the deadline and the handler's `timeoutMs`.
+        this.#timers?.cancelAll();
+        inbox.progressed(this);
+        break;
+      case 'writtenOff':
+        counters.writtenOff++;
+        this.advance();
+        break;
+      case 'forwarding':
+        if (run?.rerun) this.failed(run.rerun.error);
+        this.#end();
+        for (let index = 0; index < this.#gatesTried - 1; index++) this.gates[index]!.leave();
+        inbox.settled(this);
+        break;
+      case 'lingering':
+        this.responder.end(this.#outputs ? this.#outputs.branch : this.envelope.replyTo?.branch);
+        break;
+      case 'done':
+        this.#timers?.cancelAll();
     }
-    if (this.#state === 'lingering' && this.#holds === 0 && !this.responder.hasBacklog) {
-      this.#state = 'done';
-      this.#timers?.cancelAll();
-    }
-    if (!this.needsCredit) this.#parts.inbox.progressed(this);
+    return true;
   }
 
-  get #hasRoom(): boolean {
-    return this.responder.hasRoom && (this.#step?.hasRoom ?? true);
+  /** The first setback stands, unless the job is given up while its handler may still do anything. */
+  #note(setback: Setback<Envelope>): void {
+    const { kind, error } = this.outcome;
+    if (setback.kind !== 'unknown' && (error || this.#hasEnded)) return;
+    this.#outcome = kind === 'handedOver' ? { ...setback, kind } : setback;
   }
 
-  #begin(): void {
-    this.#state = 'running';
-    const { timeoutMs = Infinity } = this.handler.options;
-    if (timeoutMs < Infinity) this.#after('timeout', timeoutMs, () => this.#timeOut(timeoutMs));
-    (this.#asyncContext = freshContext()).runInAsyncScope(this.#run, this);
+  /** Its own step has not succeeded. The caller hears of that, or else it is a dead letter. */
+  #report(kind: Setback['kind'], cause: KinoError): void {
+    if (this.#hasTimedOut) return;
+    const { envelope: step, delivery } = this;
+    const { nodeId: node, service } = this.parts;
+    const mayHaveRun = kind !== 'notStarted' || step.hops > 0 || delivery.attempt > 1;
+    const error = amend(cause, { route: routeName(step.route), node, mayHaveRun });
+    this.#note({ kind, step, error });
+    this.responder.report({ kind, step, error }, service, delivery.origin);
   }
 
-  #run(): void {
-    const { observer } = this.#parts;
-    if (observer.observesAll || this.envelope.trace !== undefined)
-      this.#span = observer.starting(this);
-    if (this.#span) this.#span.within(() => this.#enter());
-    else this.#enter();
+  #end(): void {
+    if (this.#hasEnded) return;
+    this.#hasEnded = true;
+    const { outcome } = this;
+    for (const plugin of this.parts.plugins) plugin.jobEnded?.(this, outcome);
   }
 
-  /** Passes the message's metadata on to the app's own store. */
-  #enter(): void {
-    const { context } = this.#parts.limits;
-    const isApps = this.handler.method !== undefined && !this.handler.handsOver;
-    if (!isApps || !context?.incoming) return this.#execute();
-    void enterContext(context, {
-      metadata: this.envelope.metadata,
-      execute: (onEnd) => {
-        // The hook may take its time, and the job may have been given up meanwhile.
-        if (!this.isAtWork) return onEnd();
-        this.#onEnd = onEnd;
-        this.#execute();
-      },
-      fail: (error) => this.fail(this.responder.explain(error)),
-      log: this.#parts.log,
-    });
-  }
-
-  #execute(): void {
-    try {
-      (this.#execution = this.handler.prepare(this)).start();
-    } catch (error) {
-      this.fail(this.responder.explain(error));
-    }
-  }
-
-  /** It will not run. `held` are the gates that it has passed. */
-  #skip(held: readonly Admitter[]): void {
-    this.#parts.counters.expired++;
-    this.#releaseSlots(held, this.responder.failure);
+  #skip(): void {
+    this.parts.counters.expired++;
+    this.#step('end');
     this.advance();
   }
 
-  #releaseSlots(held: readonly Admitter[], failure: KinoError | undefined): void {
-    this.#state = 'forwarding';
-    this.#failure = failure;
-    this.#body?.cut(new KinoError('CANCELLED', 'The handler has ended, and its body with it.'));
-    // A handler that hands over has passed the undo messages on, unless it never ran.
-    const hasHandedOver = this.handler.handsOver && this.#execution !== undefined;
-    if (failure && !hasHandedOver) this.#undo?.send();
-    else this.#undo?.drop();
-    for (const gate of held) gate.leave();
-    this.#parts.inbox.settled(this);
+  /** The job ends here, whatever its handler goes on to do. */
+  #giveUp(error: KinoError): void {
+    this.#abort(error);
+    this.#end();
   }
 
   #abort(reason: KinoError): void {
     this.#abortReason ??= reason;
-    this.#body?.cut(reason);
     this.#timers?.cancel('deadline');
-    this.#asyncContext?.runInAsyncScope(() => this.#controller?.abort(reason));
-    this.#interrupt();
+    for (const plugin of this.parts.plugins) plugin.jobAborted?.(this, reason);
+    this.#run?.interrupt(() => this.#controller?.abort(reason));
     this.advance();
-  }
-
-  #interrupt(): void {
-    const interrupt = (): void => this.#execution?.interrupt?.();
-    this.#asyncContext?.runInAsyncScope(() =>
-      this.#parts.log.contain("A handler's teardown", interrupt),
-    );
   }
 
   /** The caller cancels at its deadline too, but it may be blocked, or cut off from this node. */
   #watchDeadline(): void {
-    const { clock } = this.#parts;
     const { deadline, replyTo, hops } = this.envelope;
     if (deadline === Infinity) return;
-    this.#after('deadline', deadline - clock.now(), () => {
-      const error = this.#expiry();
+    this.#after('deadline', deadline - this.clock.now(), () => {
+      const error = expired(this.envelope);
       // The caller is told before the signal aborts, or the handler's own error could reach it first.
-      if (replyTo && hops === 0) this.responder.abandon(error, true);
+      if (replyTo && hops === 0) this.failed(error);
       this.#abort(error);
     });
   }
 
   #timeOut(timeoutMs: number): void {
     if (!this.isAtWork && this.#holds === 0) return;
-    const message = `The handler of ${quoted(this.envelope.route)} took longer than its timeoutMs (${timeoutMs}).`;
-    const error = new KinoError('TIMEOUT', message);
-    this.responder.abandon(error, true);
-    // The message has failed, so whatever the handler gives or throws from now on comes too late.
-    this.responder.close();
-    this.#undo?.withhold(error);
+    const error = timedOut(this.envelope, timeoutMs);
+    this.responder.dropBacklog();
+    this.#report('unknown', error);
+    this.#run!.hasTimedOut = true;
     this.#holds = 0;
-    this.#failure = this.responder.failure;
-    this.#abort(error);
+    this.#giveUp(error);
     this.#writeOff(`at its timeoutMs (${timeoutMs})`);
   }
 
   #writeOffLater(): void {
-    const { gracePeriodMs } = this.#parts.limits;
+    const { gracePeriodMs } = this.parts.limits;
     this.#after('writeOff', gracePeriodMs, () => {
       // A generator that waits for its next steps to leave is held up, and not stuck.
-      if (this.#step?.isWaiting || this.#holds > 0) this.#writeOffLater();
+      if (this.#outputs?.isWaiting || this.#holds > 0) this.#writeOffLater();
       else this.#writeOff(`gracePeriodMs (${gracePeriodMs}) after its caller went`);
     });
   }
 
   #writeOff(when: string): void {
-    if (!this.isAtWork || this.#state === 'writtenOff') return;
-    const { counters, log } = this.#parts;
-    const route = quoted(this.envelope.route);
-    const kept = this.isExclusive
-      ? ', but it keeps its concurrency slot or key until it ends, and others wait for that'
-      : '';
-    log.warnSparingly(
-      `stuck ${route}`,
-      `The handler of ${route} is still running, ${when}. It no longer counts against its channel${kept}. Pass ctx.signal to slow work, so that it can end.`,
-    );
-    this.#state = 'writtenOff';
-    this.#failure = this.responder.failure;
-    counters.writtenOff++;
-    this.advance();
+    if (!this.#step('writeOff')) return;
+    const warning = stuckWarning(this.envelope, when, this.isExclusive);
+    this.parts.log.warnSparingly(`stuck ${this.envelope.route}`, warning);
   }
 
   #after(name: JobTimer, delayMs: number, task: () => void): void {
-    (this.#timers ??= new JobTimers(this.#parts.clock)).set(name, delayMs, task);
+    (this.#timers ??= new JobTimers(this.clock)).set(name, delayMs, task);
   }
 
-  #expiry(): KinoError {
-    return new KinoError('TIMEOUT', `The deadline of ${quoted(this.envelope.route)} has passed.`);
+  get #hasRoom(): boolean {
+    return this.responder.hasRoom && (this.#outputs?.hasRoom ?? true);
+  }
+
+  get #hasTimedOut(): boolean {
+    return this.#run?.hasTimedOut ?? false;
   }
 }

@@ -95,14 +95,14 @@ export class Producer {
           this.#take(value);
         } catch (error) {
           // Even looking at a value runs the app's code, if the value is a proxy.
-          job.responder.failWith(job.responder.explain(error));
+          job.threw(job.explain(error));
         }
         if (!isFlushDue) job.clock.soon(() => ((isFlushDue = false), flush()));
         isFlushDue = true;
       }),
       error: inOwnContext((details) => {
         this.#flush('more');
-        job.responder.failWith(details);
+        job.threw(details);
         this.#complete();
       }),
       complete: inOwnContext<void>(() => this.#end()),

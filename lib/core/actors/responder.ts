@@ -1,15 +1,13 @@
 import type { Link } from '../link/link.js';
-import type { Delivery } from '../link/link-receiver.js';
 import { ANSWERED, UNTRACKED, WHOLE } from '../message/branch.js';
 import type { Envelope, Failure, Origin, Reply, ReplyTo } from '../message/envelope.js';
-import { amend, ERROR_CODES, KinoError } from '../message/kino-error.js';
+import { ERROR_CODES, KinoError } from '../message/kino-error.js';
 import { isMessage, routeOfMessage } from '../message/message-class.js';
-import { NOTHING, type Codecs, type Payload } from '../message/payload.js';
-import { isTypedRoute, quoted, routeName } from '../message/route.js';
-import type { DeadLetters } from '../monitoring/dead-letters.js';
-import type { Peers } from '../router/peers.js';
-import { describeError } from '../runtime/log.js';
-import { StreamWriter, type StreamWriterParts } from './stream-writer.js';
+import type { Setback } from '../message/outcome.js';
+import { NOTHING, type Payload } from '../message/payload.js';
+import { isTypedRoute, quoted } from '../message/route.js';
+import { handlerFailed } from './job-errors.js';
+import { StreamWriter, type StreamParts } from './stream-writer.js';
 
 /** A reply in the terms of Nest's packets, which a custom serializer takes. */
 export interface ReplyPacket {
@@ -25,22 +23,13 @@ export interface ReplyFormat {
   readonly serializer?: { serialize(packet: ReplyPacket): unknown } | undefined;
 }
 
-export interface ResponderParts extends StreamWriterParts {
-  readonly nodeId: string;
-  readonly service: string;
-  readonly codecs: Codecs;
-  readonly maxMessageBytes: number;
-  readonly peers: Peers;
-  readonly deadLetters: DeadLetters;
-}
-
 /** The job that a responder speaks for. */
-export interface ResponderOwner {
+export interface ResponderOwner extends ReplyFormat {
   readonly link: Link;
-  readonly delivery: Delivery;
-  readonly format: ReplyFormat;
-  /** Whether the job will run again after this failure, so that nobody is to hear of it. */
-  willRetry(error: KinoError): boolean;
+  readonly envelope: Envelope;
+  explain(error: unknown): unknown;
+  /** Its step has failed. This leads back to `report`. */
+  failed(error: KinoError): void;
   /** The first value of a stream has left. */
   detach(): void;
   /** Something that the job waits for may have happened. */
@@ -53,29 +42,22 @@ export class Responder {
   readonly wantsValues: boolean;
   /** Whether the handler has given a bare value to a caller that reads a stream. */
   hasStreamed = false;
-  /** Whether it has said all that it will, even of failures. */
-  isClosed = false;
-  /** The first failure that it reported or passed on. */
-  failure: KinoError | undefined;
-  readonly #parts: ResponderParts;
+  /** Whether the caller has had its last reply, or has gone, or the message is one-way. */
+  isOver: boolean;
+  readonly #parts: StreamParts;
   readonly #job: ResponderOwner;
   readonly #envelope: Envelope;
   readonly #replyTo: ReplyTo | undefined;
-  #isOver: boolean;
+  #hasReported = false;
   #stream: StreamWriter | undefined;
 
-  constructor(parts: ResponderParts, job: ResponderOwner) {
-    const { replyTo } = (this.#envelope = job.delivery.envelope);
+  constructor(parts: StreamParts, job: ResponderOwner) {
+    const { replyTo } = (this.#envelope = job.envelope);
     this.#parts = parts;
     this.#job = job;
     this.#replyTo = replyTo;
-    this.#isOver = replyTo === undefined || replyTo.branch === ANSWERED;
+    this.isOver = replyTo === undefined || replyTo.branch === ANSWERED;
     this.wantsValues = replyTo?.callback.wants === 'stream' || replyTo?.callback.wants === 'value';
-  }
-
-  /** Whether the caller has had its last reply, or has gone, or the message is one-way. */
-  get isOver(): boolean {
-    return this.#isOver;
   }
 
   get hasRoom(): boolean {
@@ -95,9 +77,9 @@ export class Responder {
 
   /** Sends a value to the caller, unless that has had its last. */
   answer(value: unknown, isLast: boolean, isPaced = false): void {
-    if (this.#isOver) return;
+    if (this.isOver) return;
     const { route } = this.#envelope;
-    const { serializer } = this.#job.format;
+    const { serializer } = this.#job;
     const isTyped = isTypedRoute(route) || !this.wantsValues;
     try {
       const type = isTyped && isMessage(value) ? routeOfMessage(value) : undefined;
@@ -110,69 +92,57 @@ export class Responder {
         : this.#encode(value, type ?? route, false);
       this.#send({ callId: this.#replyTo!.id, isLast, payload, type }, isPaced);
     } catch (error) {
-      this.abandon(hasKnownCode(error) ? error : this.#handlerFailure(this.explain(error)), true);
+      this.dropBacklog();
+      if (hasKnownCode(error)) return this.#job.failed(error);
+      this.#job.failed(handlerFailed(this.#parts, this.#envelope, this.#job.explain(error)));
     }
   }
 
   /** Passes on a reply of another node's, as it came. */
   forward(reply: Reply): void {
-    if (reply.failure) this.failure ??= new KinoError(reply.failure.code, reply.failure.message);
     try {
-      if (!this.#isOver) this.#send({ ...reply, callId: this.#replyTo!.id }, true);
+      if (!this.isOver) this.#send({ ...reply, callId: this.#replyTo!.id }, true);
     } catch (refusal) {
-      this.abandon(refusal as KinoError, true);
+      this.dropBacklog();
+      this.#job.failed(refusal as KinoError);
     }
   }
 
   /** The handler has ended and its outputs have left. `branch` is what it did not pass on. */
   end(branch: string | undefined): void {
-    if (this.#isOver) return;
+    if (this.isOver) return;
     const { id: callId, callback } = this.#replyTo!;
     if (this.wantsValues) return this.answer(undefined, true);
     // A failure that its caller no longer waited for is a dead letter already.
-    if (this.failure) return;
+    if (this.#hasReported) return;
     if (callback.wants === 'receipt' || branch === undefined || branch === UNTRACKED) return;
     if (branch !== WHOLE)
       return this.#link()?.reply({ callId, isLast: true, payload: NOTHING, ended: branch });
     const ended = `The flow ended at ${quoted(this.#envelope.route)} on ${this.#parts.nodeId}`;
     const message = `${ended} without producing ${callback.expect.map(quoted).join(' or ')}.`;
-    this.fail(new KinoError('FLOW_ENDED', message), true);
+    this.#job.failed(new KinoError('FLOW_ENDED', message));
   }
 
-  /** The handler failed. `details` is what its exception filter produced. */
-  failWith(details: unknown): void {
-    const error = this.#handlerFailure(details);
-    if (!this.#job.willRetry(error)) this.fail(error, true);
-  }
-
-  /** This step failed. The caller hears of it after the values that are on their way. */
-  fail(error: KinoError, hasRun: boolean): void {
-    const { route, hops } = this.#envelope;
-    const { attempt, origin } = this.#job.delivery;
-    const { nodeId: node, service } = this.#parts;
-    const facts = { route: routeName(route), node, mayHaveRun: hasRun || hops > 0 || attempt > 1 };
-    this.report(amend(error, facts), this.#envelope, service, origin);
-  }
-
-  /** As `fail`, but at once: values that have not left are dropped, so the caller sees a prefix. */
-  abandon(error: KinoError, hasRun: boolean): void {
+  /** Drops the values that have not left, so that a failure goes at once and the caller sees a prefix. */
+  dropBacklog(): void {
     // Its last reply may be among those that are dropped.
-    if (this.hasBacklog) this.#isOver = false;
+    if (this.hasBacklog) this.isOver = false;
     this.#closeStream();
-    this.fail(error, hasRun);
   }
 
-  /** A step of the flow has failed in `service`: this one, or one that it tried to send. */
-  report(error: KinoError, step: Envelope, service: string | undefined, origin?: Origin): void {
+  /**
+   * A step has not succeeded in `service`: the job's own, or one that it tried to send. A caller that
+   * waits hears of it after the values that are on their way. Otherwise it is a dead letter.
+   */
+  report({ step, error }: Setback<Envelope>, service?: string, origin?: Origin): void {
     const { clock, deadLetters } = this.#parts;
     const replyTo = this.#replyTo;
     const { hops } = step;
-    if (this.isClosed && step === this.#envelope) return;
-    this.failure ??= error;
+    this.#hasReported = true;
     // A receipt is for the first step alone. After that its flow is one-way.
     const isAwaited =
       replyTo !== undefined &&
-      !this.#isOver &&
+      !this.isOver &&
       (hops === 0 || (replyTo.callback.wants !== 'receipt' && clock.now() < replyTo.expiry));
     if (isAwaited && this.#link()) {
       const { code, message, route = '', node = '', mayHaveRun, details } = error;
@@ -187,38 +157,13 @@ export class Responder {
 
   /** The caller has gone. */
   stop(): void {
-    this.#isOver = true;
+    this.isOver = true;
     this.#closeStream();
-  }
-
-  close(): void {
-    this.isClosed = true;
-  }
-
-  /** What the caller is told of an error that no exception filter has seen. */
-  explain(error: unknown): unknown {
-    try {
-      return this.#job.format.explain?.(error) ?? describeError(error);
-    } catch {
-      return describeError(error);
-    }
-  }
-
-  #handlerFailure(details: unknown): KinoError {
-    const { counters, nodeId } = this.#parts;
-    counters.handlerFailures++;
-    const message = `The handler of ${quoted(this.#envelope.route)} on ${nodeId} failed`;
-    return new KinoError('HANDLER_FAILED', message + summaryOf(details), {
-      details,
-      route: routeName(this.#envelope.route),
-      node: nodeId,
-      mayHaveRun: true,
-    });
   }
 
   #sendFailure(failure: Failure, details: unknown): void {
     const { route } = this.#envelope;
-    const { serializer } = this.#job.format;
+    const { serializer } = this.#job;
     const last = { callId: this.#replyTo!.id, isLast: true };
     try {
       if (failure.code === 'HANDLER_FAILED' && serializer) {
@@ -230,7 +175,7 @@ export class Responder {
       const isOurs = hasKnownCode(refusal);
       const code = isOurs ? refusal.code : failure.code;
       const message = `${failure.message} ${isOurs ? refusal.message : 'The serializer threw.'}`;
-      const payload = isOurs ? NOTHING : this.#encodeOrNothing(this.explain(refusal));
+      const payload = isOurs ? NOTHING : this.#encodeOrNothing(this.#job.explain(refusal));
       this.stop();
       this.#link()?.reply({ ...last, payload, failure: { ...failure, code, message } });
     }
@@ -240,7 +185,7 @@ export class Responder {
   #send(reply: Reply, isPaced: boolean): void {
     const link = this.#link();
     const { route } = this.#envelope;
-    const { outbox } = this.#parts;
+    const { outbox } = this.#parts.router;
     if (link && !reply.isLast) {
       this.#stream ??= new StreamWriter(this.#parts, link, route, isPaced, () =>
         this.#job.advance(),
@@ -253,7 +198,7 @@ export class Responder {
         throw outbox.refusal(route, link.unreadReplies);
       link.reply(reply);
     }
-    if (reply.isLast) this.#isOver = true;
+    if (reply.isLast) this.isOver = true;
     else this.#job.detach();
   }
 
@@ -262,7 +207,7 @@ export class Responder {
     const { link } = this.#job;
     const { callback } = this.#replyTo!;
     const isCallers = link.peer.id === callback.node && link.state === 'open';
-    return isCallers ? link : this.#parts.peers.linkToCaller(callback);
+    return isCallers ? link : this.#parts.router.peers.linkToCaller(callback);
   }
 
   #closeStream(): void {
@@ -271,10 +216,10 @@ export class Responder {
   }
 
   #encode(value: unknown, route: string, isPacket: boolean): Payload {
-    const { codecs, maxMessageBytes } = this.#parts;
+    const { codecs, limits } = this.#parts;
     const { callback } = this.#replyTo!;
     const codec = codecs.forReply(callback.codec);
-    const maxBytes = Math.min(maxMessageBytes, callback.maxBytes);
+    const maxBytes = Math.min(limits.maxMessageBytes, callback.maxBytes);
     return codecs.encode(value, { route, codec, maxBytes, isPacket });
   }
 
@@ -290,15 +235,4 @@ export class Responder {
 /** A serializer may throw a `KinoError` with a code of its own, which would break the protocol. */
 function hasKnownCode(error: unknown): error is KinoError {
   return error instanceof KinoError && ERROR_CODES.includes(error.code);
-}
-
-/** How a failure's message ends: with what the details say, if they say it in words. */
-function summaryOf(details: unknown): string {
-  try {
-    const said = (details as { message?: unknown } | undefined)?.message ?? details;
-    if (typeof said === 'string') return `: ${said}`;
-  } catch {
-    // A getter of the app's has thrown, so the details have nothing to say.
-  }
-  return '; see "details".';
 }

@@ -14,19 +14,9 @@ export function rivalsAmong(handlers: readonly Handler[]): string[] | undefined 
   return methods.length > 1 ? methods.map(({ name }) => name) : undefined;
 }
 
-/** A handler that refuses every unicast, if a node has no one method to give them to. */
-export function refusalOf(
-  route: string,
-  answering: readonly Handler[],
-  rivals: readonly string[] | undefined,
-): Handler | undefined {
-  if (answering.length > 0 && !rivals) return undefined;
-  const error = rivals
-    ? new KinoError(
-        'AMBIGUOUS_ROUTE',
-        `Several methods of one app handle ${quoted(route)}: ${rivals.join(', ')}. Give all but one the option "eventsOnly" or "shared".`,
-      )
-    : // A sender chooses such a node only if its release is older than the option `eventsOnly`.
-      new KinoError('NO_ROUTE', `This node's handlers of ${quoted(route)} are eventsOnly.`);
+/** A handler that refuses every unicast, for a node that has no one method to give them to. */
+export function refusalOf(route: string, rivals: readonly string[]): Handler {
+  const message = `Several methods of one app handle ${quoted(route)}: ${rivals.join(', ')}. Give all but one the option "eventsOnly" or "shared".`;
+  const error = new KinoError('AMBIGUOUS_ROUTE', message);
   return simpleHandler({ route, kind: 'typed', options: {} }, (job) => job.reject(error));
 }

@@ -1,21 +1,19 @@
+import { CreditWindow, STREAM_WINDOW } from '../link/credit-window.js';
 import type { Link } from '../link/link.js';
-import { Account, type Outbox } from '../link/outbox.js';
-import { OVERHEAD_BYTES, STREAM_WINDOW, type Reply } from '../message/envelope.js';
+import { Account } from '../link/outbox.js';
+import { OVERHEAD_BYTES, type Reply } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { quoted } from '../message/route.js';
-import type { KinoCounters } from '../monitoring/events.js';
-import type { Clock, Timer } from '../runtime/clock.js';
+import type { SendingParts } from '../router/publisher.js';
+import type { Timer } from '../runtime/clock.js';
 import { Queue } from '../runtime/queue.js';
 
 /** How often a paused producer looks whether a full outbox has room again. */
 const RECHECK_MS = 10;
 
-export interface StreamWriterParts {
-  readonly clock: Clock;
-  readonly outbox: Outbox;
-  readonly counters: KinoCounters;
-  /** How many streams the node produces, and how many it may. */
-  readonly streams: { open: number; readonly max: number };
+export interface StreamParts extends SendingParts {
+  /** How many streams the node produces. */
+  readonly streams: { open: number };
 }
 
 /**
@@ -25,24 +23,23 @@ export interface StreamWriterParts {
 export class StreamWriter {
   readonly #backlog = new Queue<Reply>();
   readonly #account = new Account();
-  #valuesAhead = 0;
-  #bytesAhead = 0;
+  readonly #window = new CreditWindow(STREAM_WINDOW);
   #isOpen = true;
   #lastSize = 0;
   #recheck: Timer | undefined;
 
   /** Throws `OVERLOADED` if the node has too many streams. `onRoom` is called when there may be room. */
   constructor(
-    private readonly parts: StreamWriterParts,
+    private readonly parts: StreamParts,
     private readonly link: Link,
     private readonly route: string,
     private readonly isPaced: boolean,
     private readonly onRoom: () => void,
   ) {
-    const { streams, counters } = parts;
-    if (streams.open >= streams.max) {
+    const { streams, counters, limits } = parts;
+    if (streams.open >= limits.maxStreams) {
       counters.overloaded++;
-      const message = `Cannot stream ${quoted(route)}: maxStreams (${streams.max}) are open already.`;
+      const message = `Cannot stream ${quoted(route)}: maxStreams (${limits.maxStreams}) are open already.`;
       throw new KinoError('OVERLOADED', message);
     }
     streams.open++;
@@ -50,10 +47,10 @@ export class StreamWriter {
 
   /** Whether a paced producer may go on. */
   get hasRoom(): boolean {
-    if (this.hasBacklog || !this.#isWindowOpen) return false;
-    const { outbox, clock } = this.parts;
+    if (this.hasBacklog || !this.#window.isOpen) return false;
+    const { clock, router } = this.parts;
     const unread = this.link.unreadReplies;
-    if (unread.bytes === 0 || outbox.hasRoom(unread, this.#lastSize)) return true;
+    if (unread.bytes === 0 || router.outbox.hasRoom(unread, this.#lastSize)) return true;
     this.#recheck ??= clock.after(RECHECK_MS, () => {
       this.#recheck = undefined;
       this.onRoom();
@@ -67,9 +64,9 @@ export class StreamWriter {
 
   /** Throws the outbox's refusal, if there is one. */
   write(reply: Reply): void {
-    const { outbox } = this.parts;
+    const { outbox } = this.parts.router;
     const bytes = reply.payload.size + OVERHEAD_BYTES;
-    const goesNow = !this.hasBacklog && (this.#isWindowOpen || reply.isLast);
+    const goesNow = !this.hasBacklog && (this.#window.isOpen || reply.isLast);
     const account = goesNow ? this.link.unreadReplies : this.#account;
     // A paced producer is paused and not refused, so it exceeds the outbox's limit by one value at
     // most.
@@ -82,12 +79,11 @@ export class StreamWriter {
 
   /** The reader has taken this much. */
   pulled(values: number, bytes: number): void {
-    this.#valuesAhead -= values;
-    this.#bytesAhead -= bytes;
-    while (this.hasBacklog && (this.#isWindowOpen || this.#backlog.peek()!.isLast)) {
+    this.#window.credited(values, bytes);
+    while (this.hasBacklog && (this.#window.isOpen || this.#backlog.peek()!.isLast)) {
       const reply = this.#backlog.shift()!;
       // It moves from one account of the outbox to another, so it needs no new room.
-      this.parts.outbox.remove(this.#account, reply.payload.size + OVERHEAD_BYTES);
+      this.parts.router.outbox.remove(this.#account, reply.payload.size + OVERHEAD_BYTES);
       this.#send(reply);
     }
   }
@@ -96,19 +92,14 @@ export class StreamWriter {
     if (this.#isOpen) this.parts.streams.open--;
     this.#isOpen = false;
     this.#recheck?.cancel();
-    this.parts.outbox.remove(this.#account, this.#account.bytes);
-  }
-
-  get #isWindowOpen(): boolean {
-    return this.#valuesAhead < STREAM_WINDOW.values && this.#bytesAhead < STREAM_WINDOW.bytes;
+    this.parts.router.outbox.remove(this.#account, this.#account.bytes);
   }
 
   #send(reply: Reply): void {
     const { isLast, payload } = reply;
     this.link.reply(reply);
     this.#lastSize = payload.size;
-    this.#valuesAhead++;
-    this.#bytesAhead += payload.size;
+    this.#window.sent(payload.size);
     if (isLast) this.close();
   }
 }

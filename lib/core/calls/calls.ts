@@ -1,21 +1,12 @@
 import type { Link, ReplySink } from '../link/link.js';
 import { WHOLE } from '../message/branch.js';
-import {
-  ReplyTo,
-  type Callback,
-  type Envelope,
-  type Message,
-  type Reply,
-} from '../message/envelope.js';
+import { Envelope, ReplyTo, type Callback, type Message, type Reply } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { routeOfClass, type MessageClass } from '../message/message-class.js';
 import { inPartition, quoted, routeName } from '../message/route.js';
-import type { SendObserver, SendTracer } from '../monitoring/telemetry.js';
 import type { Destination } from '../router/destination.js';
-import type { Encoder } from '../router/encoder.js';
 import type { Timer } from '../runtime/clock.js';
 import { IdTable } from '../runtime/id-table.js';
-import { CallRetry } from '../../features/retries/call-retries.js';
 import { Call, type CallObserver, type CallParts } from './call.js';
 
 /** What a caller waits for: the handler's values, its first, its end, or one of these messages. */
@@ -25,96 +16,94 @@ const NO_CLASSES: readonly MessageClass[] = [];
 /** The timer for deadlines is never set further ahead, so that it cannot keep an idle process alive. */
 const LONGEST_WAIT_MS = 1_000;
 
-export interface CallsParts extends Omit<CallParts, 'pending' | 'nextId'> {
-  readonly encoder: Encoder;
-  readonly tracer: SendTracer;
-  readonly sendObservers: readonly SendObserver[];
-  readonly limits: { readonly timeoutMs: number; readonly maxMessageBytes: number };
+/** An encoded message that this node sends on behalf of the node that made it. */
+export interface Forwarding {
+  /** With a `replyTo`, the call waits for what that caller wants, and without one for a receipt. */
+  readonly envelope: Envelope;
+  readonly destination: Destination;
+  readonly attempt: number;
+  /** The job that has the message, if it came on a link. */
+  readonly job?: object;
 }
 
 /** The requests that this node waits for: it starts them, gives them their replies, and times them. */
 export class Calls implements ReplySink {
-  readonly #parts: CallsParts & CallParts;
+  readonly #parts: CallParts;
   readonly #pending = new IdTable<Call>();
   /**
    * By codec, then by what is wanted. Calls of one kind share one object, because a link leaves out a
    * callback that is the same object as its channel's previous one.
    */
   readonly #callbacks = new Map<string, Map<string, Callback>>();
+  /** This node's stand-in for the callback of each caller that it forwards for. */
+  readonly #standIns = new WeakMap<Callback, Callback>();
   #lastId = 0;
   /** One timer serves every deadline: a timer for each call costs a tenth of its time. */
   #timer: Timer | undefined;
   #timerDue = Infinity;
 
-  constructor(parts: CallsParts) {
-    this.#parts = { ...parts, pending: this.#pending, nextId: (callback) => this.nextId(callback) };
+  constructor(parts: Omit<CallParts, 'pending' | 'nextId'>) {
+    this.#parts = {
+      ...parts,
+      pending: this.#pending,
+      nextId: (callback) => this.#nextId(callback),
+    };
   }
 
   get size(): number {
     return this.#pending.size;
   }
 
-  get isUploading(): boolean {
-    return this.#pending.values().some(({ isUploading }) => isUploading);
+  get(id: number): Call | undefined {
+    return this.#pending.get(id);
   }
 
   /** The observer may hear of a failure before this returns. */
   start(message: Message, wanted: Wanted, observer: CallObserver): Call {
-    const { encoder, codecs, counters, router, tracer, sendObservers, limits } = this.#parts;
-    const { options } = message;
-    const route = inPartition(message.route, options.partition);
-    const {
-      timeoutMs = wanted === 'receipt' ? Infinity : limits.timeoutMs,
-      signal,
-      body,
-      retry,
-    } = options;
+    const { encoder, codecs, counters, router, tracer, sendObservers, limits, plugins } =
+      this.#parts;
+    const { partition, parent, signal, to, node } = message.options;
+    const route = inPartition(message.route, partition);
     const expect = typeof wanted === 'string' ? NO_CLASSES : wanted;
     const callback = this.#callbackFor(codecs.forRoute(route), wanted);
     const kind = wanted === 'receipt' ? 'unicast' : 'request';
-    const span = tracer.isOn ? tracer.sending(routeName(route), kind, options.parent) : undefined;
-    const call = new Call(this.#parts, this.nextId(callback), route, expect, observer, span);
+    const span = tracer.isOn ? tracer.sending(routeName(route), kind, parent) : undefined;
+    const call = new Call(this.#parts, this.#nextId(callback), route, expect, observer, span);
     counters.calls++;
-    if (body && !call.upload(body, options.timeoutMs === undefined ? timeoutMs : Infinity))
-      return call;
-    if (signal && !call.obey(signal)) return call;
-    // An upload takes as long as it takes, so by default only its pauses are timed.
-    const expiry = encoder.deadlineIn(body ? options.timeoutMs : timeoutMs);
+    for (const plugin of plugins)
+      message = plugin.callStarting?.(call, message, callback) ?? message;
+    if (signal && !call.isOver) call.obey(signal);
+    if (call.isOver) return call;
+    const { timeoutMs = wanted === 'receipt' ? Infinity : limits.timeoutMs } = message.options;
+    const expiry = encoder.deadlineIn(timeoutMs);
     let envelope: Envelope;
     try {
       const replyTo = new ReplyTo({ callback, id: call.id, branch: WHOLE, expiry });
-      envelope = encoder.encode(
-        span ? { ...message, trace: span.trace } : message,
-        expiry,
-        replyTo,
-      );
+      const traced = span ? { ...message, trace: span.trace } : message;
+      envelope = encoder.encode(traced, expiry, replyTo);
     } catch (error) {
       call.fail(error as KinoError);
       return call;
     }
     for (const observe of sendObservers) observe(envelope, kind);
-    const due = body ? encoder.deadlineIn(timeoutMs) : expiry;
-    if (due < this.#timerDue) this.#wakeAt(due);
-    const destination = router.routes.get(route).unicast(options.to, options.node);
-    if (retry && !body && wanted !== 'receipt')
-      call.retry = new CallRetry(this.#parts, retry, destination);
-    call.send(envelope, destination, timeoutMs);
+    if (expiry < this.#timerDue) this.#wakeAt(expiry);
+    call.send(envelope, router.routes.get(route).unicast(to, node), timeoutMs);
     return call;
   }
 
-  /** Waits on behalf of another node's caller. The envelope's `replyTo` has an id from `nextId`. */
-  forward(
-    envelope: Envelope,
-    destination: Destination,
-    attempt: number,
-    observer: CallObserver,
-    body: AsyncIterable<unknown> | undefined,
-  ): Call {
-    const { id, expiry } = envelope.replyTo!;
+  /** The replies come to this node, since the first caller may be gone or out of their reach. */
+  forward({ envelope, destination, attempt, job }: Forwarding, observer: CallObserver): Call {
+    const { encoder, counters, plugins } = this.#parts;
+    const { callback: callers, branch = WHOLE, expiry = Infinity } = envelope.replyTo ?? {};
+    const callback = callers ? this.#standInFor(callers) : this.#callbackFor('json', 'receipt');
+    const id = this.#nextId(callback);
     const call = new Call(this.#parts, id, envelope.route, NO_CLASSES, observer);
-    if (body) call.upload(body, Infinity);
+    if (!job) counters.calls++;
+    else for (const plugin of plugins) plugin.callForwarding?.(call, job);
     if (expiry < this.#timerDue) this.#wakeAt(expiry);
-    call.send(envelope, destination, Infinity, attempt);
+    const replyTo = new ReplyTo({ callback, id, branch, expiry });
+    const own = new Envelope({ ...envelope, serial: encoder.nextSerial(), replyTo });
+    call.send(own, destination, Infinity, attempt);
     return call;
   }
 
@@ -122,7 +111,7 @@ export class Calls implements ReplySink {
    * Any node may answer a flow, and only its number shows that the node was given a step of it. So
    * that number has 52 random bits. Other calls count up, since only their own link can answer them.
    */
-  nextId({ wants }: Callback): number {
+  #nextId({ wants }: Callback): number {
     if (wants !== 'message') return ++this.#lastId;
     const half = (): number => Math.floor(this.#parts.random() * 2 ** 26);
     return 2 ** 52 + half() * 2 ** 26 + half();
@@ -139,10 +128,6 @@ export class Calls implements ReplySink {
       const error = new KinoError(code, message, facts);
       deadLetters.reportFacts(error, facts.route, about ?? {});
     }
-  }
-
-  chunksWanted(link: Link, callId: number, values: number, bytes: number): void {
-    this.#pending.get(callId)?.chunksWanted(link, values, bytes);
   }
 
   /**
@@ -183,6 +168,14 @@ export class Calls implements ReplySink {
       callbacks.set(key, callback);
     }
     return callback;
+  }
+
+  #standInFor(callers: Callback): Callback {
+    const { nodeId: node, limits } = this.#parts;
+    const maxBytes = Math.min(callers.maxBytes, limits.maxMessageBytes);
+    const own = this.#standIns.get(callers) ?? { ...callers, node, address: '', maxBytes };
+    this.#standIns.set(callers, own);
+    return own;
   }
 
   #wakeAt(due: number): void {

@@ -6,13 +6,9 @@ import {
 } from '../message/envelope.js';
 import type { KinoError } from '../message/kino-error.js';
 import { inPartition, routeName } from '../message/route.js';
-import type { DeadLetters } from '../monitoring/dead-letters.js';
-import type { SendTracer, Span } from '../monitoring/telemetry.js';
-import type { Encoder } from '../router/encoder.js';
+import type { Span } from '../monitoring/telemetry.js';
 import type { Milestone, OneWayObserver } from '../router/fan-out.js';
-import type { Publisher } from '../router/publisher.js';
-import type { Clock } from '../runtime/clock.js';
-import type { Call } from './call.js';
+import type { Call, CallParts } from './call.js';
 import type { Calls } from './calls.js';
 
 const ignore = (): void => {};
@@ -20,29 +16,21 @@ const ignore = (): void => {};
 /** What `send` returns when the message left at once, as it mostly does. */
 export const SENT = Promise.resolve();
 
-export interface OneWayParts {
-  readonly nodeId: string;
-  readonly clock: Clock;
-  readonly encoder: Encoder;
-  readonly publisher: Publisher;
-  readonly calls: Calls;
-  readonly deadLetters: DeadLetters;
-  readonly tracer: SendTracer;
-}
-
 /** Sends messages that have no reply, with a promise for each. */
 export class OneWaySender {
-  constructor(private readonly parts: OneWayParts) {}
+  constructor(
+    private readonly parts: Omit<CallParts, 'pending' | 'nextId'>,
+    private readonly calls: Calls,
+  ) {}
 
   /**
    * Resolves when the message has come as far as its options ask. A failure is a dead letter too, so
    * a caller may leave the promise alone: nothing is lost, and nothing is an unhandled rejection.
    */
   send(message: Message, distribution: Distribution): Promise<void> {
-    const { encoder, publisher, tracer, clock } = this.parts;
+    const { encoder, publisher, tracer, clock, plugins } = this.parts;
     const { options, route } = message;
-    if (options.body)
-      throw new TypeError('"body" needs a reply to wait for: use request() or send().');
+    for (const plugin of plugins) plugin.oneWayStarting?.(message);
     if (options.receipt && distribution === 'unicast') return this.#sendAsCall(message);
     const span = tracer.isOn
       ? tracer.sending(routeName(route), distribution, options.parent)
@@ -75,7 +63,7 @@ export class OneWaySender {
 
   /** A unicast with a receipt travels as a call, so that a handler's failure comes back in full. */
   #sendAsCall(message: Message): Promise<void> {
-    const { calls, deadLetters } = this.parts;
+    const { deadLetters } = this.parts;
     const sending = new Promise<void>((resolve, reject) => {
       let call: Call | undefined;
       const failed = (error: KinoError): void => {
@@ -84,8 +72,8 @@ export class OneWaySender {
         else this.refuse(message, error);
         reject(error);
       };
-      const finished = (): void => resolve(call!.cancel());
-      call = calls.start(message, 'receipt', { value: ignore, failed, finished });
+      const finished = (): void => resolve(call!.succeed());
+      call = this.calls.start(message, 'receipt', { value: ignore, failed, finished });
     });
     sending.catch(ignore);
     return sending;

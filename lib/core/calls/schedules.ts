@@ -1,4 +1,5 @@
-import type { CallOptions, DeliveryOptions } from '../message/call-options.js';
+import { Account } from '../link/outbox.js';
+import type { SendOptions, DeliveryOptions } from '../message/call-options.js';
 import {
   Envelope,
   OVERHEAD_BYTES,
@@ -8,16 +9,10 @@ import {
 } from '../message/envelope.js';
 import { amend, KinoError } from '../message/kino-error.js';
 import { quoted, routeName } from '../message/route.js';
-import { Account } from '../link/outbox.js';
-import type { DeadLetters } from '../monitoring/dead-letters.js';
-import type { Encoder } from '../router/encoder.js';
-import type { Publisher } from '../router/publisher.js';
-import type { Router } from '../router/router.js';
-import type { Clock, Timer } from '../runtime/clock.js';
-import type { Signals } from '../runtime/signals.js';
-import type { KinoCounters } from '../monitoring/events.js';
+import type { SendingParts } from '../router/publisher.js';
+import type { Timer } from '../runtime/clock.js';
 
-export interface ScheduleOptions extends DeliveryOptions, Pick<CallOptions, 'parent'> {
+export interface ScheduleOptions extends DeliveryOptions, Pick<SendOptions, 'parent'> {
   /** When it is first sent. Default: `everyMs`. */
   delayMs?: number;
   /** Sends it again at this rate. A turn is skipped while the last message is unfinished. */
@@ -38,17 +33,6 @@ export interface Scheduled {
   readonly service: string | undefined;
 }
 
-export interface SchedulesParts {
-  readonly nodeId: string;
-  readonly clock: Clock;
-  readonly router: Router;
-  readonly encoder: Encoder;
-  readonly publisher: Publisher;
-  readonly signals: Signals;
-  readonly counters: KinoCounters;
-  readonly deadLetters: DeadLetters;
-}
-
 /** The seam for keeping a record of a node's timers that outlasts the node. */
 export interface ScheduleObserver {
   added(scheduled: Scheduled): void;
@@ -58,13 +42,10 @@ export interface ScheduleObserver {
 /** Messages that wait for their time. They count against the outbox meanwhile. */
 export class Schedules {
   observer: ScheduleObserver | undefined;
-  readonly #parts: SchedulesParts;
   readonly #account = new Account();
   readonly #waiting = new Map<ScheduleHandle, Scheduled>();
 
-  constructor(parts: SchedulesParts) {
-    this.#parts = parts;
-  }
+  constructor(private readonly parts: SendingParts) {}
 
   get size(): number {
     return this.#waiting.size;
@@ -75,7 +56,7 @@ export class Schedules {
     message: Message,
     { everyMs, delayMs = everyMs!, distribution = 'unicast' }: ScheduleOptions,
   ): ScheduleHandle {
-    const { nodeId, clock, router, encoder, publisher, signals, counters } = this.#parts;
+    const { nodeId, clock, router, encoder, publisher, signals, counters } = this.parts;
     // A timer must not keep its parent's job in memory.
     const { signal, parent: _, ...options } = message.options;
     const template = encoder.encode(message, Infinity);
@@ -129,7 +110,7 @@ export class Schedules {
 
   /** Nothing is stored, so what still waits at shutdown becomes a dead letter. */
   abandon(): void {
-    const { nodeId: node, deadLetters } = this.#parts;
+    const { nodeId: node, deadLetters } = this.parts;
     for (const [handle, { envelope, service }] of this.#waiting) {
       handle.cancel();
       const message = `${node} shut down while ${quoted(envelope.route)} was scheduled.`;

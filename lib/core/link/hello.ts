@@ -11,7 +11,8 @@ export interface PeerIdentity {
 /** What a node can do beyond the records that every node reads. Unknown names are ignored. */
 export type Feature = 'window' | 'stalled' | 'undo' | 'body' | 'overdraft';
 
-export const FEATURES: readonly Feature[] = ['window', 'stalled', 'undo', 'body', 'overdraft'];
+/** Those of every link. Each plug-in may add one. */
+export const FEATURES: readonly Feature[] = ['window', 'stalled', 'overdraft'];
 
 /** What each end of a link says first. */
 export interface Hello extends PeerIdentity {

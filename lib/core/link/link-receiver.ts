@@ -13,7 +13,7 @@ import type { Wire } from './wire.js';
 const MAX_CHANNEL_BYTES = 8 * 1024 * 1024;
 
 /** What became of a delivery: it was handled, it goes back to its sender, or it failed. */
-export type Outcome = 'done' | 'unstarted' | KinoErrorCode;
+export type Finish = 'done' | 'unstarted' | KinoErrorCode;
 
 /** Says how much a sender may have unfinished on a channel, or that nothing handles it. */
 export interface CreditLimits {
@@ -134,14 +134,14 @@ export class LinkReceiver {
   }
 
   /** Returns a delivery's credit to its sender, and if it is `unstarted`, the message too. */
-  finish(delivery: Delivery, outcome: Outcome): void {
+  finish(delivery: Delivery, how: Finish): void {
     const { id, channel, size, envelope } = delivery;
     delivery.isFinished = true;
     if (delivery.isOverdrawn) channel.overdraft.remove(delivery);
     else channel.load.remove(size, envelope.hops);
-    if (outcome === 'done') this.#wire.record(RecordType.Done).number(id);
-    else if (outcome === 'unstarted') this.#wire.record(RecordType.Return).number(id);
-    else this.#wire.record(RecordType.Failed).number(id).text(outcome);
+    if (how === 'done') this.#wire.record(RecordType.Done).number(id);
+    else if (how === 'unstarted') this.#wire.record(RecordType.Return).number(id);
+    else this.#wire.record(RecordType.Failed).number(id).text(how);
   }
 
   /** Tells the sender how many messages were accepted. It takes all later ones elsewhere. */

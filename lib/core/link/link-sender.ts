@@ -1,13 +1,13 @@
 import type { Callback } from '../message/envelope.js';
 import type { KinoErrorCode } from '../message/kino-error.js';
 import type { FullThreshold } from '../message/threshold.js';
+import { Backlog } from '../runtime/backlog.js';
 import type { Clock } from '../runtime/clock.js';
 import { IdTable } from '../runtime/id-table.js';
-import { Backlog } from '../runtime/backlog.js';
 import { ProtocolError } from './bytes.js';
 import type { Feature } from './hello.js';
 import { Load } from './load.js';
-import { writeMessage, type MessageRecord } from './message-record.js';
+import { featureNeededBy, writeMessage, type MessageRecord } from './message-record.js';
 import type { Outbox } from './outbox.js';
 import { costOf, mayOverdraw, Overdraft, OverdraftLimit } from './overdraft.js';
 import { RecordType } from './records.js';
@@ -263,7 +263,7 @@ export class LinkSender {
 
   #write(copy: Copy): void {
     const channel = copy.channel!;
-    const feature = copy.envelope.undo ? 'undo' : copy.envelope.hasBody && 'body';
+    const feature = featureNeededBy(copy.envelope);
     if (feature && !this.features.includes(feature)) {
       this.#release(copy);
       return this.#tracker.unsupported(copy, feature);

@@ -1,23 +1,16 @@
 import type { Reply } from '../message/envelope.js';
-import type { Payload } from '../message/payload.js';
 import type { Connection, ConnectionListener, Path } from '../network/network.js';
 import { describeError } from '../runtime/log.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { ProtocolError, type Reader } from './bytes.js';
 import { greeting, readGreeting, Refusal } from './greeting.js';
-import { checkHello, FEATURES, type Hello, type PeerIdentity } from './hello.js';
+import { checkHello, FEATURES, type Feature, type Hello, type PeerIdentity } from './hello.js';
 import { LinkReceiver, type CreditLimits, type Delivery } from './link-receiver.js';
 import { LinkSender, type Channel, type CopyTracker } from './link-sender.js';
 import { Liveness } from './liveness.js';
 import { Account, type Outbox } from './outbox.js';
 import { ReadWindow, type WindowBudget } from './read-window.js';
-import {
-  MAX_ROUTE_BYTES,
-  readErrorCode,
-  readPayload,
-  RecordType,
-  writePayload,
-} from './records.js';
+import { MAX_ROUTE_BYTES, readErrorCode, RecordType } from './records.js';
 import { readReply, writeReply } from './reply-record.js';
 import { stallWarning } from './stall-warning.js';
 import { Wire } from './wire.js';
@@ -31,14 +24,12 @@ export interface DeliverySink extends CreditLimits {
   arrived(link: Link, delivery: Delivery): void;
   cancelled(link: Link, id: number): void;
   pulled(link: Link, id: number, values: number, bytes: number): void;
-  chunkArrived(link: Link, id: number, chunk: Payload | undefined): void;
   closed(link: Link, reason: string): void;
 }
 
 /** Takes the replies that arrive on links: a node's calls. */
 export interface ReplySink {
   replied(link: Link, reply: Reply): void;
-  chunksWanted(link: Link, callId: number, values: number, bytes: number): void;
   closed(link: Link, reason: string): void;
 }
 
@@ -52,9 +43,16 @@ export interface LinkObserver {
   closed(link: Link, reason: string): void;
 }
 
+/** What a feature adds to every link. */
+export interface LinkPlugin {
+  /** The name under which the greeting lists it. */
+  readonly feature?: Feature;
+  /** Returns false, and reads nothing, if records of this type are not its own. */
+  readRecord?(type: number, input: Reader, link: Link): boolean;
+}
+
 /** The parts of a node that its links talk to. */
-export interface LinkParts {
-  readonly runtime: Runtime;
+export interface LinkParts extends Runtime {
   readonly identity: PeerIdentity;
   readonly maxPayloadBytes: number;
   readonly outbox: Outbox;
@@ -64,6 +62,7 @@ export interface LinkParts {
   /** `resume` is called after each frame, since that may have returned credit. */
   readonly router: CopyTracker & { resume(): void };
   readonly peers: LinkObserver;
+  readonly plugins: readonly LinkPlugin[];
 }
 
 export interface LinkEnd {
@@ -122,10 +121,10 @@ export class Link implements ConnectionListener {
     this.#isDialler = isDialler;
     this.peer = peer ?? { id: '', service: '', address: '' };
     this.isLocal = this.peer.id === parts.identity.id;
-    this.wire = new Wire(parts.runtime.clock, (frame) => {
+    this.wire = new Wire(parts.clock, (frame) => {
       if (this.state !== 'closed') this.#connection.send(frame);
     });
-    this.sender = new LinkSender(this.wire, parts.router, parts.runtime.clock, parts.outbox);
+    this.sender = new LinkSender(this.wire, parts.router, parts.clock, parts.outbox);
     this.receiver = new LinkReceiver(this.wire, parts.inbox, parts.windows.mostBytes);
     this.#connection = connect(this);
     if (isDialler) this.#greet();
@@ -156,21 +155,6 @@ export class Link implements ConnectionListener {
   /** The reader of the stream that answers message `id` has taken this much. */
   pull(id: number, values: number, bytes: number): void {
     this.wire.record(RecordType.Pull).number(id).number(values).number(bytes);
-  }
-
-  /** The reader of the body of the peer's call `callId` has taken this much, and wants more. */
-  wantChunks(callId: number, values: number, bytes: number): void {
-    this.wire.record(RecordType.Want).number(callId).number(values).number(bytes);
-  }
-
-  /** Sends a chunk of the body of message `id`, or without one, the word that the body is whole. */
-  sendChunk(id: number, chunk: Payload | undefined): void {
-    const out = this.wire
-      .record(RecordType.Chunk)
-      .number(id)
-      .number(chunk ? 1 : 0);
-    if (chunk) writePayload(out, chunk);
-    this.wire.wroteChunk();
   }
 
   /** Tells the peer whether this node's inbox is full, if that is news. */
@@ -242,14 +226,15 @@ export class Link implements ConnectionListener {
   }
 
   #greet(): void {
-    const { identity, windows, runtime, inbox } = this.#parts;
+    const { identity, windows, clock, inbox, plugins } = this.#parts;
+    const added = plugins.flatMap(({ feature }) => feature ?? []);
     const hello: Hello = {
       ...identity,
       to: this.peer.id,
       windowBytes: windows.leastBytes,
       isFull: (this.#saidFull = inbox.isFull),
-      now: runtime.clock.now(),
-      features: [...FEATURES, ...(this.#connection.features ?? [])],
+      now: clock.now(),
+      features: [...FEATURES, ...added, ...(this.#connection.features ?? [])],
     };
     this.#connection.send(greeting('node', hello));
   }
@@ -284,7 +269,7 @@ export class Link implements ConnectionListener {
   }
 
   #readRecords(input: Reader): void {
-    const { inbox, calls, peers, maxPayloadBytes } = this.#parts;
+    const { inbox, calls, peers, plugins, maxPayloadBytes } = this.#parts;
     this.#remote.clockOffset = this.wire.clockOffset;
     while (!input.isAtEnd && this.state === 'open') {
       const type = input.number();
@@ -315,16 +300,6 @@ export class Link implements ConnectionListener {
         case RecordType.Pull:
           inbox.pulled(this, input.number(), input.number(), input.number());
           break;
-        case RecordType.Want:
-          calls.chunksWanted(this, input.number(), input.number(), input.number());
-          break;
-        case RecordType.Chunk:
-          inbox.chunkArrived(
-            this,
-            input.number(),
-            input.number() ? readPayload(input, maxPayloadBytes) : undefined,
-          );
-          break;
         case RecordType.Ping:
           this.wire.acknowledgeSoon();
           break;
@@ -352,13 +327,14 @@ export class Link implements ConnectionListener {
           this.close('it shut down');
           break;
         default:
+          if (plugins.some((plugin) => plugin.readRecord?.(type, input, this))) break;
           throw new ProtocolError(`a record has the unknown type ${type}`);
       }
     }
   }
 
   #logStall(unfinished: number, route: string): void {
-    const { runtime, identity } = this.#parts;
+    const { log, identity } = this.#parts;
     const { id, service } = this.peer;
     const warning = stallWarning(
       route,
@@ -366,7 +342,7 @@ export class Link implements ConnectionListener {
       service ? `"${service}" (${id})` : id,
       unfinished,
     );
-    runtime.log.warnSparingly(`stall ${route}`, warning);
+    log.warnSparingly(`stall ${route}`, warning);
   }
 
   #countReplies(): void {
@@ -398,7 +374,7 @@ export class Link implements ConnectionListener {
     }
     if (!(error instanceof Refusal)) {
       const peer = this.peer.id || 'a caller';
-      this.#parts.runtime.log.warnSparingly('protocol', `Closed the link to ${peer}: ${reason}.`);
+      this.#parts.log.warnSparingly('protocol', `Closed the link to ${peer}: ${reason}.`);
     }
     this.close(reason);
   }

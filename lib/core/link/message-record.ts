@@ -5,6 +5,7 @@ import { MAX_METADATA_LENGTH } from '../message/limits.js';
 import { peerAddressOrNone } from '../network/address.js';
 import { count, listOf, oneOf, shaped, text } from '../runtime/checks.js';
 import { parseChecked, ProtocolError, type Reader, type Writer } from './bytes.js';
+import type { Feature } from './hello.js';
 import { MAX_JSON_BYTES, MAX_NAME_BYTES, MAX_ROUTE_BYTES } from './records.js';
 import { readPayload, writePayload } from './records.js';
 import { readUndo, writeUndo } from './undo-record.js';
@@ -185,4 +186,14 @@ function readMetadata(input: Reader): string {
   const json = input.text(3 * MAX_METADATA_LENGTH);
   parseChecked(json, 'metadata', checkMetadata);
   return json;
+}
+
+/** The feature that a peer's greeting must list before it is sent this envelope. */
+export function featureNeededBy({ undo, hasBody }: Envelope): Feature | undefined {
+  return undo ? 'undo' : hasBody ? 'body' : undefined;
+}
+
+/** A body can be read only once. And a first run may have passed undo messages on, or sent them. */
+export function isRepeatable({ undo, hasBody }: Envelope): boolean {
+  return !undo && !hasBody;
 }

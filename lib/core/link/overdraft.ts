@@ -1,5 +1,4 @@
-import { OVERHEAD_BYTES } from '../message/envelope.js';
-import type { Envelope } from '../message/envelope.js';
+import { OVERHEAD_BYTES, type Envelope } from '../message/envelope.js';
 import { Backlog } from '../runtime/backlog.js';
 
 /*

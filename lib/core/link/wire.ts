@@ -98,7 +98,8 @@ export class Wire {
     this.#wrotePayload(Infinity);
   }
 
-  wroteChunk(): void {
+  /** For a record with a payload that is neither a message nor a reply. */
+  wroteData(): void {
     this.#wrotePayload(Infinity);
   }
 

@@ -1,10 +1,9 @@
 import { flag, label, options, refuse, satisfying } from '../runtime/checks.js';
-import { MAX_METADATA_LENGTH } from './limits.js';
 import { KinoError } from './kino-error.js';
-import { checkRetry, type RetryOptions } from './retry.js';
+import { MAX_METADATA_LENGTH } from './limits.js';
 
-/** Options of one call, or of every call through a `client.with(...)` view. */
-export interface CallOptions {
+/** The call options that the core reads. Features add their own, and `CallOptions` has them all. */
+export interface SendOptions {
   /**
    * Deadline for the first response; `Infinity` for none. Default: the node's `timeoutMs` for a
    * request, and none for a one-way message.
@@ -35,17 +34,10 @@ export interface CallOptions {
    * message. Fails if one failed, if one is away past `restartGraceMs`, or if there is none.
    */
   receipt?: boolean;
-  /**
-   * For requests: tries again within the one deadline, on another replica if there is one. By default
-   * only what cannot have run is repeated, or what an `idempotent` handler failed.
-   */
-  retry?: RetryOptions;
-  /** For requests: a `Readable` or any `AsyncIterable`, which the handler reads as `ctx.body`. */
-  body?: AsyncIterable<unknown>;
 }
 
 /** The options of a message that no caller waits for: a flow's next step, or a scheduled one. */
-export type DeliveryOptions = Omit<CallOptions, 'parent' | 'receipt' | 'retry' | 'body'>;
+export type DeliveryOptions = Omit<SendOptions, 'parent' | 'receipt'>;
 
 /** What a nested call reads of a handler's `KinoContext`. */
 export interface Parent {
@@ -94,37 +86,13 @@ export const checkParent = satisfying<Parent>(
   (value) => typeof Object(value).getMetadata === 'function' && 'correlationId' in Object(value),
 );
 
-const check = options({
-  ...DELIVERY_OPTION_CHECKS,
-  parent: checkParent,
-  receipt: flag,
-  retry: checkRetry,
-  body: satisfying<AsyncIterable<unknown>>(
-    'a Readable or an AsyncIterable',
-    (value) => Symbol.asyncIterator in Object(value),
-  ),
-});
+export const SEND_OPTION_CHECKS = { ...DELIVERY_OPTION_CHECKS, parent: checkParent, receipt: flag };
 const checkDelivery = options(DELIVERY_OPTION_CHECKS);
 
-export const NO_OPTIONS: CallOptions = Object.freeze({});
-
-export function checkCallOptions(given: CallOptions | undefined): CallOptions {
-  const isEmpty =
-    given === undefined || (given?.constructor === Object && Object.keys(given).length === 0);
-  return isEmpty ? NO_OPTIONS : check(given, 'call options');
-}
+export const NO_OPTIONS: SendOptions = Object.freeze({});
 
 export function checkDeliveryOptions(given: DeliveryOptions | undefined): DeliveryOptions {
   return given === undefined ? NO_OPTIONS : checkDelivery(given, 'call options');
-}
-
-/** `more` over `base`; their metadata is joined. */
-export function mergeCallOptions<T extends CallOptions>(base: CallOptions, more: T): T {
-  if (base === NO_OPTIONS) return more;
-  if (more === NO_OPTIONS) return base as T;
-  const merged = { ...base, ...more };
-  if (base.metadata && more.metadata) merged.metadata = { ...base.metadata, ...more.metadata };
-  return merged;
 }
 
 /** Metadata travels as JSON text, which a flow passes on without reading it. */

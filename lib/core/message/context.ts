@@ -16,7 +16,7 @@ export interface ContextHooks {
 }
 
 /** One run of a handler. */
-export interface HandlerRun {
+export interface ContextRun {
   /** Its message's metadata, as JSON. */
   readonly metadata: string | undefined;
   /** Starts it. `onEnd` is called when it has ended. */
@@ -27,7 +27,7 @@ export interface HandlerRun {
 }
 
 /** Executes a run inside the app's `incoming`. */
-export async function enterContext(hooks: ContextHooks, run: HandlerRun): Promise<void> {
+export async function enterContext(hooks: ContextHooks, run: ContextRun): Promise<void> {
   let ended: Promise<void> | undefined;
   const once = (): Promise<void> => (ended ??= new Promise(run.execute));
   try {

@@ -1,4 +1,4 @@
-import type { CallOptions, Metadata } from './call-options.js';
+import type { SendOptions, Metadata } from './call-options.js';
 import type { KinoErrorCode } from './kino-error.js';
 import type { Payload } from './payload.js';
 
@@ -6,10 +6,11 @@ import type { Payload } from './payload.js';
 export interface Message {
   readonly route: string;
   readonly value: unknown;
-  readonly options: CallOptions;
+  readonly options: SendOptions;
   /** Whether `value` is a whole Nest packet, as a custom serializer left it. */
   readonly isPacket?: boolean;
   readonly trace?: string | undefined;
+  readonly hasBody?: boolean;
 }
 
 /** Who gets a message: one handler, one replica of each service, or every handler everywhere. */
@@ -177,9 +178,3 @@ export interface Reply {
   /** In place of a value: a branch of the flow that has ended without an answer. */
   readonly ended?: string | undefined;
 }
-
-/** How far a stream's producer may run ahead of its reader. */
-export const STREAM_WINDOW = { values: 128, bytes: 1024 * 1024 } as const;
-
-/** How far an upload may run ahead of its handler. */
-export const BODY_WINDOW = { values: 64, bytes: 512 * 1024 } as const;

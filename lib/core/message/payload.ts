@@ -1,11 +1,9 @@
 import { describeError } from '../runtime/log.js';
-import type { Class } from '../../adapters/classes/class-shape.js';
-import { flatten } from '../../adapters/classes/flatten.js';
 import { fromJson, toJson } from './json-codec.js';
 import { KinoError } from './kino-error.js';
+import type { MessageClass } from './message-class.js';
 import { fromMsgpack } from './msgpack-reader.js';
 import { toMsgpack } from './msgpack-writer.js';
-import { revive } from '../../adapters/classes/revive.js';
 import { isTypedRoute, quoted } from './route.js';
 
 /** A payload format of your own. Every node that gets its messages needs it as its `codec`. */
@@ -79,12 +77,21 @@ export interface Encoding {
   readonly isPacket?: boolean;
 }
 
+/** Turns instances of the app's classes into plain data, and plain data into an instance. */
+export interface ClassMapper {
+  flatten(value: unknown): unknown;
+  revive(type: MessageClass, data: unknown): unknown;
+}
+
 /** The codecs of one node. Every failure is a `BAD_MESSAGE` or `TOO_LARGE` that names the route. */
 export class Codecs {
   readonly #preferred: string | undefined;
   readonly #custom: Codec | undefined;
 
-  constructor(codec: 'json' | 'msgpack' | Codec | undefined) {
+  constructor(
+    codec: 'json' | 'msgpack' | Codec | undefined,
+    private readonly classes: ClassMapper,
+  ) {
     this.#custom = typeof codec === 'object' ? codec : undefined;
     this.#preferred = typeof codec === 'object' ? codec.name : codec;
   }
@@ -103,7 +110,7 @@ export class Codecs {
     let body: Buffer | string | undefined;
     try {
       body = this.#encode(
-        codec === 'msgpack' || isTypedRoute(route) ? flatten(value) : value,
+        codec === 'msgpack' || isTypedRoute(route) ? this.classes.flatten(value) : value,
         codec,
       );
     } catch (cause) {
@@ -117,10 +124,10 @@ export class Codecs {
   }
 
   /** Decodes a fresh copy, as an instance of `type` if one is given. */
-  decode(payload: Payload, route: string, type?: Class): unknown {
+  decode(payload: Payload, route: string, type?: MessageClass): unknown {
     try {
       const value = this.#decode(payload);
-      return type ? revive(type, value) : value;
+      return type ? this.classes.revive(type, value) : value;
     } catch (cause) {
       throw badMessage('decode', route, cause);
     }

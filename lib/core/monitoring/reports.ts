@@ -18,8 +18,7 @@ export interface RouteTally {
   readonly from: string;
   handled: number;
   failed: number;
-  /** A node of 0.1.0 reports none. */
-  readonly codes?: CodeCounts;
+  readonly codes: CodeCounts;
   /** From a handler's start until it settled. */
   readonly durations: Histogram;
 }
@@ -48,8 +47,7 @@ export interface NodeReport {
   readonly now: number;
   readonly since: number;
   readonly tallies: readonly RouteTally[];
-  /** A node of 0.1.0 reports none. */
-  readonly calls?: readonly CallTally[];
+  readonly calls: readonly CallTally[];
   /** For a node of a bridge: why the rendezvous of its other network cannot be reached. */
   readonly bridgeOutage?: string | undefined;
   readonly deadLetters: readonly RecentDeadLetter[];

@@ -1,5 +1,5 @@
-import type { KinoError } from '../message/kino-error.js';
 import type { Distribution, Envelope } from '../message/envelope.js';
+import type { KinoError } from '../message/kino-error.js';
 import type { KinoEvents, KinoStats } from './events.js';
 
 /** A piece of work that is being timed. */

@@ -1,6 +1,6 @@
 import type { Clock } from '../runtime/clock.js';
-import type { Registration } from './registration.js';
 import type { Offer } from './offer.js';
+import type { Registration } from './registration.js';
 
 /** The most services that are remembered. The one that left longest ago is forgotten first. */
 const MAX_SERVICES = 1_000;

@@ -2,8 +2,8 @@ import { ProtocolError } from '../link/bytes.js';
 import type { Connection } from '../network/network.js';
 import type { Clock, Timer } from '../runtime/clock.js';
 import { Departures } from './departures.js';
-import type { Registration } from './registration.js';
 import { PING_MS, writePing, writeUpdate, type ClusterNews } from './protocol.js';
+import type { Registration } from './registration.js';
 
 /** How long a new, empty registry waits for the nodes that are out there. They retry sooner. */
 export const SETTLE_MS = 1_200;

@@ -4,9 +4,9 @@ import type { Timer } from '../runtime/clock.js';
 import { describeError } from '../runtime/log.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { LeaderSearch } from './leader-search.js';
-import type { Registration } from './registration.js';
 import { PING_MS, readPing, readUpdate, writeRegistration } from './protocol.js';
 import type { ClusterNews, Location, Update } from './protocol.js';
+import type { Registration } from './registration.js';
 
 /** A leader that misses this many pings is about to lose its lease, or has lost it. */
 const MISSED_PINGS = 3;

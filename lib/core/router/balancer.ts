@@ -1,17 +1,27 @@
 import type { Channel } from '../link/link-sender.js';
-import type { KinoErrorCode } from '../message/kino-error.js';
-import { quoted, routeName } from '../message/route.js';
-import type { Monitor } from '../monitoring/monitor.js';
-import type { Runtime } from '../runtime/runtime.js';
+import type { Outcome } from '../message/outcome.js';
 import type { Blockages } from './blockages.js';
-import { OutlierDetector } from '../../features/ejection/outlier-detector.js';
 import type { Peer } from './peer.js';
 import type { Peers } from './peers.js';
 import type { RoutedCopy } from './routed-copy.js';
-import type { Target } from './target.js';
+import { isReachable, isResponsive, type Target } from './target.js';
 
-/** After this many failures in a row, this node's own handler is no longer preferred. */
-const LOCAL_STREAK = 3;
+/** The targets among which a copy's is chosen. */
+export interface Shortlist {
+  /** It gets the copy if it has room. */
+  readonly preferred?: Target | undefined;
+  readonly others: readonly Target[];
+  /** What counts against a target beside its unfinished work. */
+  readonly extraLoad?: (target: Target) => number;
+}
+
+/** How a feature takes part in the choice of targets. */
+export interface BalancerPlugin {
+  /** Returns a list in place of the `usual` one, a target that `admits` the copy, or nothing. */
+  advise?(copy: RoutedCopy, usual: Shortlist): Shortlist | Target | undefined;
+  /** Called once for each copy that its target has ended, or whose caller has given up on it there. */
+  copyEnded?(copy: RoutedCopy, outcome: Outcome): void;
+}
 
 /** Decides which of a destination's targets gets a copy. */
 export class Balancer {
@@ -19,63 +29,32 @@ export class Balancer {
   isLeaving = false;
 
   constructor(
-    private readonly runtime: Runtime,
-    private readonly monitor: Monitor,
     private readonly peers: Peers,
     private readonly blockages: Blockages,
+    private readonly plugins: readonly BalancerPlugin[],
   ) {}
 
   /**
-   * This node if it has room; else the node with the least unfinished work, in turn among equals. An
-   * ejected node gets only probes, and a busy one nothing, for as long as another can be reached.
+   * This node if it has room; else the node with the least unfinished work, in turn among equals. A
+   * busy node gets nothing for as long as another can be reached.
    */
   choose(copy: RoutedCopy): Target | undefined {
-    const { local, remote, outliers } = copy.destination;
-    if (!outliers && !copy.avoids) return this.#chooseAmong(copy, local, remote, 0);
-    const now = this.runtime.clock.now();
-    if (copy.avoids) return this.#chooseAmong(copy, undefined, othersFor(copy), now);
-    return this.#chooseAroundOutliers(copy, outliers!, now);
+    let list = shortlistFor(copy);
+    for (const plugin of this.plugins) {
+      const advice = plugin.advise?.(copy, list) ?? list;
+      if ('peer' in advice) return advice;
+      list = advice;
+    }
+    const { preferred, others } = list;
+    const isSpared = this.isLeaving && others.some(isReachable);
+    if (preferred && !isSpared && this.admits(preferred, copy)) return preferred;
+    const chosen = this.#leastLoaded(copy, list, isResponsive);
+    if (chosen || (preferred && !this.isLeaving) || others.some(isResponsive)) return chosen;
+    return this.#leastLoaded(copy, list, ({ peer }) => peer.state === 'connected');
   }
 
-  /** Counts the first outcome of a copy for or against its target, if another could have had it. */
-  judge(copy: RoutedCopy, failure: KinoErrorCode | undefined): void {
-    const { destination, target } = copy;
-    if (copy.isJudged) return;
-    copy.isJudged = true;
-    if (destination.targets.length < 2 || !(failure || destination.outliers)) return;
-    destination.outliers ??= this.#detectorFor(destination.route);
-    destination.outliers.record(target!, failure, destination.targets, this.runtime.clock.now());
-  }
-
-  #chooseAroundOutliers(
-    copy: RoutedCopy,
-    outliers: OutlierDetector,
-    now: number,
-  ): Target | undefined {
-    const { local, remote, targets } = copy.destination;
-    // Strict turns could fall in step with regular bad input, and bring all of it to one replica.
-    if (outliers.isAlert(now)) copy.destination.turn = Math.floor(this.runtime.random() * 2 ** 20);
-    const serving = targets.filter((target) => !outliers.isEjected(target) && isReachable(target));
-    if (serving.length === 0) return this.#chooseAmong(copy, local, remote, now);
-    const probed = targets.find(
-      (target) =>
-        outliers.isProbeDue(target, serving, now) &&
-        isResponsive(target.peer) &&
-        this.#admits(target, copy),
-    );
-    if (probed) return (outliers.probed(probed, now), probed);
-    const isLocalFit =
-      local &&
-      serving.includes(local) &&
-      !outliers.isSuspect(local) &&
-      outliers.extraLoad(local, now) < LOCAL_STREAK;
-    if (!isLocalFit) return this.#chooseAmong(copy, undefined, serving, now);
-    return this.#chooseAmong(
-      copy,
-      local,
-      serving.filter((target) => target !== local),
-      now,
-    );
+  ended(copy: RoutedCopy, outcome: Outcome): void {
+    for (const plugin of this.plugins) plugin.copyEnded?.(copy, outcome);
   }
 
   /** The target's channel for `route`, on a link that is dialled if need be. */
@@ -85,45 +64,24 @@ export class Balancer {
     return (target.channel = sender.channel(target.channelName, route, target.offer.threshold));
   }
 
-  #chooseAmong(
-    copy: RoutedCopy,
-    preferred: Target | undefined,
-    others: readonly Target[],
-    now: number,
-  ): Target | undefined {
-    if (
-      preferred &&
-      !(this.isLeaving && others.some(isReachable)) &&
-      this.#admits(preferred, copy)
-    ) {
-      return preferred;
-    }
-    const chosen = this.#leastLoaded(copy, others, isResponsive, now);
-    if (chosen || (preferred && !this.isLeaving)) return chosen;
-    if (others.some(({ peer }) => isResponsive(peer))) return undefined;
-    return this.#leastLoaded(copy, others, isConnected, now);
-  }
-
   #leastLoaded(
     copy: RoutedCopy,
-    targets: readonly Target[],
-    isUsable: (peer: Peer) => boolean,
-    now: number,
+    { others: targets, extraLoad }: Shortlist,
+    isUsable: (target: Target) => boolean,
   ): Target | undefined {
     const { destination } = copy;
     const isChosenBefore = (peer: Peer): boolean =>
-      isUsable(peer) && targets.some((each) => each.peer === peer);
+      targets.some((each) => each.peer === peer && isUsable(each));
     let best = -1;
     let bestLoad = Infinity;
     for (let step = 0; step < targets.length && bestLoad > 0; step++) {
       const index = (destination.turn + step) % targets.length;
       const target = targets[index]!;
       const load =
-        (target.peer.link?.sender.loadFor(target.channel) ?? 0) +
-        (destination.outliers?.extraLoad(target, now) ?? 0);
-      if (load >= bestLoad || !isUsable(target.peer) || target.standsByFor.some(isChosenBefore))
+        (target.peer.link?.sender.loadFor(target.channel) ?? 0) + (extraLoad?.(target) ?? 0);
+      if (load >= bestLoad || !isUsable(target) || target.standsByFor.some(isChosenBefore))
         continue;
-      if (!this.#admits(target, copy)) continue;
+      if (!this.admits(target, copy)) continue;
       best = index;
       bestLoad = load;
     }
@@ -132,7 +90,7 @@ export class Balancer {
     return targets[best];
   }
 
-  #admits(target: Target, copy: RoutedCopy): boolean {
+  admits(target: Target, copy: RoutedCopy): boolean {
     const { link } = target.peer;
     if (!link) return true;
     const channel = this.channelOf(target, copy.destination.route);
@@ -140,51 +98,11 @@ export class Balancer {
     this.blockages.refused(channel, link, target.node.service);
     return false;
   }
-
-  #detectorFor(route: string): OutlierDetector {
-    const { monitor } = this;
-    const { log } = this.runtime;
-    const eventOf = ({ peer, node }: Target) => ({
-      node: peer.identity.id,
-      service: node.service,
-      route: routeName(route),
-    });
-    return new OutlierDetector({
-      ejected(target, reason) {
-        const event = eventOf(target);
-        monitor.counters.ejections++;
-        monitor.emit('replicaEjected', { ...event, reason });
-        log.warn(
-          `Ejected ${event.node} from ${quoted(route)}: ${reason}. It gets only probes until it recovers.`,
-        );
-      },
-      restored(target) {
-        const event = eventOf(target);
-        monitor.counters.restorations++;
-        monitor.emit('replicaRestored', event);
-        log.info(`${event.node} answers ${quoted(route)} again, and has its share back.`);
-      },
-    });
-  }
 }
 
-/** The targets that a copy has no reason to avoid, or failing those, all of them. */
-function othersFor({ destination: { targets, outliers }, avoids }: RoutedCopy): readonly Target[] {
-  const untried = targets.filter(
-    (each) => isReachable(each) && !avoids!.has(each.peer.identity.id),
-  );
-  const healthy = untried.filter((each) => !outliers?.isEjected(each));
-  return [healthy, untried].find(({ length }) => length > 0) ?? targets;
-}
-
-export function isReachable({ peer: { state } }: Target): boolean {
-  return state !== 'unreachable' && state !== 'left';
-}
-
-function isResponsive({ state, link }: Peer): boolean {
-  return state !== 'unreachable' && state !== 'left' && !link?.isBusy;
-}
-
-function isConnected({ state }: Peer): boolean {
-  return state === 'connected';
+/** A copy that avoids some targets goes to one of those only if no other can be reached. */
+function shortlistFor({ destination: { local, remote, targets }, avoids }: RoutedCopy): Shortlist {
+  if (!avoids) return { preferred: local, others: remote };
+  const untried = targets.filter((each) => isReachable(each) && !avoids.has(each.peer.identity.id));
+  return { others: untried.length > 0 ? untried : targets };
 }

@@ -1,5 +1,5 @@
-import type { Channel } from '../link/link-sender.js';
 import type { Link } from '../link/link.js';
+import type { Channel } from '../link/link-sender.js';
 import { TICK_MS } from '../link/liveness.js';
 import { stallWarning } from '../link/stall-warning.js';
 import { routeName } from '../message/route.js';

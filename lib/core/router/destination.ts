@@ -3,7 +3,6 @@ import { Audience } from '../message/envelope.js';
 import { Trait, type Offer } from '../rendezvous/offer.js';
 import { Affinity } from './affinity.js';
 import type { Absence } from './directory.js';
-import type { OutlierDetector } from '../../features/ejection/outlier-detector.js';
 import type { IndirectTargets, Selector, Target } from './target.js';
 
 /** A service's offer of a route: by a target, or as it stood when the service left. */
@@ -33,8 +32,6 @@ export class Destination implements Selector {
   absence: Absence | undefined;
   /** The traits that all of its targets had when it last had any. */
   traits = 0;
-  /** There from the first failure at one of several targets. */
-  outliers: OutlierDetector | undefined;
   /** The index in `remote` of the target whose turn is next, among equals. */
   turn = 0;
   /** Since when no target has been reachable. */

@@ -1,9 +1,9 @@
 import type { PeerIdentity } from '../link/hello.js';
 import { hasWildcards, isListenerRoute, isWildcardRoute, patternOf } from '../message/route.js';
 import { FADE_MS, type Departure, type Departures } from '../rendezvous/departures.js';
-import type { Registration } from '../rendezvous/registration.js';
 import type { NodeDescription, Offer } from '../rendezvous/offer.js';
 import type { Update } from '../rendezvous/protocol.js';
+import type { Registration } from '../rendezvous/registration.js';
 
 /** Whether this node's own link to a peer is up or down, if it knows. */
 type LinkState = (id: string) => 'up' | 'down' | 'dialling' | undefined;

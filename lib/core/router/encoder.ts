@@ -1,12 +1,10 @@
 import { checkMetadata, encodeMetadata } from '../message/call-options.js';
-import type { CallOptions, Metadata } from '../message/call-options.js';
-import type { ContextHooks } from '../message/context.js';
+import type { SendOptions, Metadata } from '../message/call-options.js';
 import { Envelope, type Message, type ReplyTo } from '../message/envelope.js';
 import { amend, KinoError } from '../message/kino-error.js';
 import { MAX_METADATA_LENGTH } from '../message/limits.js';
-import type { Codecs } from '../message/payload.js';
 import { inPartition, MAX_ROUTE_LENGTH, quoted, routeName } from '../message/route.js';
-import type { Clock } from '../runtime/clock.js';
+import type { Basics } from '../monitoring/basics.js';
 import { describeError } from '../runtime/log.js';
 
 /** What a message takes over from the step of its flow before it. */
@@ -17,37 +15,23 @@ export interface PreviousStep {
   readonly trace: string | undefined;
 }
 
-export interface EncoderParts {
-  readonly nodeId: string;
-  readonly clock: Clock;
-  readonly codecs: Codecs;
-  readonly limits: {
-    readonly maxMessageBytes: number;
-    readonly maxHops: number;
-    readonly context?: ContextHooks | undefined;
-  };
-}
-
 /** Turns a node's messages into envelopes, and numbers them. */
 export class Encoder {
-  readonly #parts: EncoderParts;
   #serial = 0;
 
-  constructor(parts: EncoderParts) {
-    this.#parts = parts;
-  }
+  constructor(private readonly parts: Basics) {}
 
   nextSerial(): number {
     return ++this.#serial;
   }
 
   deadlineIn(timeoutMs = Infinity): number {
-    return timeoutMs === Infinity ? Infinity : this.#parts.clock.now() + timeoutMs;
+    return timeoutMs === Infinity ? Infinity : this.parts.clock.now() + timeoutMs;
   }
 
   /** Throws a `KinoError` if the message cannot be sent. */
   encode(message: Message, deadline: number, replyTo?: ReplyTo, previous?: PreviousStep): Envelope {
-    const { nodeId, codecs, limits } = this.#parts;
+    const { nodeId, codecs, limits } = this.parts;
     const { value, options, isPacket, trace = (previous ?? options.parent)?.trace } = message;
     const route = inPartition(message.route, options.partition);
     try {
@@ -74,7 +58,7 @@ export class Encoder {
         replyTo,
         key: options.key === undefined ? undefined : String(options.key),
         origin: undefined,
-        hasBody: options.body !== undefined,
+        hasBody: message.hasBody,
         // Baggage has no limit of its own, and a trace is not worth failing a message for.
         trace: trace !== undefined && trace.length <= MAX_METADATA_LENGTH ? trace : undefined,
       });
@@ -85,8 +69,8 @@ export class Encoder {
   }
 
   /** The call's own metadata, over that of its parent or else of the app's own store. */
-  #metadataOf({ metadata: own, parent }: CallOptions): Metadata | undefined {
-    const { context } = this.#parts.limits;
+  #metadataOf({ metadata: own, parent }: SendOptions): Metadata | undefined {
+    const { context } = this.parts.limits;
     if (!parent && !context?.outgoing) return own;
     if (parent) return parent.getMetadata() ? { ...parent.getMetadata(), ...own } : own;
     try {

@@ -1,9 +1,9 @@
-import type { CallOptions } from '../message/call-options.js';
+import type { SendOptions } from '../message/call-options.js';
 import type { Distribution, Envelope } from '../message/envelope.js';
 import { amend, KinoError, type KinoErrorCode } from '../message/kino-error.js';
+import { setbackOf, type Outcome, type Setback } from '../message/outcome.js';
 import { isTypedRoute, quoted, routeName } from '../message/route.js';
-import type { Clock } from '../runtime/clock.js';
-import type { Signals } from '../runtime/signals.js';
+import type { Basics } from '../monitoring/basics.js';
 import type { Destination } from './destination.js';
 import type { ListenerSearch, Seeker } from './listener-search.js';
 import { RoutedCopy, type CopyOwner, type PayloadShare } from './routed-copy.js';
@@ -22,14 +22,10 @@ import type { OtherVersions, VersionWatch } from './version-watch.js';
 export type Milestone = 'sent' | 'received' | 'finished';
 
 /** One copy of a one-way message that has failed. */
-export interface Loss {
-  readonly error: KinoError;
-  readonly envelope: Envelope;
+export interface Loss extends Setback<Envelope> {
   /** The service that missed it. */
   readonly service: string | undefined;
   readonly isUnicast: boolean;
-  /** For a message with one copy: whether it is certain that no handler has started on it. */
-  readonly isUnstarted: boolean;
 }
 
 /** Whoever sent a one-way message. */
@@ -39,7 +35,7 @@ export interface OneWayObserver {
   /** Called for each copy that fails, before or after `reached`. Default: it is a dead letter. */
   lost?(loss: Loss): void;
   /** Called once, after `reached`: when every copy has been finished, or has failed here or there. */
-  finished?(failure: KinoErrorCode | undefined): void;
+  finished?(failure: KinoError | undefined): void;
 }
 
 export interface Publication {
@@ -50,20 +46,16 @@ export interface Publication {
   readonly attempt?: number;
   /** Default: `sent`. */
   readonly until?: Milestone;
-  readonly options: CallOptions;
+  readonly options: SendOptions;
   /** Says which listeners get the event another way. It is then no failure that nobody else listens. */
   readonly isServed?: (destination: Destination) => boolean;
   readonly observer: OneWayObserver;
 }
 
-export interface FanOutParts {
-  readonly nodeId: string;
-  readonly clock: Clock;
+export interface FanOutParts extends Basics {
   readonly router: Router;
-  readonly signals: Signals;
   readonly search: ListenerSearch;
   readonly versions: VersionWatch;
-  reportLoss(loss: Loss): void;
 }
 
 /** A copy of a one-way message. The copies form a linked list, which saves an array for each message. */
@@ -77,7 +69,7 @@ class OneWayCopy extends RoutedCopy {
 export class FanOut implements CopyOwner, PayloadShare, Seeker {
   copiesHeld = 0;
   readonly envelope: Envelope;
-  readonly options: CallOptions;
+  readonly options: SendOptions;
   readonly #distribution: Publication['distribution'];
   readonly #attempt: number;
   readonly #until: Milestone;
@@ -90,7 +82,7 @@ export class FanOut implements CopyOwner, PayloadShare, Seeker {
   /** Copies that are not finished yet, plus one until the observer has heard `reached`. */
   #unfinished = 1;
   /** The first failure of any copy, and the first that is the sender's failure too. */
-  #failure: KinoErrorCode | undefined;
+  #failure: KinoError | undefined;
   #error: KinoError | undefined;
   /** The services that will have missed it, unless this node sends their version too. */
   #suspects: OtherVersions | undefined;
@@ -171,18 +163,19 @@ export class FanOut implements CopyOwner, PayloadShare, Seeker {
     if (this.#until === 'sent' || stage === 'read') this.#stopAwaiting(copy);
   }
 
-  finished(copy: OneWayCopy, failure: KinoErrorCode | undefined): void {
-    this.#failure ??= failure;
+  finished(copy: OneWayCopy, { error }: Outcome): void {
+    this.#failure ??= error;
     // A handler that threw has at least received its copy.
-    const matters = this.#until === 'finished' || failure !== 'HANDLER_FAILED';
-    if (failure && matters && copy.isAwaited) this.#error ??= failedThere(copy, failure);
+    const matters = this.#until === 'finished' || error?.code !== 'HANDLER_FAILED';
+    if (matters && copy.isAwaited) this.#error ??= error;
     this.#stopAwaiting(copy);
     this.#countFinished();
   }
 
-  failed(copy: OneWayCopy, error: KinoError, isExcused: boolean): void {
+  failed(copy: OneWayCopy, { error }: Setback, isExcused: boolean): void {
     this.#report(error, copy.service, isExcused || !copy.isAwaited);
-    this.finished(copy, undefined);
+    this.#stopAwaiting(copy);
+    this.#countFinished();
   }
 
   abandoned(copy: OneWayCopy, closure: KinoError): void {
@@ -256,20 +249,15 @@ export class FanOut implements CopyOwner, PayloadShare, Seeker {
   }
 
   #report(error: KinoError, service: string | undefined, isExcused: boolean): void {
-    const loss = {
-      error,
-      envelope: this.envelope,
-      service,
-      isUnicast: this.#distribution === 'unicast',
-      isUnstarted: this.#newest?.isUnstarted ?? true,
-    };
     this.#noteFailure(error, isExcused);
-    if (this.#observer.lost) this.#observer.lost(loss);
-    else this.#parts.reportLoss(loss);
+    if (!this.#observer.lost) return this.#parts.deadLetters.report(error, this.envelope, service);
+    const mayHaveStarted = this.#copies().some(({ isUnstarted }) => !isUnstarted);
+    const isUnicast = this.#distribution === 'unicast';
+    this.#observer.lost({ ...setbackOf(this.envelope, error, mayHaveStarted), service, isUnicast });
   }
 
   #noteFailure(error: KinoError, isExcused: boolean): void {
-    this.#failure ??= error.code;
+    this.#failure ??= error;
     if (!isExcused || this.#until !== 'sent') this.#error ??= error;
   }
 
@@ -302,11 +290,4 @@ export class FanOut implements CopyOwner, PayloadShare, Seeker {
   #countFinished(): void {
     if (--this.#unfinished === 0) this.#observer.finished?.(this.#failure);
   }
-}
-
-/** The receiver has reported the failure in full, as a dead letter. Only its code comes back. */
-function failedThere({ envelope, target, service }: RoutedCopy, code: KinoErrorCode): KinoError {
-  const node = target!.node.id;
-  const message = `"${service}" did not handle ${quoted(envelope.route)} (${code}). A dead letter there says more.`;
-  return new KinoError(code, message, { route: routeName(envelope.route), node, mayHaveRun: true });
 }

@@ -1,5 +1,5 @@
+import type { CallOptions } from '../../node/call-options.js';
 import { Account } from '../link/outbox.js';
-import type { CallOptions } from '../message/call-options.js';
 import { Audience, OVERHEAD_BYTES, sizeOf, type Envelope } from '../message/envelope.js';
 import type { KinoError } from '../message/kino-error.js';
 import type { Clock } from '../runtime/clock.js';

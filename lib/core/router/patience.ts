@@ -1,14 +1,10 @@
 import { Audience } from '../message/envelope.js';
 import type { KinoError } from '../message/kino-error.js';
+import type { Limits } from '../monitoring/basics.js';
 import { Trait } from '../rendezvous/offer.js';
 import type { Directory } from './directory.js';
 import type { RoutedCopy } from './routed-copy.js';
 import { departed, noneLeft, notBack, unroutable } from './routing-errors.js';
-
-export interface PatienceLimits {
-  readonly routeTimeoutMs: number;
-  readonly restartGraceMs: number;
-}
 
 /** What to do with a copy. An event that is `kept` waits without holding up its producer. */
 export type Verdict =
@@ -20,7 +16,7 @@ export type Verdict =
 export function verdictOn(
   copy: RoutedCopy,
   now: number,
-  limits: PatienceLimits,
+  limits: Limits,
   directory: Directory,
 ): Verdict {
   const { destination, loss, envelope } = copy;

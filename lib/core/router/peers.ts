@@ -10,11 +10,11 @@ import {
 import { TICK_MS } from '../link/liveness.js';
 import { WindowBudget } from '../link/read-window.js';
 import type { Callback } from '../message/envelope.js';
+import type { Basics } from '../monitoring/basics.js';
+import type { PeerEvent } from '../monitoring/events.js';
 import { dialAddress } from '../network/address.js';
 import type { Connection, Dialler } from '../network/network.js';
 import { pipe } from '../network/pipe.js';
-import type { PeerEvent } from '../monitoring/events.js';
-import type { Monitor } from '../monitoring/monitor.js';
 import type { Timer } from '../runtime/clock.js';
 import { backoffMs, waitFor } from '../runtime/wait.js';
 import { Peer } from './peer.js';
@@ -23,9 +23,8 @@ const REDIAL = { firstMs: 50, maxMs: 2_000 };
 /** How long a peer has to read the last frames of a node that closes. */
 const FAREWELL_MS = 500;
 
-export interface PeersParts extends Pick<LinkParts, 'runtime' | 'identity' | 'outbox' | 'router'> {
-  readonly limits: { readonly maxMessageBytes: number; readonly maxInboxBytes: number };
-  readonly monitor: Monitor;
+export interface PeersParts
+  extends Basics, Pick<LinkParts, 'identity' | 'outbox' | 'router' | 'plugins'> {
   /** The peer with this id has said goodbye. */
   onGoodbye(id: string): void;
   /** A peer has changed, so that waiting copies may now be able to move, or be bound to fail. */
@@ -53,20 +52,9 @@ export class Peers implements LinkObserver {
    * given to the constructor.
    */
   deliverTo(inbox: DeliverySink, calls: ReplySink): void {
-    const { runtime, identity, outbox, router, limits } = this.#parts;
-    const windows = new WindowBudget(limits.maxInboxBytes, () => inbox.bytes);
-    const maxPayloadBytes = limits.maxMessageBytes;
-    this.#linkParts = {
-      runtime,
-      identity,
-      outbox,
-      router,
-      maxPayloadBytes,
-      windows,
-      inbox,
-      calls,
-      peers: this,
-    };
+    const { maxInboxBytes, maxMessageBytes: maxPayloadBytes } = this.#parts.limits;
+    const windows = new WindowBudget(maxInboxBytes, () => inbox.bytes);
+    this.#linkParts = { ...this.#parts, maxPayloadBytes, windows, inbox, calls, peers: this };
   }
 
   links(): Link[] {
@@ -76,7 +64,7 @@ export class Peers implements LinkObserver {
   of(identity: PeerIdentity): Peer {
     let peer = this.#peers.get(identity.id);
     if (!peer) {
-      peer = new Peer(identity, this.#parts.runtime.random());
+      peer = new Peer(identity, this.#parts.random());
       this.#peers.set(identity.id, peer);
     }
     return peer;
@@ -99,7 +87,7 @@ export class Peers implements LinkObserver {
     const connect = (link: Link): Connection =>
       address
         ? this.dialler!.dial(address, link)
-        : pipe(this.#parts.runtime.clock, link, (far) => this.accept(far, identity));
+        : pipe(this.#parts.clock, link, (far) => this.accept(far, identity));
     const link = this.#add({ connect, isDialler: true, peer: identity });
     peer.dialled(link);
     return link;
@@ -150,7 +138,7 @@ export class Peers implements LinkObserver {
     for (const peer of this.#peers.values()) peer.stopRedialling();
     const isParting = (link: Link): boolean => link.state === 'open' && !link.isLocal;
     for (const link of this.links().filter(isParting)) link.askToClose();
-    await waitFor(this.#parts.runtime.clock, FAREWELL_MS, () => !this.links().some(isParting));
+    await waitFor(this.#parts.clock, FAREWELL_MS, () => !this.links().some(isParting));
     for (const link of this.links()) link.close('this node closed');
     this.#ticker?.cancel();
   }
@@ -176,12 +164,12 @@ export class Peers implements LinkObserver {
   }
 
   closed(link: Link, reason: string): void {
-    const { inbox, calls, runtime } = this.#linkParts;
+    const { inbox, calls, log } = this.#linkParts;
     const { peer: identity, wire, isPeerLeaving, isLocal } = link;
     this.#links.delete(link);
     if (wire.unreadReplyBytes > 0 && !isPeerLeaving && !isLocal && !this.#isClosed) {
       const line = `Replies to ${identity.id} at ${identity.address} may be lost: ${reason}.`;
-      runtime.log.warnSparingly('replies', line);
+      log.warnSparingly('replies', line);
     }
     const peer = this.#peers.get(identity.id);
     this.#noteGoodbye(link);
@@ -208,7 +196,7 @@ export class Peers implements LinkObserver {
 
   /** A node that has only its link to itself sets no timer, so that its process can exit. */
   #tickLater(): Timer {
-    return this.#parts.runtime.clock.after(TICK_MS, () => {
+    return this.#parts.clock.after(TICK_MS, () => {
       const links = this.links();
       this.#ticker = links.some(({ isLocal }) => !isLocal) ? this.#tickLater() : undefined;
       for (const link of links) link.tick();
@@ -222,7 +210,7 @@ export class Peers implements LinkObserver {
   }
 
   #lost(peer: Peer, reason: string, wasUp: boolean): void {
-    const { monitor, runtime } = this.#parts;
+    const { monitor, log, clock, random } = this.#parts;
     const { identity, outage } = peer;
     if (wasUp) {
       monitor.counters.peersLost++;
@@ -231,10 +219,10 @@ export class Peers implements LinkObserver {
     if (!outage) return;
     if (outage.failures === 0) {
       const line = `Lost ${identity.id} at ${identity.address}: ${reason}.`;
-      runtime.log.warnSparingly(`peer ${identity.id}`, line);
+      log.warnSparingly(`peer ${identity.id}`, line);
     }
-    const waitMs = backoffMs(outage.failures, REDIAL, runtime.random);
-    outage.redial = runtime.clock.after(waitMs, () => this.linkTo(peer));
+    const waitMs = backoffMs(outage.failures, REDIAL, random);
+    outage.redial = clock.after(waitMs, () => this.linkTo(peer));
   }
 }
 

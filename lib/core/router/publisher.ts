@@ -1,39 +1,27 @@
-import type { DeadLetters } from '../monitoring/dead-letters.js';
-import type { SendObserver } from '../monitoring/telemetry.js';
-import type { Clock } from '../runtime/clock.js';
-import type { Signals } from '../runtime/signals.js';
+import type { Basics } from '../monitoring/basics.js';
+import type { SendObserver, SendTracer } from '../monitoring/telemetry.js';
+import type { Encoder } from './encoder.js';
 import { FanOut, type FanOutParts, type Publication } from './fan-out.js';
 import { ListenerSearch } from './listener-search.js';
 import type { Router } from './router.js';
 import { VersionWatch } from './version-watch.js';
 
-export interface PublisherParts {
-  readonly nodeId: string;
-  readonly clock: Clock;
+/** What the parts that send messages are given. */
+export interface SendingParts extends Basics {
   readonly router: Router;
-  readonly signals: Signals;
-  readonly deadLetters: DeadLetters;
+  readonly encoder: Encoder;
+  readonly publisher: Publisher;
+  readonly tracer: SendTracer;
   readonly sendObservers: readonly SendObserver[];
-  readonly limits: { readonly routeTimeoutMs: number };
 }
 
 /** Sends the envelopes that no call of this node waits for: one-way messages, and steps of flows. */
 export class Publisher {
-  readonly #sendObservers: readonly SendObserver[];
-  readonly #parts: FanOutParts;
+  readonly #parts: FanOutParts & Pick<SendingParts, 'sendObservers'>;
 
-  constructor(parts: PublisherParts) {
-    const { nodeId, clock, router, signals, deadLetters, limits } = parts;
-    this.#sendObservers = parts.sendObservers;
-    this.#parts = {
-      nodeId,
-      clock,
-      router,
-      signals,
-      search: new ListenerSearch(router, clock, limits.routeTimeoutMs),
-      versions: new VersionWatch(parts),
-      reportLoss: ({ error, envelope, service }) => deadLetters.report(error, envelope, service),
-    };
+  constructor(parts: Omit<SendingParts, 'publisher'>) {
+    const search = new ListenerSearch(parts.router, parts.clock, parts.limits.routeTimeoutMs);
+    this.#parts = { ...parts, search, versions: new VersionWatch(parts) };
   }
 
   /** Whether an event is still looking for its listeners. */
@@ -45,7 +33,7 @@ export class Publisher {
     const { envelope, distribution } = publication;
     // A message with given destinations is another node's, which this one only passes on.
     if (typeof distribution === 'string') {
-      for (const observe of this.#sendObservers)
+      for (const observe of this.#parts.sendObservers)
         observe(envelope, envelope.replyTo ? 'request' : distribution);
     }
     new FanOut(this.#parts, publication).start();

@@ -1,7 +1,8 @@
 import type { Link } from '../link/link.js';
 import type { Channel, Copy } from '../link/link-sender.js';
 import { sizeOf, type Audience, type Envelope } from '../message/envelope.js';
-import type { KinoError, KinoErrorCode } from '../message/kino-error.js';
+import type { KinoError } from '../message/kino-error.js';
+import type { Outcome, Setback } from '../message/outcome.js';
 import type { Destination } from './destination.js';
 import type { Target } from './target.js';
 
@@ -11,10 +12,10 @@ export interface CopyOwner {
   readonly needsAcknowledgement: boolean;
   /** The copy is `kept` for a service that is away, `written` to a link, or `read` by its target. */
   progressed?(copy: RoutedCopy, stage: 'kept' | 'written' | 'read'): void;
-  /** The copy has run, or nobody wants it any more. Its receiver has reported any `failure`. */
-  finished(copy: RoutedCopy, failure: KinoErrorCode | undefined): void;
+  /** The copy has run, or nobody wants it any more. Its receiver has reported any failure. */
+  finished(copy: RoutedCopy, outcome: Outcome): void;
   /** With `isExcused`, one listener has missed an event: that is a dead letter, but the emit succeeds. */
-  failed(copy: RoutedCopy, error: KinoError, isExcused: boolean): void;
+  failed(copy: RoutedCopy, setback: Setback<Envelope>, isExcused: boolean): void;
   /**
    * This node has closed. The copy's target has read it and will finish it, but this node will not
    * hear.
@@ -62,8 +63,8 @@ export class RoutedCopy implements Copy {
   link: Link | undefined;
   channel: Channel | undefined;
   needsAcknowledgement = false;
-  /** Whether its outcome has been counted for or against its target. */
-  isJudged = false;
+  /** Set once its call has told the balancer how it ended, or is going to, so that the router must not. */
+  endsWithCall = false;
   id = 0;
   writtenAt = 0;
   isOverdrawn = false;

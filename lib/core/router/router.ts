@@ -1,41 +1,45 @@
 import type { Feature, PeerIdentity } from '../link/hello.js';
+import type { LinkPlugin } from '../link/link.js';
 import type { CopyTracker } from '../link/link-sender.js';
+import { isRepeatable } from '../link/message-record.js';
 import { Outbox } from '../link/outbox.js';
 import { Audience, OVERHEAD_BYTES } from '../message/envelope.js';
 import { amend, type KinoError, type KinoErrorCode } from '../message/kino-error.js';
+import { setbackOf, type Outcome } from '../message/outcome.js';
 import { tooLarge } from '../message/payload.js';
 import { routeName } from '../message/route.js';
-import type { Monitor } from '../monitoring/monitor.js';
+import type { Basics } from '../monitoring/basics.js';
 import { Departures } from '../rendezvous/departures.js';
 import { Trait, type NodeDescription } from '../rendezvous/offer.js';
-import type { Runtime } from '../runtime/runtime.js';
-import { Balancer, isReachable } from './balancer.js';
+import { Balancer, type BalancerPlugin } from './balancer.js';
 import { Blockages } from './blockages.js';
 import type { Destination } from './destination.js';
 import { Directory } from './directory.js';
-import { verdictOn, type PatienceLimits } from './patience.js';
+import { verdictOn } from './patience.js';
 import { Peers } from './peers.js';
 import { RestartBuffer } from './restart-buffer.js';
 import { RouteTable, type RouteTableParts } from './route-table.js';
 import type { RoutedCopy } from './routed-copy.js';
-import { ambiguous, dropped, leftUnstarted, peerLost, tooOld } from './routing-errors.js';
-import type { Target } from './target.js';
+import {
+  ambiguous,
+  dropped,
+  failedThere,
+  leftUnstarted,
+  peerLost,
+  tooOld,
+} from './routing-errors.js';
+import { isReachable, type Target } from './target.js';
 import { WaitingRoom } from './waiting-room.js';
 
 /** How often a message is delivered to an `idempotent` handler whose node keeps being lost. */
 const MAX_ATTEMPTS = 3;
 
-export interface RouterParts extends Pick<RouteTableParts, 'indirectTargets' | 'unlistedOffers'> {
-  readonly runtime: Runtime;
-  readonly monitor: Monitor;
+export interface RouterParts
+  extends Basics, Pick<RouteTableParts, 'indirectTargets' | 'unlistedOffers'> {
   /** This node, with the offers that it makes to itself. */
   readonly self: NodeDescription;
   readonly identity: PeerIdentity;
-  readonly limits: PatienceLimits & {
-    readonly maxMessageBytes: number;
-    readonly maxInboxBytes: number;
-    readonly maxOutboxBytes: number;
-  };
+  readonly plugins: readonly (BalancerPlugin & LinkPlugin)[];
 }
 
 /** Takes each copy to a channel, and keeps it until its receiver has finished it. See `CopyState`. */
@@ -61,8 +65,7 @@ export class Router implements CopyTracker {
   #isReviewDue = false;
 
   constructor(parts: RouterParts) {
-    const { runtime, monitor, self, limits } = (this.#parts = parts);
-    const { clock } = runtime;
+    const { clock, monitor, self, limits, plugins } = (this.#parts = parts);
     const departures = new Departures(clock, limits.restartGraceMs);
     const directory = (this.directory = new Directory(self, departures, (id) =>
       this.peers.linkState(id),
@@ -75,11 +78,11 @@ export class Router implements CopyTracker {
       onGoodbye: (id) => directory.markLeaving(id),
       onChange: () => this.reconsider(),
     });
-    this.routes = new RouteTable({ ...parts, directory, peers: this.peers, clock });
+    this.routes = new RouteTable({ ...parts, directory, peers: this.peers });
     this.#restartBuffer = new RestartBuffer(this.outbox);
     this.waiting = new WaitingRoom(clock, this.#restartBuffer, () => this.resume());
-    this.blockages = new Blockages(runtime, monitor);
-    this.balancer = new Balancer(runtime, monitor, this.peers, this.blockages);
+    this.blockages = new Blockages(parts, monitor);
+    this.balancer = new Balancer(this.peers, this.blockages, plugins);
   }
 
   /** The copy's owner may hear of the outcome before this returns. */
@@ -103,7 +106,7 @@ export class Router implements CopyTracker {
     if (!isFirstInLine || !this.#place(copy)) this.#enqueue(copy);
     this.#retryWaiting();
     if (copy.id > 0) return;
-    const now = this.#parts.runtime.clock.now();
+    const now = this.#parts.clock.now();
     for (const { peer } of destination.remote) peer.link?.wire.nudge(now);
   }
 
@@ -167,8 +170,12 @@ export class Router implements CopyTracker {
   finished(copy: RoutedCopy, failure: KinoErrorCode | undefined): void {
     this.#leaveLink(copy);
     this.#release(copy);
-    this.balancer.judge(copy, failure);
-    copy.owner.finished(copy, failure);
+    const step = copy.envelope;
+    const outcome: Outcome = failure
+      ? { kind: 'failed', step, error: failedThere(copy, failure) }
+      : { kind: 'succeeded', step };
+    if (!copy.endsWithCall) this.balancer.ended(copy, outcome);
+    copy.owner.finished(copy, outcome);
   }
 
   returned(copy: RoutedCopy, isRouteGone: boolean): void {
@@ -204,12 +211,12 @@ export class Router implements CopyTracker {
       return copy.owner.abandoned?.(copy, this.closure);
     }
     const error = this.closure ?? peerLost(copy.destination, target, reason);
-    // A body can be read only once. And the first run may have passed undo messages on, or sent them.
-    const isRepeatable = !copy.envelope.hasBody && !copy.envelope.undo;
-    const mayRetry =
-      isRepeatable && target.offer.traits & Trait.Idempotent && copy.attempt < MAX_ATTEMPTS;
-    if (!mayRetry) return this.#fail(copy, error);
-    this.#parts.monitor.counters.redelivered++;
+    const mayRedeliver =
+      target.offer.traits & Trait.Idempotent &&
+      copy.attempt < MAX_ATTEMPTS &&
+      isRepeatable(copy.envelope);
+    if (!mayRedeliver) return this.#fail(copy, error);
+    this.#parts.counters.redelivered++;
     copy.loss = error;
     copy.attempt++;
     copy.wasLost = true;
@@ -261,12 +268,11 @@ export class Router implements CopyTracker {
     const channel = this.balancer.channelOf(target, destination.route);
     destination.unreachableSince = undefined;
     copy.state = 'linked';
-    copy.isJudged = false;
     copy.target = target;
     copy.link = target.peer.link;
     // A gateway's acknowledgement would say nothing of the node behind it.
     copy.needsAcknowledgement = copy.owner.needsAcknowledgement && distance === 0;
-    this.#parts.monitor.counters.sent++;
+    this.#parts.counters.sent++;
     channel.sender.take(copy, channel);
     this.#countLinked(copy.size + OVERHEAD_BYTES);
     // A copy on extra credit holds up its producer, which a listener that drops must never do.
@@ -275,12 +281,12 @@ export class Router implements CopyTracker {
 
   /** As `#place`, for a copy none of whose targets can be reached. */
   #placeNowhere(copy: RoutedCopy): boolean {
-    const { runtime, limits } = this.#parts;
-    const verdict = verdictOn(copy, runtime.clock.now(), limits, this.directory);
+    const { clock, limits } = this.#parts;
+    const verdict = verdictOn(copy, clock.now(), limits, this.directory);
     if (verdict.kind === 'fail') this.#fail(copy, verdict.error, copy.audience !== Audience.One);
     else if (verdict.kind === 'discard') {
       this.#release(copy);
-      copy.owner.finished(copy, undefined);
+      copy.owner.finished(copy, { kind: 'succeeded', step: copy.envelope });
     } else if (copy.state === 'waiting') {
       this.waiting.retryAt(copy.destination, verdict.until);
       if (verdict.kind === 'keep') this.waiting.keep(copy.destination);
@@ -318,9 +324,9 @@ export class Router implements CopyTracker {
   }
 
   /**
-   * What links hold stays in the outbox until it is finished. Once that is half of the outbox, or of
-   * its free room, channels that hold much get no more. So a producer that awaits is slowed, and
-   * never refused.
+   * A copy stays in the outbox until its receiver has finished it, so slow receivers could fill the
+   * outbox and have a producer refused. Once such copies take half of it, or as much as is still free,
+   * each channel may hold only a small share. The producer then waits, and many channels still fit.
    */
   #countLinked(bytes: number): void {
     const { maxBytes, bytes: heldBytes } = this.outbox;
@@ -350,6 +356,7 @@ export class Router implements CopyTracker {
       node: error.node ?? this.#parts.self.id,
       mayHaveRun: copy.mayHaveRun,
     };
-    copy.owner.failed(copy, amend(error, facts), isExcused);
+    const setback = setbackOf(copy.envelope, amend(error, facts), !copy.isUnstarted);
+    copy.owner.failed(copy, setback, isExcused);
   }
 }

@@ -1,6 +1,6 @@
 import type { Feature } from '../link/hello.js';
-import { KinoError } from '../message/kino-error.js';
-import { quoted } from '../message/route.js';
+import { KinoError, type KinoErrorCode } from '../message/kino-error.js';
+import { quoted, routeName } from '../message/route.js';
 import type { Destination } from './destination.js';
 import type { Directory } from './directory.js';
 import type { RoutedCopy } from './routed-copy.js';
@@ -94,7 +94,16 @@ export function noneLeft({ route }: Destination): KinoError {
 
 export function tooOld({ route }: Destination, { peer }: Target, feature: Feature): KinoError {
   const { id } = peer.identity;
-  const what = feature === 'undo' ? 'undo messages' : 'a body';
-  const message = `${quoted(route)} has ${what}, which ${id} is too old to take. Upgrade nestjs-kino there.`;
+  const message = `${quoted(route)} needs the feature "${feature}", which ${id} is too old to have. Upgrade nestjs-kino there.`;
   return new KinoError('UNAVAILABLE', message, { node: id });
+}
+
+/** The receiver has reported the failure in full, as a dead letter. Only its code comes back. */
+export function failedThere(
+  { envelope, target, service }: RoutedCopy,
+  code: KinoErrorCode,
+): KinoError {
+  const node = target!.node.id;
+  const message = `"${service}" did not handle ${quoted(envelope.route)} (${code}). A dead letter there says more.`;
+  return new KinoError(code, message, { route: routeName(envelope.route), node, mayHaveRun: true });
 }

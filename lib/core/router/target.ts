@@ -37,3 +37,12 @@ export type IndirectTargets = (
   selector: Selector,
   nodes: readonly Target[],
 ) => Target[];
+
+export function isReachable({ peer: { state } }: Target): boolean {
+  return state !== 'unreachable' && state !== 'left';
+}
+
+/** Whether it can be reached, and its event loop is turning. */
+export function isResponsive(target: Target): boolean {
+  return isReachable(target) && !target.peer.link?.isBusy;
+}

@@ -2,8 +2,8 @@ import { Account } from '../link/outbox.js';
 import { OVERHEAD_BYTES, sizeOf, type Envelope } from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { quoted, routeName, withoutPartition } from '../message/route.js';
-import type { DeadLetters } from '../monitoring/dead-letters.js';
-import type { Clock, Timer } from '../runtime/clock.js';
+import type { Basics } from '../monitoring/basics.js';
+import type { Timer } from '../runtime/clock.js';
 import type { Router } from './router.js';
 
 /** How long before and after an event its producer may send the other version, for that to count. */
@@ -13,19 +13,11 @@ const AFTER_MS = 1_000;
 /** The services that hear only other versions of an event, each with the routes of those. */
 export type OtherVersions = ReadonlyMap<string, readonly string[]>;
 
-export interface VersionWatchParts {
-  readonly nodeId: string;
-  readonly clock: Clock;
-  readonly router: Router;
-  readonly deadLetters: DeadLetters;
-}
-
 /**
  * Reports an event that a service misses because it listens to another version. A producer that is
  * between versions sends both, one after the other, so the verdict waits a moment for the second.
  */
 export class VersionWatch {
-  readonly #parts: VersionWatchParts;
   /** What the outbox holds in events that wait for their verdict. */
   readonly #account = new Account();
   /** When each version was last sent. There is at most one entry for each message class. */
@@ -34,16 +26,14 @@ export class VersionWatch {
   readonly #neglected = new Set<string>();
   readonly #verdicts = new Map<() => void, Timer>();
 
-  constructor(parts: VersionWatchParts) {
-    this.#parts = parts;
-  }
+  constructor(private readonly parts: Basics & { readonly router: Router }) {}
 
   /**
    * Notes that an event of this typed route is being sent. Returns the services that will have missed
    * it unless their version is sent too, if there are any. `to` limits the event to one service.
    */
   sending(route: string, to: string | undefined): OtherVersions | undefined {
-    const { router, clock } = this.#parts;
+    const { router, clock } = this.parts;
     this.#sentAt.set(withoutPartition(route), clock.now());
     this.#neglected.delete(withoutPartition(route));
     const candidates = router.routes.otherVersions(route);
@@ -68,7 +58,7 @@ export class VersionWatch {
 
   /** Those of `candidates` whose versions this node has not sent of late. */
   #missing(candidates: OtherVersions): OtherVersions {
-    const since = this.#parts.clock.now() - BEFORE_MS;
+    const since = this.parts.clock.now() - BEFORE_MS;
     const isSent = (route: string): boolean =>
       (this.#sentAt.get(withoutPartition(route)) ?? -Infinity) >= since;
     return new Map([...candidates].filter(([, routes]) => !routes.some(isSent)));
@@ -76,7 +66,7 @@ export class VersionWatch {
 
   /** Waits a moment, then reports a dead letter for each of `suspects` whose version is still unsent. */
   judgeSoon(envelope: Envelope, suspects: OtherVersions): void {
-    const { router, clock } = this.#parts;
+    const { router, clock } = this.parts;
     const bytes = sizeOf(envelope) + OVERHEAD_BYTES;
     if (router.closure || !router.outbox.hasRoom(this.#account, bytes))
       return this.#judge(envelope, suspects);
@@ -98,7 +88,7 @@ export class VersionWatch {
   #judge(envelope: Envelope, suspects: OtherVersions): void {
     for (const [service, routes] of this.#missing(suspects)) {
       for (const route of routes) this.#neglected.add(withoutPartition(route));
-      this.#parts.deadLetters.report(this.#explain(envelope, service, routes), envelope, service);
+      this.parts.deadLetters.report(this.#explain(envelope, service, routes), envelope, service);
     }
   }
 
@@ -108,7 +98,7 @@ export class VersionWatch {
       `${quoted(route)}. Send both until that service has moved.`;
     return new KinoError('NO_ROUTE', message, {
       route: routeName(route),
-      node: this.#parts.nodeId,
+      node: this.parts.nodeId,
     });
   }
 }

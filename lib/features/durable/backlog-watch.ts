@@ -1,6 +1,6 @@
-import type { NodeInfo } from '../../node/stats.js';
 import type { DurableBacklog } from '../../core/monitoring/events.js';
 import type { Runtime } from '../../core/runtime/runtime.js';
+import type { NodeInfo } from '../../node/stats.js';
 
 const MEASURE_MS = 2_000;
 /** Counting a large backlog takes time, and may take no more than this share of it. */

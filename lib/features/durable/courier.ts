@@ -1,55 +1,47 @@
 import type { Call } from '../../core/calls/call.js';
-import { WHOLE } from '../../core/message/branch.js';
-import { Audience, ReplyTo, type Callback } from '../../core/message/envelope.js';
-import { KinoError } from '../../core/message/kino-error.js';
-import type { RetryOptions } from '../../core/message/retry.js';
-import type { KinoNode } from '../../node/kino-node.js';
-import { isReachable } from '../../core/router/balancer.js';
+import { Audience } from '../../core/message/envelope.js';
+import type { Outcome } from '../../core/message/outcome.js';
 import type { Destination } from '../../core/router/destination.js';
+import { isReachable } from '../../core/router/target.js';
 import { backoffMs } from '../../core/runtime/wait.js';
+import type { NodeApi } from '../../node/node-api.js';
+import type { RetryOptions } from '../retry-policy.js';
+import { countsAsAttempt, failureOf, ReceiptObserver } from './attempts.js';
 import type { Heartbeat } from './heartbeat.js';
-import { countsAsAttempt, failureOf, ReceiptObserver } from './outcome.js';
 import { Routine } from './routine.js';
-import type {
-  BatchSize,
-  ClaimedDelivery,
-  DurableSubscription,
-  FailedDelivery,
-  Store,
-} from './store.js';
+import type { BatchSize, ClaimedCopy, DurableSubscription, FailedCopy, Store } from './store.js';
 import { envelopeOf, headersOf } from './stored-message.js';
 
 /** The most that one replica has claimed of one subscription, whatever the listener's threshold. */
 const MAX_CLAIMED: BatchSize = { messages: 1_024, bytes: 4 * 1024 * 1024 };
 /** The pause after a round in which nothing succeeded, so that a failing listener costs little. */
 const AFTER_SETBACK = { firstMs: 20, maxMs: 1_000 };
-/** A statement that timed out may still claim deliveries, this much later. */
+/** A statement that timed out may still claim copies, this much later. */
 const STRAGGLER_MS = 30_000;
 
 export interface CourierParts {
-  readonly node: KinoNode;
+  readonly node: NodeApi;
   readonly store: Store;
   readonly heartbeat: Heartbeat;
   readonly retry: RetryOptions;
-  /** Called when finished deliveries may have let those of another subscription go. */
+  /** Called when finished copies may have let those of another subscription go. */
   keysFreed(subscription: DurableSubscription): void;
 }
 
 /**
- * Carries one subscription's deliveries from the table to its listener, each as a call that waits for
+ * Carries one subscription's copies from the table to its listener, each as a call that waits for
  * a receipt. It claims no more than the listener's threshold admits, so the rest stays in the table.
  */
 export class Courier {
   readonly #parts: CourierParts;
   readonly #subscription: DurableSubscription;
   readonly #routine: Routine;
-  readonly #callback: Callback;
-  /** The deliveries that are on their way or being handled, by id. */
+  /** The copies that are on their way or being handled, by id. */
   readonly #inFlight = new Map<string, Call | undefined>();
   #bytesInFlight = 0;
   /** Outcomes that the table does not have yet. */
   readonly #finished: string[] = [];
-  readonly #failed: FailedDelivery[] = [];
+  readonly #failed: FailedCopy[] = [];
   /** Whether the table may list claims of this replica's that it is not working on. */
   #hasStrayClaims = false;
   #doubtsUntil = -Infinity;
@@ -58,18 +50,9 @@ export class Courier {
   #isClaiming = true;
 
   constructor(parts: CourierParts, subscription: DurableSubscription) {
-    const { id, runtime, settings } = parts.node;
     this.#parts = parts;
     this.#subscription = subscription;
-    this.#routine = new Routine(runtime, () => this.#round());
-    this.#callback = {
-      node: id,
-      address: '',
-      wants: 'receipt',
-      expect: [],
-      codec: 'json',
-      maxBytes: settings.maxMessageBytes,
-    };
+    this.#routine = new Routine(parts.node.runtime, () => this.#round());
   }
 
   get isIdle(): boolean {
@@ -125,7 +108,7 @@ export class Courier {
       const claimed = await store.exchange(id, { finished, kept }, room);
       this.#finished.splice(0, finished.length);
       if (finished.length > 0) this.#parts.keysFreed(this.#subscription);
-      for (const delivery of claimed) this.#send(delivery);
+      for (const copy of claimed) this.#send(copy);
       if (claimed.length > 0 && claimed.length === room.messages && this.hasRoom) return 0;
     } catch (error) {
       this.#hasStrayClaims = true;
@@ -164,7 +147,7 @@ export class Courier {
    * A key picks one replica, which may be sick, so every other retry goes to another. That is not done
    * after a timeout, when the handler may still be running.
    */
-  #detourFor({ key, attempts, error }: ClaimedDelivery): string | undefined {
+  #detourFor({ key, attempts, error }: ClaimedCopy): string | undefined {
     if (key === null || attempts % 2 === 0 || !error?.startsWith('HANDLER_FAILED'))
       return undefined;
     const { route, service } = this.#subscription;
@@ -178,41 +161,36 @@ export class Courier {
     return others[(attempts >> 1) % others.length]?.node.id;
   }
 
-  #send(delivery: ClaimedDelivery): void {
+  #send(copy: ClaimedCopy): void {
     const { node, heartbeat } = this.#parts;
-    const { calls, encoder, monitor } = node;
-    const { id, attempts, payload } = delivery;
+    const { id, attempts, payload } = copy;
     if (this.#inFlight.has(id)) return;
-    if (!heartbeat.isValid) return this.#ended(delivery, new KinoError('CANCELLED', 'Too late.'));
-    const headers = headersOf(delivery);
-    const callback = this.#callback;
-    const replyTo = new ReplyTo({
-      callback,
-      id: calls.nextId(callback),
-      branch: WHOLE,
-      expiry: Infinity,
-    });
-    const envelope = envelopeOf(delivery, headers, encoder.nextSerial(), replyTo);
+    if (!heartbeat.isValid) {
+      this.#hasStrayClaims = true;
+      return this.#routine.wake();
+    }
+    const headers = headersOf(copy);
+    const envelope = envelopeOf(copy, headers);
     const audience = headers.isUnicast ? Audience.One : Audience.Service;
-    const destination = this.#destination(audience, this.#detourFor(delivery));
-    const size = payload.length + delivery.headers.length;
-    const observer = new ReceiptObserver((error) => {
+    const destination = this.#destination(audience, this.#detourFor(copy));
+    const size = payload.length + copy.headers.length;
+    const observer = new ReceiptObserver((outcome) => {
       this.#inFlight.delete(id);
       this.#bytesInFlight -= size;
-      this.#ended(delivery, error);
+      this.#ended(copy, outcome);
     });
     this.#inFlight.set(id, undefined);
     this.#bytesInFlight += size;
-    monitor.counters.calls++;
-    const call = calls.forward(envelope, destination, attempts + 1, observer, undefined);
+    const call = node.messenger.forward({ envelope, destination, attempt: attempts + 1 }, observer);
     // A call can fail before it is returned.
     if (this.#inFlight.has(id)) this.#inFlight.set(id, call);
   }
 
-  #ended(delivery: ClaimedDelivery, error: KinoError | undefined): void {
-    if (!error) this.#finished.push(delivery.id);
-    else if (!countsAsAttempt(error)) this.#hasStrayClaims = true;
-    else this.#failed.push(failureOf(delivery, error, this.#subscription.service, this.#parts));
+  #ended(copy: ClaimedCopy, outcome: Outcome): void {
+    const { error } = outcome;
+    if (!error) this.#finished.push(copy.id);
+    else if (!countsAsAttempt(outcome)) this.#hasStrayClaims = true;
+    else this.#failed.push(failureOf(copy, error, this.#subscription.service, this.#parts));
     this.#routine.wake();
   }
 }

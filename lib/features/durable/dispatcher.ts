@@ -2,8 +2,8 @@ import { NO_OPTIONS } from '../../core/message/call-options.js';
 import { Audience } from '../../core/message/envelope.js';
 import { KinoError } from '../../core/message/kino-error.js';
 import { quoted } from '../../core/message/route.js';
-import type { KinoNode } from '../../node/kino-node.js';
 import type { Destination } from '../../core/router/destination.js';
+import type { NodeApi } from '../../node/node-api.js';
 import { isTransient } from './database.js';
 import type { CommittedMessage, Store } from './store.js';
 import { envelopeOf, headersOf, type StoredHeaders } from './stored-message.js';
@@ -16,7 +16,7 @@ interface Plan {
 }
 
 /**
- * Turns committed messages into a delivery for each subscription, and emits them to the listeners that
+ * Turns committed messages into a copy for each subscription, and emits them to the listeners that
  * are not durable. Of replicas that try this together, one takes each message.
  */
 export class Dispatcher {
@@ -24,7 +24,7 @@ export class Dispatcher {
   #doubtful: readonly Plan[] = [];
 
   constructor(
-    private readonly node: KinoNode,
+    private readonly node: NodeApi,
     private readonly store: Store,
     private readonly book: SubscriptionBook,
   ) {}
@@ -58,20 +58,20 @@ export class Dispatcher {
 
   #dispatched(plan: Plan): void {
     const { message, headers, takers } = plan;
-    const { publisher, encoder, runtime, sendObservers } = this.node;
+    const { messenger, runtime } = this.node;
     if (takers instanceof KinoError) {
       const line = `Parked a message: ${takers.message} "kino durable parked" lists it.`;
       runtime.log.warnSparingly(`parked ${message.route}`, line);
     }
     if (message.wasParked) return;
-    const envelope = envelopeOf(message, headers, encoder.nextSerial());
+    const envelope = envelopeOf(message, headers);
     // An event is recorded as sent when it is published.
-    if (headers.isUnicast) return sendObservers.forEach((observe) => observe(envelope, 'unicast'));
-    publisher.publish({
+    if (headers.isUnicast) return messenger.recordSent(envelope, 'unicast');
+    messenger.publish({
       envelope,
       distribution: 'emit',
       options: headers.to === undefined ? NO_OPTIONS : { to: headers.to },
-      isServed: (destination) => hasDelivery(plan, destination),
+      isServed: (destination) => hasCopy(plan, destination),
       observer: {},
     });
   }
@@ -88,10 +88,10 @@ export class Dispatcher {
       const { message, headers } = plan;
       for (const destination of router.routes.listeners(message.route, 'emit')) {
         const { service } = destination;
-        if (hasDelivery(plan, destination) || (headers.to ?? service) !== service) continue;
+        if (hasCopy(plan, destination) || (headers.to ?? service) !== service) continue;
         const reason = `The database was lost while ${quoted(message.route)} was dispatched, so "${service}" may have missed it.`;
         const error = new KinoError('UNAVAILABLE', reason, { node, mayHaveRun: true });
-        deadLetters.report(error, envelopeOf(message, headers, 0), service);
+        deadLetters.report(error, envelopeOf(message, headers), service);
       }
     }
     this.#doubtful = [];
@@ -102,7 +102,7 @@ function isForPlainListeners({ message, headers }: Plan): boolean {
   return !headers.isUnicast && !message.wasParked;
 }
 
-function hasDelivery({ takers }: Plan, { audience, route, service }: Destination): boolean {
+function hasCopy({ takers }: Plan, { audience, route, service }: Destination): boolean {
   if (audience !== Audience.Service || takers instanceof KinoError) return false;
   return takers.some((each) => each.route === route && each.service === service);
 }

@@ -1,11 +1,7 @@
-import {
-  checkParent,
-  DELIVERY_OPTION_CHECKS,
-  type CallOptions,
-} from '../../core/message/call-options.js';
-import { isMessage } from '../../core/message/message-class.js';
 import { ClientKino } from '../../adapters/nest/client-kino.js';
 import { KinoContext } from '../../adapters/nest/kino-context.js';
+import { checkParent, DELIVERY_OPTION_CHECKS } from '../../core/message/call-options.js';
+import { isMessage } from '../../core/message/message-class.js';
 import type { DurableBacklog } from '../../core/monitoring/events.js';
 import {
   label,
@@ -15,6 +11,7 @@ import {
   text,
   wholeNumber,
 } from '../../core/runtime/checks.js';
+import { type CallOptions } from '../../node/call-options.js';
 import type { ParkedFilter, ParkedMessage, SubscriptionFilter } from './administration.js';
 import type { DurableNode } from './durable-node.js';
 import type { Storing } from './message-writer.js';

@@ -1,12 +1,12 @@
-import type { KinoNode } from '../../node/kino-node.js';
+import type { NodeApi } from '../../node/node-api.js';
 import { Administration } from './administration.js';
 import { BacklogWatch } from './backlog-watch.js';
 import { describeFailure, isTransient, type Database } from './database.js';
-import { DeliveryLoop } from './delivery-loop.js';
 import { Marks } from './marks.js';
 import { MessageWriter } from './message-writer.js';
 import { prepareSchema } from './migrations.js';
 import type { DurableSettings } from './options.js';
+import { PollLoop } from './poll-loop.js';
 import { Routine } from './routine.js';
 import { Store } from './store.js';
 
@@ -20,14 +20,14 @@ export class DurableNode {
   readonly writer: MessageWriter;
   readonly marks: Marks;
   readonly administration: Administration;
-  readonly #loop: DeliveryLoop;
+  readonly #loop: PollLoop;
   readonly #startUp: Routine;
   readonly #upkeep: readonly Routine[];
   #preparing: Promise<void> | undefined;
   #stopping: Promise<void> | undefined;
 
   constructor(
-    private readonly node: KinoNode,
+    private readonly node: NodeApi,
     private readonly database: Database,
     private readonly settings: DurableSettings,
   ) {
@@ -40,7 +40,7 @@ export class DurableNode {
     }
     this.store = new Store(database, settings.schema, producer, node.id);
     this.administration = new Administration(database, settings.schema);
-    this.#loop = new DeliveryLoop(node, this.store, settings.retry);
+    this.#loop = new PollLoop(node, this.store, settings.retry);
     this.marks = new Marks(node, this.store, settings.keepMarksMs);
     this.writer = new MessageWriter({
       node,

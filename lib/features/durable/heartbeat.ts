@@ -9,7 +9,7 @@ const SILENT_MS = 5_000;
 /** After an outage of the database every replica looks silent, so each gets this long to speak. */
 const AMNESTY_MS = 2_000;
 
-/** Keeps this replica's claims on deliveries valid, and frees those of replicas that have died. */
+/** Keeps this replica's claims on copies valid, and frees those of replicas that have died. */
 export class Heartbeat {
   readonly #routine: Routine;
   #validUntil = -Infinity;

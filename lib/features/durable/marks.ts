@@ -1,5 +1,5 @@
 import type { HandlerDescription, JobControl } from '../../core/actors/handler.js';
-import type { KinoNode } from '../../node/kino-node.js';
+import type { NodeApi } from '../../node/node-api.js';
 import type { Store } from './store.js';
 import type { RowReader } from './transaction.js';
 
@@ -8,7 +8,7 @@ const PRUNE = { leastMs: 1_000, mostMs: 60_000, marks: 5_000 };
 /** A listener's memory of the messages whose work it has committed. */
 export class Marks {
   constructor(
-    private readonly node: KinoNode,
+    private readonly node: NodeApi,
     private readonly store: Store,
     private readonly keepMs: number,
   ) {}

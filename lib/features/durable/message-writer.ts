@@ -2,7 +2,7 @@ import { messageIdOf, type Distribution, type Message } from '../../core/message
 import { KinoError } from '../../core/message/kino-error.js';
 import { bytesOf } from '../../core/message/payload.js';
 import { quoted, routeName } from '../../core/message/route.js';
-import type { KinoNode } from '../../node/kino-node.js';
+import type { NodeApi } from '../../node/node-api.js';
 import { describeFailure } from './database.js';
 import type { NewMessage, Store } from './store.js';
 import { isStorable, type StoredHeaders } from './stored-message.js';
@@ -23,7 +23,7 @@ export interface Storing {
 }
 
 export interface MessageWriterParts {
-  readonly node: KinoNode;
+  readonly node: NodeApi;
   readonly store: Store;
   readonly mayNotify: boolean;
   /** Resolves when the tables are there. */
@@ -69,8 +69,8 @@ export class MessageWriter {
   }
 
   #rowOf(message: Message, { distribution, delayMs }: Storing): NewMessage {
-    const { id, encoder } = this.parts.node;
-    const envelope = encoder.encode(message, Infinity);
+    const { id, messenger } = this.parts.node;
+    const envelope = messenger.encode(message);
     const { route, key = null, payload, serial, metadata, correlationId, trace } = envelope;
     if (!isStorable(route) || !isStorable(key ?? '')) {
       const reason = `The pattern or key of ${quoted(route)} has a NUL or half of a character, which PostgreSQL cannot store.`;

@@ -1,5 +1,5 @@
-import { checkRetry, type RetryOptions } from '../../core/message/retry.js';
 import { flag, milliseconds, options, satisfying, withMethods } from '../../core/runtime/checks.js';
+import { checkRetry, type RetryOptions } from '../retry-policy.js';
 import type { DatabaseSource, PgliteDatabase, PgPool } from './database.js';
 
 /** The options of `DurableModule`. Give exactly one of `connectionString`, `pool` and `pglite`. */

@@ -26,14 +26,14 @@ export interface CommittedMessage extends StoredMessage {
   readonly wasParked: boolean;
 }
 
-export interface ClaimedDelivery extends StoredMessage {
+export interface ClaimedCopy extends StoredMessage {
   /** Those that have failed so far, and how the last of them did. */
   readonly attempts: number;
   readonly error: string | null;
 }
 
-/** A delivery whose handler failed. Without `delayMs` it is parked. */
-export interface FailedDelivery {
+/** A copy whose handler failed. Without `delayMs` it is parked. */
+export interface FailedCopy {
   readonly id: string;
   readonly attempts: number;
   readonly error: string;
@@ -45,7 +45,7 @@ export interface Outlook {
   /** Changes whenever the subscriptions do. */
   readonly revision: string;
   readonly messages: CommittedMessage[];
-  /** The subscriptions that have a delivery which is due and unclaimed. */
+  /** The subscriptions that have a copy which is due and unclaimed. */
   readonly ready: number[];
 }
 
@@ -222,12 +222,12 @@ export class Store {
     return new Set(rows.map(({ id }) => id));
   }
 
-  /** Removes the `finished` deliveries, frees all others but `kept`, and claims more. They come oldest first. */
+  /** Removes the `finished` copies, frees all others but `kept`, and claims more. They come oldest first. */
   exchange(
     subscription: number,
     { finished, kept }: { finished: readonly string[]; kept: readonly string[] },
     batch: BatchSize,
-  ): Promise<ClaimedDelivery[]> {
+  ): Promise<ClaimedCopy[]> {
     return this.#database.query(
       `select id::text, route, key, headers, payload, attempts, error
        from ${this.#schema}.exchange($1, $2, $3::bigint[], $4::bigint[], $5, $6)`,
@@ -235,8 +235,8 @@ export class Store {
     );
   }
 
-  /** Notes the failures of deliveries that this replica has claimed. */
-  async fail(subscription: number, failed: readonly FailedDelivery[]): Promise<void> {
+  /** Notes the failures of copies that this replica has claimed. */
+  async fail(subscription: number, failed: readonly FailedCopy[]): Promise<void> {
     await this.#database.query(
       `update ${this.#schema}.deliveries d
        set state = case when f.delay is null then 'parked' else 'ready' end, attempts = f.attempts,

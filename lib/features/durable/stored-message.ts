@@ -1,7 +1,7 @@
-import { Envelope, type Origin, type ReplyTo } from '../../core/message/envelope.js';
+import type { Envelope, Origin } from '../../core/message/envelope.js';
 import { bufferOf, payloadOf } from '../../core/message/payload.js';
 
-/** A row of `messages` or of `deliveries`, as far as they are alike. */
+/** A row of `messages` or of `deliveries`, which has a copy for each subscription, as far as they are alike. */
 export interface StoredMessage {
   /** A `bigint`, as text. */
   readonly id: string;
@@ -35,23 +35,19 @@ export function isStorable(text: string): boolean {
 }
 
 /** The message as its emitter encoded it, ready to be sent by any replica. */
-export function envelopeOf(
-  row: StoredMessage,
-  { origin, codec, isPacket, metadata, correlationId, trace }: StoredHeaders,
-  serial: number,
-  replyTo?: ReplyTo,
-): Envelope {
-  return new Envelope({
+export function envelopeOf(row: StoredMessage, headers: StoredHeaders): Envelope {
+  const { origin, codec, isPacket, metadata, correlationId, trace } = headers;
+  return {
     route: row.route,
-    serial,
+    serial: origin.serial,
     hops: 0,
     payload: payloadOf(codec, bufferOf(row.payload), isPacket ?? false),
     deadline: Infinity,
     metadata,
     correlationId,
-    replyTo,
+    replyTo: undefined,
     key: row.key ?? undefined,
     origin,
     trace,
-  });
+  };
 }

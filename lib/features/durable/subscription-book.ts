@@ -1,7 +1,7 @@
 import { KinoError } from '../../core/message/kino-error.js';
 import { hears, isWildcardRoute, quoted } from '../../core/message/route.js';
 import { Trait, type NodeDescription } from '../../core/rendezvous/offer.js';
-import type { Directory } from '../../core/router/directory.js';
+import type { NodeApi } from '../../node/node-api.js';
 import type { DurableSubscription, SeenSubscription, Store } from './store.js';
 import { isStorable, type StoredHeaders } from './stored-message.js';
 
@@ -19,7 +19,7 @@ export class SubscriptionBook {
   #examined = new WeakSet<NodeDescription>();
 
   constructor(
-    private readonly directory: Directory,
+    private readonly directory: NodeApi['router']['directory'],
     private readonly store: Store,
   ) {}
 

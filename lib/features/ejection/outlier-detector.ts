@@ -40,7 +40,7 @@ const RECOVERY = { chance: 1e-5, leastSuccesses: 3, mostSuccesses: 200 };
 const FAILING_STREAK = 3;
 
 /** The probes of a replica that is ejected. */
-interface Ejection {
+interface Probes {
   probedAt: number;
   /** The detector's count of outcomes at that time. */
   outcomes: number;
@@ -83,7 +83,7 @@ class ReplicaHealth {
   streak = 0;
   lastFailure:
     { readonly code: KinoErrorCode; readonly at: number; readonly outcomes: number } | undefined;
-  ejection: Ejection | undefined;
+  ejection: Probes | undefined;
 }
 
 export interface OutlierListener {

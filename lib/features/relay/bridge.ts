@@ -6,10 +6,10 @@ import {
   routeName,
 } from '../../core/message/route.js';
 import { listenerRoute, withoutPartition } from '../../core/message/route.js';
-import { KinoNode } from '../../node/kino-node.js';
-import type { Settings } from '../../node/options.js';
 import { Listeners } from '../../core/monitoring/monitor.js';
 import type { Runtime } from '../../core/runtime/runtime.js';
+import { createNode, type NodeApi } from '../../node/node-api.js';
+import type { Settings } from '../../node/options.js';
 import { Gateway } from './gateway.js';
 
 export interface BridgeSettings {
@@ -25,14 +25,14 @@ export interface BridgeSettings {
 export class Bridge {
   /** What both of its nodes report. */
   readonly listeners = new Listeners();
-  readonly near: KinoNode;
-  readonly far: KinoNode;
+  readonly near: NodeApi;
+  readonly far: NodeApi;
   readonly #gateway: Gateway;
 
   constructor({ from, to, routes }: BridgeSettings, runtime: Runtime) {
     const { listeners } = this;
-    this.near = new KinoNode(to, runtime, { listeners });
-    this.far = new KinoNode(from, runtime, { listeners });
+    this.near = createNode(to, runtime, { listeners });
+    this.far = createNode(from, runtime, { listeners });
     this.near.inspector.otherSide = this.far.router.directory;
     this.far.inspector.otherSide = this.near.router.directory;
     this.#gateway = new Gateway({

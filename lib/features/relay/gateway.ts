@@ -1,11 +1,11 @@
 import type { Handler, JobControl } from '../../core/actors/handler.js';
 import { KinoError } from '../../core/message/kino-error.js';
 import { hears, matchesWildcard, quoted } from '../../core/message/route.js';
-import type { KinoNode } from '../../node/kino-node.js';
 import type { NodeDescription, Offer } from '../../core/rendezvous/offer.js';
-import { relayRuleOf, type RelayRule } from '../../node/gateway-channel.js';
 import type { Timer } from '../../core/runtime/clock.js';
 import { describeError } from '../../core/runtime/log.js';
+import { relayRuleOf, type RelayRule } from '../../node/gateway-channel.js';
+import type { NodeApi } from '../../node/node-api.js';
 import { Relay } from './relay.js';
 
 /**
@@ -19,8 +19,8 @@ const MAX_CACHED_RULES = 10_000;
 
 export interface GatewayParts {
   /** Where the callers are, and where the handlers are. They run on one clock. */
-  readonly near: KinoNode;
-  readonly far: KinoNode;
+  readonly near: NodeApi;
+  readonly far: NodeApi;
   /** Nothing but the routes that pass this is offered or relayed. */
   lets(route: string): boolean;
   readonly keepsSender: boolean;
@@ -58,7 +58,7 @@ export class Gateway {
       this.#changed();
       return job.giveBack(error);
     };
-    this.#relay = new Relay(far, { keepsSender, giveBack });
+    this.#relay = new Relay(near, far, { keepsSender, giveBack });
     near.relay(relaying);
     for (const node of [near, far]) node.router.onChange.add(this.#changed);
   }
@@ -147,7 +147,7 @@ export class Gateway {
     return {
       route: rule.route,
       kind: 'message',
-      handsOver: true,
+      ignoresKeys: true,
       options: {},
       gates: [],
       prepare: (job) => {

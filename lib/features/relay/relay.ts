@@ -2,12 +2,12 @@ import type { Execution, JobControl } from '../../core/actors/handler.js';
 import type { Call, CallObserver } from '../../core/calls/call.js';
 import { ANSWERED, WHOLE } from '../../core/message/branch.js';
 import { NO_OPTIONS } from '../../core/message/call-options.js';
-import { Envelope, ReplyTo, type Callback, type Reply } from '../../core/message/envelope.js';
+import { Envelope, type Reply } from '../../core/message/envelope.js';
 import { amend, KinoError } from '../../core/message/kino-error.js';
+import type { Setback } from '../../core/message/outcome.js';
 import { routeName } from '../../core/message/route.js';
-import type { KinoNode } from '../../node/kino-node.js';
 import type { Destination } from '../../core/router/destination.js';
-import type { RoutedCopy } from '../../core/router/routed-copy.js';
+import type { NodeApi } from '../../node/node-api.js';
 import { CountedCall } from './counted-call.js';
 
 export interface RelayOptions {
@@ -24,10 +24,9 @@ export interface RelayOptions {
  * job stays unfinished until its copy is, so pressure crosses, and so do replies and cancellation.
  */
 export class Relay {
-  readonly #callbacks = new WeakMap<Callback, Callback>();
-
   constructor(
-    private readonly far: KinoNode,
+    private readonly near: NodeApi,
+    private readonly far: NodeApi,
     private readonly options: RelayOptions,
   ) {}
 
@@ -56,70 +55,40 @@ export class Relay {
   }
 
   #forwardCall(job: JobControl, destination: Destination, counted: CountedCall | undefined): Call {
-    const callers = job.envelope.replyTo!;
-    const { calls } = this.far;
-    const own = new ReplyTo({
-      ...callers,
-      callback: this.#callbackFor(callers.callback),
-      id: calls.nextId(callers.callback),
-    });
-    const observer = new RelayedCall(job, this.options, counted, (copy, error) =>
-      this.#undo(job, copy.envelope, error, copy.isUnstarted),
-    );
-    return calls.forward(this.#envelopeFor(job, own), destination, job.attempt, observer, job.body);
+    const observer = new RelayedCall(job, this.options, counted, (loss) => this.#stepLost(loss));
+    const forwarding = { envelope: this.#envelopeOf(job), destination, attempt: job.attempt, job };
+    return this.far.messenger.forward(forwarding, observer);
   }
 
   #forwardOneWay(job: JobControl, destinations: readonly Destination[]): void {
-    const { publisher, deadLetters } = this.far;
-    publisher.publish({
-      envelope: this.#envelopeFor(job, undefined),
+    job.handOver();
+    this.far.messenger.publish({
+      envelope: this.#envelopeOf(job),
       distribution: destinations,
-      attempt: job.delivery.attempt,
+      attempt: job.attempt,
       options: NO_OPTIONS,
       observer: {
-        lost: ({ error, envelope, service, isUnstarted }) => {
-          if (isGivenBack(job, error, this.options)) return;
-          deadLetters.report(error, envelope, service);
-          this.#undo(job, envelope, error, isUnstarted);
+        lost: (loss) => {
+          if (isGivenBack(job, loss.error, this.options)) return;
+          this.far.deadLetters.report(loss.error, loss.step, loss.service);
+          this.#stepLost(loss);
         },
-        finished: (code) =>
-          job.complete(code && new KinoError(code, 'It failed in a thread, or beyond a bridge.')),
+        finished: (failure) => job.complete(failure),
       },
     });
   }
 
   /** A step was lost on the far side. Its undo messages go out on the side that has their handlers. */
-  #undo(job: JobControl, envelope: Envelope, error: KinoError, isUnstarted: boolean): void {
-    const { router, undoer } = this.far;
-    const isFars = envelope.undo?.every(({ route }) => router.routes.get(route).services.size > 0);
-    if (isFars) undoer.stepLost(envelope, error, isUnstarted);
-    else if (envelope.undo) job.undoer.stepLost(envelope, error, isUnstarted);
+  #stepLost(setback: Setback<Envelope>): void {
+    const { routes } = this.far.router;
+    const isFars = setback.step.undo?.every(({ route }) => routes.get(route).services.size > 0);
+    (isFars ? this.far : this.near).messenger.stepLost(setback);
   }
 
-  #envelopeFor(job: JobControl, replyTo: ReplyTo | undefined): Envelope {
-    const { envelope } = job;
-    const { keepsSender } = this.options;
-    return new Envelope({
-      ...envelope,
-      serial: this.far.encoder.nextSerial(),
-      replyTo,
-      trace: job.trace,
-      origin: keepsSender ? job.delivery.origin : undefined,
-      correlationId: keepsSender ? envelope.correlationId : job.correlationId,
-    });
-  }
-
-  /** Replies come to the far node, since only that can be reached from the far network. */
-  #callbackFor(callers: Callback): Callback {
-    let own = this.#callbacks.get(callers);
-    if (!own) {
-      const maxBytes = Math.min(callers.maxBytes, this.far.settings.maxMessageBytes);
-      this.#callbacks.set(
-        callers,
-        (own = { ...callers, node: this.far.id, address: '', maxBytes }),
-      );
-    }
-    return own;
+  #envelopeOf({ envelope, trace, delivery, correlationId }: JobControl): Envelope {
+    return this.options.keepsSender
+      ? { ...envelope, trace, origin: delivery.origin }
+      : { ...envelope, trace, origin: undefined, correlationId };
   }
 }
 
@@ -132,25 +101,28 @@ class RelayedCall implements CallObserver {
   readonly isRaw = true;
   /** Values that have come, and whose credit waits for the caller to read. */
   readonly #untaken: Reply[] = [];
+  readonly #caller: ReturnType<JobControl['handOver']>;
   #isGivenBack = false;
 
   constructor(
     private readonly job: JobControl,
     private readonly options: RelayOptions,
     private readonly counted: CountedCall | undefined,
-    private readonly onLoss: (copy: RoutedCopy, error: KinoError) => void,
-  ) {}
+    private readonly onLoss: (setback: Setback<Envelope>) => void,
+  ) {
+    this.#caller = job.handOver();
+  }
 
   value(_: unknown, reply: Reply, call: Call): void {
     const { job } = this;
     const { failure } = reply;
     this.counted?.replied(reply);
-    job.responder.forward(
+    this.#caller.forward(
       failure ? { ...reply, failure: { ...failure, node: this.#rename(failure.node) } } : reply,
     );
-    if (reply.isLast || job.responder.isOver) {
+    if (reply.isLast || this.#caller.isOver) {
       call.cancel();
-      return job.complete();
+      return job.complete(failure && new KinoError(failure.code, failure.message));
     }
     if (this.#untaken.push(reply) > 1) return;
     void Promise.resolve(job.room()).then(() => {
@@ -166,7 +138,7 @@ class RelayedCall implements CallObserver {
   finished(call: Call): void {
     const { callback, branch } = this.job.envelope.replyTo!;
     if (callback.wants === 'receipt' || branch === ANSWERED) {
-      call.cancel();
+      call.succeed();
       this.job.complete();
     } else if (branch !== WHOLE) this.job.detach();
   }
@@ -176,21 +148,22 @@ class RelayedCall implements CallObserver {
     this.job.complete();
   }
 
-  failed(error: KinoError, hasExpired?: boolean): void {
+  failed(cause: KinoError, { kind }: Setback): void {
     const { job } = this;
-    this.counted?.end(error);
-    // The caller has timed out by itself, and the flow runs on without it.
-    this.#isGivenBack = !hasExpired && isGivenBack(job, error, this.options);
-    if (hasExpired || this.#isGivenBack) job.responder.stop();
-    else {
-      const renamed = amend(error, { node: error.node && this.#rename(error.node) });
-      job.responder.report(renamed, job.envelope, undefined, job.delivery.origin);
+    this.counted?.end(cause);
+    this.#isGivenBack = isGivenBack(job, cause, this.options);
+    // At a timeout the caller has given up by itself, and the flow runs on without it.
+    if (cause.code === 'TIMEOUT' || this.#isGivenBack) {
+      this.#caller.stop();
+      return job.complete();
     }
-    job.complete();
+    const error = amend(cause, { node: cause.node && this.#rename(cause.node) });
+    this.#caller.report({ kind, step: job.envelope, error }, undefined, job.delivery.origin);
+    job.complete(error);
   }
 
-  lost(copy: RoutedCopy, error: KinoError): void {
-    if (!this.#isGivenBack) this.onLoss(copy, error);
+  lost(setback: Setback<Envelope>): void {
+    if (!this.#isGivenBack) this.onLoss(setback);
   }
 
   #rename(node: string): string {

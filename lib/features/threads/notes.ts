@@ -3,9 +3,9 @@ import type { Scheduled } from '../../core/calls/schedules.js';
 import type { Distribution, Envelope } from '../../core/message/envelope.js';
 import type { KinoErrorCode, KinoErrorFacts } from '../../core/message/kino-error.js';
 import { bufferOf } from '../../core/message/payload.js';
-import type { NodeOptions } from '../../node/options.js';
 import type { Ending } from '../../core/monitoring/call-meter.js';
 import type { MessageFacts } from '../../core/monitoring/events.js';
+import type { NodeOptions } from '../../node/options.js';
 
 /** What a pool and its threads tell each other beside their links. */
 export type Note =

@@ -1,9 +1,9 @@
 import type { Handler, JobControl } from '../../core/actors/handler.js';
 import { Audience } from '../../core/message/envelope.js';
-import type { KinoNode } from '../../node/kino-node.js';
-import { Relay } from '../relay/relay.js';
 import { Trait, type Offer } from '../../core/rendezvous/offer.js';
 import type { Destination } from '../../core/router/destination.js';
+import type { KinoNode } from '../../node/kino-node.js';
+import { Relay } from '../relay/relay.js';
 
 /** Handlers on an app's node that stand for those in its threads, and relay to them. */
 export class StandIns {
@@ -16,7 +16,7 @@ export class StandIns {
   constructor(app: KinoNode, pool: KinoNode, rename: (node: string) => string) {
     this.#app = app;
     this.#pool = pool;
-    this.#relay = new Relay(pool, { keepsSender: true, rename });
+    this.#relay = new Relay(app, pool, { keepsSender: true, rename });
   }
 
   update(offers: ReadonlyMap<string, Offer>): void {
@@ -41,7 +41,7 @@ export class StandIns {
     return {
       route,
       kind: has(Trait.Answers) ? 'typed' : 'event',
-      handsOver: true,
+      ignoresKeys: true,
       method: this.#method,
       traits: traits & (Trait.HasRivals | Trait.Ephemeral),
       options: {

@@ -4,11 +4,11 @@ import { classOfRoute } from '../../core/message/message-class.js';
 import { bufferOf } from '../../core/message/payload.js';
 import { quoted, routeName } from '../../core/message/route.js';
 import { acceptPort, portDialler } from '../../core/network/port-host.js';
+import { readRegistration, readUpdate, writeUpdate } from '../../core/rendezvous/protocol.js';
+import type { Registration } from '../../core/rendezvous/registration.js';
 import { KinoNode } from '../../node/kino-node.js';
 import type { MembershipParts, Presence } from '../../node/membership.js';
 import { Gateway } from '../relay/gateway.js';
-import type { Registration } from '../../core/rendezvous/registration.js';
-import { readRegistration, readUpdate, writeUpdate } from '../../core/rendezvous/protocol.js';
 import {
   POOL_ADDRESS,
   restoreEnvelope,

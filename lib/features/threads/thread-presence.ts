@@ -1,8 +1,8 @@
 import type { MessagePort } from 'node:worker_threads';
 import { bufferOf } from '../../core/message/payload.js';
 import { acceptPort, portDialler } from '../../core/network/port-host.js';
-import type { MembershipParts, Presence } from '../../node/membership.js';
 import { readUpdate, writeRegistration } from '../../core/rendezvous/protocol.js';
+import type { MembershipParts, Presence } from '../../node/membership.js';
 import type { Note } from './notes.js';
 
 /** Joins the node of a worker thread to its pool, which stands in for the whole network. */

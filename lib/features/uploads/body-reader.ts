@@ -1,10 +1,11 @@
-import { ProtocolError } from '../../core/link/bytes.js';
-import type { Link } from '../../core/link/link.js';
-import { BODY_WINDOW, type Envelope } from '../../core/message/envelope.js';
+import type { JobControl } from '../../core/actors/handler.js';
+import { CreditWindow } from '../../core/link/credit-window.js';
 import { KinoError } from '../../core/message/kino-error.js';
-import type { Codecs, Payload } from '../../core/message/payload.js';
+import type { Payload } from '../../core/message/payload.js';
 import { quoted } from '../../core/message/route.js';
+import type { Core } from '../../core/plugin.js';
 import { Queue } from '../../core/runtime/queue.js';
+import { BODY_WINDOW, wantChunks } from './records.js';
 
 /** What a chunk takes up in the heap beside its bytes. */
 const CHUNK_OVERHEAD_BYTES = 128;
@@ -12,9 +13,7 @@ const CHUNK_OVERHEAD_BYTES = 128;
 /** The handler's end of an upload. It asks for nothing until it is read, and then keeps a window ahead. */
 export class BodyReader implements AsyncIterable<unknown> {
   readonly #chunks = new Queue<Payload>();
-  /** What has come since credit last went back for it, and how much of that has been taken. */
-  readonly #ahead = { values: 0, bytes: 0 };
-  readonly #taken = { values: 0, bytes: 0 };
+  readonly #window = new CreditWindow(BODY_WINDOW);
   #end: KinoError | 'whole' | undefined;
   #isOpened = false;
   /** What the inbox counts for the chunks that wait here. */
@@ -22,22 +21,16 @@ export class BodyReader implements AsyncIterable<unknown> {
   #wake: (() => void) | undefined;
 
   constructor(
-    private readonly codecs: Codecs,
-    private readonly link: Link,
-    private readonly envelope: Envelope,
-    private readonly inbox: { charge(bytes: number): void },
+    private readonly core: Core,
+    private readonly job: JobControl,
   ) {}
 
   /** Takes the next chunk, or without one, the word that the body is whole. */
   arrived(chunk: Payload | undefined): void {
-    const ahead = this.#ahead;
     if (this.#end) return;
     if (!chunk) this.#end = 'whole';
-    else if (ahead.values >= BODY_WINDOW.values || ahead.bytes >= BODY_WINDOW.bytes) {
-      throw new ProtocolError('a body overran its window');
-    } else {
-      ahead.values++;
-      ahead.bytes += chunk.size;
+    else {
+      this.#window.arrived(chunk.size, 'a body');
       this.#chunks.push(chunk);
       this.#charge(chunk.size + CHUNK_OVERHEAD_BYTES);
     }
@@ -54,17 +47,17 @@ export class BodyReader implements AsyncIterable<unknown> {
   }
 
   async *[Symbol.asyncIterator](): AsyncIterator<unknown> {
-    const { route, replyTo } = this.envelope;
+    const { route } = this.job.envelope;
     if (this.#isOpened) {
       throw new KinoError('BAD_MESSAGE', `The body of ${quoted(route)} can be read only once.`);
     }
     this.#isOpened = true;
-    if (!this.#end) this.link.wantChunks(replyTo!.id, 0, 0);
+    if (!this.#end) this.#want(0, 0);
     for (;;) {
       const chunk = this.#chunks.shift();
       if (chunk) {
         this.#took(chunk);
-        yield this.codecs.decode(chunk, route);
+        yield this.core.codecs.decode(chunk, route);
       } else if (this.#end === 'whole') return;
       else if (this.#end) throw this.#end;
       else await new Promise<void>((resolve) => (this.#wake = resolve));
@@ -73,20 +66,16 @@ export class BodyReader implements AsyncIterable<unknown> {
 
   #charge(bytes: number): void {
     this.#chargedBytes += bytes;
-    this.inbox.charge(bytes);
+    this.core.inbox.charge(bytes);
   }
 
-  /** Credit goes back half a window at a time. */
   #took({ size }: Payload): void {
-    const [ahead, taken] = [this.#ahead, this.#taken];
     this.#charge(-Math.min(this.#chargedBytes, size + CHUNK_OVERHEAD_BYTES));
-    taken.values++;
-    taken.bytes += size;
-    const isDue = taken.values >= BODY_WINDOW.values / 2 || taken.bytes >= BODY_WINDOW.bytes / 2;
-    if (!isDue || this.#end) return;
-    this.link.wantChunks(this.envelope.replyTo!.id, taken.values, taken.bytes);
-    ahead.values -= taken.values;
-    ahead.bytes -= taken.bytes;
-    taken.values = taken.bytes = 0;
+    const credit = this.#window.took(size);
+    if (credit && !this.#end) this.#want(credit.values, credit.bytes);
+  }
+
+  #want(values: number, bytes: number): void {
+    wantChunks(this.job.link, this.job.envelope.replyTo!.id, values, bytes);
   }
 }

@@ -1,61 +1,59 @@
 import { finished, PassThrough, Readable } from 'node:stream';
-import type { Link } from '../../core/link/link.js';
-import { BODY_WINDOW } from '../../core/message/envelope.js';
+import { Call } from '../../core/calls/call.js';
+import { CreditWindow } from '../../core/link/credit-window.js';
 import { KinoError } from '../../core/message/kino-error.js';
-import type { Codecs } from '../../core/message/payload.js';
 import { quoted } from '../../core/message/route.js';
-import type { RoutedCopy } from '../../core/router/routed-copy.js';
+import type { Basics } from '../../core/monitoring/basics.js';
 import { currentContext } from '../../core/runtime/async-context.js';
-import type { Clock } from '../../core/runtime/clock.js';
+import type { Timer } from '../../core/runtime/clock.js';
 import { describeError } from '../../core/runtime/log.js';
+import { BODY_WINDOW, sendChunk } from './records.js';
 
 /** A source that has been read would seem to be an empty body, and a whole one. */
 const used = new WeakSet<object>();
 
-export interface BodyWriterParts {
-  readonly clock: Clock;
-  readonly codecs: Codecs;
-  readonly limits: { readonly maxMessageBytes: number };
+/** Returns false if the source has been sent or read before. */
+export function claim(source: AsyncIterable<unknown>): boolean {
+  const isFresh = !used.has(source) && !(source as Partial<Readable>).readableEnded;
+  used.add(source);
+  return isFresh;
 }
 
 /** The calling end of an upload. It reads its source only as far as the handler has asked. */
 export class BodyWriter {
-  /** When the handler last asked for more, or the source last gave some. */
-  activeAt: number;
   readonly #source: AsyncIterable<unknown>;
   /** The source is the caller's code, so it runs in the caller's async context. */
   readonly #context = currentContext();
+  readonly #window = new CreditWindow(BODY_WINDOW);
   #iterator: AsyncIterator<unknown> | undefined;
-  #valuesAhead = 0;
-  #bytesAhead = 0;
   #state: 'waiting' | 'reading' | 'over' = 'waiting';
+  /** When the handler last asked for more, or the source last gave some. */
+  #activeAt: number;
+  #timer: Timer | undefined;
 
-  /** Throws a `KinoError` if the source has been sent before. `onFailure` must call `stop`. */
+  /** The call times out if nothing moves for `patienceMs` before its first response. */
   constructor(
-    private readonly parts: BodyWriterParts,
-    private readonly route: string,
+    private readonly parts: Basics,
+    private readonly call: Call,
     source: AsyncIterable<unknown>,
-    private readonly onFailure: (error: KinoError) => void,
+    patienceMs: number,
   ) {
-    if (used.has(source) || (source as Partial<Readable>).readableEnded) {
-      throw new KinoError('BAD_MESSAGE', `The body for ${quoted(route)} has been read already.`);
-    }
-    used.add(source);
-    this.activeAt = parts.clock.now();
+    this.#activeAt = parts.clock.now();
     this.#source = source instanceof Readable ? this.#borrow(source) : source;
+    if (patienceMs < Infinity) this.#watchPauses(patienceMs);
   }
 
-  /** The handler of `copy` has taken this much, and wants more. */
-  wanted(copy: RoutedCopy, link: Link, values: number, bytes: number): void {
-    this.#valuesAhead -= values;
-    this.#bytesAhead -= bytes;
-    this.activeAt = this.parts.clock.now();
+  /** The handler has taken this much, and wants more. */
+  wanted(values: number, bytes: number): void {
+    this.#window.credited(values, bytes);
+    this.#activeAt = this.parts.clock.now();
     if (this.#state !== 'waiting') return;
     this.#state = 'reading';
-    this.#context.runInAsyncScope(() => this.#read(copy, link)).catch((error) => this.#fail(error));
+    this.#context.runInAsyncScope(() => this.#read()).catch((error) => this.#fail(error));
   }
 
   stop(): void {
+    this.#timer?.cancel();
     if (this.#state === 'over') return;
     this.#state = 'over';
     if (this.#source instanceof Readable) return void this.#source.destroy();
@@ -81,22 +79,32 @@ export class BodyWriter {
     });
   }
 
-  async #read({ id, target }: RoutedCopy, link: Link): Promise<void> {
+  #watchPauses(patienceMs: number): void {
+    const { call } = this;
+    const { clock } = this.parts;
+    if (call.isOver || call.streamsOn) return;
+    const leftMs = this.#activeAt + patienceMs - clock.now();
+    if (leftMs <= 0) return call.expire(patienceMs);
+    // Credit that came in time, while this event loop was blocked, is read first.
+    this.#timer = clock.after(leftMs, () => clock.nextTurn(() => this.#watchPauses(patienceMs)));
+  }
+
+  async #read(): Promise<void> {
+    const { id, target, link } = this.call.copy!;
     const { clock, codecs, limits } = this.parts;
     const maxBytes = Math.min(limits.maxMessageBytes, target!.node.maxMessageBytes);
     const iterator = (this.#iterator ??= this.#source[Symbol.asyncIterator]());
-    while (this.#valuesAhead < BODY_WINDOW.values && this.#bytesAhead < BODY_WINDOW.bytes) {
+    while (this.#window.isOpen) {
       const { done, value } = await iterator.next();
       if (this.#state === 'over') return;
-      this.activeAt = clock.now();
+      this.#activeAt = clock.now();
       if (done) {
         this.#state = 'over';
-        return link.sendChunk(id, undefined);
+        return sendChunk(link!, id, undefined);
       }
-      const chunk = codecs.encode(value, { route: this.route, codec: 'msgpack', maxBytes });
-      this.#valuesAhead++;
-      this.#bytesAhead += chunk.size;
-      link.sendChunk(id, chunk);
+      const chunk = codecs.encode(value, { route: this.call.route, codec: 'msgpack', maxBytes });
+      this.#window.sent(chunk.size);
+      sendChunk(link!, id, chunk);
     }
     this.#state = 'waiting';
   }
@@ -105,7 +113,7 @@ export class BodyWriter {
     if (this.#state === 'over') return;
     const isRefusal =
       cause instanceof KinoError && ['TOO_LARGE', 'BAD_MESSAGE'].includes(cause.code);
-    const message = `The body for ${quoted(this.route)} failed: ${describeError(cause)}`;
-    this.onFailure(new KinoError(isRefusal ? cause.code : 'CANCELLED', message, { cause }));
+    const message = `The body for ${quoted(this.call.route)} failed: ${describeError(cause)}`;
+    this.call.giveUp(isRefusal ? cause.code : 'CANCELLED', message, cause);
   }
 }

@@ -1,9 +1,10 @@
+import { KinoMessage } from '../../adapters/classes/kino-message.js';
 import type { Distribution, Message } from '../../core/message/envelope.js';
-import { KinoMessage, type MessageClass } from '../../core/message/message-class.js';
+import { type MessageClass } from '../../core/message/message-class.js';
 import { isTypedRoute, routeName, withoutPartition } from '../../core/message/route.js';
-import type { KinoNode } from '../../node/kino-node.js';
 import type { NodeDescription } from '../../core/rendezvous/offer.js';
 import { waitFor } from '../../core/runtime/wait.js';
+import type { NodeApi } from '../../node/node-api.js';
 import { parseJson } from './json-input.js';
 import { callOptionsOf, type MessageFlags } from './message-flags.js';
 import { readPayload } from './payload-input.js';
@@ -26,7 +27,7 @@ export interface Order {
 
 /** A message that is ready to go. */
 export interface Composed {
-  readonly tool: KinoNode;
+  readonly tool: NodeApi;
   readonly message: Message;
   readonly expect: readonly MessageClass[];
 }
@@ -46,7 +47,7 @@ export async function withMessage(
   // A mistake in the JSON is worth knowing of whatever the state of the network.
   parseJson(source, { allowsBigint: true });
 
-  const compose = async (tool: KinoNode): Promise<Composed> => {
+  const compose = async (tool: NodeApi): Promise<Composed> => {
     const { router, codecs } = tool;
     const { clock } = tool.runtime;
     const nodes = (): NodeDescription[] => router.directory.others();

@@ -1,8 +1,8 @@
 import { Option, type Command } from 'commander';
+import { bindAddress, formatAddress, isWildcard } from '../../core/network/address.js';
 import { Guard } from '../dashboard/guard.js';
 import { DashboardServer } from '../dashboard/server.js';
 import { Watch } from '../dashboard/watch.js';
-import { bindAddress, formatAddress, isWildcard } from '../../core/network/address.js';
 import { addJoinOptions, toolNode, type JoinFlags } from './join.js';
 import { readText } from './text-input.js';
 

@@ -1,13 +1,13 @@
 import type { Distribution } from '../../core/message/envelope.js';
 import { KinoError } from '../../core/message/kino-error.js';
 import { quoted, routeName } from '../../core/message/route.js';
-import type { TracedStep } from '../inspect/flow-trace.js';
 import type { Loss } from '../../core/router/fan-out.js';
+import type { TracedStep } from '../inspect/flow-trace.js';
 import type { Composed } from './compose.js';
 
 /** Sends a one-way message, and waits until every copy is finished. Rejects if one is lost. */
 export function deliver(
-  { tool: { encoder, publisher, runtime }, message }: Composed,
+  { tool: { messenger, runtime }, message }: Composed,
   distribution: Distribution,
 ): Promise<void> {
   const { route, options } = message;
@@ -15,7 +15,7 @@ export function deliver(
   return new Promise((resolve, reject) => {
     // The timeout limits how long this command waits. As the message's deadline it would abort a
     // handler.
-    const envelope = encoder.encode(message, Infinity);
+    const envelope = messenger.encode(message);
     let failure: KinoError | undefined;
     const finished = (): void => {
       timer.cancel();
@@ -27,7 +27,7 @@ export function deliver(
       finished();
     });
     const lost = ({ error }: Loss): void => void (failure ??= error);
-    publisher.publish({ envelope, distribution, options, observer: { lost, finished } });
+    messenger.publish({ envelope, distribution, options, observer: { lost, finished } });
   });
 }
 

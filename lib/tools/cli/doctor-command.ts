@@ -1,13 +1,13 @@
 import { Option, type Command } from 'commander';
+import { quoted } from '../../core/message/route.js';
+import { Trait } from '../../core/rendezvous/offer.js';
+import { describeError } from '../../core/runtime/log.js';
+import { claims } from '../../node/clashes.js';
+import type { NodeApi } from '../../node/node-api.js';
+import type { NodeInfo } from '../../node/stats.js';
 import { linkGroups, type LinkGroup } from '../inspect/link-groups.js';
 import { probeRendezvous, type Probe } from '../inspect/rendezvous-probe.js';
 import { listedNodes, problemWith, reportOf, SHUTTING_DOWN } from '../inspect/survey.js';
-import { quoted } from '../../core/message/route.js';
-import { claims } from '../../node/clashes.js';
-import type { KinoNode } from '../../node/kino-node.js';
-import type { NodeInfo } from '../../node/stats.js';
-import { Trait } from '../../core/rendezvous/offer.js';
-import { describeError } from '../../core/runtime/log.js';
 import { parseDuration } from './duration.js';
 import { toolNode } from './join.js';
 import { counted, print, printJson } from './output.js';
@@ -46,7 +46,7 @@ export function addDoctorCommand(program: Command): void {
     });
 }
 
-async function examine(tool: KinoNode, timeoutMs: number): Promise<Finding[]> {
+async function examine(tool: NodeApi, timeoutMs: number): Promise<Finding[]> {
   const probes = await probeRendezvous(tool, timeoutMs);
   const hasLeader = probes.some(({ welcome }) => welcome?.isLeader);
   const findings = [
@@ -79,7 +79,7 @@ async function examine(tool: KinoNode, timeoutMs: number): Promise<Finding[]> {
 }
 
 /** A warning, since a route that carries only events, or is always sent with `to`, works as it is. */
-function judgeRoutes(tool: KinoNode): Finding[] {
+function judgeRoutes(tool: NodeApi): Finding[] {
   const claimants = new Map<string, Set<string>>();
   const messages = new Set<string>();
   for (const { service, offers } of tool.router.directory.others()) {
@@ -139,7 +139,7 @@ function judgeRendezvous({ address, welcome, problem }: Probe, hasLeader: boolea
   };
 }
 
-async function judgeNode(tool: KinoNode, node: NodeInfo, timeoutMs: number): Promise<Finding[]> {
+async function judgeNode(tool: NodeApi, node: NodeInfo, timeoutMs: number): Promise<Finding[]> {
   const where = `${node.id} at ${node.address}`;
   try {
     const { stats, bridgeOutage } = await reportOf(tool, node.id, timeoutMs);

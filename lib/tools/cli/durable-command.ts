@@ -1,9 +1,9 @@
 import { Option, type Command } from 'commander';
+import { wholeNumber } from '../../core/runtime/checks.js';
 import { Administration, type ParkedFilter } from '../../features/durable/administration.js';
 import { describeFailure, openDatabase } from '../../features/durable/database.js';
 import { migrationScript, prepareSchema } from '../../features/durable/migrations.js';
 import { checkSchemaName, DEFAULT_SCHEMA } from '../../features/durable/options.js';
-import { wholeNumber } from '../../core/runtime/checks.js';
 import { counted, print, printJson, table, type OutputFlags } from './output.js';
 
 interface Flags extends OutputFlags {

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
-import { FlowTrace } from '../inspect/flow-trace.js';
 import { inPartition, routeName } from '../../core/message/route.js';
 import { waitFor } from '../../core/runtime/wait.js';
+import { FlowTrace } from '../inspect/flow-trace.js';
 import { withMessage, type Composed } from './compose.js';
 import { deliver, failureAmong } from './deliver.js';
 import { addMessageCommand, type MessageFlags } from './message-flags.js';
@@ -36,13 +36,13 @@ async function publish(
   const route = inPartition(message.route, message.options.partition);
   const flow = new FlowTrace(tool);
   await flow.prepare((offered) => offered === route);
-  const { counters } = tool.monitor;
-  const sentBefore = counters.sent;
+  const sent = (): number => tool.stats().counters.sent;
+  const sentBefore = sent();
   const traced = { ...composed, message: { ...message, trace: flow.trace } };
   const loss = await deliver(traced, distribution).catch((error: unknown) => error);
   await waitFor(tool.runtime.clock, REPORT_MS, () => {
     const ends = flow.tree().map(({ durationMs }) => durationMs);
-    return ends.length >= counters.sent - sentBefore && !ends.includes(undefined);
+    return ends.length >= sent() - sentBefore && !ends.includes(undefined);
   });
 
   const steps = flow.tree().toSorted((a, b) => a.node.localeCompare(b.node));

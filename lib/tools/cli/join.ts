@@ -1,11 +1,11 @@
 import { Option, type Command } from 'commander';
-import { TOOL_SERVICE } from '../inspect/survey.js';
 import { addressList, formatAddress } from '../../core/network/address.js';
-import { KinoNode } from '../../node/kino-node.js';
-import { settingsOf, type NodeOptions } from '../../node/options.js';
 import { DEFAULT_RENDEZVOUS } from '../../core/rendezvous/rendezvous-options.js';
 import type { LogSink } from '../../core/runtime/log.js';
 import { systemRuntime } from '../../core/runtime/runtime.js';
+import { createNode, type NodeApi } from '../../node/node-api.js';
+import { settingsOf, type NodeOptions } from '../../node/options.js';
+import { TOOL_SERVICE } from '../inspect/survey.js';
 import { addSecretOptions, readSecret, type SecretFlags } from './secret.js';
 
 export interface JoinFlags extends SecretFlags {
@@ -25,13 +25,13 @@ export function addJoinOptions(command: Command): Command {
 const silent: LogSink = { log() {}, warn() {}, error() {} };
 
 /** A node for a tool, not yet started. It logs nothing: a tool says what matters itself. */
-export async function toolNode(flags: JoinFlags, more: NodeOptions = {}): Promise<KinoNode> {
+export async function toolNode(flags: JoinFlags, more: NodeOptions = {}): Promise<NodeApi> {
   const { rendezvous, insecure } = flags;
   // Checked here too, so that the error names what its reader has typed.
   addressList(rendezvous, '--rendezvous or KINO_RENDEZVOUS');
   const options = { rendezvous, insecure, secret: await readSecret(flags), service: TOOL_SERVICE };
   // A command ends in a moment, so it cannot keep events for a service that is restarting.
-  return new KinoNode(
+  return createNode(
     settingsOf({ ...options, restartGraceMs: 0, fastPath: false, ...more }),
     systemRuntime(silent),
   );

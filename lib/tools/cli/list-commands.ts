@@ -1,8 +1,8 @@
 import type { Command } from 'commander';
-import { listedNodes } from '../inspect/survey.js';
 import { isListenerRoute, isTypedRoute, routeName } from '../../core/message/route.js';
-import type { KinoNode } from '../../node/kino-node.js';
 import { Trait, type Offer } from '../../core/rendezvous/offer.js';
+import type { NodeApi } from '../../node/node-api.js';
+import { listedNodes } from '../inspect/survey.js';
 import { print, printJson, table } from './output.js';
 import { addToolCommand, withNetwork, type ToolFlags } from './session.js';
 
@@ -61,7 +61,7 @@ function scopeOf({ service }: Flags): string {
   return service === undefined ? '' : ` in "${service}"`;
 }
 
-function routesOf(tool: KinoNode): RouteInfo[] {
+function routesOf(tool: NodeApi): RouteInfo[] {
   const routes = new Map<string, RouteInfo>();
   for (const { id, service, offers } of tool.router.directory.others()) {
     for (const [route, offer] of offers) {

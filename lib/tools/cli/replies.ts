@@ -31,6 +31,6 @@ export function requestEach(
         Promise.resolve(taking).then(() => (isLast ? resolve() : call.took(reply)), reject);
       },
     };
-    tool.calls.start(message, expect.length > 0 ? expect : 'stream', observer);
+    tool.messenger.call(message, expect.length > 0 ? expect : 'stream', observer);
   });
 }

@@ -1,4 +1,3 @@
-import type { CallOptions } from '../../core/message/call-options.js';
 import { KinoError } from '../../core/message/kino-error.js';
 import { patternRoute } from '../../core/message/pattern-route.js';
 import {
@@ -11,6 +10,7 @@ import {
 } from '../../core/message/route.js';
 import { patternOf, quoted, routeName, withoutPartition } from '../../core/message/route.js';
 import type { NodeDescription } from '../../core/rendezvous/offer.js';
+import type { CallOptions } from '../../node/call-options.js';
 import { parseJson } from './json-input.js';
 
 const MAX_SUGGESTIONS = 5;

@@ -1,10 +1,10 @@
 import { Option, type Command } from 'commander';
-import { probeRendezvous, type Probe } from '../inspect/rendezvous-probe.js';
 import { KinoError } from '../../core/message/kino-error.js';
-import type { KinoNode } from '../../node/kino-node.js';
-import type { NodeOptions } from '../../node/options.js';
 import { describeError } from '../../core/runtime/log.js';
 import { waitFor } from '../../core/runtime/wait.js';
+import type { NodeApi } from '../../node/node-api.js';
+import type { NodeOptions } from '../../node/options.js';
+import { probeRendezvous, type Probe } from '../inspect/rendezvous-probe.js';
 import { addJoinOptions, toolNode, type JoinFlags } from './join.js';
 import type { OutputFlags } from './output.js';
 import { remedyForRendezvous } from './remedies.js';
@@ -24,7 +24,7 @@ export function addToolCommand(program: Command, name: string, description: stri
 /** Runs `use` with a node that has a complete directory, and then closes the node. */
 export async function withNetwork(
   flags: JoinFlags,
-  use: (tool: KinoNode) => Promise<void>,
+  use: (tool: NodeApi) => Promise<void>,
   options: NodeOptions = {},
 ): Promise<void> {
   const tool = await toolNode(flags, options);
@@ -37,7 +37,7 @@ export async function withNetwork(
 }
 
 /** An app outlasts a rendezvous that is down. A command has someone waiting, and says so. */
-export async function enter(tool: KinoNode): Promise<void> {
+export async function enter(tool: NodeApi): Promise<void> {
   const { router } = tool;
   const { clock } = tool.runtime;
   await tool.start().catch((cause) => {

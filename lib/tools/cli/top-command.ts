@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Option, type Command } from 'commander';
+import type { NodeApi } from '../../node/node-api.js';
 import { WINDOW_MS } from '../inspect/activity.js';
 import { Survey } from '../inspect/survey.js';
-import type { KinoNode } from '../../node/kino-node.js';
 import { parseDuration } from './duration.js';
 import { print, printJson } from './output.js';
 import { Screen } from './screen.js';
@@ -33,7 +33,7 @@ export function addTopCommand(program: Command): void {
     });
 }
 
-async function watch(tool: KinoNode, { once, json }: Flags, interval: number): Promise<void> {
+async function watch(tool: NodeApi, { once, json }: Flags, interval: number): Promise<void> {
   const stopping = new AbortController();
   const { signal } = stopping;
   const stop = (): void => stopping.abort();

@@ -1,10 +1,10 @@
 import { Option, type Command } from 'commander';
-import { everyStep, FlowTrace, type TracedStep } from '../inspect/flow-trace.js';
 import type { Distribution } from '../../core/message/envelope.js';
 import { KinoError } from '../../core/message/kino-error.js';
 import { routeOfClass } from '../../core/message/message-class.js';
 import { inPartition, isTypedRoute, routeName } from '../../core/message/route.js';
 import { waitFor } from '../../core/runtime/wait.js';
+import { everyStep, FlowTrace, type TracedStep } from '../inspect/flow-trace.js';
 import { withMessage, type Composed } from './compose.js';
 import { deliver, failureAmong } from './deliver.js';
 import { addMessageCommand, expectOption, type MessageFlags } from './message-flags.js';

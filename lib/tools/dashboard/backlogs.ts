@@ -1,6 +1,6 @@
+import type { DurableBacklog } from '../../core/monitoring/events.js';
 import { WINDOW_MS } from '../inspect/activity.js';
 import type { SurveyedNode } from '../inspect/survey.js';
-import type { DurableBacklog } from '../../core/monitoring/events.js';
 import { excerptOf } from './trouble.js';
 import type { BacklogView, Excerpt } from './view.js';
 

@@ -1,7 +1,7 @@
-import { Survey, type Picture } from '../inspect/survey.js';
-import type { KinoNode } from '../../node/kino-node.js';
 import type { Timer } from '../../core/runtime/clock.js';
 import { describeError } from '../../core/runtime/log.js';
+import type { NodeApi } from '../../node/node-api.js';
+import { Survey, type Picture } from '../inspect/survey.js';
 import { Alarms } from './alarms.js';
 import { Backlogs } from './backlogs.js';
 import { History } from './history.js';
@@ -37,7 +37,7 @@ export class Watch {
   #isStopped = false;
 
   /** `tool` must not have started, or the news of its rendezvous is missed. */
-  constructor(private readonly tool: KinoNode) {
+  constructor(private readonly tool: NodeApi) {
     this.#survey = new Survey(tool);
     tool.listeners.add('rendezvousConnected', ({ address }) => {
       this.#rendezvous = { state: 'connected', leader: address };

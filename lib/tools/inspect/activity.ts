@@ -1,5 +1,5 @@
 import { merge, quantileMs, type Histogram } from '../../core/monitoring/histogram.js';
-import { totalOf, type CallCounts, type Gain } from './gains.js';
+import { totalOf, type Gain } from './gains.js';
 
 /** How far back each kind of figure looks. Each includes the latest survey, however long that took. */
 export const WINDOW_MS = { rates: 5_000, latency: 10_000, failures: 60_000 };
@@ -34,7 +34,9 @@ export interface RouteActivity extends Throughput {
 }
 
 /** All that was counted between two surveys. Times are by the tool's clock. */
-export interface Interval extends CallCounts {
+export interface Interval {
+  readonly calls: number;
+  readonly failed: number;
   readonly start: number;
   readonly end: number;
   readonly gains: readonly Gain[];
@@ -62,7 +64,7 @@ export class Activity {
   /** Requests, as their callers saw them end. */
   calls(): Throughput {
     const intervals = this.#within(WINDOW_MS.rates);
-    const rateOf = (count: keyof CallCounts): number =>
+    const rateOf = (count: 'calls' | 'failed'): number =>
       intervals.reduce((sum, interval) => sum + interval[count], 0) / this.#seconds();
     return { perSecond: rateOf('calls'), failuresPerSecond: rateOf('failed') };
   }
@@ -141,8 +143,8 @@ const failuresIn = ({ codes }: Gain): number => totalOf(codes);
 
 /**
  * Callers and handlers count the same calls, and each side misses some: a handler does not see a
- * timeout, and a caller of 0.1.0 counts nothing. So for each route and sender, this keeps the side
- * that has counted more.
+ * timeout, and a caller does not see a one-way message succeed. So for each route and sender, this
+ * keeps the side that has counted more.
  */
 function countedOnce(gains: readonly DatedGain[], measure: (gain: Gain) => number): DatedGain[] {
   return groups(gains, ({ route, from }) => [route, from]).flatMap((both) => {

@@ -1,7 +1,7 @@
 import { REFUSED } from '../../core/network/network.js';
-import type { KinoNode } from '../../node/kino-node.js';
-import type { NodeInfo } from '../../node/stats.js';
 import type { Peer } from '../../core/router/peer.js';
+import type { NodeApi } from '../../node/node-api.js';
+import type { NodeInfo } from '../../node/stats.js';
 import { WINDOW_MS } from './activity.js';
 
 /** A replica that has gone within the last minute. */
@@ -22,7 +22,7 @@ export class Attendance {
   /** Nodes that have gone, and that the directory lists still. */
   #stale = new Set<string>();
 
-  constructor(private readonly tool: KinoNode) {}
+  constructor(private readonly tool: NodeApi) {}
 
   answered(node: NodeInfo): void {
     this.#answered.set(node.id, { node, peer: this.#peerOf(node) });

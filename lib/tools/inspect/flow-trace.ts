@@ -1,6 +1,6 @@
 import { isListenerRoute, isTypedRoute, routeName } from '../../core/message/route.js';
-import type { KinoNode } from '../../node/kino-node.js';
 import { traceFor, type StepReport } from '../../core/monitoring/reports.js';
+import type { NodeApi } from '../../node/node-api.js';
 import { inquire } from './survey.js';
 
 /** No step announces how many will follow it, so a flow is over when it has been quiet this long. */
@@ -29,14 +29,14 @@ export interface TracedStep {
 export class FlowTrace {
   /** For the message that starts the flow. */
   readonly trace: string;
-  readonly #tool: KinoNode;
+  readonly #tool: NodeApi;
   readonly #expected: readonly string[];
   /** By parent, then by step. */
   readonly #reports = new Map<string, Map<string, StepReport & { atMs: number }>>();
   #sentAt = 0;
   #heardAt = 0;
 
-  constructor(tool: KinoNode, expected: readonly string[] = []) {
+  constructor(tool: NodeApi, expected: readonly string[] = []) {
     this.#tool = tool;
     this.#expected = expected.map(routeName);
     this.trace = traceFor(tool.id, '');

@@ -1,10 +1,5 @@
 import type { Histogram } from '../../core/monitoring/histogram.js';
-import type {
-  CallTally,
-  CodeCounts,
-  NodeReport,
-  RouteTally,
-} from '../../core/monitoring/reports.js';
+import type { CallTally, CodeCounts, NodeReport } from '../../core/monitoring/reports.js';
 
 /** What one node has counted of one route between two of its reports. */
 export interface Gain {
@@ -21,16 +16,10 @@ export interface Gain {
   readonly durations: Histogram;
 }
 
-export interface CallCounts {
-  readonly calls: number;
-  readonly failed: number;
-}
-
 /** What a node of `service` has counted since its report `before`. */
 export function gainsOf(service: string, before: NodeReport, after: NodeReport): Gain[] {
   // A node that has started to count anew has counted all that it reports since `before`.
-  const base: Pick<NodeReport, 'tallies' | 'calls'> =
-    before.since === after.since ? before : { tallies: [] };
+  const base = before.since === after.since ? before : { tallies: [], calls: [] };
   const handled = paired(base.tallies, after.tallies, ({ from, route }) => [from, route]).map(
     ([old, tally]): Gain => ({
       side: 'handler',
@@ -38,12 +27,12 @@ export function gainsOf(service: string, before: NodeReport, after: NodeReport):
       from: tally.from,
       service,
       messages: tally.handled - (old?.handled ?? 0),
-      codes: minus(codesOf(tally), old && codesOf(old)),
+      codes: minus(tally.codes, old?.codes),
       durations: minus(tally.durations, old?.durations),
     }),
   );
   const namesOf = (tally: CallTally) => [tally.service, tally.step, tally.route];
-  const called = paired(base.calls ?? [], after.calls ?? [], namesOf).map(([old, tally]): Gain => ({
+  const called = paired(base.calls, after.calls, namesOf).map(([old, tally]): Gain => ({
     side: 'caller',
     route: tally.route,
     from: service,
@@ -56,29 +45,8 @@ export function gainsOf(service: string, before: NodeReport, after: NodeReport):
   return [...handled, ...called.filter(({ messages }) => messages > 0)];
 }
 
-/** A node of 0.1.0 has no tallies of its calls, but its counters say how many failed. */
-export function callsOf(before: NodeReport, after: NodeReport, gains: readonly Gain[]): CallCounts {
-  if (after.calls) {
-    const called = gains.filter(({ side }) => side === 'caller');
-    return {
-      calls: called.reduce((sum, { messages }) => sum + messages, 0),
-      failed: called.reduce((sum, { codes }) => sum + totalOf(codes), 0),
-    };
-  }
-  const endedIn = ({ stats }: NodeReport): number => stats.counters.calls - stats.pendingCalls;
-  return {
-    calls: endedIn(after) - endedIn(before),
-    failed: after.stats.counters.failedCalls - before.stats.counters.failedCalls,
-  };
-}
-
 export function totalOf(codes: CodeCounts): number {
   return Object.values(codes).reduce((sum, times) => sum + times, 0);
-}
-
-/** A node of 0.1.0 gives no codes. Nearly all that fails in a handler has this one. */
-function codesOf({ codes, failed }: RouteTally): CodeCounts {
-  return codes ?? { HANDLER_FAILED: failed };
 }
 
 function paired<Tally>(

@@ -2,10 +2,10 @@ import { greeting } from '../../core/link/greeting.js';
 import { dialAddress, formatAddress, type Address } from '../../core/network/address.js';
 import type { Host } from '../../core/network/network.js';
 import { zmqNetwork } from '../../core/network/zmq/zmq-network.js';
-import type { KinoNode } from '../../node/kino-node.js';
 import { readWelcome, type Welcome } from '../../core/rendezvous/protocol.js';
 import type { Clock } from '../../core/runtime/clock.js';
 import { describeError } from '../../core/runtime/log.js';
+import type { NodeApi } from '../../node/node-api.js';
 
 type ProbeResult =
   { welcome: Welcome; problem?: undefined } | { welcome?: undefined; problem: string };
@@ -13,7 +13,7 @@ type ProbeResult =
 export type Probe = { readonly address: string } & ProbeResult;
 
 /** Greets each rendezvous of a tool's settings and each member that they name, and registers at none. */
-export async function probeRendezvous(tool: KinoNode, timeoutMs: number): Promise<Probe[]> {
+export async function probeRendezvous(tool: NodeApi, timeoutMs: number): Promise<Probe[]> {
   const { id: owner, settings, runtime } = tool;
   const { network = zmqNetwork, rendezvous = [], secret, peerTimeoutMs } = settings;
   const secrets = secret?.() ?? [];

@@ -1,13 +1,13 @@
 import { KinoError } from '../../core/message/kino-error.js';
 import { INSPECTION } from '../../core/message/route.js';
-import type { KinoNode } from '../../node/kino-node.js';
-import type { NodeInfo } from '../../node/stats.js';
 import type { RecentDeadLetter } from '../../core/monitoring/events.js';
-import { describeError } from '../../core/runtime/log.js';
 import type { Inquiry, NodeReport } from '../../core/monitoring/reports.js';
+import { describeError } from '../../core/runtime/log.js';
+import type { NodeApi } from '../../node/node-api.js';
+import type { NodeInfo } from '../../node/stats.js';
 import { Activity, type RouteActivity, type Throughput } from './activity.js';
 import { Attendance, type GoneReplica } from './attendance.js';
-import { callsOf, gainsOf, type Gain } from './gains.js';
+import { gainsOf, totalOf, type Gain } from './gains.js';
 import { RouteOwners } from './route-owners.js';
 import { unhandledRoutes, type UnhandledRoute } from './unhandled.js';
 
@@ -44,18 +44,18 @@ export interface Picture {
 }
 
 /** Asks one node for its report. That also shows that its address can be reached. */
-export function reportOf(tool: KinoNode, node: string, timeoutMs = ANSWER_MS): Promise<NodeReport> {
+export function reportOf(tool: NodeApi, node: string, timeoutMs = ANSWER_MS): Promise<NodeReport> {
   return inquire(tool, node, { kind: 'report' }, timeoutMs) as Promise<NodeReport>;
 }
 
-export function inquire(tool: KinoNode, node: string, value: Inquiry, timeoutMs = ANSWER_MS) {
-  return tool.hub.ask({ route: INSPECTION, value, options: { node, timeoutMs } }, 'value');
+export function inquire(tool: NodeApi, node: string, value: Inquiry, timeoutMs = ANSWER_MS) {
+  return tool.messenger.ask({ route: INSPECTION, value, options: { node, timeoutMs } }, 'value');
 }
 
 export const SHUTTING_DOWN = 'it is shutting down';
 
 /** Why a node gave no report. */
-export function problemWith(tool: KinoNode, { id, address }: NodeInfo, error: unknown): string {
+export function problemWith(tool: NodeApi, { id, address }: NodeInfo, error: unknown): string {
   const { state, outage, link } = tool.router.peers.of({ id, address, service: '' });
   if (state === 'left') return SHUTTING_DOWN;
   if (outage) return outage.reason;
@@ -64,7 +64,7 @@ export function problemWith(tool: KinoNode, { id, address }: NodeInfo, error: un
 }
 
 /** The network without its tools, by service. */
-export function listedNodes(tool: KinoNode): NodeInfo[] {
+export function listedNodes(tool: NodeApi): NodeInfo[] {
   return tool
     .nodes()
     .filter(({ service }) => service !== TOOL_SERVICE)
@@ -81,7 +81,7 @@ export class Survey {
   #previous = new Map<string, NodeReport>();
   #previousAt: number | undefined;
 
-  constructor(private readonly tool: KinoNode) {
+  constructor(private readonly tool: NodeApi) {
     this.#attendance = new Attendance(tool);
   }
 
@@ -124,19 +124,18 @@ export class Survey {
   #measure(nodes: readonly NodeInfo[], reports: Map<string, NodeReport>, at: number): void {
     const measured = nodes.flatMap(({ id, service = '' }) => {
       const [before, after] = [this.#previous.get(id), reports.get(id)];
-      if (!before || !after) return [];
-      const gains = gainsOf(service, before, after);
-      return { gains, ...callsOf(before, after, gains) };
+      return before && after ? gainsOf(service, before, after) : [];
     });
+    const called = measured.filter(({ side }) => side === 'caller');
     if (this.#previousAt !== undefined) {
       this.#activity.add({
         start: this.#previousAt,
         end: at,
-        gains: measured
-          .flatMap(({ gains }) => [...gains, ...gains.flatMap(missingStepOf)])
-          .map((gain) => this.#owners.file(gain)),
-        calls: measured.reduce((sum, { calls }) => sum + calls, 0),
-        failed: measured.reduce((sum, { failed }) => sum + failed, 0),
+        gains: [...measured, ...measured.flatMap(missingStepOf)].map((gain) =>
+          this.#owners.file(gain),
+        ),
+        calls: called.reduce((sum, { messages }) => sum + messages, 0),
+        failed: called.reduce((sum, { codes }) => sum + totalOf(codes), 0),
       });
     }
     // A node that missed one survey is measured over two.

@@ -163,7 +163,7 @@ async function startTarget() {
       return wasClosed;
     },
     echo: (value: unknown) =>
-      time.settle(client.hub.ask({ route: 'echo', value, options: {} }, 'value')),
+      time.settle(client.messenger.ask({ route: 'echo', value, options: {} }, 'value')),
   };
 }
 

@@ -20,6 +20,8 @@ import {
 } from '../../../../lib/core/message/envelope.js';
 import { ERROR_CODES } from '../../../../lib/core/message/kino-error.js';
 import { bytesOf, Codecs, NOTHING, payloadOf } from '../../../../lib/core/message/payload.js';
+import { flatten } from '../../../../lib/adapters/classes/flatten.js';
+import { revive } from '../../../../lib/adapters/classes/revive.js';
 import { DEFAULT_THRESHOLD } from '../../../../lib/core/message/threshold.js';
 import {
   readControl,
@@ -34,6 +36,7 @@ import {
 import { Registration } from '../../../../lib/core/rendezvous/registration.js';
 import { Trait, type Offer } from '../../../../lib/core/rendezvous/offer.js';
 import * as rendezvous from '../../../../lib/core/rendezvous/protocol.js';
+import { sendChunk, wantChunks } from '../../../../lib/features/uploads/records.js';
 import { Affinity } from '../../../../lib/core/router/affinity.js';
 
 /** Pairs of hex digits, with whatever stands between `<` and `>` as UTF-8. */
@@ -105,7 +108,9 @@ function dial(features = '[]') {
     pulled: (_: Link, ...amounts: number[]) => heard.push(['pulled', ...amounts]),
   };
   const parts = {
-    runtime: { clock: { now: () => 1000, soon: ignore }, log: { warnSparingly: ignore } },
+    clock: { now: () => 1000, soon: ignore },
+    log: { warnSparingly: ignore },
+    plugins: [{ feature: 'undo' }, { feature: 'body' }],
     identity: { id: 'a', service: 'web', address: '127.0.0.1:1' },
     maxPayloadBytes: 1024,
     outbox: { add: ignore, remove: ignore, maxBytes: 1024 },
@@ -158,7 +163,7 @@ describe('a link', () => {
     expectBytes(
       frames[0]!,
       '4b 49 4e 4f <{"versions":[1],"purpose":"node","id":"a","service":"web","address":"127.0.0.1:1",' +
-        '"to":"b","windowBytes":65536,"isFull":false,"now":1000,"features":["window","stalled","undo","body","overdraft"]}>',
+        '"to":"b","windowBytes":65536,"isFull":false,"now":1000,"features":["window","stalled","overdraft","undo","body"]}>',
     );
     expect(link.state).toBe('open');
   });
@@ -188,9 +193,9 @@ describe('a link', () => {
     ],
     ['Cancel', ({ link }) => link.cancel(5), '06 05'],
     ['Pull', ({ link }) => link.pull(5, 64, 300), '07 05 40 ac02'],
-    ['Want', ({ link }) => link.wantChunks(9, 32, 300), '0f 09 20 ac02'],
-    ['Chunk', ({ link }) => link.sendChunk(5, NOTHING), '10 05 01 00'],
-    ['the last Chunk', ({ link }) => link.sendChunk(5, undefined), '10 05 00'],
+    ['Want', ({ link }) => wantChunks(link, 9, 32, 300), '0f 09 20 ac02'],
+    ['Chunk', ({ link }) => sendChunk(link, 5, NOTHING), '10 05 01 00'],
+    ['the last Chunk', ({ link }) => sendChunk(link, 5, undefined), '10 05 00'],
     ['Ping', ({ link }) => (link.cancel(5), link.wire.whenRead(() => {})), '06 05 08'],
     ['Pressure', ({ link, inbox }) => ((inbox.isFull = true), link.reportPressure()), '09 01'],
     ['Goodbye', ({ link, deliver }) => (deliver(), link.receiver.sayGoodbye()), '0a 01'],

@@ -8,9 +8,10 @@ import { flatten } from '../../../../lib/adapters/classes/flatten.js';
 import { toJson } from '../../../../lib/core/message/json-codec.js';
 import { MAX_DEPTH } from '../../../../lib/core/message/limits.js';
 import { bytesOf, Codecs } from '../../../../lib/core/message/payload.js';
+import { revive } from '../../../../lib/adapters/classes/revive.js';
 import { mutated, SEEDED } from '../../../support/arbitraries.js';
 
-const codecs = new Codecs(undefined);
+const codecs = new Codecs(undefined, { flatten, revive });
 const encode = (value: unknown, codec: string) =>
   codecs.encode(value, { route: 'r', codec, maxBytes: Infinity });
 const decode = (body: Buffer | string, codec: string) =>

@@ -2,9 +2,11 @@ import { expect, it } from 'vitest';
 import { Reader, Writer } from '../../../../lib/core/link/bytes.js';
 import { readPayload, writePayload } from '../../../../lib/core/link/records.js';
 import { Codecs } from '../../../../lib/core/message/payload.js';
+import { flatten } from '../../../../lib/adapters/classes/flatten.js';
+import { revive } from '../../../../lib/adapters/classes/revive.js';
 
 const custom = { name: 'own', encode: (value: any) => Buffer.from(value), decode: String };
-const codecs = new Codecs(custom);
+const codecs = new Codecs(custom, { flatten, revive });
 const encode = (value: unknown, codec: string) =>
   codecs.encode(value, { route: 'a', codec, maxBytes: 2 ** 24 });
 const nested = (depth: number): unknown => (depth === 0 ? '"]]\\' : [nested(depth - 1)]);

@@ -72,7 +72,7 @@ describe('the dashboard’s view', () => {
     await viewWhen(({ blocked }) => blocked.total === 0);
   });
 
-  it('has the way of each link, also from a node of 0.1.0, and leaves out those to tools', () => {
+  it('has the way of each link, and leaves out those to tools', () => {
     const nodeWith = (id: string, links: object[]) =>
       ({ id, service: id, report: { stats: { inbox: {}, links } } }) as unknown as SurveyedNode;
     const nodes = [
@@ -82,7 +82,7 @@ describe('the dashboard’s view', () => {
         { node: 'a tool', state: 'open', path: 'zeromq' },
       ]),
       nodeWith('b', [{ node: 'c', state: 'opening', path: 'zeromq' }]),
-      nodeWith('c', [{ node: 'a', state: 'open' }]),
+      nodeWith('c', []),
     ];
     const roster = new Roster();
     const picture = { ...empty, nodes };
@@ -95,7 +95,7 @@ describe('the dashboard’s view', () => {
         { path: 'zeromq', problem: 'its other end has no fast path', peers: ['c'] },
       ],
       [],
-      [{ path: 'zeromq', problem: 'its version has no fast path', peers: ['a'] }],
+      [],
     ]);
   });
 

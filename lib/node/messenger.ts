@@ -1,13 +1,17 @@
-import { checkCallOptions, type CallOptions } from '../message/call-options.js';
-import { declaredReplies } from '../message/declared-reply.js';
-import type { Distribution, Message } from '../message/envelope.js';
-import type { KinoError } from '../message/kino-error.js';
-import { routeOfMessage, type MessageClass } from '../message/message-class.js';
-import { refuse } from '../runtime/checks.js';
-import type { CallObserver } from './call.js';
-import type { Calls, Wanted } from './calls.js';
-import type { OneWaySender } from './one-way.js';
-import { StreamReader } from './stream-reader.js';
+import { Call, type CallObserver } from '../core/calls/call.js';
+import type { Forwarding, Wanted } from '../core/calls/calls.js';
+import type { OneWaySender } from '../core/calls/one-way.js';
+import { StreamReader } from '../core/calls/stream-reader.js';
+import { declaredReplies } from '../core/message/declared-reply.js';
+import { Envelope, type Distribution, type Message } from '../core/message/envelope.js';
+import type { KinoError } from '../core/message/kino-error.js';
+import { routeOfMessage, type MessageClass } from '../core/message/message-class.js';
+import type { Setback } from '../core/message/outcome.js';
+import type { SendKind } from '../core/monitoring/telemetry.js';
+import type { Core, NodePlugin } from '../core/plugin.js';
+import type { Publication } from '../core/router/fan-out.js';
+import { refuse } from '../core/runtime/checks.js';
+import { checkCallOptions, type CallOptions } from './call-options.js';
 
 /** The message class that ends a flow, or several that each would. */
 export type Expectation<T extends object = object> = MessageClass<T> | readonly MessageClass<T>[];
@@ -36,17 +40,49 @@ export const compose: Compose = (value, options) => ({
   options,
 });
 
-/** The promise-based calls that `MessageHub` and `ClientKino` both offer, with their options checked. */
-export class Hub {
+/** How all that stands on a node sends through it: `MessageHub`, `ClientKino`, features and tools. */
+export class Messenger {
   constructor(
-    private readonly calls: Calls,
+    private readonly core: Core,
     private readonly oneWay: OneWaySender,
+    private readonly plugins: readonly NodePlugin[],
   ) {}
+
+  /** Throws a `KinoError` if the message cannot be sent. */
+  encode(message: Message): Envelope {
+    return this.core.encoder.encode(message, Infinity);
+  }
+
+  call(message: Message, wanted: Wanted, observer: CallObserver): Call {
+    return this.core.calls.start(message, wanted, observer);
+  }
+
+  /** Sends an encoded message as a call of this node's. */
+  forward(forwarding: Forwarding, observer: CallObserver): Call {
+    return this.core.calls.forward(forwarding, observer);
+  }
+
+  /** Sends an encoded message one way. It takes its place in this node's order, whoever encoded it. */
+  publish(publication: Publication): void {
+    const { encoder, publisher } = this.core;
+    const envelope = new Envelope({ ...publication.envelope, serial: encoder.nextSerial() });
+    publisher.publish({ ...publication, envelope });
+  }
+
+  /** Tells the plug-ins of a step that another node in this process has failed to pass on. */
+  stepLost(setback: Setback<Envelope>): void {
+    for (const plugin of this.plugins) plugin.stepLost?.(setback);
+  }
+
+  /** Tells telemetry of a message that leaves in another way than `call` or `publish`. */
+  recordSent(envelope: Envelope, kind: SendKind): void {
+    for (const observe of this.core.sendObservers) observe(envelope, kind);
+  }
 
   /** Resolves to the first answer to a message that is ready to go. */
   ask(message: Message, wanted: Wanted): Promise<unknown> {
     return new Promise((resolve, reject) =>
-      this.calls.start(message, wanted, new Settler(resolve, reject)),
+      this.call(message, wanted, new Settler(resolve, reject)),
     );
   }
 
@@ -73,7 +109,7 @@ export class Hub {
   stream<Value>(instance: object, given: CallOptions | undefined): AsyncIterableIterator<Value> {
     return new StreamReader((sink) => {
       const wanted = declaredReplies(instance) ?? 'stream';
-      const call = this.calls.start(compose(instance, checkCallOptions(given)), wanted, {
+      const call = this.call(compose(instance, checkCallOptions(given)), wanted, {
         value(value, reply) {
           if (!reply.isLast) return sink.next(value as Value, () => call.took(reply));
           if (value !== undefined) sink.next(value as Value);

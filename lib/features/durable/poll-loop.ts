@@ -1,6 +1,6 @@
-import type { RetryOptions } from '../../core/message/retry.js';
-import type { KinoNode } from '../../node/kino-node.js';
 import { waitFor } from '../../core/runtime/wait.js';
+import type { NodeApi } from '../../node/node-api.js';
+import type { RetryOptions } from '../retry-policy.js';
 import { Courier, type CourierParts } from './courier.js';
 import { Dispatcher } from './dispatcher.js';
 import { Heartbeat } from './heartbeat.js';
@@ -16,7 +16,7 @@ const POLL_MS = { least: 4, most: 250 };
  * One replica's share of a producer's work. It polls the tables, records subscriptions, has new
  * messages dispatched, and wakes the courier of each subscription that has something due.
  */
-export class DeliveryLoop {
+export class PollLoop {
   readonly #parts: CourierParts;
   readonly #book: SubscriptionBook;
   readonly #dispatcher: Dispatcher;
@@ -24,7 +24,7 @@ export class DeliveryLoop {
   readonly #couriers = new Map<number, Courier>();
   #pauseMs = POLL_MS.least;
 
-  constructor(node: KinoNode, store: Store, retry: RetryOptions) {
+  constructor(node: NodeApi, store: Store, retry: RetryOptions) {
     const heartbeat = new Heartbeat(node.runtime, store, () => {
       for (const courier of this.#couriers.values()) courier.recall();
       this.wake();
@@ -55,7 +55,7 @@ export class DeliveryLoop {
     this.#routine.wake((this.#pauseMs = POLL_MS.least));
   }
 
-  /** Lets the deliveries in flight finish, for up to `gracePeriodMs`, and leaves the rest to others. */
+  /** Lets the copies in flight finish, for up to `gracePeriodMs`, and leaves the rest to others. */
   async stop(): Promise<void> {
     const { node, heartbeat } = this.#parts;
     node.router.onChange.delete(this.#networkChanged);

@@ -1,19 +1,8 @@
 import { Envelope, type UndoMessage } from '../../core/message/envelope.js';
 import { KinoError } from '../../core/message/kino-error.js';
 import { quoted, routeName } from '../../core/message/route.js';
-import type { DeadLetters } from '../../core/monitoring/dead-letters.js';
-import { isReachable } from '../../core/router/balancer.js';
-import type { Encoder, PreviousStep } from '../../core/router/encoder.js';
-import type { Publisher } from '../../core/router/publisher.js';
-import type { Router } from '../../core/router/router.js';
-
-export interface UndoerParts {
-  readonly nodeId: string;
-  readonly router: Router;
-  readonly encoder: Encoder;
-  readonly publisher: Publisher;
-  readonly deadLetters: DeadLetters;
-}
+import type { PreviousStep } from '../../core/router/encoder.js';
+import type { SendingParts } from '../../core/router/publisher.js';
 
 /** The undo messages of one flow that are still to be sent, oldest first, and the step that failed. */
 interface Rollback {
@@ -22,13 +11,13 @@ interface Rollback {
 }
 
 /** Sends the undo messages of flows that have failed at this node. */
-export class Undoer {
+export class Rollbacks {
   readonly #rollbacks = new Set<Rollback>();
 
-  constructor(private readonly parts: UndoerParts) {}
+  constructor(private readonly parts: SendingParts) {}
 
-  get isIdle(): boolean {
-    return this.#rollbacks.size === 0;
+  get isBusy(): boolean {
+    return this.#rollbacks.size > 0;
   }
 
   /** Sends them newest first, each when the one before has finished, however that went. */
@@ -42,29 +31,6 @@ export class Undoer {
   withhold(messages: readonly UndoMessage[], step: PreviousStep, failure: KinoError): void {
     const why = `the fate of its flow is unknown, and it may have gone on. ${failure.message}`;
     this.#report({ messages: [...messages], step }, failure.code, why);
-  }
-
-  /** The step that carried them could not be delivered, or was lost on its way. */
-  stepLost(envelope: Envelope, error: KinoError, isUnstarted: boolean): void {
-    const { undo, hops, metadata, correlationId = '', trace } = envelope;
-    if (!undo) return;
-    const step = { hops, metadata, correlationId, trace };
-    if (isUnstarted) this.send(undo, step);
-    else this.withhold(undo, step, error);
-  }
-
-  /**
-   * This node is shutting down. It fails the waiting steps that carry undo messages, while it can still
-   * send those: the steps whose service cannot be reached, or with `areAllDue` every one.
-   */
-  giveUpSteps(areAllDue: boolean): void {
-    const { nodeId, router } = this.parts;
-    for (const copy of router.waiting.copies(1)) {
-      const { envelope, destination } = copy;
-      if (!envelope.undo || (!areAllDue && destination.targets.some(isReachable))) continue;
-      const message = `${nodeId} shut down while ${quoted(envelope.route)} waited for its handler.`;
-      router.giveUp(copy, new KinoError('CLOSED', message));
-    }
   }
 
   /** This node is closing, so what has not been sent never will be. */

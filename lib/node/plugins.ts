@@ -1,0 +1,13 @@
+import type { Core, NodePlugin } from '../core/plugin.js';
+import { Ejection } from '../features/ejection/ejection.js';
+import { Retries } from '../features/retries/retries.js';
+import { Undo } from '../features/undo/undo.js';
+import { Uploads } from '../features/uploads/uploads.js';
+
+/** The features that every node has. `Uploads` comes before `Retries`, which must see what has a body. */
+export const PLUGINS: readonly (new (core: Core) => NodePlugin)[] = [
+  Undo,
+  Uploads,
+  Retries,
+  Ejection,
+];
