@@ -16,12 +16,14 @@ export default defineConfig({
       })),
   },
   test: {
-    // The other folders need more than Node, so each has a command of its own.
-    include: ['test/{local,simulation}/**/*.test.ts'],
+    // The other folders need more than Node, so each has a configuration of its own.
+    include: ['test/{local,project,simulation}/**/*.test.ts'],
+    // The processes that tests start all load Nest, which they then need not compile again.
+    env: { NODE_COMPILE_CACHE: inRoot('build/compile-cache') },
     // zeromq aborts the process when a worker thread that uses it is terminated.
     pool: 'forks',
     // Most tests wait on sockets and timers, so more of them run at once than there are cores.
-    maxWorkers: '150%',
+    maxWorkers: '200%',
     testTimeout: 30_000,
     hookTimeout: 30_000,
   },

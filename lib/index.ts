@@ -1,4 +1,4 @@
-export type { HandlerOptions } from './node/handler-options.js';
+export type { HandlerOptions } from './node/message-options.js';
 export type { ScheduleHandle, ScheduleOptions } from './core/calls/schedules.js';
 export type { Expectation } from './node/messenger.js';
 export type { Expected } from './node/messenger.js';
@@ -9,7 +9,7 @@ export { type UndoOptions } from './features/undo/outputs.js';
 export type { ContextHooks } from './core/message/context.js';
 export type { RetryOptions } from './features/retry-policy.js';
 export type { Metadata, Parent } from './core/message/call-options.js';
-export type { CallOptions } from './node/call-options.js';
+export type { CallOptions } from './node/message-options.js';
 export { Expects, Returns } from './core/message/declared-reply.js';
 export type {
   DeclaresReply,
@@ -23,7 +23,7 @@ export { KinoMessage } from './adapters/classes/kino-message.js';
 export type { MessageClass } from './core/message/message-class.js';
 export type { KinoMessageOptions } from './adapters/classes/kino-message.js';
 export type { DeclaredFields, MessageFields } from './adapters/classes/message-fields.js';
-export { routeOf, type MessageRoute } from './core/message/message-route.js';
+export { routeOf, type MessageRoute } from './core/message/message-class.js';
 export type { Codec } from './core/message/payload.js';
 export type { Threshold } from './core/message/threshold.js';
 export { Actor, type ActorOptions } from './adapters/nest/actor.js';

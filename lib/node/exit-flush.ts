@@ -1,9 +1,6 @@
 import { KinoError } from '../core/message/kino-error.js';
 import { quoted, routeName } from '../core/message/route.js';
-import type { DeadLetters } from '../core/monitoring/dead-letters.js';
-import type { Monitor } from '../core/monitoring/monitor.js';
-import type { Router } from '../core/router/router.js';
-import type { Log } from '../core/runtime/log.js';
+import type { Core } from '../core/plugin.js';
 
 /** Sends what is buffered. Returns the bytes not yet acknowledged, or `undefined` if nothing is owed. */
 type Flush = () => number | undefined;
@@ -40,17 +37,14 @@ function flushAll(): void {
  * The process exits, so each message that has not left, and that no caller waits for, is a dead letter.
  * The lines of dead letters are rate-limited, so one more line gives the count for each destination.
  */
-export function reportUnsent(
-  { router, deadLetters, monitor }: { router: Router; deadLetters: DeadLetters; monitor: Monitor },
-  log: Log,
-): void {
+export function reportUnsent({ nodeId, router, deadLetters, monitor, log }: Core): void {
   const counts = new Map<string, number>();
   monitor.isExiting = true;
   for (const link of router.peers.links()) link.sender.recall();
   for (const { envelope, service } of router.waiting.copies(0)) {
     if (envelope.replyTo && envelope.hops === 0) continue;
     const what = quoted(envelope.route) + (service ? ` for "${service}"` : '');
-    const facts = { route: routeName(envelope.route), node: router.directory.self.id };
+    const facts = { route: routeName(envelope.route), node: nodeId };
     const error = new KinoError('CLOSED', `The process exited before it had sent ${what}.`, facts);
     deadLetters.report(error, envelope, service);
     counts.set(what, (counts.get(what) ?? 0) + 1);

@@ -12,10 +12,10 @@ import { Codecs } from '../core/message/payload.js';
 import { CallMeter } from '../core/monitoring/call-meter.js';
 import { containedTracer, sendObserverOf } from '../core/monitoring/contained-tracer.js';
 import { DeadLetters } from '../core/monitoring/dead-letters.js';
-import type { KinoCounters, KinoStats } from '../core/monitoring/events.js';
+import type { KinoStats } from '../core/monitoring/events.js';
 import { Listeners, Monitor } from '../core/monitoring/monitor.js';
 import type { SendObserver, Tracer } from '../core/monitoring/telemetry.js';
-import type { NodePlugin } from '../core/plugin.js';
+import type { Core, NodePlugin } from '../core/plugin.js';
 import type { NodeDescription } from '../core/rendezvous/offer.js';
 import { Registration } from '../core/rendezvous/registration.js';
 import { Encoder } from '../core/router/encoder.js';
@@ -65,24 +65,17 @@ export interface Relaying extends HandlerSource {
  */
 export class KinoNode {
   readonly id: string;
+  readonly core: Core;
   readonly listeners: Listeners;
-  readonly counters: KinoCounters;
   readonly codecs: Codecs;
   readonly deadLetters: DeadLetters;
-  readonly signals = new Signals();
   readonly sendObservers: SendObserver[] = [];
   /** The seam for features that have figures of their own for `stats`. */
   readonly statsSources: (() => Partial<KinoStats>)[] = [];
   readonly tracer: Tracer | undefined;
   readonly meter: CallMeter;
   readonly router: Router;
-  readonly publisher: Publisher;
-  readonly plugins: NodePlugin[] = [];
-  readonly calls: Calls;
-  readonly oneWay: OneWaySender;
   readonly messenger: Messenger;
-  readonly schedules: Schedules;
-  readonly inbox: Inbox;
   readonly inspector: Inspector;
   readonly subscriptions: Subscriptions;
   readonly status: Observable<KinoStatus>;
@@ -113,7 +106,7 @@ export class KinoNode {
     const identity = (this.#identity = { id: nodeId, service, address: '' });
     const monitor = new Monitor(log, (this.listeners = listeners));
     const codecs = (this.codecs = new Codecs(settings.codec, { flatten, revive }));
-    const deadLetters = (this.deadLetters = new DeadLetters({ nodeId, log, monitor, codecs }));
+    const deadLetters = (this.deadLetters = new DeadLetters(nodeId, log, monitor, codecs));
     const tracer = (this.tracer = this.#attachTelemetry());
     const handlers = (this.#handlers = new HandlerTable(
       settings.threshold,
@@ -122,9 +115,10 @@ export class KinoNode {
     this.#isThread = presence !== undefined;
     this.status = this.#status.pipe(distinctUntilChanged());
 
-    const { signals, sendObservers, plugins } = this;
-    const counters = (this.counters = monitor.counters);
-    const reporting = { monitor, counters, deadLetters };
+    const { sendObservers } = this;
+    const plugins: NodePlugin[] = [];
+    const reporting = { monitor, counters: monitor.counters, deadLetters };
+    const signals = new Signals();
     const basics = { ...runtime, ...reporting, nodeId, service, codecs, signals, limits: settings };
     const router = (this.router = new Router({
       ...basics,
@@ -144,26 +138,24 @@ export class KinoNode {
       sendObservers,
       tracer: meter,
     };
-    const sending = { ...routing, plugins, publisher: (this.publisher = new Publisher(routing)) };
-    const calls = (this.calls = new Calls(sending));
+    const sending = { ...routing, plugins, publisher: new Publisher(routing) };
+    const calls = new Calls(sending);
+    const oneWay = new OneWaySender(sending, calls);
     const observer = (this.inspector = new Inspector(sending, this));
-    const inbox = (this.inbox = new Inbox({ ...sending, observer }, handlers));
-    const core = { ...sending, calls, inbox };
+    const inbox = new Inbox({ ...sending, observer }, handlers);
+    const schedules = new Schedules(sending);
+    const core = (this.core = { ...sending, calls, oneWay, schedules, inbox });
     handlers.sources.push(observer);
     peers.deliverTo(inbox, calls);
-    plugins.push(...PLUGINS.map((Feature) => new Feature(core)));
-    this.oneWay = new OneWaySender(sending, calls);
-    this.messenger = new Messenger(core, this.oneWay, plugins);
-    this.schedules = new Schedules(sending);
-    this.subscriptions = new Subscriptions(this);
+    plugins.push(...PLUGINS.map((Plugin) => new Plugin(core)));
+    this.messenger = new Messenger(core);
+    this.subscriptions = new Subscriptions(core, this);
     this.#clashes = new ClashLog(directory, log);
     router.onChange.add(() => this.#isOpen && this.#clashes.review());
 
     const parts = {
-      ...reporting,
+      ...core,
       settings,
-      runtime,
-      router,
       identity,
       registration: () => this.#registration(),
       leave: () => void this.close(),
@@ -175,7 +167,7 @@ export class KinoNode {
       this.#presence?.announce(registration);
       return registration;
     });
-    this.#shutdown = new Shutdown(this, this.#presence, () => {
+    this.#shutdown = new Shutdown(core, this, this.#presence, () => {
       this.#announcer.cancel();
       this.#status.next('disconnected');
     });
@@ -223,7 +215,7 @@ export class KinoNode {
     }
     for (const retire of retirements) retire();
     const removed = new Set(handlers);
-    await until(() => !this.inbox.jobs().some(({ handler }) => removed.has(handler)));
+    await until(() => !this.core.inbox.jobs().some(({ handler }) => removed.has(handler)));
   }
 
   relay(relaying: Relaying): void {
@@ -272,7 +264,7 @@ export class KinoNode {
   }
 
   stats(): KinoStats {
-    return Object.assign(statsOf(this), ...this.statsSources.map((source) => source()));
+    return Object.assign(statsOf(this.core), ...this.statsSources.map((source) => source()));
   }
 
   #attachTelemetry(): Tracer | undefined {

@@ -1,17 +1,14 @@
-import type { DeadLetters } from '../core/monitoring/dead-letters.js';
-import type { Monitor } from '../core/monitoring/monitor.js';
 import { formatAddress } from '../core/network/address.js';
 import { closeAtDisconnect } from '../core/network/cluster-worker.js';
 import { listenInRange } from '../core/network/listen-in-range.js';
 import type { Host, Listener } from '../core/network/network.js';
 import { zmqNetwork } from '../core/network/zmq/zmq-network.js';
+import type { Core } from '../core/plugin.js';
 import type { Update } from '../core/rendezvous/protocol.js';
 import type { Registration } from '../core/rendezvous/registration.js';
 import { RendezvousClient } from '../core/rendezvous/rendezvous-client.js';
-import type { Router } from '../core/router/router.js';
 import type { Timer } from '../core/runtime/clock.js';
 import { describeError } from '../core/runtime/log.js';
-import type { Runtime } from '../core/runtime/runtime.js';
 import { waitFor } from '../core/runtime/wait.js';
 import { flushAtExit, reportUnsent } from './exit-flush.js';
 import type { Settings } from './options.js';
@@ -23,12 +20,8 @@ const RETRY_MS = 500;
 /** How much longer than a new rendezvous a node waits for the nodes that it knew to register. */
 const DOUBT_MS = 3_000;
 
-export interface MembershipParts {
+export interface MembershipParts extends Core {
   readonly settings: Settings;
-  readonly runtime: Runtime;
-  readonly monitor: Monitor;
-  readonly router: Router;
-  readonly deadLetters: DeadLetters;
   /** Its address is filled in here. */
   readonly identity: { readonly id: string; address: string };
   /** The registration to announce now. */
@@ -51,7 +44,6 @@ export interface Presence {
 
 /** A node's place in a network: its listening socket, and its registration at the rendezvous. */
 export class Membership implements Presence {
-  readonly #parts: MembershipParts;
   #listener: Listener | undefined;
   #client: RendezvousClient | undefined;
   #joining: Promise<void> | undefined;
@@ -63,20 +55,18 @@ export class Membership implements Presence {
   #hasReportedLoss = false;
   #isClosed = false;
 
-  constructor(parts: MembershipParts) {
-    this.#parts = parts;
-  }
+  constructor(private readonly parts: MembershipParts) {}
 
   /** Rejects if the options cannot work. A rendezvous that is down only makes it say so. */
   async start(): Promise<void> {
-    const { settings, identity, runtime } = this.#parts;
+    const { settings, identity, log } = this.parts;
     const { network = zmqNetwork, secret, peerTimeoutMs: timeoutMs } = settings;
-    this.#stopClosingAtDisconnect = closeAtDisconnect(() => this.#parts.leave());
+    this.#stopClosingAtDisconnect = closeAtDisconnect(() => this.parts.leave());
     const attaching = network.attach({
       owner: identity.id,
       secrets: secret?.() ?? [],
       timeoutMs,
-      log: runtime.log,
+      log,
       fastPath: settings.fastPath || undefined,
     });
     await (this.#joining = attaching.then((host) => this.#join(host)));
@@ -89,7 +79,7 @@ export class Membership implements Presence {
 
   async settled(): Promise<void> {
     const isSettled = (): boolean => this.#isClosed || (this.#client?.isSettled ?? true);
-    await waitFor(this.#parts.runtime.clock, PATIENCE_MS, isSettled);
+    await waitFor(this.parts.clock, PATIENCE_MS, isSettled);
   }
 
   async close(): Promise<void> {
@@ -105,7 +95,7 @@ export class Membership implements Presence {
   }
 
   async #join(host: Host): Promise<void> {
-    const { settings, runtime, router, identity } = this.#parts;
+    const { settings, router, identity } = this.parts;
     const addresses = settings.rendezvous!;
     const where = addresses.map(formatAddress).join(', ');
     let placement;
@@ -130,7 +120,7 @@ export class Membership implements Presence {
     if (!settings.network) {
       this.#stopFlushingAtExit = flushAtExit(() => {
         host.prepareForExit?.();
-        reportUnsent(this.#parts, runtime.log);
+        reportUnsent(this.parts);
         return router.peers.flush();
       });
     }
@@ -139,20 +129,20 @@ export class Membership implements Presence {
       {
         addresses,
         host,
-        runtime,
+        runtime: this.parts,
         listener: {
           connected: (address) => this.#connected(address),
           lost: (address, reason) => this.#lost(address, reason),
           updated: (update) => this.#updated(update),
         },
       },
-      this.#parts.registration(),
+      this.parts.registration(),
     );
   }
 
   /** The app is running by now, so a failure that would have stopped its start-up is retried instead. */
   #joinLater(host: Host): void {
-    const { clock, log } = this.#parts.runtime;
+    const { clock, log } = this.parts;
     if (this.#isClosed) return;
     this.#retry = clock.after(RETRY_MS, () => {
       this.#joining = this.#join(host).catch((error) => {
@@ -163,12 +153,12 @@ export class Membership implements Presence {
   }
 
   #updated(update: Update): void {
-    const { router, runtime, settings } = this.#parts;
+    const { router, clock, settings } = this.parts;
     if (update.isSnapshot) this.#stopDoubting();
     router.directory.apply(update);
     router.reconsider();
     if (!update.isComplete) return;
-    this.#doubt ??= runtime.clock.after(Math.min(DOUBT_MS, settings.peerTimeoutMs), () => {
+    this.#doubt ??= clock.after(Math.min(DOUBT_MS, settings.peerTimeoutMs), () => {
       router.directory.doubtUnheard((node) => router.peers.linkTo(router.peers.of(node)));
       router.reconsider();
     });
@@ -180,27 +170,25 @@ export class Membership implements Presence {
   }
 
   #connected(address: string): void {
-    const { runtime, monitor, identity, router } = this.#parts;
+    const { log, monitor, identity, router } = this.parts;
     this.#isConnected = true;
     router.directory.outage = undefined;
-    runtime.log.info(`Joined the rendezvous at ${address} as ${identity.id} (${identity.address})`);
+    log.info(`Joined the rendezvous at ${address} as ${identity.id} (${identity.address})`);
     monitor.emit('rendezvousConnected', { address });
-    this.#parts.statusChanged(true);
+    this.parts.statusChanged(true);
   }
 
   #lost(address: string, reason: string): void {
-    const { runtime, monitor, router } = this.#parts;
+    const { log, monitor, router } = this.parts;
     const isNews = this.#isConnected || !this.#hasReportedLoss;
     router.directory.outage = `Cannot reach the rendezvous at ${address}: ${reason}.`;
     if (!router.balancer.isLeaving)
-      runtime.log.warn(
-        `${router.directory.outage} Known routes keep working, and this node keeps trying.`,
-      );
+      log.warn(`${router.directory.outage} Known routes keep working, and this node keeps trying.`);
     this.#isConnected = false;
     this.#hasReportedLoss = true;
     this.#stopDoubting();
     if (!isNews) return;
     monitor.emit('rendezvousLost', { address, reason });
-    this.#parts.statusChanged(false);
+    this.parts.statusChanged(false);
   }
 }

@@ -1,6 +1,5 @@
 import { Call, type CallObserver } from '../core/calls/call.js';
 import type { Forwarding, Wanted } from '../core/calls/calls.js';
-import type { OneWaySender } from '../core/calls/one-way.js';
 import { StreamReader } from '../core/calls/stream-reader.js';
 import { declaredReplies } from '../core/message/declared-reply.js';
 import { Envelope, type Distribution, type Message } from '../core/message/envelope.js';
@@ -8,10 +7,10 @@ import type { KinoError } from '../core/message/kino-error.js';
 import { routeOfMessage, type MessageClass } from '../core/message/message-class.js';
 import type { Setback } from '../core/message/outcome.js';
 import type { SendKind } from '../core/monitoring/telemetry.js';
-import type { Core, NodePlugin } from '../core/plugin.js';
+import type { Core } from '../core/plugin.js';
 import type { Publication } from '../core/router/fan-out.js';
 import { refuse } from '../core/runtime/checks.js';
-import { checkCallOptions, type CallOptions } from './call-options.js';
+import { checkCallOptions, type CallOptions } from './message-options.js';
 
 /** The message class that ends a flow, or several that each would. */
 export type Expectation<T extends object = object> = MessageClass<T> | readonly MessageClass<T>[];
@@ -42,11 +41,7 @@ export const compose: Compose = (value, options) => ({
 
 /** How all that stands on a node sends through it: `MessageHub`, `ClientKino`, features and tools. */
 export class Messenger {
-  constructor(
-    private readonly core: Core,
-    private readonly oneWay: OneWaySender,
-    private readonly plugins: readonly NodePlugin[],
-  ) {}
+  constructor(private readonly core: Core) {}
 
   /** Throws a `KinoError` if the message cannot be sent. */
   encode(message: Message): Envelope {
@@ -71,7 +66,7 @@ export class Messenger {
 
   /** Tells the plug-ins of a step that another node in this process has failed to pass on. */
   stepLost(setback: Setback<Envelope>): void {
-    for (const plugin of this.plugins) plugin.stepLost?.(setback);
+    for (const plugin of this.core.plugins) plugin.stepLost?.(setback);
   }
 
   /** Tells telemetry of a message that leaves in another way than `call` or `publish`. */
@@ -132,7 +127,7 @@ export class Messenger {
     toMessage = compose,
   ): Promise<void> {
     try {
-      return this.oneWay.send(toMessage(instance, checkCallOptions(given)), distribution);
+      return this.core.oneWay.send(toMessage(instance, checkCallOptions(given)), distribution);
     } catch (misuse) {
       return Promise.reject(misuse);
     }

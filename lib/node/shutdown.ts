@@ -1,27 +1,12 @@
-import type { Inbox } from '../core/actors/inbox.js';
-import type { Calls } from '../core/calls/calls.js';
-import type { Schedules } from '../core/calls/schedules.js';
 import { KinoError } from '../core/message/kino-error.js';
 import type { Tracer } from '../core/monitoring/telemetry.js';
-import type { NodePlugin } from '../core/plugin.js';
-import type { Publisher } from '../core/router/publisher.js';
-import type { Router } from '../core/router/router.js';
-import type { Runtime } from '../core/runtime/runtime.js';
+import type { Core } from '../core/plugin.js';
 import { waitFor } from '../core/runtime/wait.js';
 import type { Presence } from './membership.js';
 import type { Subscriptions } from './subscriptions.js';
 
-/** The parts of a node that have something to finish. */
+/** What a node has to finish beside its core. */
 export interface ClosingNode {
-  readonly id: string;
-  readonly runtime: Runtime;
-  readonly settings: { readonly gracePeriodMs: number };
-  readonly router: Router;
-  readonly publisher: Publisher;
-  readonly plugins: readonly NodePlugin[];
-  readonly calls: Calls;
-  readonly schedules: Schedules;
-  readonly inbox: Inbox;
   readonly subscriptions: Subscriptions;
   readonly tracer: Tracer | undefined;
   readonly onDrain: ReadonlySet<() => void>;
@@ -39,6 +24,7 @@ export class Shutdown {
   #closing: Promise<void> | undefined;
 
   constructor(
+    private readonly core: Core,
     private readonly node: ClosingNode,
     private readonly presence: Presence | undefined,
     private readonly onClosed: () => void,
@@ -63,9 +49,8 @@ export class Shutdown {
   }
 
   async #drain(): Promise<void> {
-    const { id, router, inbox, schedules, subscriptions, settings } = this.node;
-    const { clock } = this.node.runtime;
-    const { gracePeriodMs } = settings;
+    const { nodeId, clock, router, inbox, schedules, limits } = this.core;
+    const { gracePeriodMs } = limits;
     const deadline = clock.now() + gracePeriodMs;
     schedules.abandon();
     for (const listener of this.node.onDrain) listener();
@@ -78,18 +63,19 @@ export class Shutdown {
       if (clock.now() >= deadline - gracePeriodMs / 2) this.#hurry(clock.now() >= deadline);
       return this.#isIdle;
     };
-    await Promise.all([subscriptions.drain(gracePeriodMs), waitFor(clock, gracePeriodMs, isDone)]);
+    const completing = this.node.subscriptions.drain(gracePeriodMs);
+    await Promise.all([completing, waitFor(clock, gracePeriodMs, isDone)]);
     if (await waitFor(clock, deadline - clock.now(), isDone)) return;
     inbox.abandon(
-      `${id} shut down, and this was not done within gracePeriodMs (${gracePeriodMs}).`,
+      `${nodeId} shut down, and this was not done within gracePeriodMs (${gracePeriodMs}).`,
     );
   }
 
   async #close(): Promise<void> {
-    const { runtime, publisher, calls, settings } = this.node;
+    const { clock, publisher, calls, limits } = this.core;
     const closure = this.#closure();
     await this.drain();
-    await waitFor(runtime.clock, settings.gracePeriodMs, () => {
+    await waitFor(clock, limits.gracePeriodMs, () => {
       this.#hurry(true);
       // Messages that the node has sent to itself since the drain may still have handlers that make
       // calls.
@@ -102,37 +88,37 @@ export class Shutdown {
   }
 
   async #stop(error: KinoError): Promise<void> {
-    const { router, publisher, tracer, calls, inbox, schedules, subscriptions } = this.node;
+    const { router, publisher, calls, inbox, schedules } = this.core;
     schedules.abandon();
-    subscriptions.completeAll();
+    this.node.subscriptions.completeAll();
     inbox.abandon(error.message);
     calls.failAll(error);
-    for (const plugin of this.node.plugins) plugin.close?.(error);
+    for (const plugin of this.core.plugins) plugin.close?.(error);
     await router.close(error);
     publisher.stopExpectingVersions();
     await this.presence?.close();
-    tracer?.close();
+    this.node.tracer?.close();
     this.onClosed();
   }
 
   #hurry(isTimeUp: boolean): void {
-    for (const plugin of this.node.plugins) plugin.hurry?.(isTimeUp);
+    for (const plugin of this.core.plugins) plugin.hurry?.(isTimeUp);
   }
 
   #closure(): KinoError {
-    return new KinoError('CLOSED', `${this.node.id} has shut down.`);
+    return new KinoError('CLOSED', `${this.core.nodeId} has shut down.`);
   }
 
   /** Its own work includes that of its plug-ins, and what it has sent to itself. */
   get #isIdle(): boolean {
-    const { inbox, router, plugins } = this.node;
+    const { inbox, router, plugins } = this.core;
     if (plugins.some(({ isBusy }) => isBusy)) return false;
     const links = router.peers.links();
     return inbox.isIdle && links.every((link) => !link.isLocal || link.sender.load === 0);
   }
 
   get #owesNothing(): boolean {
-    const { router, publisher } = this.node;
+    const { router, publisher } = this.core;
     return (
       !publisher.isSearching &&
       router.waiting.routes.size === 0 &&

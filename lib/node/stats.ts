@@ -1,10 +1,7 @@
-import type { Inbox } from '../core/actors/inbox.js';
-import type { Calls } from '../core/calls/calls.js';
-import type { Schedules } from '../core/calls/schedules.js';
 import { routeName } from '../core/message/route.js';
-import type { KinoCounters, KinoStats } from '../core/monitoring/events.js';
+import type { KinoStats } from '../core/monitoring/events.js';
+import type { Core } from '../core/plugin.js';
 import type { NodeDescription } from '../core/rendezvous/offer.js';
-import type { Router } from '../core/router/router.js';
 
 /** One node of the network, as `nodes()` lists it. */
 export interface NodeInfo {
@@ -34,24 +31,7 @@ export function listNodes(nodes: readonly NodeDescription[]): NodeInfo[] {
   return [...byId.values()];
 }
 
-/** The parts of a node that hold something. */
-export interface MeasuredNode {
-  readonly id: string;
-  readonly router: Router;
-  readonly counters: KinoCounters;
-  readonly inbox: Inbox;
-  readonly calls: Calls;
-  readonly schedules: Schedules;
-}
-
-export function statsOf({
-  id,
-  router,
-  counters,
-  inbox,
-  calls,
-  schedules,
-}: MeasuredNode): KinoStats {
+export function statsOf({ nodeId, router, counters, inbox, calls, schedules }: Core): KinoStats {
   const links = router.peers.links();
   const waiting = router.waiting
     .list()
@@ -62,7 +42,7 @@ export function statsOf({
       messages,
     }));
   return {
-    node: id,
+    node: nodeId,
     pendingCalls: calls.size,
     scheduled: schedules.size,
     inbox: { messages: inbox.messages, bytes: inbox.bytes, streams: inbox.streams.open },

@@ -1,22 +1,17 @@
 import type { Observable, Subscriber } from 'rxjs';
 import { simpleHandler, type Handler, type JobControl } from '../core/actors/handler.js';
-import type { Inbox } from '../core/actors/inbox.js';
 import type { KinoError } from '../core/message/kino-error.js';
 import type { MessageClass } from '../core/message/message-class.js';
 import { listenerRoute } from '../core/message/route.js';
+import type { Core } from '../core/plugin.js';
 import { Trait } from '../core/rendezvous/offer.js';
-import type { Router } from '../core/router/router.js';
 import { currentContext, isolated } from '../core/runtime/async-context.js';
 import { ContainedObservable } from '../core/runtime/contained-observable.js';
 import { describeError } from '../core/runtime/log.js';
-import type { Runtime } from '../core/runtime/runtime.js';
 import { waitFor } from '../core/runtime/wait.js';
 
 /** The node that subscriptions add their handlers to. */
 export interface SubscribingNode {
-  readonly runtime: Runtime;
-  readonly router: Router;
-  readonly inbox: Inbox;
   addHandlers(handlers: readonly Handler[]): void;
   removeHandlers(handlers: readonly Handler[]): Promise<void>;
 }
@@ -28,16 +23,16 @@ interface Readers {
 
 /** A node's Observables of events. Each route is announced for as long as it has a subscriber. */
 export class Subscriptions {
-  readonly #node: SubscribingNode;
   /** All subscribers of a route share one handler, so an event travels here once for all of them. */
   readonly #open = new Map<string, Readers>();
   /** The job whose event is being given to subscribers at this moment. */
   #current: JobControl | undefined;
   #isOver = false;
 
-  constructor(node: SubscribingNode) {
-    this.#node = node;
-  }
+  constructor(
+    private readonly core: Core,
+    private readonly node: SubscribingNode,
+  ) {}
 
   observe(route: string, type: MessageClass | undefined): Observable<unknown> {
     return new ContainedObservable(this.#subscriberThrew, (subscriber) => {
@@ -48,7 +43,7 @@ export class Subscriptions {
         subscribers.delete(subscriber);
         if (subscribers.size > 0) return;
         this.#open.delete(route);
-        void this.#node.removeHandlers([handler]);
+        void this.node.removeHandlers([handler]);
       };
     });
   }
@@ -58,15 +53,11 @@ export class Subscriptions {
    * on a subscription, and then end only when it does.
    */
   async drain(withinMs: number): Promise<void> {
-    const { inbox, router, runtime } = this.#node;
+    const { inbox, router, clock } = this.core;
     const isQuiet = (): boolean =>
       router.peers.links().every(({ isLocal, wire }) => !isLocal || !wire.owesDelivery) &&
       inbox.jobs().every(({ isObserving }) => isObserving);
-    await waitFor(
-      runtime.clock,
-      withinMs,
-      () => (inbox.isIdle || this.#open.size > 0) && isQuiet(),
-    );
+    await waitFor(clock, withinMs, () => (inbox.isIdle || this.#open.size > 0) && isQuiet());
     this.completeAll();
   }
 
@@ -88,7 +79,7 @@ export class Subscriptions {
       },
       (job) => this.#deliver(job, route, type),
     );
-    this.#node.addHandlers([handler]);
+    this.node.addHandlers([handler]);
     const readers = { handler, subscribers: new Set<Subscriber<unknown>>() };
     this.#open.set(route, readers);
     return readers;
@@ -113,7 +104,7 @@ export class Subscriptions {
 
   /** The event is then a dead letter, as if a handler had thrown. The subscription goes on. */
   readonly #subscriberThrew = (error: unknown): void => {
-    this.#node.runtime.log.contained('A subscriber of observe()', error);
+    this.core.log.contained('A subscriber of observe()', error);
     this.#current?.threw(describeError(error));
   };
 }

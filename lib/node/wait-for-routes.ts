@@ -7,8 +7,8 @@ import {
   listenerRoute,
 } from '../core/message/route.js';
 import { isReachable } from '../core/router/target.js';
-import type { CallOptions } from './call-options.js';
 import type { KinoNode } from './kino-node.js';
+import type { CallOptions } from './message-options.js';
 
 /** The routes among `routes` that no node within reach is known to handle. */
 export function missingRoutes(
@@ -41,8 +41,7 @@ export function waitForRoutes(
   routes: readonly string[],
   options: CallOptions & { timeoutMs: number },
 ): Promise<void> {
-  const { router, signals } = node;
-  const { clock } = node.runtime;
+  const { router, signals, clock } = node.core;
   const { timeoutMs, signal } = options;
   return new Promise((resolve, reject) => {
     const stop = (): void => {

@@ -3,7 +3,7 @@ import { createServer } from 'node:net';
 import { Program, type ProgramOptions } from './program.js';
 
 /** What `npx kino` runs. */
-const KINO_CLI = new URL('cli/main.js', import.meta.resolve('nestjs-kino'));
+const KINO_CLI = new URL('tools/cli/main.js', import.meta.resolve('nestjs-kino'));
 
 /** The whole shop, as nine processes on this machine. */
 export class Shop {

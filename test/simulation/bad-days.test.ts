@@ -179,7 +179,7 @@ describe('handlers that never settle', () => {
     const { node, jobs } = replicas[0]!;
     node.addHandlers([simpleHandler({ route: 'leak', kind: 'event', options: {} }, () => {})]);
     await time.run(100);
-    void caller.node.oneWay.send({ route: 'leak', value: 0, options: {} }, 'emit');
+    void caller.node.core.oneWay.send({ route: 'leak', value: 0, options: {} }, 'emit');
     await time.run(10_200);
     for (const _ of range(20)) await time.settle(call());
     expect(jobs).toHaveLength(10);
@@ -202,7 +202,7 @@ describe('handlers that never settle', () => {
       replicas[0]!.conduct = () => 'answers';
       jobs[0]!.complete();
       expect(await time.settle(call(0, { key }))).toBe('ok');
-      expect(node.inbox.keys.size).toBe(0);
+      expect(node.core.inbox.keys.size).toBe(0);
     },
   );
 
@@ -220,7 +220,7 @@ describe('handlers that never settle', () => {
     const { replicas, caller, time } = await startReplicas(1);
     replicas[0]!.conduct = () => 'hangs';
     for (const value of range(1_025))
-      void caller.node.oneWay.send({ route: 'work', value, options: {} }, 'emit');
+      void caller.node.core.oneWay.send({ route: 'work', value, options: {} }, 'emit');
     const stalls = () =>
       [caller, replicas[0]!].map(({ machine }) =>
         machine.logs.filter((line) => line.includes('finished none')),

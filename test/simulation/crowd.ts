@@ -70,6 +70,6 @@ export class Crowd {
   }
 
   call(from: KinoNode, route: string) {
-    return from.hub.ask({ route, value: 0, options: {} }, 'value');
+    return from.messenger.ask({ route, value: 0, options: {} }, 'value');
   }
 }

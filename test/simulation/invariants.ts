@@ -202,7 +202,10 @@ export const INVARIANTS: Record<string, (world: World) => void> = {
     const reported = new Set(world.deadLetters.map(({ message }) => (message as Plan)?.id));
     const someoneCrashed = world.everyNode.some(({ state }) => state === 'crashed');
     const outputs = world.runs
-      .filter(({ hasReturned, job }) => hasReturned && job.outcome.error?.code !== 'TIMEOUT')
+      .filter(({ hasReturned }) => hasReturned)
+      .filter(
+        ({ job: { outcome } }) => outcome.kind !== 'unknown' || outcome.error.code !== 'TIMEOUT',
+      )
       .flatMap(({ plan, member, job }) =>
         plan.next
           .filter(
@@ -245,8 +248,8 @@ export const INVARIANTS: Record<string, (world: World) => void> = {
           outbox,
           waiting,
           channels,
-          isIdle: node.inbox.isIdle,
-          keys: node.inbox.keys.size,
+          isIdle: node.core.inbox.isIdle,
+          keys: node.core.inbox.keys.size,
         },
         {
           pendingCalls: 0,

@@ -53,7 +53,7 @@ export class News {
     const { id } = this.world.planner.step();
     const subject = this.world.dice.pick(WILDCARDS['news.>']);
     this.#sent.push({ id, subject });
-    void member.node.oneWay.send({ route: subject, value: { id }, options: {} }, 'emit');
+    void member.node.core.oneWay.send({ route: subject, value: { id }, options: {} }, 'emit');
   }
 
   check() {

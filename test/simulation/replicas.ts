@@ -47,7 +47,7 @@ export async function startReplicas(
         replica.machine.runtime.clock.after(50, () => (job.output('ok', 'last'), job.complete()));
     };
     const gates = options.concurrency
-      ? [new Gate(options.concurrency, replica.node.inbox.scheduler)]
+      ? [new Gate(options.concurrency, replica.node.core.inbox.scheduler)]
       : [];
     replica.node.addHandlers([
       {
@@ -66,7 +66,7 @@ export async function startReplicas(
 
   /** Resolves to `ok`, or to the error. */
   const call = (value: unknown = 0, callOptions = {}) =>
-    caller.node.hub
+    caller.node.messenger
       .ask({ route: 'work', value, options: callOptions }, 'value')
       .catch((error) => error);
 
@@ -83,7 +83,7 @@ export async function startReplicas(
     }
     return time.settle(Promise.all(calls));
   }
-  return { time, dice, replicas, caller, call, load, counters: caller.node.counters };
+  return { time, dice, replicas, caller, call, load, counters: caller.node.core.counters };
 }
 
 export const failedShare = (outcomes: unknown[]) =>

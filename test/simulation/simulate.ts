@@ -28,7 +28,9 @@ export async function simulate<W extends World>(world: W, traffic: (world: W) =>
   const isQuiet = () =>
     world.everyNode.every(({ node, state }) => {
       const { pendingCalls, outbox } = node.stats();
-      return state === 'crashed' || (pendingCalls === 0 && outbox.bytes === 0 && node.inbox.isIdle);
+      return (
+        state === 'crashed' || (pendingCalls === 0 && outbox.bytes === 0 && node.core.inbox.isIdle)
+      );
     });
   // A message that its caller has given up on may still be on its way, so one quiet moment is not rest.
   for (let round = 0, wasQuiet = false; round < 180; round++) {

@@ -22,7 +22,7 @@ it.each([
     await time.settle(call(0, { node: other!.node.id }));
     asked!.conduct = () => 'hangs';
     let outcome: unknown;
-    caller.node.hub
+    caller.node.messenger
       .ask({ route: 'work', value: 0, options: { node: asked!.node.id } }, wanted)
       .then((value) => (outcome = value));
     await time.run(50);

@@ -69,8 +69,10 @@ class Shop extends World {
     const first = create(Ahead, { flow, index: 0 });
     const options = { expect: Answer, timeoutMs: dice.pick([100, 20_000]) };
     member?.machine.runtime.clock.nextTurn(() => {
-      const { hub } = member.node;
-      (isAwaited ? hub.request(first, options) : hub.send(first, 'unicast', {})).catch(() => {});
+      const { messenger } = member.node;
+      (isAwaited ? messenger.request(first, options) : messenger.send(first, 'unicast', {})).catch(
+        () => {},
+      );
     });
   }
 

@@ -194,7 +194,7 @@ export class World {
     const request: Request = { plan, member, isHasty, values: [], outcomes: [] };
     this.requests.push(request);
     const message = this.#messageFor(plan, isHasty ? { timeoutMs: dice.between(1, 200) } : {});
-    member.node.calls.start(message, plan.streams ? 'stream' : [Answer], {
+    member.node.core.calls.start(message, plan.streams ? 'stream' : [Answer], {
       value: (value, reply, call) => {
         if (plan.streams && value !== undefined) request.values.push(value);
         // Sending from inside a reply meets channels whose credit has only just come back.
@@ -208,14 +208,14 @@ export class World {
 
   sendOneWay(member: Member, plan: Plan) {
     this.oneWays.push({ plan, member });
-    void member.node.oneWay.send(this.#messageFor(plan, {}), plan.distribution);
+    void member.node.core.oneWay.send(this.#messageFor(plan, {}), plan.distribution);
   }
 
   sendWithReceipt(member: Member, plan: Plan) {
     const receipt: World['receipts'][number] = { plan, member };
     this.receipts.push(receipt);
     const hasRun = () => this.runs.some((run) => run.plan.id === plan.id && run.hasReturned);
-    member.node.oneWay.send(this.#messageFor(plan, { receipt: true }), 'unicast').then(
+    member.node.core.oneWay.send(this.#messageFor(plan, { receipt: true }), 'unicast').then(
       () => (receipt.outcome = hasRun() ? 'kept' : 'early'),
       () => (receipt.outcome = 'broken'),
     );
@@ -227,7 +227,7 @@ export class World {
     const confirmation: Confirmation = { plan, member, to, returned: [] };
     this.confirmations.push(confirmation);
     const message = this.#messageFor(plan, to ? { to: to.name } : { receipt: true });
-    member.node.oneWay.send(message, plan.distribution).then(
+    member.node.core.oneWay.send(message, plan.distribution).then(
       () => {
         confirmation.outcome = 'kept';
         confirmation.returned = this.runs.filter(
@@ -243,7 +243,7 @@ export class World {
     this.ticks.add(plan.id);
     if (node.isClosing) return;
     try {
-      const handle = node.schedules.add(this.#messageFor(plan, {}), { everyMs: 20 });
+      const handle = node.core.schedules.add(this.#messageFor(plan, {}), { everyMs: 20 });
       machine.runtime.clock.after(500, handle.cancel);
     } catch (error) {
       if (error.code !== 'OVERLOADED') throw error;
@@ -282,7 +282,7 @@ export class World {
       route: routeOfClass(STEPS[route]),
       kind: 'typed',
       options,
-      gates: options.concurrency ? [new Gate(options.concurrency, node.inbox.scheduler)] : [],
+      gates: options.concurrency ? [new Gate(options.concurrency, node.core.inbox.scheduler)] : [],
       prepare: (job: Job) => {
         const producer = new Producer(job, {
           explain: String,

@@ -36,7 +36,8 @@ export function flatten(value: unknown): unknown {
   return copy(value, 0, undefined);
 }
 
-function copy(value: unknown, depth: number, slot: Slot | undefined): unknown {
+/** `name` is the key or index that the value has in its owner, which `toJSON` is given. */
+function copy(value: unknown, depth: number, slot?: Slot, name: string | number = ''): unknown {
   if (typeof value !== 'object' || value === null) {
     if (typeof value === 'function' || typeof value === 'symbol') {
       throw new TypeError(`a ${typeof value} cannot be sent`);
@@ -56,10 +57,10 @@ function copy(value: unknown, depth: number, slot: Slot | undefined): unknown {
   if (Array.isArray(value)) {
     refuseArrayFields(value);
     const items: unknown[] = [];
-    for (const item of value) items.push(copy(item, depth + 1, slot));
+    for (const item of value) items.push(copy(item, depth + 1, slot, items.length));
     return items;
   }
-  if (isLiteral) return copyObject(value, undefined, depth, slot);
+  if (isLiteral) return copyObject(value, undefined, depth, name, slot);
   if (types.isSet(value)) {
     refuseExtraFields(value, 'Set');
     return new FlatSet(Array.from(value, (v) => copy(v, depth + 1, slot)));
@@ -72,14 +73,20 @@ function copy(value: unknown, depth: number, slot: Slot | undefined): unknown {
   }
   // An object literal from another realm, as under jest, has no class of its own either.
   const own = Object.getPrototypeOf(prototype) ? prototype.constructor : undefined;
-  return copyObject(value, own, depth, slot);
+  return copyObject(value, own, depth, name, slot);
 }
 
-function copyObject(value: object, own: Class | undefined, depth: number, slot?: Slot): unknown {
+function copyObject(
+  value: object,
+  own: Class | undefined,
+  depth: number,
+  name: string | number,
+  slot?: Slot,
+): unknown {
   const type = own ?? (slot && declaredClass(slot.type, value, slot.owner));
   let source = value as Fields;
   if (typeof source.toJSON === 'function') {
-    const json: unknown = source.toJSON();
+    const json: unknown = source.toJSON(String(name));
     // The class's exclusions also hold for the object that its `toJSON` builds.
     if (Object.prototype.toString.call(json) !== '[object Object]') {
       return copy(json, depth + 1, undefined);
@@ -98,7 +105,7 @@ function copyObject(value: object, own: Class | undefined, depth: number, slot?:
     if (isInstance) refuseReservedKey(key);
     else refusePrototypeKey(key);
     if (shape) copyField(source, shape.ofProperty(key), flat, depth);
-    else flat[key] = copy(source[key], depth + 1, undefined);
+    else flat[key] = copy(source[key], depth + 1, undefined, key);
   }
   if (shape && source === value) {
     for (const field of shape.exposed) {
@@ -118,5 +125,5 @@ function copyField(owner: Fields, field: Field, flat: Fields, depth: number): vo
   if (!field.leaves) return;
   const { property, type, onDeparture } = field;
   const value = onDeparture ? onDeparture(owner[property], owner) : owner[property];
-  flat[field.key] = copy(value, depth + 1, type && { type, owner });
+  flat[field.key] = copy(value, depth + 1, type && { type, owner }, field.key);
 }

@@ -17,8 +17,8 @@ type RefusalOf<Names> = [Names] extends [never]
 
 type Method = (...args: never[]) => unknown;
 
-/** Values that travel as their content, and not field by field. */
-type Leaf = Date | ArrayBuffer | ArrayBufferView | Method;
+/** Values that travel as their content, and not field by field. A branded string is one. */
+type Leaf = string | number | bigint | boolean | Date | ArrayBuffer | ArrayBufferView | Method;
 
 type Same<A, B> =
   (<T>() => T extends A ? 1 : 2) extends <T>() => T extends B ? 1 : 2 ? true : false;
@@ -54,13 +54,19 @@ type Verdicts<Source, Declared, Path extends string, Seen> = Declared extends un
   : never;
 
 type Inside<Source, Declared, Path extends string, Seen> = [Source, Declared] extends [
-  Collection<infer Item>,
-  Collection<infer DeclaredItem>,
+  Collection,
+  Collection,
 ]
-  ? Undeclared<Item, DeclaredItem, Path, Seen>
+  ? Undeclared<ItemOf<Source>, ItemOf<Declared>, Path, Seen>
   : OfFields<Source, Declared, Path, Seen> | Hidden<Source, Declared, Path>;
 
-type Collection<Item> = readonly Item[] | ReadonlySet<Item> | ReadonlyMap<unknown, Item>;
+type Collection = readonly unknown[] | ReadonlySet<unknown> | ReadonlyMap<unknown, unknown>;
+
+type ItemOf<T> = T extends readonly unknown[]
+  ? T[number]
+  : T extends { values(): Iterable<infer Item> }
+    ? Item
+    : never;
 
 type OfFields<Source, Declared, Path extends string, Seen> = {
   [Key in keyof Source & (string | number)]-?: Key extends keyof Declared

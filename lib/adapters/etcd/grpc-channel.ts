@@ -55,17 +55,14 @@ export interface GrpcChannelParts {
  * are enabled, that refuses every client certificate with a common name.
  */
 export class GrpcChannel {
-  readonly #parts: GrpcChannelParts;
   #session: ClientHttp2Session | undefined;
   #lookups = 0;
   #isClosed = false;
 
-  constructor(parts: GrpcChannelParts) {
-    this.#parts = parts;
-  }
+  constructor(private readonly parts: GrpcChannelParts) {}
 
   async call({ path, message, token, isStream }: GrpcCall): Promise<Buffer> {
-    const { clock, timeoutMs } = this.#parts;
+    const { clock, timeoutMs } = this.parts;
     const session = this.#connect();
     const stream = session.request({
       ':method': 'POST',
@@ -103,7 +100,7 @@ export class GrpcChannel {
   #connect(): ClientHttp2Session {
     if (this.#isClosed) throw new Error('the channel is closed');
     if (this.#session && !this.#session.closed && !this.#session.destroyed) return this.#session;
-    const { url, tls } = this.#parts;
+    const { url, tls } = this.parts;
     const options = { ...tls, lookup: this.#lookup, autoSelectFamily: true };
     // An error of the session also reaches each of its calls, which report it.
     return (this.#session = connect(url, options).on('error', () => {}));

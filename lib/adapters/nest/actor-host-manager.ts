@@ -88,7 +88,7 @@ export class ActorHostManager {
     if (typeof actor !== 'object' || actor === null) {
       throw new TypeError('assignActor takes an instance, such as new StockActor(), not a class.');
     }
-    const { scheduler } = this.#node.inbox;
+    const { scheduler } = this.#node.core.inbox;
     const { name } = actor.constructor;
     const mailbox = mailboxOf(actor);
     if (mailbox && !this.#mailboxes.has(actor))

@@ -4,7 +4,7 @@ import type { Scheduler } from '../../core/actors/scheduler.js';
 import { routeOfClass, type MessageClass } from '../../core/message/message-class.js';
 import { hasWildcards, inPartition, listenerRoute } from '../../core/message/route.js';
 import { options as checkOptions } from '../../core/runtime/checks.js';
-import { HANDLER_OPTION_CHECKS } from '../../node/handler-options.js';
+import { HANDLER_OPTION_CHECKS } from '../../node/message-options.js';
 import type { Method } from './inherit-metadata.js';
 import { wrapperOf } from './method-watch.js';
 

@@ -20,8 +20,10 @@ import type { KinoEvents, KinoStats } from '../../core/monitoring/events.js';
 import { isolatedSubscribers } from '../../core/runtime/async-context.js';
 import { flag, label } from '../../core/runtime/checks.js';
 import { describeError } from '../../core/runtime/log.js';
-import { checkCallOptions, mergeCallOptions, type CallOptions } from '../../node/call-options.js';
 import type { KinoNode, KinoStatus } from '../../node/kino-node.js';
+import { checkCallOptions } from '../../node/message-options.js';
+import { mergeCallOptions } from '../../node/message-options.js';
+import { type CallOptions } from '../../node/message-options.js';
 import type { Compose } from '../../node/messenger.js';
 import type { Expectation } from '../../node/messenger.js';
 import type { Expected } from '../../node/messenger.js';
@@ -293,7 +295,7 @@ export class ClientKino extends ClientProxy<KinoEvents> {
   private call(packet: Packet, listener: PacketListener): () => void {
     const { serializer, deserializer } = this.owner.options;
     if (!packet.typed && (serializer || deserializer)) this.assignPacketId(packet);
-    const { calls } = this.activeNode();
+    const { calls } = this.activeNode().core;
     const observer = new ReplyPackets(listener, packet.typed ? undefined : deserializer, packet.id);
     const wanted = (packet.typed && declaredReplies(packet.data)) ?? 'stream';
     const call = calls.start(this.messageFor(packet), wanted, observer);
@@ -306,7 +308,7 @@ export class ClientKino extends ClientProxy<KinoEvents> {
       const sending = send();
       return sending === SENT ? (COMPLETED as Observable<T>) : from(sending);
     } catch (cause) {
-      const { id: node, oneWay } = this.activeNode();
+      const { nodeId: node, oneWay } = this.activeNode().core;
       const isTyped = isMessage(pattern);
       const route = isTyped
         ? routeOfMessage(pattern)
@@ -325,7 +327,7 @@ export class ClientKino extends ClientProxy<KinoEvents> {
 
   @MayGoUnawaited
   private sendPacket(packet: Packet, distribution: Distribution): Promise<void> {
-    return this.activeNode().oneWay.send(this.messageFor(packet), distribution);
+    return this.activeNode().core.oneWay.send(this.messageFor(packet), distribution);
   }
 
   private packetOf(pattern: unknown, data: unknown): Packet {

@@ -9,7 +9,7 @@ import type { Metadata } from '../../core/message/call-options.js';
 import { KinoError } from '../../core/message/kino-error.js';
 import { badMessage } from '../../core/message/payload.js';
 import { patternOf } from '../../core/message/route.js';
-import type { HandlerOptions } from '../../node/handler-options.js';
+import type { HandlerOptions } from '../../node/message-options.js';
 import { PipePlan } from '../classes/around-pipes.js';
 import type { Binding } from './binding.js';
 import { KinoContext, type Invocation } from './kino-context.js';

@@ -3,7 +3,7 @@ import type { DeclaresReply } from '../../core/message/declared-reply.js';
 import { isMessage, routeOfClass, type MessageClass } from '../../core/message/message-class.js';
 import { routeName } from '../../core/message/route.js';
 import { options as checkOptions } from '../../core/runtime/checks.js';
-import { HANDLER_OPTION_CHECKS, type HandlerOptions } from '../../node/handler-options.js';
+import { HANDLER_OPTION_CHECKS, type HandlerOptions } from '../../node/message-options.js';
 import { reviveAfterPipes } from '../classes/around-pipes.js';
 import { reviveField } from '../classes/revive.js';
 import type { DeclaredHandlerDecorator } from './handler-result.js';

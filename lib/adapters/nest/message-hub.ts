@@ -10,8 +10,8 @@ import type { MessageClass } from '../../core/message/message-class.js';
 import { inPartition } from '../../core/message/route.js';
 import type { KinoEvents } from '../../core/monitoring/events.js';
 import { label, milliseconds, oneOf, options as checkOptions } from '../../core/runtime/checks.js';
-import { type CallOptions } from '../../node/call-options.js';
 import type { KinoNode } from '../../node/kino-node.js';
+import { type CallOptions } from '../../node/message-options.js';
 import { compose } from '../../node/messenger.js';
 import { type Expectation } from '../../node/messenger.js';
 import { type Expected } from '../../node/messenger.js';
@@ -132,7 +132,11 @@ export class MessageHub {
     );
     if ((delayMs ?? everyMs) === undefined)
       throw new TypeError('schedule needs "delayMs", "everyMs" or both.');
-    return this.#node.schedules.add(compose(message, options), { delayMs, everyMs, distribution });
+    return this.#node.core.schedules.add(compose(message, options), {
+      delayMs,
+      everyMs,
+      distribution,
+    });
   }
 
   /** Listens to this app's node. Returns a function that stops listening. */

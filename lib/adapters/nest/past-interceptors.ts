@@ -1,12 +1,10 @@
-import { isDeepStrictEqual } from 'node:util';
-import { instanceToPlain } from 'class-transformer';
 import { isObservable, map, tap, type Observable } from 'rxjs';
 import { isAsyncIterable } from '../../core/actors/producer.js';
 import { KinoError } from '../../core/message/kino-error.js';
 import { isNextStep } from '../../core/message/next-steps.js';
 import { quoted } from '../../core/message/route.js';
 import { ActorResult } from '../../node/actor-result.js';
-import { isRecord } from '../classes/revive.js';
+import { isShapeOf } from '../classes/serialized.js';
 import type { Invocation } from './kino-context.js';
 
 /*
@@ -14,8 +12,6 @@ import type { Invocation } from './kino-context.js';
  * a handler returns, and many apps wrap it in `{ data }`. Either would end a flow without a word.
  * These two functions go inside and outside Nest's interceptors, so that neither does.
  */
-
-const MAX_WRAPPERS = 3;
 
 /** Passes on what a typed handler's method returned, and notes its outputs. */
 export function noted(invocation: Invocation, result: unknown): unknown {
@@ -64,22 +60,4 @@ function goesOn(value: unknown, invocation: Invocation): boolean {
 
 function hasMessages(output: unknown): boolean {
   return !(output instanceof ActorResult) || output.outputs.length > 0;
-}
-
-/**
- * Whether `value` is `output` in wrappers, or as plain data. An empty object in a wrapper is no
- * match, since any wrapper might hold one.
- */
-function isShapeOf(output: unknown, value: unknown): boolean {
-  const parts = unwrapped(value, MAX_WRAPPERS);
-  if (parts.includes(output)) return true;
-  const plain = instanceToPlain(output);
-  return (Object.keys(plain).length > 0 ? parts : [value]).some((part) =>
-    isDeepStrictEqual(part, plain),
-  );
-}
-
-function unwrapped(value: unknown, depth: number): unknown[] {
-  const parts = depth > 0 && isRecord(value) ? Object.values(value) : [];
-  return [value, ...parts.flatMap((part) => unwrapped(part, depth - 1))];
 }

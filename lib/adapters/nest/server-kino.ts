@@ -83,7 +83,7 @@ export class ServerKino extends Server<KinoEvents, KinoStatus> implements Custom
     extras: Record<string, unknown> = {},
   ): void {
     const name = this.normalizePattern(pattern);
-    const { scheduler } = this.#node.inbox;
+    const { scheduler } = this.#node.core.inbox;
     const mailbox = extras.mailbox as ActorOptions | undefined;
     if (mailbox && !this.#mailboxes.has(mailbox))
       this.#mailboxes.set(mailbox, new Gate(mailbox.concurrency, scheduler));

@@ -39,7 +39,8 @@ export async function runThreadApp(
     { ...options, telemetry: isTraced ? traceCarrier : undefined, ...own },
     { name, presence: (parts) => threadPresence(parts, pool, address) },
   );
-  const { sendObservers, schedules, subscriptions, settings, inbox, meter } = appNode.node;
+  const { sendObservers, subscriptions, settings, meter } = appNode.node;
+  const { schedules, inbox } = appNode.node.core;
   countThroughPool(meter, pool);
   // When the app drains, a thread keeps its handlers, since they serve the app's own calls until it
   // closes.

@@ -3,8 +3,8 @@ import { HealthIndicatorService, type HealthIndicatorResult } from '@nestjs/term
 import { routeName } from '../../core/message/route.js';
 import { isReachable } from '../../core/router/target.js';
 import { waitFor } from '../../core/runtime/wait.js';
-import type { CallOptions } from '../../node/call-options.js';
 import type { KinoNode } from '../../node/kino-node.js';
+import type { CallOptions } from '../../node/message-options.js';
 import { missingRoutes } from '../../node/wait-for-routes.js';
 import { boundToItself } from '../nest/behind-proxies.js';
 import { ClientKino } from '../nest/client-kino.js';

@@ -2,8 +2,8 @@ import { throwError } from 'rxjs';
 import type { Handler } from '../../core/actors/handler.js';
 import type { MessageClass } from '../../core/message/message-class.js';
 import { hasWildcards } from '../../core/message/route.js';
-import type { HandlerOptions } from '../../node/handler-options.js';
 import type { KinoNode } from '../../node/kino-node.js';
+import type { HandlerOptions } from '../../node/message-options.js';
 import { revive } from '../classes/revive.js';
 import { bindingOf } from '../nest/binding.js';
 import { ControllerHandler } from '../nest/controller-handler.js';
@@ -36,7 +36,11 @@ export function stubHandlers(
   const isForEvents = options.eventsOnly || options.durable;
   const kinds = hasWildcards(pattern) ? (isForEvents ? [true] : [true, false]) : [false];
   return kinds.map((isEventHandler) => {
-    const binding = bindingOf({ pattern, isEventHandler, extras }, node.inbox.scheduler, undefined);
+    const binding = bindingOf(
+      { pattern, isEventHandler, extras },
+      node.core.inbox.scheduler,
+      undefined,
+    );
     // No pipe will see the payload, so it needs no preparing for one.
     return new ControllerHandler({ ...binding, messageClass: undefined, pipeline });
   });

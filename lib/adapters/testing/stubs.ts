@@ -1,6 +1,6 @@
 import type { Handler } from '../../core/actors/handler.js';
-import type { HandlerOptions } from '../../node/handler-options.js';
 import { KinoNode } from '../../node/kino-node.js';
+import type { HandlerOptions } from '../../node/message-options.js';
 import { settingsOf, type NodeOptions } from '../../node/options.js';
 import type { KinoContext } from '../nest/kino-context.js';
 import { nestRuntime } from '../nest/options.js';

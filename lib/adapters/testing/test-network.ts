@@ -216,7 +216,9 @@ export class TestNetwork {
         ),
         ...waiting.map(({ route, messages }) => `${messages} of "${route}" wait at ${node.id}`),
         ...(pendingCalls > 0 ? [`${node.id} waits for ${pendingCalls} calls`] : []),
-        ...(node.inbox.isIdle && !node.publisher.isSearching ? [] : [`${node.id} is at work`]),
+        ...(node.core.inbox.isIdle && !node.core.publisher.isSearching
+          ? []
+          : [`${node.id} is at work`]),
       ];
     });
   }

@@ -1,4 +1,4 @@
-import { enterContext } from '../message/context.js';
+import type { ContextHooks } from '../message/context.js';
 import type { KinoError } from '../message/kino-error.js';
 import type { Basics } from '../monitoring/basics.js';
 import type { HandlingSpan } from '../monitoring/telemetry.js';
@@ -63,26 +63,32 @@ export class HandlerRun {
     const { observer } = this.parts;
     if (observer.observesAll || this.job.envelope.trace !== undefined)
       this.span = observer.starting(this.job);
-    if (this.span) this.span.within(() => this.#enterAppContext());
-    else this.#enterAppContext();
+    const { context } = this.parts.limits;
+    const enter = (): void =>
+      context?.incoming && this.job.handler.runsAppCode
+        ? void this.#enter(context)
+        : this.#execute();
+    if (this.span) this.span.within(enter);
+    else enter();
   }
 
-  /** Passes the message's metadata on to the app's own store. */
-  #enterAppContext(): void {
+  /** Executes inside the app's `incoming`, which passes the message's metadata on to the app's own store. */
+  async #enter(hooks: ContextHooks): Promise<void> {
     const { job } = this;
-    const { limits, log } = this.parts;
-    if (!limits.context?.incoming || !job.handler.runsAppCode) return this.#execute();
-    void enterContext(limits.context, {
-      metadata: job.envelope.metadata,
-      execute: (onEnd) => {
-        // The hook may take its time, and the job may have been given up meanwhile.
-        if (!job.isAtWork) return onEnd();
-        this.#leaveAppContext = onEnd;
-        this.#execute();
-      },
-      fail: (error) => job.fail(job.explain(error)),
-      log,
-    });
+    let ended: Promise<void> | undefined;
+    const execute = (onEnd: () => void): void => {
+      // The hook may take its time, and the job may have been given up meanwhile.
+      if (!job.isAtWork) return onEnd();
+      this.#leaveAppContext = onEnd;
+      this.#execute();
+    };
+    try {
+      const metadata = JSON.parse(job.envelope.metadata ?? '{}');
+      await hooks.incoming!(metadata, () => (ended ??= new Promise(execute)));
+    } catch (error) {
+      if (ended) this.parts.log.contained('The "incoming" of the option "context"', error);
+      else job.fail(job.explain(error));
+    }
   }
 
   #execute(): void {

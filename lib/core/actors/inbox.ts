@@ -62,12 +62,16 @@ export class Inbox implements DeliverySink, JobOwner {
     return this.#intakes.get(link)?.jobs.get(id);
   }
 
-  /** Says goodbye to every other node, now and when it connects. */
+  /** Says goodbye to every other node, now and when it connects, and returns what it has overdrawn. */
   stopAccepting(): void {
     this.#isAccepting = false;
     this.hurry();
-    for (const link of this.#parts.router.peers.links())
-      if (link.state === 'open') this.opened(link);
+    const { nodeId, router } = this.#parts;
+    for (const link of router.peers.links()) if (link.state === 'open') this.opened(link);
+    // The grace period is meant for one threshold of work. Newest first, as their sender queues them.
+    const error = new KinoError('CLOSED', `${nodeId} shut down before it started this.`);
+    for (const job of this.jobs().toReversed())
+      if (job.delivery.isOverdrawn) this.giveBack(job, error);
   }
 
   hurry(): void {
@@ -127,7 +131,7 @@ export class Inbox implements DeliverySink, JobOwner {
   }
 
   pulled(link: Link, id: number, values: number, bytes: number): void {
-    this.jobOf(link, id)?.pulled(values, bytes);
+    this.jobOf(link, id)?.responder.pulled(values, bytes);
   }
 
   closed(link: Link, reason: string): void {

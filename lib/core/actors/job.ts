@@ -7,7 +7,7 @@ import { isNextStep, NextSteps } from '../message/next-steps.js';
 import type { Outcome, Setback } from '../message/outcome.js';
 import { quoted, routeName } from '../message/route.js';
 import type { PreviousStep } from '../router/encoder.js';
-import type { Clock } from '../runtime/clock.js';
+import type { Clock, Timer } from '../runtime/clock.js';
 import { containListeners } from '../runtime/contained-signal.js';
 import { heapBytesOf } from '../runtime/heap-bytes.js';
 import { describeError } from '../runtime/log.js';
@@ -17,7 +17,6 @@ import type { Handler, JobControl, OutputKind } from './handler.js';
 import { HandlerRun, type RunObserver } from './handler-run.js';
 import { expired, handlerFailed, stuckWarning, timedOut } from './job-errors.js';
 import { TRANSITIONS, type JobEvent, type JobState } from './job-state.js';
-import { JobTimers, type JobTimer } from './job-timers.js';
 import { Responder, type ReplyFormat } from './responder.js';
 import type { Task } from './scheduler.js';
 import type { StreamParts } from './stream-writer.js';
@@ -41,6 +40,9 @@ export interface JobParts extends FlowStepParts, StreamParts {
   readonly observer: RunObserver;
 }
 
+/** Its caller stops waiting; its `timeoutMs` is up; its caller has long gone; its next run is due. */
+type JobTimer = 'deadline' | 'timeout' | 'writeOff' | 'rest';
+
 /** What a handler at work takes up in the heap: mostly Nest's promises and closures. */
 const RUNNING_BYTES = 2_048;
 /** Up to this size a payload is not worth measuring once it is decoded. */
@@ -63,7 +65,7 @@ export class Job implements JobControl, Task {
   #outputs: FlowStep | undefined;
   #abortReason: KinoError | undefined;
   #controller: AbortController | undefined;
-  #timers: JobTimers | undefined;
+  #timers: Map<JobTimer, Timer> | undefined;
   #onRoom: (() => void) | undefined;
 
   /** It must pass `gates` in their order. `siblings` are all jobs of the delivery, this one included. */
@@ -266,9 +268,10 @@ export class Job implements JobControl, Task {
     if (!this.isAtWork) return;
     const run = this.#run!;
     if (failure) this.#note({ kind: 'failed', step: this.envelope, error: failure });
-    this.#timers?.cancel('deadline', 'writeOff');
+    this.#timers?.get('deadline')?.cancel();
+    this.#timers?.get('writeOff')?.cancel();
     // A hold is part of the handler's work, so `timeoutMs` goes on counting for it.
-    if (this.#holds === 0 || run.rerun) this.#timers?.cancel('timeout');
+    if (this.#holds === 0 || run.rerun) this.#timers?.get('timeout')?.cancel();
     if (!run.rerun || this.#abortReason || !this.#step('rest')) this.#step('end');
     run.end(this.#outcome?.error ?? run.rerun?.error);
     this.advance();
@@ -316,14 +319,8 @@ export class Job implements JobControl, Task {
     const isAnothers = this.outcome.kind === 'handedOver' && isOver && !hasBacklog;
     this.responder.dropBacklog();
     if (!isAnothers) this.#report(kind, error);
-    this.#timers?.cancelAll();
+    this.#timers?.forEach((timer) => timer.cancel());
     this.#giveUp(error);
-  }
-
-  /** The reader of its stream has taken this much. */
-  pulled(values: number, bytes: number): void {
-    this.responder.pulled(values, bytes);
-    this.advance();
   }
 
   /** Moves on as far as it can. Called whenever something that it waits for may have happened. */
@@ -348,7 +345,7 @@ export class Job implements JobControl, Task {
     switch ((this.#state = state)) {
       case 'running': {
         const { timeoutMs = Infinity } = this.handler.options;
-        this.#timers?.cancel('rest');
+        this.#timers?.get('rest')?.cancel();
         if (run) counters.retries++;
         if (timeoutMs < Infinity) this.#after('timeout', timeoutMs, () => this.#timeOut(timeoutMs));
         // A node that drains allows one further run, and no more.
@@ -361,7 +358,7 @@ export class Job implements JobControl, Task {
         break;
       case 'detached':
         // The first value of a stream meets the deadline and the handler's `timeoutMs`.
-        this.#timers?.cancelAll();
+        this.#timers?.forEach((timer) => timer.cancel());
         inbox.progressed(this);
         break;
       case 'writtenOff':
@@ -378,7 +375,7 @@ export class Job implements JobControl, Task {
         this.responder.end(this.#outputs ? this.#outputs.branch : this.envelope.replyTo?.branch);
         break;
       case 'done':
-        this.#timers?.cancelAll();
+        this.#timers?.forEach((timer) => timer.cancel());
     }
     return true;
   }
@@ -422,7 +419,7 @@ export class Job implements JobControl, Task {
 
   #abort(reason: KinoError): void {
     this.#abortReason ??= reason;
-    this.#timers?.cancel('deadline');
+    this.#timers?.get('deadline')?.cancel();
     for (const plugin of this.parts.plugins) plugin.jobAborted?.(this, reason);
     this.#run?.interrupt(() => this.#controller?.abort(reason));
     this.advance();
@@ -467,7 +464,8 @@ export class Job implements JobControl, Task {
   }
 
   #after(name: JobTimer, delayMs: number, task: () => void): void {
-    (this.#timers ??= new JobTimers(this.clock)).set(name, delayMs, task);
+    this.#timers?.get(name)?.cancel();
+    (this.#timers ??= new Map()).set(name, this.clock.after(delayMs, task));
   }
 
   get #hasRoom(): boolean {

@@ -44,18 +44,15 @@ export class Responder {
   hasStreamed = false;
   /** Whether the caller has had its last reply, or has gone, or the message is one-way. */
   isOver: boolean;
-  readonly #parts: StreamParts;
-  readonly #job: ResponderOwner;
-  readonly #envelope: Envelope;
   readonly #replyTo: ReplyTo | undefined;
   #hasReported = false;
   #stream: StreamWriter | undefined;
 
-  constructor(parts: StreamParts, job: ResponderOwner) {
-    const { replyTo } = (this.#envelope = job.envelope);
-    this.#parts = parts;
-    this.#job = job;
-    this.#replyTo = replyTo;
+  constructor(
+    private readonly parts: StreamParts,
+    private readonly job: ResponderOwner,
+  ) {
+    const replyTo = (this.#replyTo = job.envelope.replyTo);
     this.isOver = replyTo === undefined || replyTo.branch === ANSWERED;
     this.wantsValues = replyTo?.callback.wants === 'stream' || replyTo?.callback.wants === 'value';
   }
@@ -78,8 +75,8 @@ export class Responder {
   /** Sends a value to the caller, unless that has had its last. */
   answer(value: unknown, isLast: boolean, isPaced = false): void {
     if (this.isOver) return;
-    const { route } = this.#envelope;
-    const { serializer } = this.#job;
+    const { route } = this.job.envelope;
+    const { serializer } = this.job;
     const isTyped = isTypedRoute(route) || !this.wantsValues;
     try {
       const type = isTyped && isMessage(value) ? routeOfMessage(value) : undefined;
@@ -93,8 +90,8 @@ export class Responder {
       this.#send({ callId: this.#replyTo!.id, isLast, payload, type }, isPaced);
     } catch (error) {
       this.dropBacklog();
-      if (hasKnownCode(error)) return this.#job.failed(error);
-      this.#job.failed(handlerFailed(this.#parts, this.#envelope, this.#job.explain(error)));
+      if (hasKnownCode(error)) return this.job.failed(error);
+      this.job.failed(handlerFailed(this.parts, this.job.envelope, this.job.explain(error)));
     }
   }
 
@@ -104,7 +101,7 @@ export class Responder {
       if (!this.isOver) this.#send({ ...reply, callId: this.#replyTo!.id }, true);
     } catch (refusal) {
       this.dropBacklog();
-      this.#job.failed(refusal as KinoError);
+      this.job.failed(refusal as KinoError);
     }
   }
 
@@ -118,9 +115,9 @@ export class Responder {
     if (callback.wants === 'receipt' || branch === undefined || branch === UNTRACKED) return;
     if (branch !== WHOLE)
       return this.#link()?.reply({ callId, isLast: true, payload: NOTHING, ended: branch });
-    const ended = `The flow ended at ${quoted(this.#envelope.route)} on ${this.#parts.nodeId}`;
+    const ended = `The flow ended at ${quoted(this.job.envelope.route)} on ${this.parts.nodeId}`;
     const message = `${ended} without producing ${callback.expect.map(quoted).join(' or ')}.`;
-    this.#job.failed(new KinoError('FLOW_ENDED', message));
+    this.job.failed(new KinoError('FLOW_ENDED', message));
   }
 
   /** Drops the values that have not left, so that a failure goes at once and the caller sees a prefix. */
@@ -135,7 +132,7 @@ export class Responder {
    * waits hears of it after the values that are on their way. Otherwise it is a dead letter.
    */
   report({ step, error }: Setback<Envelope>, service?: string, origin?: Origin): void {
-    const { clock, deadLetters } = this.#parts;
+    const { clock, deadLetters } = this.parts;
     const replyTo = this.#replyTo;
     const { hops } = step;
     this.#hasReported = true;
@@ -151,8 +148,10 @@ export class Responder {
     } else if (!replyTo || hops > 0) deadLetters.report(error, step, service, origin);
   }
 
+  /** The reader of its stream has taken this much. */
   pulled(values: number, bytes: number): void {
     this.#stream?.pulled(values, bytes);
+    this.job.advance();
   }
 
   /** The caller has gone. */
@@ -162,8 +161,8 @@ export class Responder {
   }
 
   #sendFailure(failure: Failure, details: unknown): void {
-    const { route } = this.#envelope;
-    const { serializer } = this.#job;
+    const { route } = this.job.envelope;
+    const { serializer } = this.job;
     const last = { callId: this.#replyTo!.id, isLast: true };
     try {
       if (failure.code === 'HANDLER_FAILED' && serializer) {
@@ -175,7 +174,7 @@ export class Responder {
       const isOurs = hasKnownCode(refusal);
       const code = isOurs ? refusal.code : failure.code;
       const message = `${failure.message} ${isOurs ? refusal.message : 'The serializer threw.'}`;
-      const payload = isOurs ? NOTHING : this.#encodeOrNothing(this.#job.explain(refusal));
+      const payload = isOurs ? NOTHING : this.#encodeOrNothing(this.job.explain(refusal));
       this.stop();
       this.#link()?.reply({ ...last, payload, failure: { ...failure, code, message } });
     }
@@ -184,12 +183,10 @@ export class Responder {
   /** Throws a `KinoError` if there is no room for the reply. One without a payload always goes. */
   #send(reply: Reply, isPaced: boolean): void {
     const link = this.#link();
-    const { route } = this.#envelope;
-    const { outbox } = this.#parts.router;
+    const { route } = this.job.envelope;
+    const { outbox } = this.parts.router;
     if (link && !reply.isLast) {
-      this.#stream ??= new StreamWriter(this.#parts, link, route, isPaced, () =>
-        this.#job.advance(),
-      );
+      this.#stream ??= new StreamWriter(this.parts, link, route, isPaced, () => this.job.advance());
     }
     if (this.#stream) this.#stream.write(reply);
     else if (link) {
@@ -199,15 +196,15 @@ export class Responder {
       link.reply(reply);
     }
     if (reply.isLast) this.isOver = true;
-    else this.#job.detach();
+    else this.job.detach();
   }
 
   /** The link that the message came on, if that leads to the caller, and else one that does. */
   #link(): Link | undefined {
-    const { link } = this.#job;
+    const { link } = this.job;
     const { callback } = this.#replyTo!;
     const isCallers = link.peer.id === callback.node && link.state === 'open';
-    return isCallers ? link : this.#parts.router.peers.linkToCaller(callback);
+    return isCallers ? link : this.parts.router.peers.linkToCaller(callback);
   }
 
   #closeStream(): void {
@@ -216,7 +213,7 @@ export class Responder {
   }
 
   #encode(value: unknown, route: string, isPacket: boolean): Payload {
-    const { codecs, limits } = this.#parts;
+    const { codecs, limits } = this.parts;
     const { callback } = this.#replyTo!;
     const codec = codecs.forReply(callback.codec);
     const maxBytes = Math.min(limits.maxMessageBytes, callback.maxBytes);
@@ -225,7 +222,7 @@ export class Responder {
 
   #encodeOrNothing(value: unknown): Payload {
     try {
-      return this.#encode(value, this.#envelope.route, false);
+      return this.#encode(value, this.job.envelope.route, false);
     } catch {
       return NOTHING;
     }

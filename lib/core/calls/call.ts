@@ -137,13 +137,16 @@ export class Call implements CopyOwner {
         const facts = { route: routeName(this.route), node: link.peer.id, mayHaveRun: true };
         return this.fail(amend(error as KinoError, facts));
       }
-      if (failure) {
-        const error = new KinoError(failure.code, failure.message, { ...failure, details: value });
-        return this.#tryFailed(setbackOf(failure, error, failure.mayHaveRun), false);
-      }
     }
-    this.span?.answered?.();
-    if (isLast) this.succeed();
+    if (failure) {
+      const error = new KinoError(failure.code, failure.message, { ...failure, details: value });
+      const setback = setbackOf(failure, error, failure.mayHaveRun);
+      if (!this.observer.isRaw) return this.#tryFailed(setback, false);
+      this.#end(setback, false);
+    } else {
+      this.span?.answered?.();
+      if (isLast) this.succeed();
+    }
     try {
       this.observer.value(value, reply, this);
     } catch (error) {
@@ -164,8 +167,8 @@ export class Call implements CopyOwner {
   }
 
   /** Stops waiting, and tells the observer nothing. */
-  cancel(): void {
-    if (!this.isOver) this.#end(this.#setbackOf(LEFT), true);
+  cancel(reason = LEFT): void {
+    if (!this.isOver) this.#end(this.#setbackOf(reason), true);
   }
 
   expire(timeoutMs = this.#timeoutMs): void {
@@ -246,13 +249,12 @@ export class Call implements CopyOwner {
   #branchEnded(branch: string): void {
     const { branch: root, callback } = this.copy!.envelope.replyTo!;
     if (!(this.#ended ??= new EndedBranches(root)).add(branch)) return;
-    if (this.observer.ended) {
-      this.succeed();
-      return this.observer.ended();
-    }
     const expected = callback.expect.map(quoted).join(' or ');
     const message = `Every branch of the flow from ${quoted(this.route)} ended without producing ${expected}.`;
-    this.#fail(this.#setbackOf(this.#explain('FLOW_ENDED', message)), false);
+    const setback = this.#setbackOf(this.#explain('FLOW_ENDED', message));
+    if (!this.observer.ended) return this.#fail(setback, false);
+    this.#end(setback, false);
+    this.observer.ended();
   }
 
   /** The one way in which a call ends. With `cancels`, a handler that is still at work is told. */

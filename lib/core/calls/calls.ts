@@ -4,6 +4,7 @@ import { Envelope, ReplyTo, type Callback, type Message, type Reply } from '../m
 import { KinoError } from '../message/kino-error.js';
 import { routeOfClass, type MessageClass } from '../message/message-class.js';
 import { inPartition, quoted, routeName } from '../message/route.js';
+import type { Span } from '../monitoring/telemetry.js';
 import type { Destination } from '../router/destination.js';
 import type { Timer } from '../runtime/clock.js';
 import { IdTable } from '../runtime/id-table.js';
@@ -24,6 +25,7 @@ export interface Forwarding {
   readonly attempt: number;
   /** The job that has the message, if it came on a link. */
   readonly job?: object;
+  readonly span?: Span | undefined;
 }
 
 /** The requests that this node waits for: it starts them, gives them their replies, and times them. */
@@ -92,12 +94,12 @@ export class Calls implements ReplySink {
   }
 
   /** The replies come to this node, since the first caller may be gone or out of their reach. */
-  forward({ envelope, destination, attempt, job }: Forwarding, observer: CallObserver): Call {
+  forward({ envelope, destination, attempt, job, span }: Forwarding, observer: CallObserver): Call {
     const { encoder, counters, plugins } = this.#parts;
     const { callback: callers, branch = WHOLE, expiry = Infinity } = envelope.replyTo ?? {};
     const callback = callers ? this.#standInFor(callers) : this.#callbackFor('json', 'receipt');
     const id = this.#nextId(callback);
-    const call = new Call(this.#parts, id, envelope.route, NO_CLASSES, observer);
+    const call = new Call(this.#parts, id, envelope.route, NO_CLASSES, observer, span);
     if (!job) counters.calls++;
     else for (const plugin of plugins) plugin.callForwarding?.(call, job);
     if (expiry < this.#timerDue) this.#wakeAt(expiry);

@@ -50,6 +50,8 @@ export class Channel {
   readonly overdraftLimit = new OverdraftLimit();
   /** Stays set until a message finishes, so that a small message cannot pass a larger, older one. */
   isBlocked = false;
+  /** Stays set in the same way, so that an event cannot overdraw past an older request that may not. */
+  hasRefused = false;
   /** Its number on the link; -1 until its first message is written. */
   id = -1;
   lastCallback: Callback | undefined;
@@ -74,7 +76,8 @@ export class Channel {
     if (this.covers(copy)) return true;
     if (this.sender.isUnderPressure) return false;
     this.sender.block(this);
-    return this.sender.mayOverdraw(copy, this);
+    this.hasRefused ||= !this.sender.mayOverdraw(copy, this);
+    return !this.hasRefused;
   }
 
   /** Whether a further copy would be within the threshold, or may pass it as a deeper one. */
@@ -316,6 +319,7 @@ export class LinkSender {
     this.load--;
     if (copy.id > 0 && copy.id <= this.#staleUpTo) this.#stale--;
     const { load, overdraft } = channel;
+    channel.hasRefused = false;
     if (copy.isOverdrawn) overdraft.remove(copy);
     else load.remove(copy.size, copy.envelope.hops);
     for (let next; (next = overdraft.oldest) && (load.yieldsTo(0) || channel.fits(next.size));) {

@@ -1,4 +1,3 @@
-import type { Log } from '../runtime/log.js';
 import type { Metadata } from './call-options.js';
 
 /** The node option `context`: it joins the metadata of messages to the app's own store. */
@@ -13,27 +12,4 @@ export interface ContextHooks {
    * resolves when the handler has ended. A message without metadata gives an empty object.
    */
   incoming?(metadata: Metadata, run: () => Promise<void>): unknown;
-}
-
-/** One run of a handler. */
-export interface ContextRun {
-  /** Its message's metadata, as JSON. */
-  readonly metadata: string | undefined;
-  /** Starts it. `onEnd` is called when it has ended. */
-  execute(onEnd: () => void): void;
-  /** Fails it, in place of `execute`. */
-  fail(error: unknown): void;
-  readonly log: Log;
-}
-
-/** Executes a run inside the app's `incoming`. */
-export async function enterContext(hooks: ContextHooks, run: ContextRun): Promise<void> {
-  let ended: Promise<void> | undefined;
-  const once = (): Promise<void> => (ended ??= new Promise(run.execute));
-  try {
-    await hooks.incoming!(JSON.parse(run.metadata ?? '{}'), once);
-  } catch (error) {
-    if (ended) run.log.contained('The "incoming" of the option "context"', error);
-    else run.fail(error);
-  }
 }

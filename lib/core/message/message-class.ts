@@ -1,5 +1,5 @@
 import { KinoError } from './kino-error.js';
-import { withoutPartition } from './route.js';
+import { patternOf, withoutPartition } from './route.js';
 
 /** A class decorated with `@KinoMessage`. */
 export type MessageClass<T extends object = object> = new (...args: never[]) => T;
@@ -53,4 +53,17 @@ export function routeOfMessage(message: unknown): string {
 /** The class that this process last declared for a typed route. */
 export function classOfRoute(route: string): MessageClass | undefined {
   return classes.get(withoutPartition(route));
+}
+
+/** What `@KinoMessage` was given. Errors and logs name the route `identity@version`. */
+export interface MessageRoute {
+  readonly identity: string;
+  /** Always a string, since `2` and `'2'` are one version. */
+  readonly version: string;
+}
+
+/** The identity and version of a message class. Throws a `KinoError` for any other class. */
+export function routeOf(type: MessageClass): MessageRoute {
+  const route = routeOfClass(type);
+  return { identity: patternOf(route), version: route.slice(route.lastIndexOf('@') + 1) };
 }

@@ -15,23 +15,18 @@ import type { Monitor } from './monitor.js';
 
 const RECENT_DEAD_LETTERS = 20;
 
-export interface DeadLetterParts {
-  readonly nodeId: string;
-  readonly log: Log;
-  readonly monitor: Monitor;
-  readonly codecs: Codecs;
-}
-
 /** Reports the one-way messages that a node could not have handled: as an event, a count and a line. */
 export class DeadLetters {
   readonly recent: RecentDeadLetter[] = [];
   /** If set, it gets them in place of this node's log and listeners. */
   redirect: ((error: KinoError, route: string, facts: MessageFacts) => void) | undefined;
-  readonly #parts: DeadLetterParts;
 
-  constructor(parts: DeadLetterParts) {
-    this.#parts = parts;
-  }
+  constructor(
+    private readonly nodeId: string,
+    private readonly log: Log,
+    private readonly monitor: Monitor,
+    private readonly codecs: Codecs,
+  ) {}
 
   /** `service` has missed the message. `origin` is needed for one that another node sent. */
   report(error: KinoError, envelope: Envelope, service: string | undefined, origin?: Origin): void {
@@ -46,7 +41,7 @@ export class DeadLetters {
     identity: MessageIdentity,
     decode: () => unknown = () => undefined,
   ): void {
-    const { monitor, log } = this.#parts;
+    const { monitor, log } = this;
     const describe = (): MessageFacts => ({ ...identity, message: isolated(decode) });
     monitor.counters.deadLetters++;
     if (this.redirect) return this.redirect(error, route, describe());
@@ -70,7 +65,7 @@ export class DeadLetters {
     origin = envelope.origin,
   ): MessageIdentity {
     const { serial, correlationId, metadata } = envelope;
-    const messageId = messageIdOf(origin ?? { id: this.#parts.nodeId, serial });
+    const messageId = messageIdOf(origin ?? { id: this.nodeId, serial });
     return {
       messageId,
       correlationId: correlationId ?? messageId,
@@ -82,7 +77,7 @@ export class DeadLetters {
   /** A payload that cannot be decoded is a dead letter all the same. */
   #decode({ route, payload }: Envelope): unknown {
     try {
-      const value = this.#parts.codecs.decode(payload, route, classOfRoute(route));
+      const value = this.codecs.decode(payload, route, classOfRoute(route));
       return payload.isPacket ? (Object(value).data ?? value) : value;
     } catch {
       return undefined;

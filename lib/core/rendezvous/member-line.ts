@@ -31,16 +31,13 @@ const BY_NAME = Symbol('by name');
  * locations at the same time, and keeps the first connection on which the right member answers.
  */
 export class MemberLine {
-  readonly #parts: MemberLineParts;
   /** The dials that have not been answered. */
   readonly #dials = new Map<string | typeof BY_NAME, Dial>();
   #open: { connection: Connection; id: string | undefined } | undefined;
   /** Kept apart, so that old news from a third member cannot replace the member's own word. */
   readonly #locations: Partial<Record<LocationSource, Location>> = {};
 
-  constructor(parts: MemberLineParts) {
-    this.#parts = parts;
-  }
+  constructor(private readonly parts: MemberLineParts) {}
 
   /** Where the member last said that it runs. */
   get location(): Location | undefined {
@@ -75,7 +72,7 @@ export class MemberLine {
 
   /** Dials the member in every known way. */
   #connect(): void {
-    const now = this.#parts.runtime.clock.now();
+    const now = this.parts.runtime.clock.now();
     // TCP backs off for seconds toward a host that was down, so a fresh dial finds it sooner.
     for (const [key, { connection, startedAt }] of this.#dials) {
       if (now - startedAt <= LEASE_MS) continue;
@@ -88,7 +85,7 @@ export class MemberLine {
 
   /** Dials a location, or else the name, unless that dial is already under way. */
   #dial(location: Location | undefined): void {
-    const { member, host, runtime, greeting, welcomed } = this.#parts;
+    const { member, host, runtime, greeting, welcomed } = this.parts;
     const key = location?.id ?? BY_NAME;
     if (this.#dials.has(key)) return;
     const closed = (reason: string): void => {

@@ -151,7 +151,7 @@ export function readUpdate(frame: Buffer): Update {
   };
 }
 
-/** They take up the rest of the frame, so a node that knows nothing of them reads no further. */
+/** They take up the rest of the frame. */
 function readDepartures(input: Reader): Departure[] {
   const departures: Departure[] = [];
   while (!input.isAtEnd) {

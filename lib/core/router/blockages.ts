@@ -3,10 +3,9 @@ import type { Channel } from '../link/link-sender.js';
 import { TICK_MS } from '../link/liveness.js';
 import { stallWarning } from '../link/stall-warning.js';
 import { routeName } from '../message/route.js';
+import type { Basics } from '../monitoring/basics.js';
 import type { ChannelEvent } from '../monitoring/events.js';
-import type { Monitor } from '../monitoring/monitor.js';
 import type { Timer } from '../runtime/clock.js';
-import type { Runtime } from '../runtime/runtime.js';
 
 /** A little under ten seconds, so that both ends have said so by then. */
 const STALL_MS = 9_500;
@@ -29,10 +28,7 @@ export class Blockages {
   readonly #blocked = new Map<Channel, Blockage>();
   #timer: Timer | undefined;
 
-  constructor(
-    private readonly runtime: Runtime,
-    private readonly monitor: Monitor,
-  ) {}
+  constructor(private readonly parts: Basics) {}
 
   has(channel: Channel): boolean {
     return this.#blocked.has(channel);
@@ -45,7 +41,7 @@ export class Blockages {
       known.isFresh = true;
       return;
     }
-    const { clock } = this.runtime;
+    const { clock } = this.parts;
     const stallsAt = clock.now() + STALL_MS;
     this.#blocked.set(channel, {
       link,
@@ -54,8 +50,8 @@ export class Blockages {
       finished: channel.finished,
       stallsAt,
     });
-    this.monitor.counters.blocks++;
-    this.monitor.emit('channelBlocked', eventOf(channel, link));
+    this.parts.monitor.counters.blocks++;
+    this.parts.monitor.emit('channelBlocked', eventOf(channel, link));
     this.#timer ??= clock.after(TICK_MS, this.#review);
   }
 
@@ -65,14 +61,14 @@ export class Blockages {
   }
 
   readonly #review = (): void => {
-    const { clock } = this.runtime;
+    const { clock } = this.parts;
     for (const [channel, blockage] of this.#blocked) {
       const isFull =
         channel.isBlocked || (channel.sender.isUnderPressure && channel.load.messages > 0);
       if (blockage.isFresh || isFull) this.#checkProgress(channel, blockage, clock.now());
       else {
         this.#blocked.delete(channel);
-        this.monitor.emit('channelResumed', eventOf(channel, blockage.link));
+        this.parts.monitor.emit('channelResumed', eventOf(channel, blockage.link));
       }
       blockage.isFresh = false;
     }
@@ -93,7 +89,7 @@ export class Blockages {
         'this node',
         channel.load.messages,
       );
-      this.runtime.log.warnSparingly(`stall ${service} ${channel.route}`, warning);
+      this.parts.log.warnSparingly(`stall ${service} ${channel.route}`, warning);
       link.reportStall(channel);
     }
   }

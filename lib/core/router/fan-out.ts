@@ -125,13 +125,14 @@ export class FanOut implements CopyOwner, PayloadShare, Seeker {
     if (this.#awaited > 0 && (options.signal || envelope.deadline < Infinity)) this.#watchLimits();
   }
 
-  found(destination: Destination): void {
+  found(destination: Destination, isAwaited = true): void {
     if (this.#isServed?.(destination)) return;
     const copy = new OneWayCopy(this.envelope, destination, this, this.#attempt, this);
     copy.older = this.#newest;
     this.#newest = copy;
     this.#unfinished++;
-    this.#awaited++;
+    copy.isAwaited = isAwaited;
+    if (isAwaited) this.#awaited++;
     this.#parts.router.send(copy);
   }
 
@@ -176,6 +177,25 @@ export class FanOut implements CopyOwner, PayloadShare, Seeker {
     this.#report(error, copy.service, isExcused || !copy.isAwaited);
     this.#stopAwaiting(copy);
     this.#countFinished();
+  }
+
+  /** Replaces the copy with one for each handler that the service has gained for this event. */
+  serviceChanged(copy: OneWayCopy): void {
+    const { router } = this.#parts;
+    const distribution = this.#distribution;
+    if (distribution !== 'emit' && distribution !== 'broadcast') return;
+    const isNew = ({ route, audience, service, hasTargets }: Destination): boolean =>
+      hasTargets &&
+      service === copy.service &&
+      !this.#copies().some(
+        ({ addressedTo: old }) =>
+          old.service === service && old.route === route && old.audience === audience,
+      );
+    const gained = router.routes.listeners(this.envelope.route, distribution).filter(isNew);
+    if (gained.length === 0) return;
+    router.withdraw(copy);
+    for (const destination of gained) this.found(destination, copy.isAwaited);
+    this.finished(copy, { kind: 'handedOver', step: this.envelope });
   }
 
   abandoned(copy: OneWayCopy, closure: KinoError): void {

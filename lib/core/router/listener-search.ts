@@ -1,5 +1,5 @@
-import type { CallOptions } from '../../node/call-options.js';
 import { Account } from '../link/outbox.js';
+import type { SendOptions } from '../message/call-options.js';
 import { Audience, OVERHEAD_BYTES, sizeOf, type Envelope } from '../message/envelope.js';
 import type { KinoError } from '../message/kino-error.js';
 import type { Clock } from '../runtime/clock.js';
@@ -9,7 +9,7 @@ import type { Router } from './router.js';
 /** An event or a broadcast, and whoever makes its copies. */
 export interface Seeker {
   readonly envelope: Envelope;
-  readonly options: CallOptions;
+  readonly options: SendOptions;
   /** Whether its sender waits for the service or node that it names. */
   readonly awaitsTarget: boolean;
   found(destination: Destination): void;

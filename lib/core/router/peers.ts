@@ -35,7 +35,6 @@ export interface PeersParts
 export class Peers implements LinkObserver {
   /** Set once the node has a network. Until then it knows no peer but itself. */
   dialler: Dialler | undefined;
-  readonly #parts: PeersParts;
   readonly #peers = new Map<string, Peer>();
   /** Every link that is not closed. */
   readonly #links = new Set<Link>();
@@ -43,18 +42,16 @@ export class Peers implements LinkObserver {
   #ticker: Timer | undefined;
   #isClosed = false;
 
-  constructor(parts: PeersParts) {
-    this.#parts = parts;
-  }
+  constructor(private readonly parts: PeersParts) {}
 
   /**
    * Says where messages and replies go. The inbox and the calls need the router, so they cannot be
    * given to the constructor.
    */
   deliverTo(inbox: DeliverySink, calls: ReplySink): void {
-    const { maxInboxBytes, maxMessageBytes: maxPayloadBytes } = this.#parts.limits;
+    const { maxInboxBytes, maxMessageBytes: maxPayloadBytes } = this.parts.limits;
     const windows = new WindowBudget(maxInboxBytes, () => inbox.bytes);
-    this.#linkParts = { ...this.#parts, maxPayloadBytes, windows, inbox, calls, peers: this };
+    this.#linkParts = { ...this.parts, maxPayloadBytes, windows, inbox, calls, peers: this };
   }
 
   links(): Link[] {
@@ -64,7 +61,7 @@ export class Peers implements LinkObserver {
   of(identity: PeerIdentity): Peer {
     let peer = this.#peers.get(identity.id);
     if (!peer) {
-      peer = new Peer(identity, this.#parts.random());
+      peer = new Peer(identity, this.parts.random());
       this.#peers.set(identity.id, peer);
     }
     return peer;
@@ -82,12 +79,12 @@ export class Peers implements LinkObserver {
   linkTo(peer: Peer): Link {
     if (peer.link) return peer.link;
     const { identity } = peer;
-    const isSelf = identity.id === this.#parts.identity.id;
+    const isSelf = identity.id === this.parts.identity.id;
     const address = isSelf ? undefined : dialAddress(identity.address, `address of ${identity.id}`);
     const connect = (link: Link): Connection =>
       address
         ? this.dialler!.dial(address, link)
-        : pipe(this.#parts.clock, link, (far) => this.accept(far, identity));
+        : pipe(this.parts.clock, link, (far) => this.accept(far, identity));
     const link = this.#add({ connect, isDialler: true, peer: identity });
     peer.dialled(link);
     return link;
@@ -96,7 +93,7 @@ export class Peers implements LinkObserver {
   /** A link to the caller of a flow, unless that cannot be dialled or this node has closed. */
   linkToCaller({ node, address }: Callback): Link | undefined {
     const canDial =
-      node === this.#parts.identity.id || (address !== '' && this.dialler !== undefined);
+      node === this.parts.identity.id || (address !== '' && this.dialler !== undefined);
     if (this.#isClosed || !canDial) return undefined;
     return this.linkTo(this.of({ id: node, service: '', address }));
   }
@@ -138,7 +135,7 @@ export class Peers implements LinkObserver {
     for (const peer of this.#peers.values()) peer.stopRedialling();
     const isParting = (link: Link): boolean => link.state === 'open' && !link.isLocal;
     for (const link of this.links().filter(isParting)) link.askToClose();
-    await waitFor(this.#parts.clock, FAREWELL_MS, () => !this.links().some(isParting));
+    await waitFor(this.parts.clock, FAREWELL_MS, () => !this.links().some(isParting));
     for (const link of this.links()) link.close('this node closed');
     this.#ticker?.cancel();
   }
@@ -153,14 +150,14 @@ export class Peers implements LinkObserver {
 
   busyChanged(link: Link): void {
     if (this.#peers.get(link.peer.id)?.link === link && link.state === 'open' && !link.isLocal) {
-      this.#parts.monitor.emit(link.isBusy ? 'peerBusy' : 'peerUp', eventOf(link.peer));
+      this.parts.monitor.emit(link.isBusy ? 'peerBusy' : 'peerUp', eventOf(link.peer));
     }
-    this.#parts.onChange();
+    this.parts.onChange();
   }
 
   changed(link: Link): void {
     this.#noteGoodbye(link);
-    this.#parts.onChange();
+    this.parts.onChange();
   }
 
   closed(link: Link, reason: string): void {
@@ -184,7 +181,7 @@ export class Peers implements LinkObserver {
     inbox.closed(link, reason);
     calls.closed(link, reason);
     link.sender.abandon(reason);
-    this.#parts.onChange();
+    this.parts.onChange();
   }
 
   #add(end: LinkEnd): Link {
@@ -196,7 +193,7 @@ export class Peers implements LinkObserver {
 
   /** A node that has only its link to itself sets no timer, so that its process can exit. */
   #tickLater(): Timer {
-    return this.#parts.clock.after(TICK_MS, () => {
+    return this.parts.clock.after(TICK_MS, () => {
       const links = this.links();
       this.#ticker = links.some(({ isLocal }) => !isLocal) ? this.#tickLater() : undefined;
       for (const link of links) link.tick();
@@ -206,11 +203,11 @@ export class Peers implements LinkObserver {
   #noteGoodbye({ isPeerLeaving, peer }: Link): void {
     if (!isPeerLeaving) return;
     this.#peers.get(peer.id)?.saidGoodbye();
-    this.#parts.onGoodbye(peer.id);
+    this.parts.onGoodbye(peer.id);
   }
 
   #lost(peer: Peer, reason: string, wasUp: boolean): void {
-    const { monitor, log, clock, random } = this.#parts;
+    const { monitor, log, clock, random } = this.parts;
     const { identity, outage } = peer;
     if (wasUp) {
       monitor.counters.peersLost++;

@@ -16,8 +16,10 @@ export class RestartBuffer {
 
   constructor(private readonly outbox: Outbox) {}
 
-  hasRoomFor({ size }: RoutedCopy): boolean {
-    return this.account.bytes + size + OVERHEAD_BYTES <= this.outbox.maxBytes / 2;
+  /** Events that may be dropped get only half of the room, so that they cannot take it from the others. */
+  hasRoomFor({ size, destination }: RoutedCopy): boolean {
+    const roomBytes = this.outbox.maxBytes / (destination.drops ? 4 : 2);
+    return this.account.bytes + size + OVERHEAD_BYTES <= roomBytes;
   }
 
   /** Takes a copy that waits for a service which is away, unless it has it already. */

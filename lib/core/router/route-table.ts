@@ -28,7 +28,6 @@ export interface RouteTableParts {
 
 /** The routes that this node has sent on, each brought up to date when it is next used. */
 export class RouteTable {
-  readonly #parts: RouteTableParts;
   readonly #routes = new Map<string, Route>();
   /** Offers that are out of date: their node has returned a message for lack of a handler. */
   readonly #stale = new WeakSet<Offer>();
@@ -36,9 +35,7 @@ export class RouteTable {
   #reviewAt = Infinity;
   #sweepAt = SLACK;
 
-  constructor(parts: RouteTableParts) {
-    this.#parts = parts;
-  }
+  constructor(private readonly parts: RouteTableParts) {}
 
   get(name: string): Route {
     const known = this.#routes.get(name);
@@ -57,7 +54,7 @@ export class RouteTable {
     if (addressed.targets.length > 0 && addressed.traits & Trait.Answers) return addressed;
     const route = this.get(addressed.route);
     const exact = route.unicast(service, node);
-    const { directory } = this.#parts;
+    const { directory } = this.parts;
     // Until the directory is complete, an exact handler may only be unknown.
     const mayAppear = !exact.hasTargets && !directory.isComplete && !directory.outage;
     if (exact.isAnswered || mayAppear) return exact;
@@ -85,7 +82,7 @@ export class RouteTable {
     const route = this.get(name);
     if (route.otherVersions) return route.otherVersions;
     const versions = new Map<string, string[]>();
-    for (const other of this.#parts.directory.relativesOf(name)) {
+    for (const other of this.parts.directory.relativesOf(name)) {
       if (!isOtherVersion(other, name)) continue;
       for (const service of this.#open(other).services) {
         versions.set(service, [...(versions.get(service) ?? []), other]);
@@ -99,22 +96,22 @@ export class RouteTable {
   markStale({ node }: Target, route: string): void {
     const offer = node.offers.get(route);
     // This node's own offers are always up to date.
-    if (offer && node !== this.#parts.directory.self) this.#stale.add(offer);
+    if (offer && node !== this.parts.directory.self) this.#stale.add(offer);
   }
 
   /** Whether an offer in the directory still holds, by what this node has seen for itself. */
   stands({ gateway }: NodeDescription, offer: Offer): boolean {
-    return this.#parts.peers.of(gateway).state !== 'left' && !this.#stale.has(offer);
+    return this.parts.peers.of(gateway).state !== 'left' && !this.#stale.has(offer);
   }
 
   #open(name: string): Route {
-    const route = this.#routes.get(name) ?? new Route(name, this.#parts.indirectTargets);
+    const route = this.#routes.get(name) ?? new Route(name, this.parts.indirectTargets);
     this.#routes.set(name, route);
     return this.#refresh(route);
   }
 
   #refresh(route: Route): Route {
-    const { directory, clock } = this.#parts;
+    const { directory, clock } = this.parts;
     if (this.#reviewAt < Infinity && clock.now() >= this.#reviewAt) {
       this.#reviewAt = Infinity;
       directory.epoch++;
@@ -136,7 +133,7 @@ export class RouteTable {
    * service must count as away already, or events sent in that moment would not be kept for it.
    */
   #unconfirmedAbsences(all: readonly Target[], standing: readonly Target[]): Absence[] {
-    const { clock, directory } = this.#parts;
+    const { clock, directory } = this.parts;
     const { keepMs } = directory.departures;
     if (keepMs === 0 || all.length === standing.length) return [];
     const present = new Set(standing.map(({ node }) => node.service));
@@ -149,14 +146,14 @@ export class RouteTable {
   }
 
   #listenerRoutesOf(name: string): Route[] {
-    const { directory } = this.#parts;
+    const { directory } = this.parts;
     const names = new Set(directory.wildcardRoutes().filter((each) => hears(each, name)));
     if (directory.offering(listenerRoute(name)).length > 0) names.add(listenerRoute(name));
     return Array.from(names, (each) => this.#open(each));
   }
 
   #targetsOf(route: string): Target[] {
-    const { directory, peers, unlistedOffers } = this.#parts;
+    const { directory, peers, unlistedOffers } = this.parts;
     const unlisted = unlistedOffers.get(route);
     const nodes = unlisted
       ? directory.others().filter(({ distance }) => distance === 0)

@@ -12,6 +12,8 @@ export interface CopyOwner {
   readonly needsAcknowledgement: boolean;
   /** The copy is `kept` for a service that is away, `written` to a link, or `read` by its target. */
   progressed?(copy: RoutedCopy, stage: 'kept' | 'written' | 'read'): void;
+  /** The service that the copy waits for is back, but does not take it under the old declaration. */
+  serviceChanged?(copy: RoutedCopy): void;
   /** The copy has run, or nobody wants it any more. Its receiver has reported any failure. */
   finished(copy: RoutedCopy, outcome: Outcome): void;
   /** With `isExcused`, one listener has missed an event: that is a dead letter, but the emit succeeds. */

@@ -81,7 +81,7 @@ export class Router implements CopyTracker {
     this.routes = new RouteTable({ ...parts, directory, peers: this.peers });
     this.#restartBuffer = new RestartBuffer(this.outbox);
     this.waiting = new WaitingRoom(clock, this.#restartBuffer, () => this.resume());
-    this.blockages = new Blockages(parts, monitor);
+    this.blockages = new Blockages(parts);
     this.balancer = new Balancer(this.peers, this.blockages, plugins);
   }
 
@@ -142,6 +142,7 @@ export class Router implements CopyTracker {
     const wasRetrying = this.#isRetrying;
     this.#isRetrying = true;
     for (const listener of this.onChange) listener();
+    this.#followRedeclared();
     this.#isRetrying = wasRetrying;
     for (const route of Array.from(waiting.routes.keys())) {
       this.#readdress(route);
@@ -297,6 +298,17 @@ export class Router implements CopyTracker {
   #destinationOf({ addressedTo, envelope: { key } }: RoutedCopy): Destination {
     const destination = this.routes.resolve(addressedTo);
     return key === undefined ? destination : destination.forKey(key, this.balancer.isLeaving);
+  }
+
+  /** A deploy may bring a service back with another handler for an event, such as a wildcard. */
+  #followRedeclared(): void {
+    const hasChanged = ({ absence }: Destination): boolean =>
+      absence !== undefined && this.directory.isServing(absence.service);
+    for (const route of this.waiting.routes.keys()) this.routes.get(route);
+    if (!this.waiting.list().some(({ destination }) => hasChanged(destination))) return;
+    const copies = this.waiting.copies(0).filter(({ destination }) => hasChanged(destination));
+    for (const copy of copies.toSorted((a, b) => a.envelope.serial - b.envelope.serial))
+      copy.owner.serviceChanged?.(copy);
   }
 
   /** Moves waiting copies to what their keys and wildcards pick now, all at once to keep their order. */

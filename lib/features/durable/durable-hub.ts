@@ -11,7 +11,7 @@ import {
   text,
   wholeNumber,
 } from '../../core/runtime/checks.js';
-import { type CallOptions } from '../../node/call-options.js';
+import { type CallOptions } from '../../node/message-options.js';
 import type { ParkedFilter, ParkedMessage, SubscriptionFilter } from './administration.js';
 import type { DurableNode } from './durable-node.js';
 import type { Storing } from './message-writer.js';

@@ -36,18 +36,9 @@ export function isStorable(text: string): boolean {
 
 /** The message as its emitter encoded it, ready to be sent by any replica. */
 export function envelopeOf(row: StoredMessage, headers: StoredHeaders): Envelope {
-  const { origin, codec, isPacket, metadata, correlationId, trace } = headers;
-  return {
-    route: row.route,
-    serial: origin.serial,
-    hops: 0,
-    payload: payloadOf(codec, bufferOf(row.payload), isPacket ?? false),
-    deadline: Infinity,
-    metadata,
-    correlationId,
-    replyTo: undefined,
-    key: row.key ?? undefined,
-    origin,
-    trace,
-  };
+  const { origin, codec, isPacket = false, metadata, correlationId, trace } = headers;
+  const payload = payloadOf(codec, bufferOf(row.payload), isPacket);
+  const stored = { route: row.route, key: row.key ?? undefined, payload, metadata, correlationId };
+  const firstStep = { hops: 0, deadline: Infinity, replyTo: undefined };
+  return { ...stored, ...firstStep, origin, serial: origin.serial, trace };
 }

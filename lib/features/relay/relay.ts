@@ -6,9 +6,9 @@ import { Envelope, type Reply } from '../../core/message/envelope.js';
 import { amend, KinoError } from '../../core/message/kino-error.js';
 import type { Setback } from '../../core/message/outcome.js';
 import { routeName } from '../../core/message/route.js';
+import type { Span } from '../../core/monitoring/telemetry.js';
 import type { Destination } from '../../core/router/destination.js';
 import type { NodeApi } from '../../node/node-api.js';
-import { CountedCall } from './counted-call.js';
 
 export interface RelayOptions {
   /** Whether handlers see the original sender. If not, they see the far node as the sender. */
@@ -33,31 +33,31 @@ export class Relay {
   /** The execution that passes a job on. A request has exactly one destination. */
   prepare(job: JobControl, destinations: readonly Destination[]): Execution {
     if (!job.envelope.replyTo) return { start: () => this.#forwardOneWay(job, destinations) };
-    const counted = this.#counted(job, destinations[0]!);
     let call: Call | undefined;
     return {
-      start: () => void (call = this.#forwardCall(job, destinations[0]!, counted)),
+      start: () => void (call = this.#forwardCall(job, destinations[0]!)),
       interrupt: () => {
-        counted?.end(job.signal.reason as KinoError | undefined);
-        call?.cancel();
+        call?.cancel(job.signal.reason as KinoError | undefined);
         job.complete();
       },
     };
   }
 
   /** A call that goes out under the far node's name, as a thread's does, counts as one of that node's. */
-  #counted({ envelope }: JobControl, { service }: Destination): CountedCall | undefined {
+  #spanFor({ envelope }: JobControl): Span | undefined {
     const { meter } = this.far;
     if (!meter.isOn || this.options.keepsSender) return undefined;
     if (envelope.hops > 0 || envelope.replyTo!.callback.wants === 'receipt') return undefined;
-    const span = meter.counting(routeName(envelope.route), 'request');
-    return span && new CountedCall(span, service);
+    return meter.counting(routeName(envelope.route), 'request');
   }
 
-  #forwardCall(job: JobControl, destination: Destination, counted: CountedCall | undefined): Call {
-    const observer = new RelayedCall(job, this.options, counted, (loss) => this.#stepLost(loss));
-    const forwarding = { envelope: this.#envelopeOf(job), destination, attempt: job.attempt, job };
-    return this.far.messenger.forward(forwarding, observer);
+  #forwardCall(job: JobControl, destination: Destination): Call {
+    const [envelope, span] = [this.#envelopeOf(job), this.#spanFor(job)];
+    const observer = new RelayedCall(job, this.options, (loss) => this.#stepLost(loss));
+    return this.far.messenger.forward(
+      { envelope, destination, attempt: job.attempt, job, span },
+      observer,
+    );
   }
 
   #forwardOneWay(job: JobControl, destinations: readonly Destination[]): void {
@@ -107,7 +107,6 @@ class RelayedCall implements CallObserver {
   constructor(
     private readonly job: JobControl,
     private readonly options: RelayOptions,
-    private readonly counted: CountedCall | undefined,
     private readonly onLoss: (setback: Setback<Envelope>) => void,
   ) {
     this.#caller = job.handOver();
@@ -116,7 +115,6 @@ class RelayedCall implements CallObserver {
   value(_: unknown, reply: Reply, call: Call): void {
     const { job } = this;
     const { failure } = reply;
-    this.counted?.replied(reply);
     this.#caller.forward(
       failure ? { ...reply, failure: { ...failure, node: this.#rename(failure.node) } } : reply,
     );
@@ -144,13 +142,11 @@ class RelayedCall implements CallObserver {
   }
 
   ended(): void {
-    this.counted?.end(new KinoError('FLOW_ENDED', 'Every branch of the flow has ended.'));
     this.job.complete();
   }
 
   failed(cause: KinoError, { kind }: Setback): void {
     const { job } = this;
-    this.counted?.end(cause);
     this.#isGivenBack = isGivenBack(job, cause, this.options);
     // At a timeout the caller has given up by itself, and the flow runs on without it.
     if (cause.code === 'TIMEOUT' || this.#isGivenBack) {

@@ -22,20 +22,17 @@ export interface ThreadParts {
 
 /** One place in a pool, and whichever worker fills it: one that dies is replaced. */
 export class Thread {
-  readonly #parts: ThreadParts;
   #worker: Worker | undefined;
   #exited: Promise<unknown> | undefined;
   #failures = 0;
   #restart: Timer | undefined;
   #isClosed = false;
 
-  constructor(parts: ThreadParts) {
-    this.#parts = parts;
-  }
+  constructor(private readonly parts: ThreadParts) {}
 
   /** Resolves when the worker has bootstrapped. A first one that cannot is not replaced. */
   start(): Promise<void> {
-    const { entry, data, runtime, started, heard, ended } = this.#parts;
+    const { entry, data, runtime, started, heard, ended } = this.parts;
     // The app's files may read the command line as they load, and must come to the same result here.
     const options = { workerData: data, argv: process.argv.slice(2) };
     const worker = (this.#worker =
@@ -85,14 +82,14 @@ export class Thread {
     this.#isClosed = true;
     this.#restart?.cancel();
     this.tell({ kind: 'close' });
-    const force = this.#parts.runtime.clock.after(withinMs, () => void this.#worker?.terminate());
+    const force = this.parts.runtime.clock.after(withinMs, () => void this.#worker?.terminate());
     await this.#exited;
     force.cancel();
   }
 
   #restartLater(why: string): void {
     if (this.#isClosed) return;
-    const { clock, log, random } = this.#parts.runtime;
+    const { clock, log, random } = this.parts.runtime;
     const waitMs = Math.round(backoffMs(this.#failures++, RESTART, random));
     log.error(`${why}. Restarting it in ${waitMs} ms.`);
     this.#restart = clock.after(waitMs, () => {

@@ -10,7 +10,7 @@ import {
 } from '../../core/message/route.js';
 import { patternOf, quoted, routeName, withoutPartition } from '../../core/message/route.js';
 import type { NodeDescription } from '../../core/rendezvous/offer.js';
-import type { CallOptions } from '../../node/call-options.js';
+import type { CallOptions } from '../../node/message-options.js';
 import { parseJson } from './json-input.js';
 
 const MAX_SUGGESTIONS = 5;

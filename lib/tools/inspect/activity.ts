@@ -35,8 +35,6 @@ export interface RouteActivity extends Throughput {
 
 /** All that was counted between two surveys. Times are by the tool's clock. */
 export interface Interval {
-  readonly calls: number;
-  readonly failed: number;
   readonly start: number;
   readonly end: number;
   readonly gains: readonly Gain[];
@@ -63,10 +61,8 @@ export class Activity {
 
   /** Requests, as their callers saw them end. */
   calls(): Throughput {
-    const intervals = this.#within(WINDOW_MS.rates);
-    const rateOf = (count: 'calls' | 'failed'): number =>
-      intervals.reduce((sum, interval) => sum + interval[count], 0) / this.#seconds();
-    return { perSecond: rateOf('calls'), failuresPerSecond: rateOf('failed') };
+    const isCall = ({ side, from }: Gain): boolean => side === 'caller' && from !== undefined;
+    return this.#throughputOf(this.#gains().filter(isCall));
   }
 
   /** The busiest first. */
@@ -126,10 +122,6 @@ export class Activity {
 
   #gains(): DatedGain[] {
     return this.#intervals.flatMap(({ gains, end }) => gains.map((gain) => ({ ...gain, at: end })));
-  }
-
-  #within(windowMs: number): Interval[] {
-    return this.#intervals.filter(({ end }) => this.#now - end < windowMs);
   }
 
   #seconds(): number {

@@ -7,7 +7,7 @@ import type { NodeApi } from '../../node/node-api.js';
 import type { NodeInfo } from '../../node/stats.js';
 import { Activity, type RouteActivity, type Throughput } from './activity.js';
 import { Attendance, type GoneReplica } from './attendance.js';
-import { gainsOf, totalOf, type Gain } from './gains.js';
+import { gainsOf, type Gain } from './gains.js';
 import { RouteOwners } from './route-owners.js';
 import { unhandledRoutes, type UnhandledRoute } from './unhandled.js';
 
@@ -126,18 +126,11 @@ export class Survey {
       const [before, after] = [this.#previous.get(id), reports.get(id)];
       return before && after ? gainsOf(service, before, after) : [];
     });
-    const called = measured.filter(({ side }) => side === 'caller');
-    if (this.#previousAt !== undefined) {
-      this.#activity.add({
-        start: this.#previousAt,
-        end: at,
-        gains: [...measured, ...measured.flatMap(missingStepOf)].map((gain) =>
-          this.#owners.file(gain),
-        ),
-        calls: called.reduce((sum, { messages }) => sum + messages, 0),
-        failed: called.reduce((sum, { codes }) => sum + totalOf(codes), 0),
-      });
-    }
+    const gains = [...measured, ...measured.flatMap(missingStepOf)].map((gain) =>
+      this.#owners.file(gain),
+    );
+    if (this.#previousAt !== undefined)
+      this.#activity.add({ start: this.#previousAt, end: at, gains });
     // A node that missed one survey is measured over two.
     this.#previous = new Map(
       nodes.flatMap(({ id }) => {

@@ -383,11 +383,14 @@ describe('a Reply, from its flags on', () => {
 });
 
 describe('a payload', () => {
-  const codecs = new Codecs({
-    name: 'byte',
-    encode: (value) => Uint8Array.of(value as number),
-    decode: (body) => body[0],
-  });
+  const codecs = new Codecs(
+    {
+      name: 'byte',
+      encode: (value) => Uint8Array.of(value as number),
+      decode: (body) => body[0],
+    },
+    { flatten, revive },
+  );
   const encode = (value: unknown, codec: string, isPacket = false) =>
     codecs.encode(value, { route: 'sum', codec, maxBytes: 999, isPacket });
 

@@ -41,7 +41,7 @@ async function startNetwork({
   await time.settle(Promise.all([listener!, ...producers].map(({ node }) => node.announce())));
   await time.run(2_000);
   const emit = ({ node }: { node: KinoNode }, count: number, event = EVENT) =>
-    range(count).forEach(() => void node.oneWay.send(event, 'emit'));
+    range(count).forEach(() => void node.core.oneWay.send(event, 'emit'));
   /** The first producer emits `count` events in each turn of its event loop, which takes 200 ms. */
   async function busyTurns(turns: number, count: number, event = EVENT) {
     for (const _ of range(turns)) {
@@ -80,6 +80,31 @@ describe('a sender that emits several thresholds in each turn of its event loop'
     },
   );
 
+  it('lets no event pass an earlier request, which cannot overdraw', async () => {
+    const { busyTurns, state, producers, emit, time } = await startNetwork({});
+    state.takesMs = 10;
+    await busyTurns(4, 3_000, small);
+    emit(producers[0]!, 1_100, small);
+    void producers[0]!.node.messenger.ask(small, 'value');
+    emit(producers[0]!, 10, small);
+    await time.run(1_000);
+    expect(state.started.map(({ envelope }) => envelope.serial - 1)).toEqual(range(13_111));
+  });
+
+  it('gets back what it has overdrawn when the listener shuts down', async () => {
+    const { busyTurns, state, listener, producers, time } = await startNetwork({});
+    await busyTurns(6, 2_500, small);
+    await time.run(100);
+    state.takesMs = 4_000;
+    await busyTurns(1, 5_000, small);
+    expect(listener.stats().inbox.messages).toBe(5_000);
+    await time.settle(listener.close());
+    await time.run(100);
+    const { outbox, counters } = producers[0]!.node.stats();
+    expect([state.handled, outbox.waiting]).toEqual([15_000 + 1_024, 5_000 - 1_024]);
+    expect([counters.deadLetters, listener.stats().counters.deadLetters]).toEqual([0, 0]);
+  });
+
   it('sends a slow listener no more than its threshold', async () => {
     const { busyTurns, state, listener } = await startNetwork({
       options: { threshold: { messages: 2 } },
@@ -96,7 +121,7 @@ describe('a sender that emits several thresholds in each turn of its event loop'
     state.isStalled = true;
     await busyTurns(1, 1_500, small);
     let hasLeft = false;
-    void producers[0]!.node.oneWay.send(small, 'emit').then(() => (hasLeft = true));
+    void producers[0]!.node.core.oneWay.send(small, 'emit').then(() => (hasLeft = true));
     await busyTurns(6, 2_500, small);
     const { messages, bytes } = listener.stats().inbox;
     expect([state.started.length - state.handled, hasLeft]).toEqual([1_024, false]);

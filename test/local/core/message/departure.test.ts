@@ -3,6 +3,7 @@ import { deserialize, serialize } from 'node:v8';
 import { Exclude, Expose, Transform, Type } from 'class-transformer';
 import { ActorResult, create, KinoMessage } from 'nestjs-kino';
 import { describe, expect, it } from 'vitest';
+import { flatten } from '../../../../lib/adapters/classes/flatten.js';
 import { closeLater } from '../../../support/closing.js';
 import { startApp } from '../../../support/cluster.js';
 import { handling } from '../../../support/handlers.js';
@@ -167,4 +168,10 @@ describe('create', () => {
       expect.objectContaining({ code: 'BAD_MESSAGE', mayHaveRun: false }),
     );
   });
+});
+
+it("gives a typed message's toJSON its key, as JSON does", () => {
+  const named = { toJSON: (key: string) => `at ${key}` };
+  const value = { a: named, list: [0, named] };
+  expect(flatten(value)).toEqual(JSON.parse(JSON.stringify(value)));
 });

@@ -1,5 +1,6 @@
 import { Controller } from '@nestjs/common';
 import { Ctx, EventPattern, RpcException } from '@nestjs/microservices';
+import { create, KinoMessage } from 'nestjs-kino';
 import type { DurableHub } from 'nestjs-kino/postgres';
 import { describe, expect, it } from 'vitest';
 import { BacklogWatch } from '../../../../lib/features/durable/backlog-watch.js';
@@ -7,7 +8,7 @@ import { Log } from '../../../../lib/core/runtime/log.js';
 import { VirtualTime } from '../../../simulation/virtual-time.js';
 import { drained, ear, useDurable } from '../../../support/durable.js';
 import { logs, recordingLogger } from '../../../support/logs.js';
-import { hears, Stall } from '../../../support/scripted.js';
+import { handles, hears, Stall } from '../../../support/scripted.js';
 import { range } from '../../../support/traffic.js';
 import { until } from '../../../support/waiting.js';
 
@@ -93,6 +94,35 @@ describe("a handler's failure", () => {
     const { durable } = await world.producer({ subscriptions: 1, durable: { retry } });
     await durable.emit('news', 1);
     expect(await parkedOne(durable)).toMatchObject({ attempts: 1 });
+  });
+});
+
+describe('a next step that has no handler', () => {
+  @KinoMessage('paid')
+  class Paid {}
+  @KinoMessage('ship')
+  class Ship {}
+
+  it.each([
+    ['returned', () => create(Ship, {})],
+    [
+      'yielded',
+      async function* () {
+        yield create(Ship, {});
+      },
+    ],
+  ])('is a dead letter if it was %s, and its event is done', async (_, steps) => {
+    let runs = 0;
+    const script = () => (runs++, steps());
+    const mail = await world.listener('mail', [handles(Paid, script, durably)], {
+      routeTimeoutMs: 10,
+    });
+    const { durable } = await world.producer({ subscriptions: 1, durable: quickly });
+    await durable.emit(create(Paid, {}));
+    await drained(durable);
+    await until(() => mail.deadLetters.length > 0);
+    expect(mail.deadLetters).toMatchObject([{ route: 'ship@1', error: { code: 'NO_ROUTE' } }]);
+    expect([runs, await durable.parked()]).toEqual([1, []]);
   });
 });
 

@@ -61,6 +61,7 @@ interface SecretBranch {
 }
 
 declare const id: string;
+declare const branded: string & { __brand: 'id' };
 declare const user: { name: string; password: string };
 declare const priced: { sku: string; cents: number };
 declare const card: { kind: 'card'; last4: string; number: string };
@@ -71,6 +72,7 @@ export function allowed(paid: Paid, branch: Branch, tree: Tree, parsed: any) {
   create(Paid, paid);
   create(Paid, new Exact());
   create(Paid, parsed);
+  create(Paid, { id: branded });
   create(Paid, { id, at: new Date(), scan: Buffer.of(1), buyer: null, lines: [new Line()] });
   create(Paid, {
     id,

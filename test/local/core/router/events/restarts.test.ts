@@ -155,8 +155,50 @@ onNetworks('a service whose only replica restarts', (cluster) => {
     const { emit, numbers, back, letters } = await cramped({ overflow: 'drop' });
     for (const n of range(100)) await emit(n);
     await back();
-    await until(() => numbers('mail').length === 21);
-    expect(letters).toHaveLength(79);
+    await until(() => numbers('mail').length === 10);
+    expect(letters).toHaveLength(90);
+  });
+
+  it.each([
+    ['a pattern for a wildcard', ['a', {}], ['*', {}]],
+    ['a wildcard for a pattern', ['*', {}], ['a', {}]],
+    ['one replica for every one', ['a', {}], ['a', { everyReplica: true }]],
+    ['every replica for one', ['a', { everyReplica: true }], ['a', {}]],
+  ] as const)('gets them if its deploy has changed %s', async (_, before, after) => {
+    const { news, heard, listen } = scene();
+    const client = await cluster.client(PATIENT);
+    const letters = recorded(client, 'deadLetter');
+    await stop(await listen('mail', `${news}.${before[0]}`, before[1]));
+    await until(() => client.nodes().length === 1);
+    for (const n of range(50)) await tell(client, `${news}.a`, n);
+    await listen('mail', `${news}.${after[0]}`, after[1]);
+    await tell(client, `${news}.a`, 50);
+    await until(() => heard.mail?.length === 51 && client.stats().outbox.bytes === 0);
+    expect([heard.mail, letters]).toEqual([range(51), []]);
+  });
+
+  it('gets none twice if its deploy has only removed one of two handlers', async () => {
+    const { news, heard, listen } = scene();
+    const client = await cluster.client(PATIENT);
+    await stop(
+      await cluster.serve('mail', [hears(`${news}.a`, () => {}), hears(`${news}.*`, () => {})]),
+    );
+    await until(() => client.nodes().length === 1);
+    await tell(client, `${news}.a`, 0);
+    await listen('mail', `${news}.a`);
+    await tell(client.with({ receipt: true }), `${news}.a`, 1);
+    expect(heard.mail).toEqual([0, 1]);
+  });
+
+  it('keeps room for its events beside a flood that may be dropped', async () => {
+    const { news, listen } = scene();
+    const apps = [await listen('mail'), await listen('feed', `${news}!`, { overflow: 'drop' })];
+    const client = await cluster.client({ ...PATIENT, maxOutboxBytes: 1_000_000 });
+    await Promise.all(apps.map(stop));
+    await until(() => client.nodes().length === 1);
+    for (const n of range(1_000)) await tell(client, `${news}!`, n);
+    for (const n of range(100)) await tell(client, news, n);
+    expect(client.stats().waiting.find(({ route }) => route === news)?.messages).toBe(100);
   });
 
   it('takes no more room on a hundred routes than on one, so that other calls go on', async () => {

@@ -3,11 +3,11 @@ import { join } from 'node:path';
 import { build, type BuildOptions } from 'esbuild';
 import ts from 'typescript';
 import { afterAll, beforeAll, expect, it } from 'vitest';
-import { SPLITTER_SCRIPT } from '../../../../lib/core/network/zmq/splitter.js';
-import { EXTERNAL, REQUIRE_IN_ESM } from '../../../support/bundling.js';
-import { Child } from '../../../support/processes.js';
+import { SPLITTER_SCRIPT } from '../../../lib/core/network/zmq/splitter.js';
+import { EXTERNAL, REQUIRE_IN_ESM } from '../../support/bundling.js';
+import { Child } from '../../support/processes.js';
 
-const root = join(import.meta.dirname, '../../../..');
+const root = join(import.meta.dirname, '../../..');
 let folder: string;
 
 beforeAll(() => {

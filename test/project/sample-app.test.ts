@@ -3,9 +3,9 @@ import { once } from 'node:events';
 import { createServer } from 'node:net';
 import { fileURLToPath } from 'node:url';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
-import { run as runKino } from '../tools/cli/kino.js';
+import { run as runKino } from '../local/tools/cli/kino.js';
 
-const root = fileURLToPath(new URL('../../..', import.meta.url));
+const root = fileURLToPath(new URL('../..', import.meta.url));
 const hasProcessGroups = process.platform !== 'win32';
 const timeout = 240_000;
 
