@@ -1,4 +1,5 @@
 import { readFileSync } from 'node:fs';
+import { availableParallelism } from 'node:os';
 import { fileURLToPath } from 'node:url';
 import { defineConfig } from 'vitest/config';
 
@@ -23,7 +24,7 @@ export default defineConfig({
     // zeromq aborts the process when a worker thread that uses it is terminated.
     pool: 'forks',
     // Most tests wait on sockets and timers, so more of them run at once than there are cores.
-    maxWorkers: '200%',
+    maxWorkers: Math.ceil(1.5 * availableParallelism()),
     testTimeout: 30_000,
     hookTimeout: 30_000,
   },

@@ -108,11 +108,8 @@ export class KinoNode {
     const codecs = (this.codecs = new Codecs(settings.codec, { flatten, revive }));
     const deadLetters = (this.deadLetters = new DeadLetters(nodeId, log, monitor, codecs));
     const tracer = (this.tracer = this.#attachTelemetry());
-    const handlers = (this.#handlers = new HandlerTable(
-      settings.threshold,
-      presence !== undefined,
-    ));
     this.#isThread = presence !== undefined;
+    const handlers = (this.#handlers = new HandlerTable(settings.threshold, this.#isThread));
     this.status = this.#status.pipe(distinctUntilChanged());
 
     const { sendObservers } = this;
@@ -131,13 +128,8 @@ export class KinoNode {
     }));
     const { peers, directory } = router;
     const meter = (this.meter = new CallMeter(clock, tracer));
-    const routing = {
-      ...basics,
-      router,
-      encoder: new Encoder(basics),
-      sendObservers,
-      tracer: meter,
-    };
+    const encoder = new Encoder(basics);
+    const routing = { ...basics, router, encoder, sendObservers, tracer: meter };
     const sending = { ...routing, plugins, publisher: new Publisher(routing) };
     const calls = new Calls(sending);
     const oneWay = new OneWaySender(sending, calls);

@@ -51,12 +51,7 @@ export async function runThreadApp(
     void subscriptions.drain(settings.gracePeriodMs);
   });
   schedules.observer = {
-    added: ({ envelope, service }) =>
-      pool.postMessage({
-        kind: 'scheduled',
-        envelope,
-        service,
-      } satisfies Note),
+    added: (scheduled) => pool.postMessage({ kind: 'scheduled', ...scheduled } satisfies Note),
     removed: (serial) => pool.postMessage({ kind: 'unscheduled', serial } satisfies Note),
   };
   if (isRecorded) {

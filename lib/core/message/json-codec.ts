@@ -1,13 +1,10 @@
 import { MAX_DEPTH, tooDeep } from './limits.js';
 
-const LONG_TEXT = 1024;
-const NO_CONTROLS = /^[ -\uffff]*$/;
-
 /** JSON as Nest's TCP transport writes it; `undefined` where JSON has nothing to write. */
 export function toJson(value: unknown): string | undefined {
   let text: string | undefined;
   try {
-    text = hasLongText(value) ? withLongText(value) : JSON.stringify(value);
+    text = JSON.stringify(value);
   } catch (error) {
     const { message } = error as Error;
     throw /circular structure|call stack/.test(message) ? tooDeep() : error;
@@ -26,37 +23,6 @@ export function fromJson(text: string): unknown {
   }
   checkDepth(value, text);
   return value;
-}
-
-function isLongText(value: unknown): value is string {
-  return typeof value === 'string' && value.length >= LONG_TEXT;
-}
-
-function hasLongText(value: unknown): value is object {
-  if (typeof value !== 'object' || value === null) return false;
-  if (Object.getPrototypeOf(value) !== Object.prototype || 'toJSON' in value) return false;
-  for (const key in value) if (isLongText((value as Record<string, unknown>)[key])) return true;
-  return false;
-}
-
-/**
- * The same text as `JSON.stringify` gives. V8 escapes a character at a time, which for a field that
- * holds a file in base64 was three fifths of the benchmark's time.
- */
-function withLongText(value: object): string {
-  const fields = Object.entries(value).map(([key, field]) =>
-    isLongText(field) && needsNoEscape(field)
-      ? `${JSON.stringify(key)}:"${field}"`
-      : JSON.stringify({ [key]: field }).slice(1, -1),
-  );
-  return `{${fields.filter(Boolean).join(',')}}`;
-}
-
-/** Four simple searches take half as long as one regular expression that does it all. */
-function needsNoEscape(text: string): boolean {
-  return (
-    !text.includes('"') && !text.includes('\\') && text.isWellFormed() && NO_CONTROLS.test(text)
-  );
 }
 
 /** Walking the value takes a third of the time of reading its text, so that is tried first. */
