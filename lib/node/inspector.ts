@@ -172,7 +172,7 @@ export class Inspector implements RunObserver, HandlerSource {
       };
       const options = { node: tracer };
       // If `kino trace` has exited, the lost report is no dead letter.
-      const observer = { lost: ignore };
+      const observer = { lost() {} };
       try {
         publisher.publish({
           envelope: encoder.encode({ route: INSPECTION, value, options }, Infinity),
@@ -201,5 +201,3 @@ export class Inspector implements RunObserver, HandlerSource {
     };
   }
 }
-
-function ignore(): void {}

@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import { Readable } from 'node:stream';
 import type { JobControl } from '../../core/actors/handler.js';
 import {
   checkMetadata,
@@ -88,10 +89,6 @@ export function testContext(given: TestContextOptions = {}): KinoContext {
   // A real context converts its deadline between two clocks, which could change it by a millisecond.
   return Object.defineProperties(context, {
     deadline: { value: deadline },
-    body: { value: body && (Symbol.asyncIterator in body ? body : chunksOf(body)) },
+    body: { value: body && (Symbol.asyncIterator in body ? body : Readable.from(body)) },
   });
-}
-
-async function* chunksOf(chunks: Iterable<unknown>): AsyncIterable<unknown> {
-  yield* chunks;
 }

@@ -63,13 +63,14 @@ export class HandlerRun {
     const { observer } = this.parts;
     if (observer.observesAll || this.job.envelope.trace !== undefined)
       this.span = observer.starting(this.job);
+    if (this.span) this.span.within(() => this.#begin());
+    else this.#begin();
+  }
+
+  #begin(): void {
     const { context } = this.parts.limits;
-    const enter = (): void =>
-      context?.incoming && this.job.handler.runsAppCode
-        ? void this.#enter(context)
-        : this.#execute();
-    if (this.span) this.span.within(enter);
-    else enter();
+    if (context?.incoming && this.job.handler.runsAppCode) void this.#enter(context);
+    else this.#execute();
   }
 
   /** Executes inside the app's `incoming`, which passes the message's metadata on to the app's own store. */

@@ -167,7 +167,8 @@ export class Job implements JobControl, Task {
     const gate = this.gates[this.#gatesTried++];
     if (gate) return gate.enter(this);
     if (this.#abortReason) return this.#skip();
-    if (this.clock.now() < this.envelope.deadline) return void this.#step('start');
+    const { deadline } = this.envelope;
+    if (deadline === Infinity || this.clock.now() < deadline) return void this.#step('start');
     this.#report('notStarted', expired(this.envelope));
     this.#skip();
   }

@@ -111,12 +111,13 @@ export class Calls implements ReplySink {
 
   /**
    * Any node may answer a flow, and only its number shows that the node was given a step of it. So
-   * that number has 52 random bits. Other calls count up, since only their own link can answer them.
+   * that number has 40 random bits, above 12 that count up for the sake of `IdTable`. Other calls only
+   * count up, since only their own link can answer them.
    */
   #nextId({ wants }: Callback): number {
-    if (wants !== 'message') return ++this.#lastId;
-    const half = (): number => Math.floor(this.#parts.random() * 2 ** 26);
-    return 2 ** 52 + half() * 2 ** 26 + half();
+    const id = ++this.#lastId;
+    if (wants !== 'message') return id;
+    return 2 ** 52 + Math.floor(this.#parts.random() * 2 ** 40) * 2 ** 12 + (id & 0xfff);
   }
 
   replied(link: Link, reply: Reply): void {

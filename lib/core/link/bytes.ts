@@ -27,7 +27,8 @@ export class Writer {
     this.#makeRoom(MAX_VARINT_BYTES);
     const buffer = this.#buffer;
     let at = this.#length;
-    for (; value > 0x7fffffff; value = Math.floor(value / 128)) buffer[at++] = (value % 128) | 0x80;
+    for (; value > 0x7fffffff; value = Math.floor(value / 128))
+      buffer[at++] = (value & 0x7f) | 0x80;
     for (; value > 0x7f; value >>>= 7) buffer[at++] = (value & 0x7f) | 0x80;
     buffer[at++] = value;
     this.#length = at;
@@ -86,7 +87,12 @@ export class Reader {
     return this.#at >= this.#frame.length;
   }
 
+  /** Most numbers are one byte. Reading those apart keeps them small integers for V8. */
   number(): number {
+    return this.#frame[this.#at]! < 0x80 ? this.#frame[this.#at++]! : this.#longNumber();
+  }
+
+  #longNumber(): number {
     let value = 0;
     for (let scale = 1; scale <= 2 ** 49; scale *= 128) {
       const byte = this.#frame[this.#at++];
@@ -110,8 +116,8 @@ export class Reader {
     return this.textOf(this.size(maxBytes));
   }
 
-  textOf(size: number): string {
-    return this.#frame.toString(undefined, this.#at, (this.#at += size));
+  textOf(size: number, encoding?: BufferEncoding): string {
+    return this.#frame.toString(encoding, this.#at, (this.#at += size));
   }
 
   /** A view of the frame: it keeps the whole frame in memory. */

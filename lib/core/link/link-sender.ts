@@ -218,17 +218,8 @@ export class LinkSender {
   /** The peer has finished message `id`. */
   finished(id: number, failure: KinoErrorCode | undefined): void {
     const copy = this.#takeBack(id);
-    if (mayOverdraw(copy.envelope)) {
-      const { heardAt, lateMs } = this.#wire;
-      const handledMs = heardAt - lateMs - copy.writtenAt;
-      copy.channel!.overdraftLimit.finished(
-        costOf(copy),
-        handledMs,
-        lateMs,
-        heardAt,
-        this.windowBytes,
-      );
-    }
+    const { overdraftLimit } = copy.channel!;
+    if (mayOverdraw(copy.envelope)) overdraftLimit.finished(copy, this.#wire, this.windowBytes);
     this.#tracker.finished(copy, failure);
   }
 
@@ -276,9 +267,9 @@ export class LinkSender {
       this.#wire.record(RecordType.Open).text(channel.name);
     }
     copy.id = ++this.#written;
-    if (mayOverdraw(copy.envelope)) copy.writtenAt = this.#clock.now();
     this.#unfinished.add(copy);
     const out = this.#wire.record(RecordType.Message).number(channel.id);
+    copy.writtenAt = this.#wire.writingAt;
     writeMessage(out, copy, channel, copy.envelope.key === undefined && this.#mayOvertake(channel));
     if (copy.needsAcknowledgement) this.#awaitAcknowledgement(copy.id);
     this.#wire.wroteMessage(copy.size, this.load);

@@ -1,5 +1,6 @@
 import { OVERHEAD_BYTES, type Envelope } from '../message/envelope.js';
 import { Backlog } from '../runtime/backlog.js';
+import { Wire } from './wire.js';
 
 /*
  * A sender reads its credit once in each turn of its event loop. A busy HTTP server may emit several
@@ -70,10 +71,14 @@ export class OverdraftLimit {
     return now < this.#lapsesAt ? this.#bytes : 0;
   }
 
-  /** Learns from a message that took `handledMs` at its receiver, and whose Done then waited `lateMs`. */
-  finished(cost: number, handledMs: number, lateMs: number, now: number, mostBytes: number): void {
+  /** Learns from a message whose Done is in the frame that `wire` has just read. */
+  finished(copy: { size: number; writtenAt: number }, wire: Wire, mostBytes: number): void {
+    const { heardAt: now, lateMs } = wire;
+    if (this.#bytes === 0 && lateMs <= LATE_MS) return;
+    const handledMs = now - lateMs - copy.writtenAt;
     const isLate = lateMs > Math.max(LATE_MS, handledMs / 4);
-    this.#bytes = Math.max(0, Math.min(mostBytes, this.bytesAt(now) + (isLate ? 2 * cost : -cost)));
+    const bytes = this.bytesAt(now) + (isLate ? 2 : -1) * costOf(copy);
+    this.#bytes = Math.max(0, Math.min(mostBytes, bytes));
     if (isLate) this.#lapsesAt = now + LAPSE_MS + lateMs;
   }
 }

@@ -1,5 +1,5 @@
 import { ERROR_CODES, type KinoErrorCode } from '../message/kino-error.js';
-import { encodingOf, NOTHING, payloadOf, type Payload } from '../message/payload.js';
+import { encodingOf, isHeldAsText, NOTHING, Payload, payloadOf } from '../message/payload.js';
 import { MAX_ROUTE_LENGTH } from '../message/route.js';
 import { ProtocolError, type Reader, type Writer } from './bytes.js';
 
@@ -52,5 +52,7 @@ export function readPayload(input: Reader, maxBytes: number): Payload {
   const form = input.number();
   if ((form & NAMED_CODEC) === 0) return NOTHING;
   const codec = CODECS[form & NAMED_CODEC] ?? input.text(MAX_NAME_BYTES);
-  return payloadOf(codec, input.viewOf(input.size(maxBytes)), (form & PACKET_BIT) !== 0);
+  const [size, isPacket] = [input.size(maxBytes), (form & PACKET_BIT) !== 0];
+  if (!isHeldAsText(codec, size)) return payloadOf(codec, input.viewOf(size), isPacket);
+  return new Payload({ codec, body: input.textOf(size, encodingOf(codec)), size, isPacket });
 }

@@ -43,6 +43,8 @@ export class Wire {
   /** When the latest frame was read, and how long it seems to have waited for that. */
   heardAt = 0;
   lateMs = 0;
+  /** When the frame that is being filled was begun, in whole milliseconds. It saves each record a look at the clock. */
+  writingAt = 0;
 
   readonly #clock: Clock;
   readonly #send: (frame: Buffer) => void;
@@ -79,6 +81,7 @@ export class Wire {
 
   /** Starts a record. It leaves with all else that this turn of the event loop writes. */
   record(type: RecordType): Writer {
+    if (this.#out.length === HEADER_BYTES) this.writingAt = Math.floor(this.#clock.now());
     this.#flushSoon();
     return this.#out.number(type);
   }

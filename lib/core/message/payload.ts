@@ -14,8 +14,10 @@ export interface Codec {
   decode(bytes: Buffer): unknown;
 }
 
-/** A smaller payload is held as text, which is several times cheaper to make than a buffer of its own. */
-const OWN_BUFFER_BYTES = 4096;
+/** For a small payload, text is several times cheaper to make than a buffer of its own. */
+export function isHeldAsText(codec: string, size: number): boolean {
+  return codec === 'json' || size < 4096;
+}
 
 /**
  * An encoded value. It may wait for long, so it never keeps much more memory alive than its size: it is
@@ -46,7 +48,7 @@ export function payloadOf(
 ): Payload {
   const size = bytes.length;
   let body: Buffer | string = bytes;
-  if (codec === 'json' || size < OWN_BUFFER_BYTES) body = bytes.toString(encodingOf(codec));
+  if (isHeldAsText(codec, size)) body = bytes.toString(encodingOf(codec));
   else if (isLent || bytes.buffer.byteLength > 2 * size)
     bytes.copy((body = Buffer.allocUnsafeSlow(size)));
   return new Payload({ codec, body, size, isPacket });
@@ -57,9 +59,9 @@ export function bytesOf({ codec, body }: Payload): Buffer {
   return typeof body === 'string' ? Buffer.from(body, encodingOf(codec)) : body;
 }
 
-/** How the text of a payload stands for its bytes. */
-export function encodingOf(codec: string): 'utf8' | 'latin1' {
-  return codec === 'json' ? 'utf8' : 'latin1';
+/** How the text of a payload stands for its bytes. Node's default, UTF-8, is quickest if not named. */
+export function encodingOf(codec: string): 'latin1' | undefined {
+  return codec === 'json' ? undefined : 'latin1';
 }
 
 /** Views the same memory as a `Buffer`. */
