@@ -1,7 +1,7 @@
 import type { Envelope, Origin } from '../../core/message/envelope.js';
 import { bufferOf, payloadOf } from '../../core/message/payload.js';
 
-/** A row of `messages` or of `deliveries`, which has a copy for each subscription, as far as they are alike. */
+/** What a row of `messages` has in common with its copies for subscriptions, in the table `deliveries`. */
 export interface StoredMessage {
   /** A `bigint`, as text. */
   readonly id: string;

@@ -80,13 +80,15 @@ export class BodyWriter {
   }
 
   #watchPauses(patienceMs: number): void {
-    const { call } = this;
     const { clock } = this.parts;
-    if (call.isOver || call.streamsOn) return;
-    const leftMs = this.#activeAt + patienceMs - clock.now();
-    if (leftMs <= 0) return call.expire(patienceMs);
+    const leftMs = (): number => this.#activeAt + patienceMs - clock.now();
+    const check = (): void => {
+      if (this.call.isOver || this.call.streamsOn) return;
+      if (leftMs() > 0) this.#watchPauses(patienceMs);
+      else this.call.expire(patienceMs);
+    };
     // Credit that came in time, while this event loop was blocked, is read first.
-    this.#timer = clock.after(leftMs, () => clock.nextTurn(() => this.#watchPauses(patienceMs)));
+    this.#timer = clock.after(leftMs(), () => clock.nextTurn(check));
   }
 
   async #read(): Promise<void> {
