@@ -113,16 +113,16 @@ export interface JobControl {
   handOver(): Pick<Responder, 'isOver' | 'forward' | 'report' | 'stop'>;
   /** What the caller is told of an error that no exception filter has seen. */
   explain(error: unknown): unknown;
-  /** The handler has thrown, but may not have ended. `details` is what its exception filter produced. */
+  /** Fails the step with what the handler threw, as its filter left that, or has it run again. */
   threw(details: unknown): void;
-  /** The step has failed for another reason, and the handler may not have ended. */
+  /** Fails the step with an error of this package's. As after `threw`, the job goes on until `complete`. */
   failed(error: KinoError): void;
 
   /** The handler has ended. `failure` is one that has been reported elsewhere already. */
   complete(failure?: KinoError): void;
   /** As `threw`, and then `complete`. */
   fail(details: unknown): void;
-  /** The handler cannot be run. */
+  /** Fails the step as one that has not started, and completes the job. */
   reject(error: KinoError): void;
 }
 

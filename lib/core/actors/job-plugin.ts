@@ -19,7 +19,7 @@ export interface JobPlugin {
   jobQueued?(job: JobControl): void;
   /** Takes the outputs that are meant for it, and returns the others. */
   takeOutputs?(given: readonly ActorOutput[], of: Outputs): readonly ActorOutput[];
-  /** These outputs are about to leave. It may replace any of them in the list. */
+  /** These outputs are about to leave. It may change the list. */
   outputsLeaving?(job: JobControl, leaving: Publication[], answersCaller: boolean): void;
   /** A step that this node sent on could not be delivered, or was lost on its way. */
   stepLost?(setback: Setback<Envelope>): void;
@@ -27,6 +27,8 @@ export interface JobPlugin {
   rerunAfter?(job: JobControl, setback: Setback): number | undefined;
   /** The job's signal has aborted. */
   jobAborted?(job: JobControl, reason: KinoError): void;
-  /** Called once: when the handler has ended or will never run, or when the node has given up on it. */
+  /** The handler has ended, or will never run. It may still hold its message. */
+  handlerEnded?(job: JobControl): void;
+  /** Called once, when the outcome is final. The node may have given up on a handler that still runs. */
   jobEnded?(job: JobControl, outcome: Outcome): void;
 }

@@ -58,8 +58,8 @@ export class Job implements JobControl, Task {
   #state: JobState = 'queued';
   #outcome: Outcome<Envelope> | undefined;
   #hasEnded = false;
-  /** The gates that it has passed, and one more while it waits at the next or once it is through. */
-  #gatesTried = 0;
+  /** How often `start` has been called. It holds a slot at one gate fewer than that. */
+  #starts = 0;
   #holds = 0;
   #run: HandlerRun | undefined;
   #outputs: FlowStep | undefined;
@@ -164,7 +164,7 @@ export class Job implements JobControl, Task {
 
   /** Called when its turn has come, and again by each gate as that lets it in. */
   start(): void {
-    const gate = this.gates[this.#gatesTried++];
+    const gate = this.gates[this.#starts++];
     if (gate) return gate.enter(this);
     if (this.#abortReason) return this.#skip();
     const { deadline } = this.envelope;
@@ -305,9 +305,9 @@ export class Job implements JobControl, Task {
       this.advance();
     } else if (this.#state === 'queued') {
       this.#note({ kind: 'notStarted', step: this.envelope, error });
-      if (this.#gatesTried === 0) return;
+      if (this.#starts === 0) return;
       // What it waits for may never become free, and until then it would count against its channel.
-      this.gates[this.#gatesTried - 1]!.withdraw(this);
+      this.gates[this.#starts - 1]!.withdraw(this);
       this.#skip();
     }
   }
@@ -315,13 +315,15 @@ export class Job implements JobControl, Task {
   /** The node cannot wait for it any longer. */
   abandon(error: KinoError): void {
     const { isOver, hasBacklog } = this.responder;
-    const kind = this.isAtWork ? 'unknown' : this.#state === 'queued' ? 'notStarted' : 'failed';
+    const isBusy = this.isAtWork || this.#holds > 0;
+    const kind = isBusy ? 'unknown' : this.#state === 'queued' ? 'notStarted' : 'failed';
     // What was handed over is the next node's to report, unless a caller waits for this one.
     const isAnothers = this.outcome.kind === 'handedOver' && isOver && !hasBacklog;
     this.responder.dropBacklog();
     if (!isAnothers) this.#report(kind, error);
     this.#timers?.forEach((timer) => timer.cancel());
-    this.#giveUp(error);
+    this.#abort(error);
+    this.#end();
   }
 
   /** Moves on as far as it can. Called whenever something that it waits for may have happened. */
@@ -330,6 +332,9 @@ export class Job implements JobControl, Task {
       this.#onRoom();
       this.#onRoom = undefined;
     }
+    // A hold is part of the handler's work, so a success is certain only when none is left.
+    const hasSettled = this.#state === 'forwarding' || this.#state === 'lingering';
+    if (hasSettled && (this.#holds === 0 || this.#outcome?.error)) this.#end();
     if (this.#state === 'forwarding' && !this.#outputs?.isWaiting) this.#step('forwarded');
     if (this.#state === 'lingering' && this.#holds === 0 && !this.responder.hasBacklog)
       this.#step('released');
@@ -368,8 +373,8 @@ export class Job implements JobControl, Task {
         break;
       case 'forwarding':
         if (run?.rerun) this.failed(run.rerun.error);
-        this.#end();
-        for (let index = 0; index < this.#gatesTried - 1; index++) this.gates[index]!.leave();
+        for (const plugin of this.parts.plugins) plugin.handlerEnded?.(this);
+        for (let index = 0; index < this.#starts - 1; index++) this.gates[index]!.leave();
         inbox.settled(this);
         break;
       case 'lingering':
@@ -384,7 +389,7 @@ export class Job implements JobControl, Task {
   /** The first setback stands, unless the job is given up while its handler may still do anything. */
   #note(setback: Setback<Envelope>): void {
     const { kind, error } = this.outcome;
-    if (setback.kind !== 'unknown' && (error || this.#hasEnded)) return;
+    if (this.#hasEnded || (error && setback.kind !== 'unknown')) return;
     this.#outcome = kind === 'handedOver' ? { ...setback, kind } : setback;
   }
 
@@ -410,12 +415,6 @@ export class Job implements JobControl, Task {
     this.parts.counters.expired++;
     this.#step('end');
     this.advance();
-  }
-
-  /** The job ends here, whatever its handler goes on to do. */
-  #giveUp(error: KinoError): void {
-    this.#abort(error);
-    this.#end();
   }
 
   #abort(reason: KinoError): void {
@@ -445,7 +444,8 @@ export class Job implements JobControl, Task {
     this.#report('unknown', error);
     this.#run!.hasTimedOut = true;
     this.#holds = 0;
-    this.#giveUp(error);
+    this.#abort(error);
+    this.#end();
     this.#writeOff(`at its timeoutMs (${timeoutMs})`);
   }
 

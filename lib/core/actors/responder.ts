@@ -28,7 +28,7 @@ export interface ResponderOwner extends ReplyFormat {
   readonly link: Link;
   readonly envelope: Envelope;
   explain(error: unknown): unknown;
-  /** Its step has failed. This leads back to `report`. */
+  /** Its step has failed. The job notes that, and has this responder `report` it. */
   failed(error: KinoError): void;
   /** The first value of a stream has left. */
   detach(): void;

@@ -35,7 +35,7 @@ const VERDICTS: readonly KinoErrorCode[] = [
   'TOO_MANY_HOPS',
 ];
 
-/** What an error means to the sender of a step. This is the one place that reads a code for that. */
+/** What an error means to the sender of a step. */
 export function setbackOf<Of extends Step>(
   step: Of,
   error: KinoError,

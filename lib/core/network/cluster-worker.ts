@@ -8,10 +8,12 @@ const closers = new Set<() => void>();
  * for open HTTP requests first, so those can still make calls. Returns a function that undoes this.
  */
 export function closeAtDisconnect(close: () => void): () => void {
-  if (closers.size === 0) cluster.worker?.on('disconnect', closeAll);
+  const { worker } = cluster;
+  if (!worker) return () => {};
+  if (closers.size === 0) worker.on('disconnect', closeAll);
   closers.add(close);
   return () => {
-    if (closers.delete(close) && closers.size === 0) cluster.worker?.off('disconnect', closeAll);
+    if (closers.delete(close) && closers.size === 0) worker.off('disconnect', closeAll);
   };
 }
 

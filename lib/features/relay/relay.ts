@@ -4,7 +4,7 @@ import { ANSWERED, WHOLE } from '../../core/message/branch.js';
 import { NO_OPTIONS } from '../../core/message/call-options.js';
 import { Envelope, type Reply } from '../../core/message/envelope.js';
 import { amend, KinoError } from '../../core/message/kino-error.js';
-import type { Setback } from '../../core/message/outcome.js';
+import type { Outcome, Setback } from '../../core/message/outcome.js';
 import { routeName } from '../../core/message/route.js';
 import type { Span } from '../../core/monitoring/telemetry.js';
 import type { Destination } from '../../core/router/destination.js';
@@ -37,7 +37,8 @@ export class Relay {
     return {
       start: () => void (call = this.#forwardCall(job, destinations[0]!)),
       interrupt: () => {
-        call?.cancel(job.signal.reason as KinoError | undefined);
+        // That a caller was lost is no fault of the handler's replica.
+        call?.cancel(job.signal.reason?.code === 'TIMEOUT' ? job.signal.reason : undefined);
         job.complete();
       },
     };
@@ -133,11 +134,11 @@ class RelayedCall implements CallObserver {
    * caller fails at once if this relay is lost. One branch of a fork may never be answered, so its
    * job returns its credit now, or it would block the channel.
    */
-  finished(call: Call): void {
+  finished(call: Call, { error }: Outcome): void {
     const { callback, branch } = this.job.envelope.replyTo!;
     if (callback.wants === 'receipt' || branch === ANSWERED) {
       call.succeed();
-      this.job.complete();
+      this.job.complete(error);
     } else if (branch !== WHOLE) this.job.detach();
   }
 

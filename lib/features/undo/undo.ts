@@ -64,6 +64,9 @@ export class Undo implements NodePlugin {
   outputsLeaving(job: JobControl, leaving: Publication[], answersCaller: boolean): void {
     const stack = this.#stacks.get(job);
     if (!stack || (stack.messages.length === 0 && !stack.hasPassedOn)) return;
+    // A generator may yield on after its step has failed. The flow is then undone, and must not go on.
+    const { error } = job.outcome;
+    if (error && error.code !== 'TIMEOUT' && !stack.hasPassedOn) return void leaving.splice(0);
     const [next, second] = leaving.filter(isForOne);
     if (stack.hasPassedOn ? next : second) {
       const message =

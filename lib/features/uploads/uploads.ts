@@ -75,7 +75,7 @@ export class Uploads implements NodePlugin {
     bodyOf(job)?.cut(reason);
   }
 
-  jobEnded(job: JobControl): void {
+  handlerEnded(job: JobControl): void {
     bodyOf(job)?.cut(new KinoError('CANCELLED', 'The handler has ended, and its body with it.'));
   }
 

@@ -91,6 +91,25 @@ onNetworks('undo messages', (cluster) => {
     expect(undone()).toEqual([]);
   });
 
+  it('are dead letters if a hold outlasts the timeoutMs of its step', async () => {
+    const { hub, shipping, undone } = await shop((_, ctx) => void ctx.hold(), { timeoutMs: 20 });
+    await hub.sendOneWay(order);
+    await until(() => shipping.deadLetters.length === 3);
+    expect(shipping.deadLetters.map(({ route }) => route)).toEqual(['ship@1', 'undo@1', 'undo@1']);
+    expect(undone()).toEqual([]);
+  });
+
+  it('are sent if a generator forks, whatever it yields after that', async () => {
+    const { hub, undos, undone } = await shop(async function* () {
+      yield [create(Declined, {}), create(Declined, {})];
+      yield create(Undo, { what: 'a later step' });
+    });
+    undos.open();
+    expect((await failureOf(hub.request(order, { expect: Receipt }))).code).toBe('FLOW_ENDED');
+    await undos.run(2);
+    expect(undone()).toEqual(['card', 'stock']);
+  });
+
   it('fail a step that forks, and not one that emits', async () => {
     const { hub, undos, undone } = await shop(({ id }) =>
       id === 1
