@@ -7,11 +7,12 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { root, vitest } from './tools.mjs';
 
-const SUITES = [
-  'test/local/adapters/nest',
-  'test/local/core/actors',
-  'test/local/features/threads',
-];
+const SUITES = Object.entries({
+  'adapters/nest': 'conformance filters internals object-patterns preview version without-init',
+  'core/actors':
+    'hosts interceptors keys mailboxes partitions receipts subscriptions timers wildcards',
+  features: 'threads',
+}).flatMap(([folder, names]) => names.split(' ').map((name) => `test/local/${folder}/${name}`));
 const PACKAGES = ['common', 'core', 'microservices', 'platform-express', 'testing'];
 const COPIED = [
   'lib',
