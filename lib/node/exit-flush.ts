@@ -1,3 +1,4 @@
+import type { Envelope } from '../core/message/envelope.js';
 import { KinoError } from '../core/message/kino-error.js';
 import { quoted, routeName } from '../core/message/route.js';
 import type { Core } from '../core/plugin.js';
@@ -33,23 +34,42 @@ function flushAll(): void {
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, waitMs);
 }
 
-/**
- * The process exits, so each message that has not left, and that no caller waits for, is a dead letter.
- * The lines of dead letters are rate-limited, so one more line gives the count for each destination.
- */
-export function reportUnsent({ nodeId, router, deadLetters, monitor, log }: Core): void {
-  const counts = new Map<string, number>();
-  monitor.isExiting = true;
+/** A message that has not left its node, and the service that it is meant for, if it names one. */
+export interface Unsent {
+  readonly envelope: Envelope;
+  readonly service: string | undefined;
+}
+
+/** The messages that an exit would lose now, but for those whose caller is lost with them. */
+export function takeUnsent({ nodeId: id, service: own, router }: Core): Unsent[] {
   for (const link of router.peers.links()) link.sender.recall();
-  for (const { envelope, service } of router.waiting.copies(0)) {
-    if (envelope.replyTo && envelope.hops === 0) continue;
+  return router.waiting
+    .copies(0)
+    .filter(({ envelope }) => !envelope.replyTo || envelope.hops > 0)
+    .map(({ envelope, service }) => {
+      const origin = envelope.origin ?? { id, service: own, serial: envelope.serial };
+      return { envelope: { ...envelope, origin }, service };
+    });
+}
+
+/**
+ * Makes each message a dead letter. `who` has exited, as the subject of a sentence. The lines of dead
+ * letters are rate-limited, so one more line gives the count for each destination.
+ */
+export function reportUnsent(
+  { nodeId, deadLetters, log }: Core,
+  who: string,
+  unsent: readonly Unsent[],
+): void {
+  const counts = new Map<string, number>();
+  for (const { envelope, service } of unsent) {
     const what = quoted(envelope.route) + (service ? ` for "${service}"` : '');
     const facts = { route: routeName(envelope.route), node: nodeId };
-    const error = new KinoError('CLOSED', `The process exited before it had sent ${what}.`, facts);
+    const error = new KinoError('CLOSED', `${who} exited before it had sent ${what}.`, facts);
     deadLetters.report(error, envelope, service);
     counts.set(what, (counts.get(what) ?? 0) + 1);
   }
   if (counts.size === 0) return;
   const list = Array.from(counts, ([what, count]) => `${count} of ${what}`).join(', ');
-  log.error(`The process exited with messages unsent: ${list}. Await close() before you exit.`);
+  log.error(`${who} exited with messages unsent: ${list}. Await close() before you exit.`);
 }

@@ -10,7 +10,7 @@ import { RendezvousClient } from '../core/rendezvous/rendezvous-client.js';
 import type { Timer } from '../core/runtime/clock.js';
 import { describeError } from '../core/runtime/log.js';
 import { waitFor } from '../core/runtime/wait.js';
-import { flushAtExit, reportUnsent } from './exit-flush.js';
+import { flushAtExit, reportUnsent, takeUnsent } from './exit-flush.js';
 import type { Settings } from './options.js';
 import { NoWayYet, place } from './placement.js';
 
@@ -120,7 +120,8 @@ export class Membership implements Presence {
     if (!settings.network) {
       this.#stopFlushingAtExit = flushAtExit(() => {
         host.prepareForExit?.();
-        reportUnsent(this.parts);
+        this.parts.monitor.isExiting = true;
+        reportUnsent(this.parts, 'The process', takeUnsent(this.parts));
         return router.peers.flush();
       });
     }

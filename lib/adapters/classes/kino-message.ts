@@ -5,7 +5,7 @@ import { label, options, refuse } from '../../core/runtime/checks.js';
 import { describeError } from '../../core/runtime/log.js';
 import { refuseHiddenDecorators } from './bundle-check.js';
 import { shapeOf } from './class-shape.js';
-import type { DeclaredFields, MessageFields } from './message-fields.js';
+import type { DeclaredFields } from './message-fields.js';
 
 export interface KinoMessageOptions {
   /** Versions of one identity are separate routes that run side by side. Default: 1. */
@@ -31,7 +31,7 @@ export function KinoMessage(identity: string, messageOptions: KinoMessageOptions
  * Builds a message, or any class nested in one. `fields` must have the fields that the class
  * declares, and no others. If it is an instance, what its own class `@Exclude()`s is left out.
  */
-export function create<T extends object, Source extends MessageFields<T>>(
+export function create<T extends object, const Source extends object>(
   type: MessageClass<T>,
   fields: DeclaredFields<T, Source>,
 ): T {

@@ -6,9 +6,11 @@ export type MessageFields<T> = {
 /**
  * `Source`, if it has no field at any depth that `T` does not declare. Every field of a source is
  * sent, and a class's own list of fields does not exist at run time, so only the compiler can check this.
+ * Declare `Source` as `const Source extends object`. If it failed a tighter constraint, as a widened
+ * literal does, the compiler would put that constraint in its place, and nothing would be checked.
  */
 export type DeclaredFields<T, Source> = Source &
-  NoInfer<RefusalOf<Undeclared<Source, MessageFields<T>, '', never>>>;
+  NoInfer<MessageFields<T> & RefusalOf<Undeclared<Source, MessageFields<T>, '', never>>>;
 
 /** No source has this property, so the compiler refuses it and prints the names. */
 type RefusalOf<Names> = [Names] extends [never]
@@ -39,26 +41,45 @@ type Undeclared<Source, Declared, Path extends string, Seen> = unknown extends S
 type OfEachSource<Source, Declared, Path extends string, Seen> = Source extends Leaf
   ? never
   : Source extends object
-    ? Verdicts<Source, Declared, Path, Seen> extends infer Each extends [unknown]
+    ? Verdicts<Source, Candidates<Source, Declared>, Path, Seen> extends infer Each extends [
+        unknown,
+      ]
       ? true extends (Each extends [never] ? true : never)
         ? never
         : Each[0]
       : never
     : never;
 
-/** For each member of `Declared` that `Source` fits, the paths that it lacks. */
-type Verdicts<Source, Declared, Path extends string, Seen> = Declared extends unknown
+/** The members of `Declared` that `Source` fits. A literal may fit none yet, and could be any object then. */
+type Candidates<Source, Declared> = [Fitting<Source, Declared>] extends [never]
+  ? Exclude<Extract<Declared, object>, Leaf>
+  : Fitting<Source, Declared>;
+
+type Fitting<Source, Declared> = Declared extends unknown
   ? Source extends Declared
-    ? [Same<Declared, object> extends true ? never : Inside<Source, Declared, Path, Seen>]
+    ? Declared
     : never
+  : never;
+
+/** For each member of `Declared`, the paths that it lacks. */
+type Verdicts<Source, Declared, Path extends string, Seen> = Declared extends unknown
+  ? [Same<Declared, object> extends true ? never : Inside<Source, Declared, Path, Seen>]
   : never;
 
 type Inside<Source, Declared, Path extends string, Seen> = [Source, Declared] extends [
   Collection,
   Collection,
 ]
-  ? Undeclared<ItemOf<Source>, ItemOf<Declared>, Path, Seen>
+  ? OfItems<Source, Declared, Path, Seen>
   : OfFields<Source, Declared, Path, Seen> | Hidden<Source, Declared, Path>;
+
+/** Each place of a tuple has a type of its own, so a field that another place declares is no excuse. */
+type OfItems<Source, Declared, Path extends string, Seen> = [Source, Declared] extends [
+  readonly [infer First, ...infer Rest],
+  readonly [infer Wanted, ...infer Others],
+]
+  ? Undeclared<First, Wanted, Path, Seen> | OfItems<Rest, Others, Path, Seen>
+  : Undeclared<ItemOf<Source>, ItemOf<Declared>, Path, Seen>;
 
 type Collection = readonly unknown[] | ReadonlySet<unknown> | ReadonlyMap<unknown, unknown>;
 

@@ -1,6 +1,7 @@
 import { parentPort, workerData } from 'node:worker_threads';
 import { Module, type LogLevel, type Type } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
+import { tellUnsentAtExit } from '../../features/threads/last-words.js';
 import type { Note, ThreadData } from '../../features/threads/notes.js';
 import { countThroughPool } from '../../features/threads/thread-meter.js';
 import { threadPresence } from '../../features/threads/thread-presence.js';
@@ -42,6 +43,7 @@ export async function runThreadApp(
   const { sendObservers, subscriptions, settings, meter } = appNode.node;
   const { schedules, inbox } = appNode.node.core;
   countThroughPool(meter, pool);
+  tellUnsentAtExit(appNode.node.core, pool);
   // When the app drains, a thread keeps its handlers, since they serve the app's own calls until it
   // closes.
   pool.on('message', (note: Note) => {

@@ -5,6 +5,7 @@ import type { KinoErrorCode, KinoErrorFacts } from '../../core/message/kino-erro
 import { bufferOf } from '../../core/message/payload.js';
 import type { Ending } from '../../core/monitoring/call-meter.js';
 import type { MessageFacts } from '../../core/monitoring/events.js';
+import type { Unsent } from '../../node/exit-flush.js';
 import type { NodeOptions } from '../../node/options.js';
 
 /** What a pool and its threads tell each other beside their links. */
@@ -13,6 +14,10 @@ export type Note =
   /** From the pool: an update of the directory. From a thread that has bootstrapped: its record. */
   | { readonly kind: 'routes'; readonly frame: Uint8Array }
   | { readonly kind: 'drain' | 'close' }
+  /** From the pool: the process is exiting. The thread posts what is unsent to `port`, and sets `done`. */
+  | { readonly kind: 'exit'; readonly port: MessagePort; readonly done: Int32Array }
+  /** From a thread that is dying. */
+  | { readonly kind: 'unsent'; readonly messages: readonly Unsent[] }
   /** The thread's timers, which the pool reports as dead letters if the thread dies. */
   | ({ readonly kind: 'scheduled' } & Scheduled)
   | { readonly kind: 'unscheduled'; readonly serial: number }

@@ -8,6 +8,8 @@ import { readRegistration, readUpdate, writeUpdate } from '../../core/rendezvous
 import type { Registration } from '../../core/rendezvous/registration.js';
 import { KinoNode } from '../../node/kino-node.js';
 import type { MembershipParts, Presence } from '../../node/membership.js';
+import { flushAtExit, reportUnsent, takeUnsent } from '../../node/exit-flush.js';
+import { reportThreadsAtExit, reportUnsentOfThread } from './last-words.js';
 import { Gateway } from '../relay/gateway.js';
 import {
   POOL_ADDRESS,
@@ -49,6 +51,7 @@ export class ThreadPool {
   #isUp = false;
   #starting: Promise<void> | undefined;
   #closing: Promise<void> | undefined;
+  #stopWatchingExit: (() => void) | undefined;
 
   constructor(app: KinoNode, { entry, threads, data }: PoolSettings) {
     const { runtime, settings, tracer, sendObservers } = (this.#app = app);
@@ -105,6 +108,7 @@ export class ThreadPool {
       await Promise.all(this.#threads.map((thread) => thread.start()));
       this.#offerRoutes();
       this.#isUp = true;
+      if (!this.#app.settings.network) this.#stopWatchingExit = flushAtExit(this.#exiting);
       this.#node.reannounce();
     } catch (error) {
       await this.close();
@@ -117,7 +121,13 @@ export class ThreadPool {
     await Promise.all(this.#threads.map((thread) => thread.close(withinMs)));
     await this.#node.close();
     this.#gateway.close();
+    this.#stopWatchingExit?.();
   }
+
+  readonly #exiting = (): undefined => {
+    reportThreadsAtExit(this.#app.core, this.#threads);
+    reportUnsent(this.#app.core, 'The process', takeUnsent(this.#node.core));
+  };
 
   #presence({ identity, router, deadLetters }: MembershipParts): Presence {
     const app = this.#app;
@@ -175,6 +185,8 @@ export class ThreadPool {
         facts,
         () => facts.message,
       );
+    } else if (note.kind === 'unsent') {
+      reportUnsentOfThread(this.#app.core, note.messages);
     } else if (note.kind === 'failed') {
       this.#app.meter.record(note.ending);
     } else if (note.kind === 'scheduled') {

@@ -72,9 +72,12 @@ export class Thread {
     });
   }
 
-  tell(note: Note): void {
-    if (this.#worker) this.#worker.postMessage(note, note.kind === 'connect' ? [note.port] : []);
-    else if (note.kind === 'connect') note.port.close();
+  /** Returns false if the place is empty at the moment. */
+  tell(note: Note): boolean {
+    const ports = 'port' in note ? [note.port] : [];
+    if (this.#worker) this.#worker.postMessage(note, ports);
+    else ports[0]?.close();
+    return this.#worker !== undefined;
   }
 
   /** Lets the worker's app shut down, and ends it by force if that takes longer than `withinMs`. */

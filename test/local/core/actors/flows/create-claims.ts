@@ -1,5 +1,5 @@
 // Compiled by types.test.ts and never run. An `@ts-expect-error` above a line that compiles fails.
-import { create, type DeclaredFields, type MessageClass, type MessageFields } from 'nestjs-kino';
+import { create, type DeclaredFields, type MessageClass } from 'nestjs-kino';
 
 class Line {
   sku!: string;
@@ -19,6 +19,7 @@ class Paid {
   byName?: Map<string, { sku: string }>;
   prices?: Record<string, { cents: number }>;
   means?: { kind: 'card'; last4: string } | { kind: 'cash' };
+  pair?: [{ sku: string }, { sku: string; cents: number }];
   anything?: unknown;
   bag?: object;
 }
@@ -81,9 +82,12 @@ export function allowed(paid: Paid, branch: Branch, tree: Tree, parsed: any) {
     prices: { a: { cents: 1 } },
   });
   create(Paid, { id, means: { kind: 'card', last4: '1' }, anything: user, bag: user });
+  create(Paid, { id, pair: [{ sku: 'a' }, priced] });
   create(Tree, tree);
   create(Tree, branch);
   create(Ping, {});
+  create(Tree, { name: 'a', children: [{ name: 'b', children: [] }] });
+  create(Paid, { id, byName: new Map() });
 }
 
 export function refused(either: Exact | Entity, branch: SecretBranch) {
@@ -101,6 +105,12 @@ export function refused(either: Exact | Entity, branch: SecretBranch) {
   create(Paid, { id, buyer: user });
   // @ts-expect-error An item of an array has more.
   create(Paid, { id, lines: [new RichLine()] });
+  // @ts-expect-error Only another place of the tuple has this field.
+  create(Paid, { id, pair: [priced, priced] });
+  // @ts-expect-error A literal elsewhere does not turn the check off.
+  create(Paid, { id, means: { kind: 'cash' }, buyer: user });
+  // @ts-expect-error A literal of one member has a field of another.
+  create(Paid, { id, means: { kind: 'cash', last4: '1' } });
   // @ts-expect-error A value of a Map has more.
   create(Paid, { id, byName: new Map([['a', priced]]) });
   // @ts-expect-error A value of a record has more.
@@ -111,11 +121,13 @@ export function refused(either: Exact | Entity, branch: SecretBranch) {
   create(Paid, { id, means: cash });
   // @ts-expect-error A recursive type has more, further down.
   create(Tree, branch);
+  // @ts-expect-error An item of a literal has more.
+  create(Tree, { name: 'a', children: [{ name: 'b', children: [], ...user }] });
   // @ts-expect-error The class declares nothing.
   create(Ping, user);
 }
 
-function make<T extends object, Source extends MessageFields<T>>(
+function make<T extends object, const Source extends object>(
   type: MessageClass<T>,
   fields: DeclaredFields<T, Source>,
 ) {
@@ -124,6 +136,8 @@ function make<T extends object, Source extends MessageFields<T>>(
 
 export function throughAHelper() {
   make(Paid, { id });
+  // @ts-expect-error Whatever literals they write.
+  make(Paid, { id, means: { kind: 'cash' }, buyer: user });
   // @ts-expect-error The helper's callers are checked.
   make(Paid, new Entity());
 }

@@ -30,6 +30,17 @@ onNetworks(
       expect(script.stdout.join()).toMatch(/Dead letter on "event" \(CLOSED\).*messageId client-/);
       expect(await script.report('deadLetter')).toMatchObject({ message: { index: 0 } });
     });
+
+    it.each([false, true])('reports those that a worker keeps (it dies: %s)', async (dies) => {
+      await (await cluster.serve('audit', [hears('event', () => {})])).close();
+      const script = startFixture('hasty-threads', {
+        rendezvous: cluster.options.rendezvous,
+        dies,
+      });
+      await script.exited;
+      expect(script.stderr.join()).toContain('exited with messages unsent: 3 of "event" for "');
+      expect(await script.report('deadLetter')).toMatchObject({ message: { index: 0 } });
+    });
   },
   ['zeromq'],
 );
