@@ -43,9 +43,10 @@ export function retryDelayMs(
   retry: RetryOptions,
   { failures, error, isSafe }: FailedTry,
   { log, random }: Runtime,
+  maxDelayMs = MAX_DELAY_MS,
 ): number | undefined {
   const { attempts, delayMs: firstMs = 100 } = retry;
   const ask = (): boolean => (retry.when ? retry.when(error) : isSafe);
   if (failures >= attempts || !log.contain('The "when" of a retry', ask)) return undefined;
-  return backoffMs(failures - 1, { firstMs, maxMs: Math.max(firstMs, MAX_DELAY_MS) }, random);
+  return backoffMs(failures - 1, { firstMs, maxMs: Math.max(firstMs, maxDelayMs) }, random);
 }

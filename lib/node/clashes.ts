@@ -9,11 +9,11 @@ const MAX_REMEMBERED = 10_000;
 
 /**
  * Whether a node takes a route's unicasts without being `shared`, so that another service is its
- * rival.
+ * rival. A durable handler does not count, since several services usually hear one durable event.
  */
 export function claims(route: string, offer: Offer | undefined): boolean {
   const traits = offer?.traits ?? 0;
-  const isExclusive = (traits & (Trait.Shared | Trait.LocalOnly)) === 0;
+  const isExclusive = (traits & (Trait.Shared | Trait.LocalOnly | Trait.Durable)) === 0;
   return (traits & Trait.Answers) !== 0 && isExclusive && !isListenerRoute(route);
 }
 
@@ -31,7 +31,8 @@ export class ClashLog {
   handlerAdded(route: string, rivals: readonly string[] | undefined): void {
     if (isListenerRoute(route)) return;
     this.#compared = new WeakSet();
-    if (!rivals || !this.#isNew(`${route}\n${rivals.join()}`)) return;
+    const isDurable = (this.directory.self.offers.get(route)?.traits ?? 0) & Trait.Durable;
+    if (!rivals || isDurable || !this.#isNew(`${route}\n${rivals.join()}`)) return;
     this.log.warn(
       `${rivals.join(' and ')} each handle ${quoted(route)}. Events reach them all, but a request will fail with AMBIGUOUS_ROUTE. Give those that only listen the option "eventsOnly", or interchangeable ones "shared".`,
     );

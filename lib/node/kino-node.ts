@@ -56,6 +56,15 @@ export interface Relaying extends HandlerSource {
   nodes(): NodeDescription[];
 }
 
+let isFirstNode = true;
+
+/** The first node of a process counts from the start of that, since loading its code may take seconds. */
+function startTime(): number {
+  const time = isFirstNode ? Math.floor(performance.timeOrigin) : Date.now();
+  isFirstNode = false;
+  return time;
+}
+
 /**
  * One member of a network. It builds the parts of the core, plugs the features into their seams, and
  * leads them from start to close. It knows nothing of Nest.
@@ -72,6 +81,8 @@ export class KinoNode {
   readonly sendObservers: SendObserver[] = [];
   /** The seam for features that have figures of their own for `stats`. */
   readonly statsSources: (() => Partial<KinoStats>)[] = [];
+  /** The seam for features with work of their own. Each resolves to what it has left to do now, for tests. */
+  readonly workSources: (() => Promise<string[]>)[] = [];
   readonly tracer: Tracer | undefined;
   readonly meter: CallMeter;
   readonly router: Router;
@@ -90,6 +101,7 @@ export class KinoNode {
   readonly #shutdown: Shutdown;
   readonly #clashes: ClashLog;
   readonly #isThread: boolean;
+  readonly #startedAt = startTime();
   readonly #status = new ReplaySubject<KinoStatus>(1);
   #relaying: Relaying | undefined;
   #isAnnounced = false;
@@ -273,7 +285,16 @@ export class KinoNode {
   #describe(offers: NodeDescription['offers']): NodeDescription {
     const { id, service } = this.#identity;
     const { maxMessageBytes } = this.settings;
-    return { id, service, maxMessageBytes, offers, distance: 0, gateway: this.#identity };
+    const startedAt = this.#startedAt;
+    return {
+      id,
+      service,
+      maxMessageBytes,
+      startedAt,
+      offers,
+      distance: 0,
+      gateway: this.#identity,
+    };
   }
 
   get #isOpen(): boolean {

@@ -2,7 +2,12 @@ import { Call, type CallObserver } from '../core/calls/call.js';
 import type { Forwarding, Wanted } from '../core/calls/calls.js';
 import { StreamReader } from '../core/calls/stream-reader.js';
 import { declaredReplies } from '../core/message/declared-reply.js';
-import { Envelope, type Distribution, type Message } from '../core/message/envelope.js';
+import {
+  Envelope,
+  type Callback,
+  type Distribution,
+  type Message,
+} from '../core/message/envelope.js';
 import type { KinoError } from '../core/message/kino-error.js';
 import { routeOfMessage, type MessageClass } from '../core/message/message-class.js';
 import type { Setback } from '../core/message/outcome.js';
@@ -55,6 +60,15 @@ export class Messenger {
   /** Sends an encoded message as a call of this node's. */
   forward(forwarding: Forwarding, observer: CallObserver): Call {
     return this.core.calls.forward(forwarding, observer);
+  }
+
+  storedCallback(round: number): Callback {
+    return this.core.calls.storedCallback(round);
+  }
+
+  /** Whether telemetry or a test wants to hear of each message that is sent. */
+  get isRecording(): boolean {
+    return this.core.sendObservers.length > 0;
   }
 
   /** Sends an encoded message one way. It takes its place in this node's order, whoever encoded it. */

@@ -10,9 +10,9 @@ import { KinoNode, type NodeExtras } from './kino-node.js';
 import { Messenger } from './messenger.js';
 import type { Settings } from './options.js';
 
-type Life = 'start' | 'announce' | 'drain' | 'close' | 'halt' | 'onDrain';
+type Life = 'start' | 'announce' | 'drain' | 'close' | 'halt' | 'onDrain' | 'status';
 type Offering = 'handlersOf' | 'relay' | 'reannounce';
-type Reporting = 'listeners' | 'nodes' | 'stats' | 'statsSources' | 'tracer';
+type Reporting = 'listeners' | 'nodes' | 'stats' | 'statsSources' | 'workSources' | 'tracer';
 
 /**
  * All that durable events, relays and the tools may use of a node. The linter keeps them from importing
@@ -32,7 +32,7 @@ export interface NodeApi extends Pick<
     readonly onChange: Set<() => void>;
   };
   readonly messenger: Omit<Messenger, 'request' | 'stream' | 'send'>;
-  readonly codecs: Pick<Codecs, 'forRoute'>;
+  readonly codecs: Pick<Codecs, 'forRoute' | 'decode'>;
   readonly deadLetters: Pick<DeadLetters, 'report'>;
   readonly meter: Pick<CallMeter, 'isOn' | 'counting'>;
   readonly inspector: Pick<Inspector, 'onStep' | 'otherSide'>;

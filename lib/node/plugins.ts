@@ -1,5 +1,6 @@
 import type { Core, NodePlugin } from '../core/plugin.js';
 import { Ejection } from '../features/ejection/ejection.js';
+import { Redelivery } from '../features/redelivery/redelivery.js';
 import { Retries } from '../features/retries/retries.js';
 import { Undo } from '../features/undo/undo.js';
 import { Uploads } from '../features/uploads/uploads.js';
@@ -10,4 +11,5 @@ export const PLUGINS: readonly (new (core: Core) => NodePlugin)[] = [
   Uploads,
   Retries,
   Ejection,
+  Redelivery,
 ];

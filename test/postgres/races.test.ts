@@ -26,9 +26,7 @@ it.each(['read committed', 'serializable'])(
     const { durable, server } = await world.producer({ subscriptions: 1 });
     // With no replica at work, both transactions are there before anything is dispatched.
     await server.drain();
-    await until(
-      async () => (await world.rows(`select from ${world.schema}.replicas`)).length === 0,
-    );
+    await world.untilNoProducer();
     const [first, second] = [await begin(isolation), await begin(isolation)];
     for (const [transaction, data] of [
       [first, 'a1'],

@@ -3,8 +3,9 @@ import type { Type } from '@nestjs/common';
 import type { KinoOptions } from 'nestjs-kino';
 import { DurableHub, DurableModule, type DurableOptions } from 'nestjs-kino/postgres';
 import { Pool } from 'pg';
-import { afterAll, beforeAll, beforeEach } from 'vitest';
+import { afterAll, afterEach, beforeAll, beforeEach, expect } from 'vitest';
 import { useCluster } from './cluster.js';
+import { logs } from './logs.js';
 import { until } from './waiting.js';
 
 /** Set by `npm run test:postgres`. Without it the tests run on PGlite. */
@@ -24,7 +25,15 @@ export function useDurable() {
   afterAll(() => pool?.end() ?? pglite!.close());
   beforeEach(() => void (world.schema = `test_${process.pid}_${++schemas}`));
 
+  // The module retries a statement that fails, so a fault in one could pass for mere slowness.
+  afterEach(() => {
+    const failures = logs.filter((line) => line.includes('wait for their database'));
+    if (!world.expectsOutage) expect(failures).toEqual([]);
+    world.expectsOutage = false;
+  });
+
   const world = {
+    expectsOutage: false,
     cluster,
     schema: '',
     /** The pool, or the whole of PGlite. */
@@ -38,6 +47,8 @@ export function useDurable() {
     async rows(text: string, values: unknown[] = []): Promise<any[]> {
       return (await (world.database as Pool).query(text, values)).rows;
     },
+    untilNoProducer: () =>
+      until(async () => (await world.rows(`select from ${world.schema}.members`)).length === 0),
     async script(text: string) {
       await (pool?.query(text) ?? pglite!.exec(text));
     },
@@ -56,6 +67,16 @@ export function useDurable() {
         client.release();
       }
     },
+    /** Stores this many messages like the one that `emit` does, which is quicker than emitting each. */
+    multiply: (count: number, emit: (transaction: any) => Promise<string>) =>
+      world.transaction(async (transaction) => {
+        await transaction.query(
+          `insert into ${world.schema}.messages (producer, message_id, route, key, headers, payload)
+           select producer, 'copy.' || n, route, key, regexp_replace(headers, '"serial":\\d+', '"serial":' || 1000000 + n), payload
+           from ${world.schema}.messages, generate_series(2, $2::integer) n where message_id = $1`,
+          [await emit(transaction), count],
+        );
+      }),
     listener: (service: string, controllers: Type[], options: KinoOptions = {}) =>
       cluster.app(service, { controllers, options }),
     /** An app with `DurableModule`. It is returned when it has recorded `subscriptions` of them. */

@@ -35,6 +35,7 @@ export interface StartOptions extends KinoOptions {
 }
 
 const RENDEZVOUS = '127.0.0.1:7400';
+const IDLE_POLL_MS = 5;
 /** Timings for tests. They are short, since there is no real network to wait for. */
 const TIMINGS = {
   routeTimeoutMs: 500,
@@ -154,15 +155,24 @@ export class TestNetwork {
     this.deadLetters.length = 0;
   }
 
-  /** Resolves when every message is finished or has failed. Scheduled ones are not waited for. */
+  /**
+   * Resolves when every message is finished or has failed, durable ones too. It does not wait for those
+   * that are scheduled, nor for a durable one whose listener is down or whose next attempt is not due.
+   */
   async idle({ timeoutMs = 4_000 }: { timeoutMs?: number } = {}): Promise<void> {
+    const deadline = systemClock.now() + timeoutMs;
     // Twice in a row, since a handler's last promise or a listener may yet send.
-    let streak = 0;
-    const isIdle = (): boolean => (streak = this.#unfinished().length === 0 ? streak + 1 : 0) >= 2;
-    if (await waitFor(systemClock, timeoutMs, isIdle)) return;
-    throw new Error(
-      `The network is not idle after ${timeoutMs} ms: ${this.#unfinished().join('; ')}.`,
-    );
+    for (let streak = 0; streak < 2;) {
+      const sources = [...this.#nodes].flatMap(({ workSources }) => workSources);
+      let ofFeatures: string[] | undefined;
+      void Promise.all(sources.map((ask) => ask())).then((all) => (ofFeatures = all.flat()));
+      await new Promise<void>((resolve) => systemClock.after(IDLE_POLL_MS, resolve));
+      await waitFor(systemClock, deadline - systemClock.now(), () => ofFeatures !== undefined);
+      const left = [...this.#unfinished(), ...(ofFeatures ?? ['a database has not answered'])];
+      streak = left.length === 0 ? streak + 1 : 0;
+      if (streak === 0 && systemClock.now() >= deadline)
+        throw new Error(`The network is not idle after ${timeoutMs} ms: ${left.join('; ')}.`);
+    }
   }
 
   /** Stops all traffic between two services or node ids; or, with one, between it and all other nodes. */

@@ -1,6 +1,6 @@
 import { DELIVERY_OPTION_CHECKS } from '../message/call-options.js';
 import { checkThreshold, type Threshold } from '../message/threshold.js';
-import { flag, label, oneOf, wholeNumber } from '../runtime/checks.js';
+import { flag, label, oneOf, options, wholeNumber, type Check } from '../runtime/checks.js';
 
 /** The handler options that the core reads. Features add their own, and `HandlerOptions` has them all. */
 export interface CoreHandlerOptions {
@@ -38,10 +38,14 @@ export interface CoreHandlerOptions {
   timeoutMs?: number;
   /**
    * Subscribes this service to what producers send through `DurableHub`: it gets each such message
-   * at least once, however long it is down. The listener needs no database.
+   * at least once, however long it is down. The listener needs no database. A new subscription starts
+   * from when its process started, or with `{ from: 'beginning' }` from all that producers retain.
    */
-  durable?: boolean;
+  durable?: boolean | { from?: 'beginning' };
 }
+
+const checkDurable: Check<CoreHandlerOptions['durable']> = (value, name) =>
+  (typeof value === 'object' ? options({ from: oneOf('beginning') }) : flag)(value, name);
 
 export const CORE_HANDLER_OPTION_CHECKS = {
   local: flag,
@@ -54,5 +58,5 @@ export const CORE_HANDLER_OPTION_CHECKS = {
   eventsOnly: flag,
   shared: flag,
   timeoutMs: DELIVERY_OPTION_CHECKS.timeoutMs,
-  durable: flag,
+  durable: checkDurable,
 };

@@ -49,6 +49,7 @@ class HandlerGroup {
         (handlers.every(({ options }) => options.local) ? Trait.LocalOnly : 0) |
         (handlers.every(({ traits = 0 }) => traits & Trait.Ephemeral) ? Trait.Ephemeral : 0) |
         (listeners.some(({ options }) => options.durable) ? Trait.Durable : 0) |
+        (listeners.some(({ options }) => Object(options.durable).from) ? Trait.FromBeginning : 0) |
         (answering.length === 0 ? Trait.EventsOnly : 0) |
         (answering.every(({ options }) => options.shared) ? Trait.Shared : 0) |
         (this.rivals || answering.some(({ traits = 0 }) => traits & Trait.HasRivals)

@@ -1,12 +1,13 @@
 import type { DeliverySink, Link } from '../link/link.js';
 import type { Delivery, Finish } from '../link/link-receiver.js';
-import { OVERHEAD_BYTES } from '../message/envelope.js';
+import { isStored, OVERHEAD_BYTES } from '../message/envelope.js';
 import { amend, KinoError } from '../message/kino-error.js';
 import { routeName } from '../message/route.js';
 import type { FullThreshold } from '../message/threshold.js';
 import { IdTable } from '../runtime/id-table.js';
 import { holdsUpDeeperJob } from './deadlock.js';
 import { KeyGates } from './gate.js';
+import type { Handler } from './handler.js';
 import type { HandlerTable } from './handler-table.js';
 import { Job, type JobOwner, type JobParts } from './job.js';
 import { Scheduler, TaskQueue } from './scheduler.js';
@@ -103,14 +104,15 @@ export class Inbox implements DeliverySink, JobOwner {
   }
 
   arrived(link: Link, delivery: Delivery): void {
-    const handlers = this.handlers.select(delivery, link.isLocal);
+    const handlers = this.#handlersFor(delivery, link);
     if (handlers.length === 0) return this.#returnCredit(link, delivery, 'unstarted');
 
     const { key } = delivery.envelope;
+    const hasKeyGate = key !== undefined && handlers.length === 1 && !isStored(delivery.envelope);
     const jobs = Array<Job>(handlers.length);
     for (let index = 0; index < jobs.length; index++) {
       const handler = handlers[index]!;
-      const takesKey = key !== undefined && jobs.length === 1 && !handler.ignoresKeys;
+      const takesKey = hasKeyGate && !handler.ignoresKeys;
       const gates = takesKey ? [this.keys.of(key), ...handler.gates] : handler.gates;
       jobs[index] = new Job(this.#parts, link, delivery, handler, gates, jobs);
     }
@@ -126,8 +128,7 @@ export class Inbox implements DeliverySink, JobOwner {
 
   cancelled(link: Link, id: number): void {
     const job = this.jobOf(link, id);
-    if (job && isFirstStep(job))
-      job.cancel(new KinoError('CANCELLED', 'The caller stopped waiting.'));
+    if (job) callerLeft(job, new KinoError('CANCELLED', 'The caller stopped waiting.'));
   }
 
   pulled(link: Link, id: number, values: number, bytes: number): void {
@@ -136,9 +137,8 @@ export class Inbox implements DeliverySink, JobOwner {
 
   closed(link: Link, reason: string): void {
     const jobs = this.#intakes.get(link)?.jobs;
-    for (const job of jobs?.values().filter(isFirstStep) ?? []) {
-      job.cancel(new KinoError('PEER_LOST', `The caller was lost: ${reason}.`));
-    }
+    for (const job of jobs?.values() ?? [])
+      callerLeft(job, new KinoError('PEER_LOST', `The caller was lost: ${reason}.`));
     if (jobs?.size === 0) this.#intakes.delete(link);
   }
 
@@ -149,8 +149,11 @@ export class Inbox implements DeliverySink, JobOwner {
     if (isFull !== this.isFull) this.#setFull(isFull);
   }
 
-  settled(job: Job): void {
-    if (sharesKey(job) && job.siblings.every(hasSettled)) this.keys.of(job.envelope.key!).leave();
+  settled({ siblings, envelope }: Job): void {
+    const first = siblings[0]!;
+    if (!first.holdsKey || !siblings.every(isDoneWithKey)) return;
+    first.holdsKey = false;
+    this.keys.of(envelope.key!).leave();
   }
 
   progressed({ siblings }: Job): void {
@@ -188,8 +191,17 @@ export class Inbox implements DeliverySink, JobOwner {
     return holdsUpDeeperJob(job, this.jobs());
   }
 
+  #handlersFor(delivery: Delivery, link: Link): readonly Handler[] {
+    for (const plugin of this.#parts.plugins) {
+      const substitute = plugin.substituteFor?.(delivery);
+      if (substitute) return [substitute];
+    }
+    return this.handlers.select(delivery, link.isLocal);
+  }
+
   #schedule({ queue }: Intake, first: Job): void {
-    const task = first.siblings.length === 1 ? first : { start: () => this.#startAll(first) };
+    const isAlone = first.siblings.length === 1 && !sharesKey(first);
+    const task = isAlone ? first : { start: () => this.#startAll(first) };
     this.scheduler.add(queue, task, first.delivery.overtakes);
   }
 
@@ -204,8 +216,12 @@ export class Inbox implements DeliverySink, JobOwner {
 
   /** The jobs of one delivery take its key together. */
   #startAll(first: Job): void {
-    const start = (): void => first.siblings.forEach((job) => job.start());
-    if (sharesKey(first)) this.keys.of(first.envelope.key!).enter({ start });
+    const takesKey = sharesKey(first);
+    const start = (): void => {
+      first.holdsKey = takesKey;
+      for (const job of first.siblings) job.start();
+    };
+    if (takesKey) this.keys.of(first.envelope.key!).enter({ start });
     else start();
   }
 
@@ -246,20 +262,27 @@ export class Inbox implements DeliverySink, JobOwner {
   }
 }
 
-/** Only a flow's first step answers to its caller. Once it has begun, a flow runs to its end. */
-function isFirstStep({ envelope }: Job): boolean {
-  return envelope.replyTo !== undefined && envelope.hops === 0;
+/**
+ * Only a flow's first step answers to its caller. Once it has begun, a flow runs to its end. So does a
+ * durable message, whose producer will come back for the outcome.
+ */
+function callerLeft({ envelope, siblings }: Job, reason: KinoError): void {
+  if (envelope.replyTo === undefined || envelope.hops > 0) return;
+  if (isStored(envelope) && siblings.some(({ state }) => state !== 'queued')) return;
+  for (const job of siblings) job.cancel(reason);
 }
 
-/** Whether several jobs of one delivery hold its key together. A lone job has it as its first gate. */
+/** Whether the delivery holds its key for all its jobs. Otherwise its lone job has the key as a gate. */
 function sharesKey({ envelope, siblings }: Job): boolean {
   return (
     envelope.key !== undefined &&
-    siblings.length > 1 &&
+    (siblings.length > 1 || isStored(envelope)) &&
     siblings.some(({ handler }) => !handler.ignoresKeys)
   );
 }
 
-function hasSettled({ state, isAtWork }: Job): boolean {
+/** A durable message that has timed out is sent again, so its hung run must not keep the key. */
+function isDoneWithKey({ state, isAtWork, envelope }: Job): boolean {
+  if (state === 'writtenOff') return isStored(envelope);
   return state !== 'queued' && state !== 'resting' && !isAtWork;
 }

@@ -1,9 +1,10 @@
+import type { Delivery } from '../link/link-receiver.js';
 import type { Envelope } from '../message/envelope.js';
 import type { KinoError } from '../message/kino-error.js';
 import type { ActorOutput } from '../message/next-steps.js';
 import type { Outcome, Setback } from '../message/outcome.js';
 import type { Publication } from '../router/fan-out.js';
-import type { JobControl } from './handler.js';
+import type { Handler, JobControl } from './handler.js';
 
 /** The outputs of a job, as a plug-in sees them. */
 export interface Outputs {
@@ -16,6 +17,8 @@ export interface Outputs {
 
 /** How a feature takes part in jobs. A `KinoError` from either method about outputs fails the job. */
 export interface JobPlugin {
+  /** Returns a handler that takes this delivery in place of those of its route, if one is to. */
+  substituteFor?(delivery: Delivery): Handler | undefined;
   jobQueued?(job: JobControl): void;
   /** Takes the outputs that are meant for it, and returns the others. */
   takeOutputs?(given: readonly ActorOutput[], of: Outputs): readonly ActorOutput[];

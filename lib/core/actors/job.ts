@@ -27,7 +27,7 @@ export interface JobOwner {
   readonly isHurried: boolean;
   /** It holds this many more bytes from now on, or fewer. */
   charge(bytes: number): void;
-  /** It has become `forwarding`. */
+  /** It has become `forwarding` or `writtenOff`. */
   settled(job: Job): void;
   /** It may have stopped needing its credit, or be `done`. */
   progressed(job: Job): void;
@@ -55,6 +55,8 @@ export class Job implements JobControl, Task {
   readonly envelope: Envelope;
   readonly responder: Responder;
   decodedBytes = 0;
+  /** Set on the first job of a delivery, while that holds its key for all its jobs. */
+  holdsKey = false;
   #state: JobState = 'queued';
   #outcome: Outcome<Envelope> | undefined;
   #hasEnded = false;
@@ -369,6 +371,7 @@ export class Job implements JobControl, Task {
         break;
       case 'writtenOff':
         counters.writtenOff++;
+        inbox.settled(this);
         this.advance();
         break;
       case 'forwarding':

@@ -19,10 +19,12 @@ const LONGEST_WAIT_MS = 1_000;
 
 /** An encoded message that this node sends on behalf of the node that made it. */
 export interface Forwarding {
-  /** With a `replyTo`, the call waits for what that caller wants, and without one for a receipt. */
+  /** The call waits for what the caller in its `replyTo` wants, unless it is `stored`. */
   readonly envelope: Envelope;
   readonly destination: Destination;
   readonly attempt: number;
+  /** For a stored message, the callback of its caller. `Calls.storedCallback` makes one. */
+  readonly stored?: Callback;
   /** The job that has the message, if it came on a link. */
   readonly job?: object;
   readonly span?: Span | undefined;
@@ -94,10 +96,11 @@ export class Calls implements ReplySink {
   }
 
   /** The replies come to this node, since the first caller may be gone or out of their reach. */
-  forward({ envelope, destination, attempt, job, span }: Forwarding, observer: CallObserver): Call {
+  forward(forwarding: Forwarding, observer: CallObserver): Call {
+    const { envelope, destination, attempt, stored, job, span } = forwarding;
     const { encoder, counters, plugins } = this.#parts;
     const { callback: callers, branch = WHOLE, expiry = Infinity } = envelope.replyTo ?? {};
-    const callback = callers ? this.#standInFor(callers) : this.#callbackFor('json', 'receipt');
+    const callback = stored ?? this.#standInFor(callers!);
     const id = this.#nextId(callback);
     const call = new Call(this.#parts, id, envelope.route, NO_CLASSES, observer, span);
     if (!job) counters.calls++;
@@ -107,6 +110,11 @@ export class Calls implements ReplySink {
     const own = new Envelope({ ...envelope, serial: encoder.nextSerial(), replyTo });
     call.send(own, destination, Infinity, attempt);
     return call;
+  }
+
+  /** The callback of this node's calls that deliver stored messages, and wait for their receipts. */
+  storedCallback(round: number): Callback {
+    return { ...this.#callbackFor('json', 'receipt'), round };
   }
 
   /**

@@ -3,7 +3,7 @@ import { checkMetadata } from '../message/call-options.js';
 import { Envelope, ReplyTo, type Audience, type Callback } from '../message/envelope.js';
 import { MAX_METADATA_LENGTH } from '../message/limits.js';
 import { peerAddressOrNone } from '../network/address.js';
-import { count, listOf, oneOf, shaped, text } from '../runtime/checks.js';
+import { count, listOf, oneOf, optional, shaped, text } from '../runtime/checks.js';
 import { parseChecked, ProtocolError, type Reader, type Writer } from './bytes.js';
 import type { Feature } from './hello.js';
 import { MAX_JSON_BYTES, MAX_NAME_BYTES, MAX_ROUTE_BYTES } from './records.js';
@@ -175,6 +175,7 @@ const checkCallback = shaped<Callback>({
   wants: oneOf('value', 'stream', 'message', 'receipt'),
   codec: text,
   maxBytes: count,
+  round: optional(count),
 });
 
 function readCallback(input: Reader, peer: RemoteEnd): Callback {

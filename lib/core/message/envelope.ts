@@ -39,6 +39,11 @@ export interface Callback {
   readonly expect: readonly string[];
   readonly codec: string;
   readonly maxBytes: number;
+  /**
+   * Set if the caller has the message stored, and sends it again when it misses the receipt. The number
+   * changes when the caller wants finished messages to be handled again.
+   */
+  readonly round?: number;
 }
 
 /** Says that a caller waits for the outcome of a message's flow, and how to answer it. */
@@ -123,6 +128,11 @@ export class Envelope {
     this.undo = fields.undo;
     this.hasBody = fields.hasBody;
   }
+}
+
+/** Whether this is a delivery of a durable message. */
+export function isStored({ replyTo, hops }: Envelope): boolean {
+  return replyTo?.callback.round !== undefined && hops === 0;
 }
 
 /** What a message counts for against a threshold. Both ends of a link get the same number. */

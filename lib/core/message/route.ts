@@ -94,6 +94,12 @@ export function routeName(route: string): string {
   return (isTypedRoute(plain) ? plain.slice(1) : plain).replace(PARTITION, '#');
 }
 
+/** As `routeName`, but one name for all versions of a typed route: `identity@`, then `#partition`. */
+export function withoutVersion(route: string): string {
+  const partition = route.split(PARTITION)[1];
+  return routeName(isTypedRoute(route) ? inPartition(`${patternOf(route)}@`, partition) : route);
+}
+
 /** The pattern, or a typed route's identity. */
 export function patternOf(route: string): string {
   const plain = withoutPartition(isListenerRoute(route) ? route.slice(1) : route);

@@ -129,16 +129,26 @@ export interface KinoStats {
   readonly durable?: readonly DurableBacklog[];
 }
 
-/** What a producer has stored for one durable subscription. */
+/** What a producer has stored for one route of a durable subscription. */
 export interface DurableBacklog {
   readonly producer: string;
-  /** The listener. Undefined for messages that have yet to be dispatched, or that no listener takes. */
+  /** The listener. Undefined for timers, and for messages that are not in the log yet, or that no listener takes. */
   readonly service: string | undefined;
   readonly route: string;
   /** The messages that are neither finished nor parked, and how long the oldest of them has waited. */
   readonly backlog: number;
   readonly oldestMs: number;
   readonly parked: number;
+  /** How many of the backlog have failed, and will be tried again. */
+  readonly retrying: number;
+  /** Messages whose `delayMs` has not passed. They have no listener yet, and are not in `backlog`. */
+  readonly timers: number;
+  /**
+   * - `orphaned`: no replica of the producer runs, so nothing is delivered.
+   * - `paused`: an operator has paused the service.
+   * - `retired`: the service runs without a handler of this route.
+   */
+  readonly state: 'active' | 'orphaned' | 'paused' | 'retired';
 }
 
 /** A dead letter as tools show it: without its payload. */

@@ -25,6 +25,8 @@ export const Trait = {
   HasRivals: 512,
   /** Those that hear events for the service want producers to store the messages until they are finished. */
   Durable: 1024,
+  /** A new durable subscription wants all that its producers have retained. */
+  FromBeginning: 2048,
 } as const;
 
 /** A node's offer to take one route. The threshold is the credit that each sender starts with. */
@@ -39,6 +41,8 @@ export interface NodeDescription {
   readonly service: string;
   readonly maxMessageBytes: number;
   readonly offers: ReadonlyMap<string, Offer>;
+  /** When it started, by its own wall clock. A node of 0.2.0 does not say. */
+  readonly startedAt?: number | undefined;
   /** How many gateways lie on the way to it. */
   readonly distance: number;
   /** The node to send to: itself, or the first of those gateways. */

@@ -2,7 +2,7 @@ import { parseChecked, ProtocolError, type Reader, type Writer } from '../link/b
 import type { PeerIdentity } from '../link/hello.js';
 import { DEFAULT_THRESHOLD, type FullThreshold } from '../message/threshold.js';
 import { isDialAddress } from '../network/address.js';
-import { count, listOf, refuse, shaped, text, wholeNumber } from '../runtime/checks.js';
+import { count, listOf, optional, refuse, shaped, text, wholeNumber } from '../runtime/checks.js';
 import type { NodeDescription, Offer } from './offer.js';
 
 /** The most that one node's routes may take up. */
@@ -16,12 +16,14 @@ interface Relayed {
   service: string;
   distance: number;
   maxMessageBytes: number;
+  startedAt?: number | undefined;
   rows: Row[];
 }
 
 interface Routes {
   /** Differs after any change of handlers, even one that is undone, so senders hear of each. */
   revision: number;
+  startedAt?: number | undefined;
   rows: Row[];
   relayed: Relayed[];
 }
@@ -33,6 +35,7 @@ export const checkRows = listOf<Row>((row, name) => {
 
 const checkRoutes = shaped<Routes>({
   revision: count,
+  startedAt: optional(count),
   rows: checkRows,
   relayed: listOf(
     shaped<Relayed>({
@@ -40,6 +43,7 @@ const checkRoutes = shaped<Routes>({
       service: text,
       distance: wholeNumber(1),
       maxMessageBytes: count,
+      startedAt: optional(count),
       rows: checkRows,
     }),
   ),
@@ -74,14 +78,16 @@ export class Registration implements PeerIdentity {
     revision = 0,
     beyond: readonly NodeDescription[] = [],
   ): Registration {
-    const relayed = beyond.map(({ id, service, distance, maxMessageBytes, offers }) => ({
+    const relayed = beyond.map(({ id, service, distance, maxMessageBytes, startedAt, offers }) => ({
       id,
       service,
       distance,
       maxMessageBytes,
+      startedAt,
       rows: rowsOf(offers),
     }));
-    const routes = Buffer.from(JSON.stringify({ revision, rows: rowsOf(node.offers), relayed }));
+    const own = { revision, startedAt: node.startedAt, rows: rowsOf(node.offers) };
+    const routes = Buffer.from(JSON.stringify({ ...own, relayed }));
     if (routes.length <= MAX_ROUTES_BYTES)
       return new Registration({ ...node.gateway, maxMessageBytes: node.maxMessageBytes }, routes);
     throw new RangeError(
@@ -134,7 +140,7 @@ export class Registration implements PeerIdentity {
 
   /** Throws a `ProtocolError` if the routes are malformed. */
   parse(): NodeDescription[] {
-    const { revision, rows, relayed } = parseChecked(
+    const { revision, startedAt, rows, relayed } = parseChecked(
       this.#routes.toString(),
       'a list of routes',
       checkRoutes,
@@ -145,6 +151,7 @@ export class Registration implements PeerIdentity {
       service: this.service,
       distance: 0,
       maxMessageBytes: this.maxMessageBytes,
+      startedAt,
       rows,
     };
     return [itself, ...relayed].map((node) => ({
@@ -152,6 +159,7 @@ export class Registration implements PeerIdentity {
       service: node.service,
       distance: node.distance,
       maxMessageBytes: node.maxMessageBytes,
+      startedAt: node.startedAt,
       offers: offersOf(node.rows),
       gateway: this,
     }));

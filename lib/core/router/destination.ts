@@ -151,7 +151,7 @@ export function sharedTraits(targets: readonly Target[]): number {
   return targets.reduce((traits, { offer }) => traits & offer.traits, ~0);
 }
 
-function serves({ traits }: Offer, audience: Audience): boolean {
+export function serves({ traits }: Offer, audience: Audience): boolean {
   if (audience === Audience.One) return (traits & Trait.EventsOnly) === 0;
   if (audience === Audience.Service) return (traits & Trait.HearsForService) !== 0;
   return audience === Audience.All || (traits & Trait.HearsForReplica) !== 0;

@@ -1,5 +1,5 @@
 import type { SendOptions } from '../message/call-options.js';
-import type { Distribution, Envelope } from '../message/envelope.js';
+import { Audience, type Distribution, type Envelope } from '../message/envelope.js';
 import { amend, KinoError, type KinoErrorCode } from '../message/kino-error.js';
 import { setbackOf, type Outcome, type Setback } from '../message/outcome.js';
 import { isTypedRoute, quoted, routeName } from '../message/route.js';
@@ -38,6 +38,9 @@ export interface OneWayObserver {
   finished?(failure: KinoError | undefined): void;
 }
 
+/** The handlers of one route in one service. */
+export type Listener = Pick<Destination, 'route' | 'service' | 'audience'>;
+
 export interface Publication {
   readonly envelope: Envelope;
   /** How to find its destinations, or those themselves. */
@@ -48,7 +51,7 @@ export interface Publication {
   readonly until?: Milestone;
   readonly options: SendOptions;
   /** Says which listeners get the event another way. It is then no failure that nobody else listens. */
-  readonly isServed?: (destination: Destination) => boolean;
+  readonly isServed?: (listener: Listener) => boolean;
   readonly observer: OneWayObserver;
 }
 
@@ -142,7 +145,12 @@ export class FanOut implements CopyOwner, PayloadShare, Seeker {
     const { route } = this.envelope;
     const { to, node } = this.options;
     if (typeof this.#distribution === 'string' && isTypedRoute(route) && !refusal) {
-      const suspects = versions.sending(route, to);
+      const suspects = versions.sending(
+        route,
+        (service, other) =>
+          (to ?? service) === service &&
+          !this.#isServed?.({ route: other, service, audience: Audience.Service }),
+      );
       if (node === undefined || this.#distribution === 'broadcast') this.#suspects = suspects;
       if (this.#suspects && this.#until === 'finished')
         this.#error ??= versions.repeatedMiss(this.envelope, this.#suspects);

@@ -38,7 +38,7 @@ export type IndirectTargets = (
   nodes: readonly Target[],
 ) => Target[];
 
-export function isReachable({ peer: { state } }: Target): boolean {
+export function isReachable({ peer: { state } }: Pick<Target, 'peer'>): boolean {
   return state !== 'unreachable' && state !== 'left';
 }
 

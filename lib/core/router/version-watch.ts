@@ -30,16 +30,20 @@ export class VersionWatch {
 
   /**
    * Notes that an event of this typed route is being sent. Returns the services that will have missed
-   * it unless their version is sent too, if there are any. `to` limits the event to one service.
+   * it unless their version is sent too, if there are any. `isMeant` says whether a service that listens
+   * to another version was meant to get the event this way.
    */
-  sending(route: string, to: string | undefined): OtherVersions | undefined {
+  sending(
+    route: string,
+    isMeant: (service: string, other: string) => boolean,
+  ): OtherVersions | undefined {
     const { router, clock } = this.parts;
     this.#sentAt.set(withoutPartition(route), clock.now());
     this.#neglected.delete(withoutPartition(route));
     const candidates = router.routes.otherVersions(route);
     if (candidates.size === 0) return undefined;
     const suspects = this.#missing(
-      new Map([...candidates].filter(([name]) => (to ?? name) === name)),
+      new Map([...candidates].filter(([service, [other]]) => isMeant(service, other!))),
     );
     return suspects.size > 0 ? suspects : undefined;
   }

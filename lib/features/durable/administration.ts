@@ -1,185 +1,149 @@
-import { routeName } from '../../core/message/route.js';
-import type { DurableBacklog } from '../../core/monitoring/events.js';
-import type { Database } from './database.js';
+import { valueOf, type Database, type Value } from './database.js';
+import type { ParkedFilter, Reports, RouteRow, SubscriptionFilter } from './reports.js';
 
-/** Narrows to some subscriptions. `route` is as `backlogs()` shows it. */
-export interface SubscriptionFilter {
-  /** The service that emits. */
-  producer?: string;
-  /** The service that listens. */
-  service?: string;
-  route?: string;
+const SLOW = { isSlow: true };
+
+/** The routes of one subscription that a filter picks. */
+interface Picked extends Omit<RouteRow, 'id' | 'route'> {
+  readonly routes: number[];
 }
 
-export interface ParkedFilter extends SubscriptionFilter {
-  messageId?: string;
-}
-
-export interface ParkedMessage {
-  readonly producer: string;
-  /** Undefined for a message that no durable listener takes. */
-  readonly service: string | undefined;
-  readonly route: string;
-  readonly messageId: string;
-  readonly key: string | undefined;
-  readonly attempts: number;
-  readonly error: string;
-  readonly ageMs: number;
-}
-
-interface SubscriptionRow {
-  readonly id: number;
-  readonly producer: string;
-  readonly service: string;
-  readonly route: string;
-}
-
-const AGE_MS = `greatest(0, round(extract(epoch from now() - created_at) * 1000))::float8`;
-
-/** What an operator does with the tables, from an app or from the command line. */
+/** What an operator changes in the tables, from an app or from the command line. */
 export class Administration {
-  readonly #database: Database;
   readonly #schema: string;
 
-  constructor(database: Database, schemaName: string) {
-    this.#database = database;
+  constructor(
+    private readonly database: Database,
+    schemaName: string,
+    private readonly reports: Reports,
+  ) {
     this.#schema = `"${schemaName}"`;
-  }
-
-  /** One for each subscription, then one for each route that has messages which no listener has got. */
-  async backlogs(filter: SubscriptionFilter): Promise<DurableBacklog[]> {
-    const schema = this.#schema;
-    const rows = await this.#database.query<DurableBacklog>(
-      `select producer, service, route,
-         (select count(*) from ${schema}.deliveries where subscription = s.id)::float8 - parked as backlog,
-         parked,
-         coalesce((select ${AGE_MS} from ${schema}.deliveries
-           where subscription = s.id and state <> 'parked' order by id limit 1), 0) as "oldestMs"
-       from ${schema}.named_subscriptions s, lateral (
-         select count(*)::float8 as parked from ${schema}.deliveries
-         where subscription = s.id and state = 'parked') p
-       where producer = coalesce($1, producer)
-       union all
-       select producer, null, route, count(*) filter (where error is null), count(error),
-         coalesce(max(${AGE_MS}) filter (where error is null), 0)
-       from (
-         select producer, route, error, created_at from ${schema}.messages where error is not null
-         union all
-         select producer, route, error, created_at from ${schema}.messages where error is null and due_at is null
-         union all
-         select producer, route, error, due_at from ${schema}.messages where error is null and due_at <= now()
-       ) m
-       where producer = coalesce($1, producer) group by producer, route
-       order by producer, service, route`,
-      [filter.producer ?? null],
-    );
-    return rows
-      .filter((row) => fits(row, filter))
-      .map((row) => ({ ...row, service: row.service ?? undefined, route: routeName(row.route) }));
-  }
-
-  /** The oldest first. */
-  async parked(filter: ParkedFilter, limit: number): Promise<ParkedMessage[]> {
-    const schema = this.#schema;
-    const { deliveries, messages, values } = await this.#parkedRows(filter);
-    const rows = await this.#database.query<ParkedMessage>(
-      `select producer, service, route, message_id as "messageId", key, attempts, error, ${AGE_MS} as "ageMs"
-       from (
-         select producer, service, d.route, message_id, key, attempts, error, created_at
-         from (select * from ${schema}.deliveries where ${deliveries}) d
-         join ${schema}.named_subscriptions s on s.id = subscription
-         union all
-         select producer, null, route, message_id, key, 0, error, created_at
-         from ${schema}.messages where ${messages}
-       ) parked order by created_at limit $5`,
-      [...values, limit],
-    );
-    return rows.map((row) => ({
-      ...row,
-      service: row.service ?? undefined,
-      route: routeName(row.route),
-      key: row.key ?? undefined,
-    }));
   }
 
   /** Gives parked messages all their attempts again. Resolves to how many there were. */
   async retry(filter: ParkedFilter): Promise<number> {
-    const { deliveries, messages, values } = await this.#parkedRows(filter);
-    return await this.#count(
-      `with d as (
-         update ${this.#schema}.deliveries set state = 'ready', attempts = 0, due_at = now()
-         where ${deliveries} returning 1
-       ), m as (
-         update ${this.#schema}.messages set error = null, was_parked = true where ${messages} returning 1
-       ) select ((select count(*) from d) + (select count(*) from m))::float8 as count`,
-      values,
-    );
+    let count = await this.#decide(filter, 'ready');
+    const untaken = await this.reports.untaken(filter);
+    for (const producer of new Set(untaken.map((each) => each.producer))) {
+      const chosen = `array(select pos from ${this.#schema}.untaken u where producer = $3 and ${this.#isPicked})`;
+      const values = [untaken.map(({ topic }) => topic), filter.messageId ?? null, producer];
+      count += await this.#value<number>(
+        `${this.#schema}.adopt($3, '{}', false, ${chosen})`,
+        values,
+      );
+    }
+    return count;
   }
 
-  /** Deletes parked messages, which lets the later ones of their keys go. Resolves to how many. */
+  /** Parks one message, wherever it stands. Resolves to for how many services. */
+  park(filter: ParkedFilter & { messageId: string }): Promise<number> {
+    return this.#decide(filter, 'parked');
+  }
+
+  /**
+   * Gives up one message, wherever it stands, or without an id all that are parked. The later ones of their
+   * keys go on. Resolves to how many there were.
+   */
   async discard(filter: ParkedFilter): Promise<number> {
-    const schema = this.#schema;
-    const { deliveries, messages, values } = await this.#parkedRows(filter);
-    return await this.#count(
-      `with d as (
-         select count(*), ${schema}.remove(subscription, array_agg(id))::text
-         from (select subscription, id from ${schema}.deliveries where ${deliveries} for update) locked
-         group by subscription order by subscription
-       ), m as (
-         delete from ${schema}.messages where ${messages} returning 1
-       ) select (coalesce((select sum(count) from d), 0) + (select count(*) from m))::float8 as count`,
-      values,
+    const untaken = await this.reports.untaken(filter);
+    const gone = await this.database.query(
+      `delete from ${this.#schema}.untaken u where ${this.#isPicked} returning 1`,
+      [untaken.map(({ topic }) => topic), filter.messageId ?? null],
+      SLOW,
     );
+    return gone.length + (await this.#decide(filter, 'discarded'));
   }
 
-  /** Deletes subscriptions with all that waits for them. Resolves to how many there were. */
-  async forget(filter: SubscriptionFilter): Promise<number> {
-    const retired = (await this.#subscriptions()).filter((row) => fits(row, filter));
-    for (const { id } of retired)
-      await this.#database.query(`select ${this.#schema}.forget($1)::text`, [id]);
-    return retired.length;
-  }
-
-  /** The conditions for the parked rows of each table that fit, with the parameters of both. */
-  async #parkedRows(
-    filter: ParkedFilter,
-  ): Promise<{ deliveries: string; messages: string; values: unknown[] }> {
-    const schema = this.#schema;
-    // A route's name is not what is stored, so routes are matched here and not in SQL.
-    const untaken = await this.#database.query<Omit<SubscriptionRow, 'id' | 'service'>>(
-      `select distinct producer, route from ${schema}.messages where error is not null`,
+  /**
+   * Deletes routes of a subscription, and resolves to how many there were. Without `force` it throws if any
+   * message waits for them.
+   */
+  async forget(filter: SubscriptionFilter & { service: string }, force: boolean): Promise<number> {
+    const { service, route } = filter;
+    const backlogs = force ? [] : await this.reports.backlogs(filter);
+    const waiting = backlogs.reduce((sum, { backlog, parked }) => sum + backlog + parked, 0);
+    if (waiting > 0) {
+      const messages = waiting === 1 ? '1 unfinished message' : `${waiting} unfinished messages`;
+      throw new Error(
+        `"${service}" has ${messages}, which forgetting would drop. If you mean that, add --force, or "force: true" in code. If it has a new name, use "rename".`,
+      );
+    }
+    const picked = await this.#pick(filter);
+    for (const each of picked) await this.#call('forget', each, [each.routes]);
+    const [oldName] = await this.database.query(
+      `delete from ${this.#schema}.renames where old_name = $1 and $2 returning 1`,
+      [service, route === undefined],
     );
-    const subscriptions = (await this.#subscriptions()).filter((row) => fits(row, filter));
-    const routes = untaken.filter((row) => fits(row, filter)).map(({ route }) => route);
-    const hasId = 'message_id = coalesce($4::text, message_id)';
-    return {
-      deliveries: `state = 'parked' and subscription = any($1::integer[]) and ${hasId}`,
-      messages: `error is not null and route = any($2::text[]) and producer = coalesce($3::text, producer) and ${hasId}`,
-      values: [
-        subscriptions.map(({ id }) => id),
-        routes,
-        filter.producer ?? null,
-        filter.messageId ?? null,
-      ],
-    };
+    return picked.reduce((sum, { routes }) => sum + routes.length, oldName ? 1 : 0);
   }
 
-  #subscriptions(): Promise<SubscriptionRow[]> {
-    return this.#database.query(
-      `select id, producer, service, route from ${this.#schema}.named_subscriptions`,
+  /** Has a service get all that is retained from this time on again. Resolves to from how many producers. */
+  async replay(filter: SubscriptionFilter & { service: string }, since: Date): Promise<number> {
+    const picked = await this.#pick(filter);
+    for (const each of picked) await this.#call('replay', each, [each.routes, since.toISOString()]);
+    return picked.length;
+  }
+
+  /** Resolves to for how many producers that was done. */
+  async setPaused(
+    filter: SubscriptionFilter & { service: string },
+    isPaused: boolean,
+  ): Promise<number> {
+    const picked = await this.#pick(filter);
+    for (const each of picked) await this.#call('set_paused', each, [isPaused]);
+    return picked.length;
+  }
+
+  /** Resolves to whether anything in the schema had the old name. */
+  async rename(oldName: string, newName: string): Promise<boolean> {
+    if (oldName === newName) throw new Error('The new name must differ from the old one.');
+    return await this.#value(`${this.#schema}.rename($1, $2)`, [oldName, newName]);
+  }
+
+  /** Resolves to whether there was such a timer. */
+  cancel(producer: string, messageId: string): Promise<boolean> {
+    return this.#value(`${this.#schema}.cancel($1, $2)`, [producer, messageId]);
+  }
+
+  /** Whether the untaken entry `u` is parked, has one of the topics `$1`, and the id `$2` if that is given. */
+  get #isPicked(): string {
+    return `topic = any($1::bigint[]) and adopters = '{}' and ($2::text is null or (producer, pos) in (
+      select producer, pos from ${this.#schema}.log where message_id = $2))`;
+  }
+
+  async #decide(filter: ParkedFilter, state: 'ready' | 'parked' | 'discarded'): Promise<number> {
+    const { messageId } = filter;
+    const entries = await this.database.query<{ producer: string; position: number }>(
+      `select producer, pos::float8 as position from ${this.#schema}.log where message_id = $1`,
+      [messageId ?? null],
     );
+    let count = 0;
+    for (const each of await this.#pick(filter)) {
+      const own = entries.filter(({ producer }) => producer === each.producer);
+      for (const position of messageId === undefined ? [null] : own.map((entry) => entry.position))
+        count +=
+          (await this.#call<number | null>('decide', each, [each.routes, position, state])) ?? 0;
+    }
+    return count;
   }
 
-  async #count(text: string, values: unknown[]): Promise<number> {
-    const [row] = await this.#database.query<{ count: number }>(text, values);
-    return row!.count;
+  async #pick(filter: SubscriptionFilter): Promise<Picked[]> {
+    const picked = new Map<number, Picked>();
+    for (const row of await this.reports.routes(filter)) {
+      if (!picked.get(row.subscription)?.routes.push(row.id))
+        picked.set(row.subscription, { ...row, routes: [row.id] });
+    }
+    return [...picked.values()];
   }
-}
 
-function fits(
-  row: { producer: string; service?: string | undefined; route: string },
-  { producer = row.producer, service = row.service, route }: SubscriptionFilter,
-): boolean {
-  const isRoute = route === undefined || route === routeName(row.route);
-  return isRoute && producer === row.producer && service === row.service;
+  /** Calls a function whose first argument is a subscription, unless that has gone meanwhile. */
+  #call<T>(name: string, { subscription }: Picked, values: readonly Value[]): Promise<T> {
+    const places = values.map((_, index) => `$${index + 2}`).join(', ');
+    const call = `(select ${this.#schema}.${name}(s, ${places}) from ${this.#schema}.subscriptions s where id = $1)`;
+    return this.#value(call, [subscription, ...values]);
+  }
+
+  #value<T>(expression: string, values: readonly Value[]): Promise<T> {
+    return valueOf(this.database, expression, values, SLOW);
+  }
 }

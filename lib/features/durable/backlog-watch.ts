@@ -1,47 +1,59 @@
 import type { DurableBacklog } from '../../core/monitoring/events.js';
 import type { Runtime } from '../../core/runtime/runtime.js';
-import type { NodeInfo } from '../../node/stats.js';
 
 const MEASURE_MS = 2_000;
 /** Counting a large backlog takes time, and may take no more than this share of it. */
 const DUTY = 1 / 50;
 /** A backlog is logged when it has grown over this long, and has a message older than that. */
 const GROWTH_MS = 30_000;
-/** A service that is starting may offer some routes before others, but not for this long. */
-const RETIRED_MS = 5_000;
 
-/** Measures a producer's backlogs for `stats()`, and logs those that keep growing. */
+export interface BacklogWatchParts {
+  readonly runtime: Runtime;
+  /** A log that no replica has served for this long is reported. */
+  readonly restartGraceMs: number;
+  /** Those of this producer, and those of the producers in its schema that have no replica. */
+  read(): Promise<DurableBacklog[]>;
+  readOrphans(): Promise<DurableBacklog[]>;
+  /** Called when messages are parked for want of a listener. */
+  hasUntaken(): Promise<unknown>;
+}
+
+/** Measures a producer's backlogs for `stats()`, and logs those that keep growing or have no producer. */
 export class BacklogWatch {
   latest: readonly DurableBacklog[] = [];
   #earlier = { at: -Infinity, sizes: new Map<string, number>() };
+  /** The producers that had no replica at the last look, and whether each has been reported. */
+  #orphans = { at: -Infinity, reported: new Map<string, boolean>() };
 
-  constructor(
-    private readonly runtime: Runtime,
-    private readonly nodes: () => readonly NodeInfo[],
-    private readonly read: () => Promise<DurableBacklog[]>,
-  ) {}
+  constructor(private readonly parts: BacklogWatchParts) {}
 
   /** Resolves to how long to wait before the next measurement. */
   async measure(): Promise<number> {
-    const { clock } = this.runtime;
-    const startedAt = clock.now();
-    this.latest = await this.read();
-    this.#logRetired();
+    const { runtime, read, hasUntaken, restartGraceMs } = this.parts;
+    const startedAt = runtime.clock.now();
+    this.latest = await read();
+    if (this.latest.some(({ service, parked }) => service === undefined && parked > 0))
+      await hasUntaken();
     if (startedAt - this.#earlier.at >= GROWTH_MS) this.#logGrowth(startedAt);
-    return Math.min(GROWTH_MS, Math.max(MEASURE_MS, (clock.now() - startedAt) / DUTY));
+    if (startedAt - this.#orphans.at >= restartGraceMs) await this.#logOrphans(startedAt);
+    return Math.min(GROWTH_MS, Math.max(MEASURE_MS, (runtime.clock.now() - startedAt) / DUTY));
   }
 
-  /** A subscription that has lost its handler also holds up its keys on the service's other routes. */
-  #logRetired(): void {
-    for (const { service, route, backlog, oldestMs } of this.latest) {
-      if (service === undefined || backlog === 0 || oldestMs < RETIRED_MS) continue;
-      const routes = this.nodes().flatMap((node) => (node.service === service ? node.routes : []));
-      if (routes.length === 0 || routes.includes(route)) continue;
-      this.runtime.log.warnSparingly(
-        `retired ${service} ${route}`,
-        `"${service}" runs without its durable handler of "${route}". ${backlog} messages wait for that, and so do later ones with their keys. If it is retired, run "kino durable forget" with that service and --route.`,
+  /** A producer that was renamed leaves its log behind, and nothing else would say so. */
+  async #logOrphans(now: number): Promise<void> {
+    const counts = new Map<string, number>();
+    for (const { producer, backlog, parked, timers } of await this.parts.readOrphans())
+      counts.set(producer, (counts.get(producer) ?? 0) + backlog + parked + timers);
+    const reported = new Map<string, boolean>();
+    for (const [producer, count] of counts) {
+      const wasReported = this.#orphans.reported.get(producer);
+      if (count > 0) reported.set(producer, wasReported !== undefined);
+      if (count === 0 || wasReported !== false) continue;
+      this.parts.runtime.log.warn(
+        `"${producer}" has ${count} durable messages unfinished in this database, and no replica that delivers them. If it has a new name, run "kino durable rename".`,
       );
     }
+    this.#orphans = { at: now, reported };
   }
 
   #logGrowth(now: number): void {
@@ -51,7 +63,7 @@ export class BacklogWatch {
       const before = this.#earlier.sizes.get(name) ?? Infinity;
       sizes.set(name, backlog);
       if (backlog <= before || oldestMs < GROWTH_MS) continue;
-      this.runtime.log.warn(
+      this.parts.runtime.log.warn(
         `The durable backlog of ${name} keeps growing: ${backlog} messages, up from ${before}, and the oldest has waited ${Math.round(oldestMs / 1000)} s. "kino durable" says more.`,
       );
     }

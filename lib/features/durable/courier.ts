@@ -1,196 +1,251 @@
-import type { Call } from '../../core/calls/call.js';
-import { Audience } from '../../core/message/envelope.js';
-import type { Outcome } from '../../core/message/outcome.js';
-import type { Destination } from '../../core/router/destination.js';
-import { isReachable } from '../../core/router/target.js';
-import { backoffMs } from '../../core/runtime/wait.js';
+import { quoted } from '../../core/message/route.js';
 import type { NodeApi } from '../../node/node-api.js';
 import type { RetryOptions } from '../retry-policy.js';
-import { countsAsAttempt, failureOf, ReceiptObserver } from './attempts.js';
+import { Attempts } from './attempts.js';
+import { Dispatcher } from './dispatcher.js';
 import type { Heartbeat } from './heartbeat.js';
+import { Replicas } from './replicas.js';
 import { Routine } from './routine.js';
-import type { BatchSize, ClaimedCopy, DurableSubscription, FailedCopy, Store } from './store.js';
-import { envelopeOf, headersOf } from './stored-message.js';
+import { Session } from './session.js';
+import type { Change, ExceptionGroup, Store, Subscription } from './store.js';
+import type { SubscriptionBook } from './subscription-book.js';
 
-/** The most that one replica has claimed of one subscription, whatever the listener's threshold. */
-const MAX_CLAIMED: BatchSize = { messages: 1_024, bytes: 4 * 1024 * 1024 };
-/** The pause after a round in which nothing succeeded, so that a failing listener costs little. */
-const AFTER_SETBACK = { firstMs: 20, maxMs: 1_000 };
-/** A statement that timed out may still claim copies, this much later. */
-const STRAGGLER_MS = 30_000;
+/** How often a courier looks again at copies that wait, since time alone may let them go. */
+const REVIEW_MS = 100;
+const UNSURE_MS = 1_000;
 
 export interface CourierParts {
   readonly node: NodeApi;
   readonly store: Store;
   readonly heartbeat: Heartbeat;
+  readonly book: SubscriptionBook;
   readonly retry: RetryOptions;
-  /** Called when finished copies may have let those of another subscription go. */
-  keysFreed(subscription: DurableSubscription): void;
 }
 
 /**
- * Carries one subscription's copies from the table to its listener, each as a call that waits for
- * a receipt. It claims no more than the listener's threshold admits, so the rest stays in the table.
+ * Delivers one subscription, for as long as this replica owns it. It claims the subscription, which opens a
+ * `Session`, and claims it again whenever that is void: after a statement has failed, an operator has
+ * stepped in, or the service's routes have changed.
  */
 export class Courier {
-  readonly #parts: CourierParts;
-  readonly #subscription: DurableSubscription;
   readonly #routine: Routine;
-  /** The copies that are on their way or being handled, by id. */
-  readonly #inFlight = new Map<string, Call | undefined>();
-  #bytesInFlight = 0;
-  /** Outcomes that the table does not have yet. */
-  readonly #finished: string[] = [];
-  readonly #failed: FailedCopy[] = [];
-  /** Whether the table may list claims of this replica's that it is not working on. */
-  #hasStrayClaims = false;
-  #doubtsUntil = -Infinity;
-  #setbacks = 0;
-  #pausedUntil = -Infinity;
-  #isClaiming = true;
+  readonly #replicas: Replicas;
+  readonly #attempts: Attempts;
+  readonly #dispatcher: Dispatcher;
+  #subscription: Subscription;
+  #session: Session | undefined;
+  /** The service's routes as they were when its exceptions were last given their states. */
+  #restatedFor = '';
+  #routesNow = '';
+  /** Since when the service has run without each route, by its id. */
+  #missingSince = new Map<number, number>();
+  #isWanted = true;
+  #isStopping = false;
+  #isFlushing = false;
+  #isDispatchDue = false;
 
-  constructor(parts: CourierParts, subscription: DurableSubscription) {
-    this.#parts = parts;
+  /** `onEnd` is called when this replica no longer owns the subscription. */
+  constructor(
+    private readonly parts: CourierParts,
+    subscription: Subscription,
+    private readonly onEnd: () => void,
+  ) {
+    const { node } = parts;
     this.#subscription = subscription;
-    this.#routine = new Routine(parts.node.runtime, () => this.#round());
+    this.#routine = new Routine(node.runtime, () => this.#round());
+    this.#dispatcher = new Dispatcher({
+      node,
+      replicas: (this.#replicas = new Replicas(node)),
+      attempts: (this.#attempts = new Attempts(parts)),
+      subscription: () => this.#subscription,
+      progressed: () => this.#dispatchSoon(),
+    });
+  }
+
+  get position(): number {
+    return this.#session?.window.position ?? Infinity;
   }
 
   get isIdle(): boolean {
-    return this.#inFlight.size + this.#finished.length + this.#failed.length === 0;
+    return this.#dispatcher.isIdle;
   }
 
-  get hasRoom(): boolean {
-    return this.#room().messages > 0;
+  get mayHandOver(): boolean {
+    return this.#dispatcher.mayHandOver;
   }
 
-  /** There may be something to claim. */
-  wake(): void {
-    if (this.hasRoom) this.#routine.wake();
+  /** Whether it has anything in flight, or anything that it could send now. */
+  get isBusy(): boolean {
+    return !this.isIdle || (this.#isWanted && (this.#session?.hasWork ?? true));
   }
 
-  stopClaiming(): void {
-    this.#isClaiming = false;
+  /** The subscription or the network has changed. One that is not wanted is given up once it is idle. */
+  update(subscription: Subscription | undefined, isWanted: boolean): void {
+    const { book, node } = this.parts;
+    const { service, routes } = (this.#subscription = subscription ?? this.#subscription);
+    const replicas = this.#replicas;
+    this.#isWanted = isWanted;
+    replicas.update(this.#subscription, book.replicasOf(service));
+    const retired = routes.filter(({ isRetired }) => isRetired);
+    this.#routesNow = JSON.stringify([replicas.routes(), retired.map(({ id }) => id)]);
+    const missing = routes.filter(
+      ({ route, isRetired }) => !isRetired && !replicas.subscribesTo(route),
+    );
+    const [before, now] = [this.#missingSince, node.runtime.clock.now()];
+    this.#missingSince = new Map(
+      isWanted ? missing.map(({ id }) => [id, before.get(id) ?? now]) : [],
+    );
+    this.#session?.lookAgain();
+    this.#routine.wake();
   }
 
-  /** Cancels what is in flight, so that it cannot run after another replica has sent later messages. */
-  recall(): void {
-    for (const call of this.#inFlight.values()) call?.cancel();
-    this.#hasStrayClaims ||= this.#inFlight.size > 0;
-    this.#inFlight.clear();
-    this.#bytesInFlight = 0;
-    if (this.#hasStrayClaims || !this.isIdle) this.#routine.wake();
+  readUpTo(head: number): void {
+    this.#session?.readUpTo(head);
+    this.#routine.wake();
+  }
+
+  /** Resolves when what has been finished is recorded, or cannot be. */
+  async flush(): Promise<void> {
+    this.#isFlushing = true;
+    await this.#routine.runAgain();
+  }
+
+  stopSending(): void {
+    this.#isStopping = true;
   }
 
   async stop(): Promise<void> {
-    this.stopClaiming();
+    await this.flush();
     await this.#routine.stop();
-    this.recall();
+    this.#dispatcher.cancelAll();
   }
 
-  /** Writes the outcomes, and claims what there is room for. Outcomes that come meanwhile start the next round. */
+  get #maySend(): boolean {
+    return (
+      this.#isWanted &&
+      !this.#isStopping &&
+      !this.#session?.isPaused &&
+      this.parts.heartbeat.isValid
+    );
+  }
+
+  /** Receipts come in bunches, and one pass over the window serves a bunch. */
+  #dispatchSoon(): void {
+    if (this.#isDispatchDue) return;
+    this.#isDispatchDue = true;
+    this.parts.node.runtime.clock.soon(() => {
+      this.#isDispatchDue = false;
+      this.#dispatch();
+      this.#routine.wake();
+    });
+  }
+
+  #dispatch(): void {
+    if (this.#maySend) this.#dispatcher.dispatch();
+  }
+
   async #round(): Promise<number> {
-    const { store, node, heartbeat } = this.#parts;
-    const { clock, random } = node.runtime;
-    const { id } = this.#subscription;
-    if (!heartbeat.isValid) return Infinity;
-    const failed = [...this.#failed];
-    const hasSetback = failed.length > 0 || this.#hasStrayClaims;
-    if (this.#finished.length > 0) this.#setbacks = 0;
-    else if (hasSetback)
-      this.#pausedUntil = clock.now() + backoffMs(this.#setbacks++, AFTER_SETBACK, random);
     try {
-      if (failed.length > 0) await store.fail(id, failed);
-      this.#failed.splice(0, failed.length);
-      this.#hasStrayClaims = false;
-      const finished = [...this.#finished];
-      const kept = [...this.#inFlight.keys(), ...this.#failed.map((each) => each.id)];
-      const room = this.#room();
-      const claimed = await store.exchange(id, { finished, kept }, room);
-      this.#finished.splice(0, finished.length);
-      if (finished.length > 0) this.#parts.keysFreed(this.#subscription);
-      for (const copy of claimed) this.#send(copy);
-      if (claimed.length > 0 && claimed.length === room.messages && this.hasRoom) return 0;
+      return await this.#work();
     } catch (error) {
-      this.#hasStrayClaims = true;
-      this.#doubtsUntil = clock.now() + STRAGGLER_MS;
+      // Nobody knows whether the statement was committed.
+      this.#closeSession();
       throw error;
     }
-    const now = clock.now();
-    if (now < this.#pausedUntil) return this.#pausedUntil - now;
-    return now < this.#doubtsUntil ? AFTER_SETBACK.maxMs : Infinity;
   }
 
-  /** Half of the window at most, so that the listener works on one half while the other is fetched. */
-  #room(): BatchSize {
-    const { heartbeat, node } = this.#parts;
-    const mayClaim =
-      this.#isClaiming && heartbeat.isValid && node.runtime.clock.now() >= this.#pausedUntil;
-    const targets = mayClaim ? this.#destination(Audience.Service).targets.filter(isReachable) : [];
-    const credit = (unit: keyof BatchSize): number =>
-      Math.min(
-        MAX_CLAIMED[unit],
-        targets.reduce((sum, { offer }) => sum + offer.threshold[unit], 0),
-      );
-    const bytes = credit('bytes') - this.#bytesInFlight;
-    const free = Math.min(credit('messages') - this.#inFlight.size, MAX_CLAIMED.messages / 2);
-    return { messages: bytes > 0 ? Math.max(0, free) : 0, bytes };
-  }
-
-  /** It fails fast, since the table is a better place to wait than the outbox. */
-  #destination(audience: Audience, node?: string): Destination {
-    const { route, service } = this.#subscription;
-    const { routes } = this.#parts.node.router;
-    return routes.get(route).destination({ audience, service, node, failsFast: true });
-  }
-
-  /**
-   * A key picks one replica, which may be sick, so every other retry goes to another. That is not done
-   * after a timeout, when the handler may still be running.
-   */
-  #detourFor({ key, attempts, error }: ClaimedCopy): string | undefined {
-    if (key === null || attempts % 2 === 0 || !error?.startsWith('HANDLER_FAILED'))
-      return undefined;
-    const { route, service } = this.#subscription;
-    const [usual] = this.#destination(Audience.Service).forKey(key, false).targets;
-    const others = this.#parts.node.router.routes
-      .get(route)
-      .targets.filter(
-        (each) =>
-          each.node.service === service && each.node.id !== usual?.node.id && isReachable(each),
-      );
-    return others[(attempts >> 1) % others.length]?.node.id;
-  }
-
-  #send(copy: ClaimedCopy): void {
-    const { node, heartbeat } = this.#parts;
-    const { id, attempts, payload } = copy;
-    if (this.#inFlight.has(id)) return;
-    if (!heartbeat.isValid) {
-      this.#hasStrayClaims = true;
-      return this.#routine.wake();
-    }
-    const headers = headersOf(copy);
-    const envelope = envelopeOf(copy, headers);
-    const audience = headers.isUnicast ? Audience.One : Audience.Service;
-    const destination = this.#destination(audience, this.#detourFor(copy));
-    const size = payload.length + copy.headers.length;
-    const observer = new ReceiptObserver((outcome) => {
-      this.#inFlight.delete(id);
-      this.#bytesInFlight -= size;
-      this.#ended(copy, outcome);
+  /** Resolves to how long the next round can wait. */
+  async #work(): Promise<number> {
+    const { store } = this.parts;
+    const session = (this.#session ??= await this.#claim());
+    if (!session) return this.#end();
+    this.#dispatch();
+    const isStale = this.#maySend && this.#restatedFor !== this.#routesNow;
+    const isLeaving = !this.#isWanted && !this.#isStopping && this.isIdle;
+    const mustRecord = isStale || isLeaving || this.#isFlushing;
+    this.#isFlushing = false;
+    const holds = await session.exchange(this.#subscription, {
+      mustRecord,
+      mayRead: this.#maySend && !isStale,
     });
-    this.#inFlight.set(id, undefined);
-    this.#bytesInFlight += size;
-    const call = node.messenger.forward({ envelope, destination, attempt: attempts + 1 }, observer);
-    // A call can fail before it is returned.
-    if (this.#inFlight.has(id)) this.#inFlight.set(id, call);
+    if (!holds || isStale) {
+      this.#closeSession();
+      return 0;
+    }
+    if (isLeaving && !this.#isWanted) {
+      await store.release(this.#subscription.id);
+      return this.#end();
+    }
+    this.#dispatch();
+    const retiringMs = await this.#retireRoutes();
+    const reviewMs = this.#maySend && session.window.hasUnsent ? REVIEW_MS : Infinity;
+    return Math.min(retiringMs, reviewMs, session.waitMs(this.#maySend));
   }
 
-  #ended(copy: ClaimedCopy, outcome: Outcome): void {
-    const { error } = outcome;
-    if (!error) this.#finished.push(copy.id);
-    else if (!countsAsAttempt(outcome)) this.#hasStrayClaims = true;
-    else this.#failed.push(failureOf(copy, error, this.#subscription.service, this.#parts));
-    this.#routine.wake();
+  async #claim(): Promise<Session | undefined> {
+    const { store, node } = this.parts;
+    const { id } = this.#subscription;
+    const claim = await store.claim(id);
+    if (!claim) return undefined;
+    const mayJudge = !this.#replicas.isEmpty;
+    this.#restatedFor = mayJudge ? this.#routesNow : '';
+    const changes = claim.groups
+      .map((group): [ExceptionGroup, Change] => [group, this.#standingOf(group)])
+      .filter(([group, { state }]) => mayJudge && state !== group.state);
+    if (changes.length > 0) await store.restate(id, changes);
+    const session = new Session(
+      { node, store, replicas: this.#replicas, dispatcher: this.#dispatcher },
+      claim,
+    );
+    this.#dispatcher.open(session.window, claim.round);
+    return session;
+  }
+
+  #standingOf(group: ExceptionGroup): Change {
+    if (this.#replicas.hasHandler(group)) return { state: 'ready' };
+    return this.#attempts.unhandled(
+      group,
+      group.routeId,
+      this.#subscription,
+      this.#replicas.routes(),
+    );
+  }
+
+  /** Retires the routes that the service has run without for `restartGraceMs`. Resolves to when the next is due. */
+  async #retireRoutes(): Promise<number> {
+    const { node, store } = this.parts;
+    const { clock, log } = node.runtime;
+    const { service, routes } = this.#subscription;
+    let waitMs = Infinity;
+    for (const [id, since] of this.#missingSince) {
+      // While the rendezvous is down, a replica with the route may have started unseen.
+      const mayJudge = this.#maySend && !node.router.directory.outage;
+      const leftMs = Math.max(
+        mayJudge ? 0 : UNSURE_MS,
+        since + node.settings.restartGraceMs - clock.now(),
+      );
+      waitMs = Math.min(waitMs, leftMs);
+      if (leftMs > 0) continue;
+      const { route } = routes.find((each) => each.id === id)!;
+      await store.retire(id);
+      if (this.#missingSince.has(id)) this.#missingSince.set(id, Infinity);
+      log.warn(
+        `"${service}" runs without its durable handler of ${quoted(route)}, so that route is retired, and what it had not finished is parked. If the handler returns it gets what it has missed. If it is gone for good, run "kino durable forget" with that service and --route.`,
+      );
+    }
+    return waitMs;
+  }
+
+  #closeSession(): void {
+    this.#session = undefined;
+    this.#dispatcher.close();
+  }
+
+  #end(): number {
+    this.#closeSession();
+    this.#dispatcher.cancelAll();
+    void this.#routine.stop();
+    this.onEnd();
+    return Infinity;
   }
 }

@@ -1,4 +1,4 @@
-import type { Client, Pool, PoolConfig, QueryConfig } from 'pg';
+import type { Client, Pool, PoolConfig, QueryConfig, QueryResult } from 'pg';
 import { describeError } from '../../core/runtime/log.js';
 
 /** A `Pool` of the package `pg`, described by its shape so that an app needs no types for it. */
@@ -23,12 +23,22 @@ export interface DatabaseSource {
   pglite?: PgliteDatabase;
 }
 
+/** A parameter of a statement. */
+export type Value = string | number | boolean | null | readonly (string | number)[];
+
+export interface QueryOptions {
+  /** For an operation whose time grows with a backlog. */
+  readonly isSlow?: boolean;
+  /** For a statement that must not wait for a pool that is busy. */
+  readonly isUrgent?: boolean;
+}
+
 /**
  * Each call is a whole transaction, and relies on nothing in its session. So it works behind a pooler,
  * and a process that freezes holds no lock.
  */
 export interface Database {
-  query<Row>(text: string, values?: unknown[]): Promise<Row[]>;
+  query<Row>(text: string, values?: readonly Value[], options?: QueryOptions): Promise<Row[]>;
   /** Runs several statements, which may take their time. */
   script(text: string): Promise<void>;
   /** Listens to a channel from now on, or again if the connection for that has been lost. */
@@ -36,15 +46,14 @@ export interface Database {
   close(): Promise<void>;
 }
 
-/** A connection that has died silently is given up after this long. */
-const STATEMENT_TIMEOUT_MS = 15_000;
-const SERIALIZATION_FAILURE = '40001';
-const MAX_TRIES = 10;
+/** When the server gives up a statement. A connection that has died silently is given up a little later. */
+const TIMEOUT_MS = { usual: 15_000, slow: 600_000, more: 2_000 };
 
-export async function openDatabase(
-  { connectionString, pool, pglite }: DatabaseSource,
-  timeoutMs = STATEMENT_TIMEOUT_MS,
-): Promise<Database> {
+export async function openDatabase({
+  connectionString,
+  pool,
+  pglite,
+}: DatabaseSource): Promise<Database> {
   if (pglite) return new EmbeddedDatabase(pglite);
   const { default: pg } = await import('pg').catch((cause) => {
     throw new Error('PostgreSQL needs the package "pg". Run: npm install pg', { cause });
@@ -57,13 +66,36 @@ export async function openDatabase(
     fallback_application_name: 'nestjs-kino',
   };
   const used = (pool as Pool | undefined) ?? new pg.Pool(config);
-  return new ServerDatabase(used, !pool, () => new pg.Client(used.options), timeoutMs);
+  return new ServerDatabase(used, !pool, () => new pg.Client(used.options), pg.escapeLiteral);
 }
 
-/** Whether the database may only be restarting, or out of reach for the moment. */
+/** Runs a statement that gives one value, and resolves to that. It travels as JSON, whatever parsers a pool has. */
+export async function valueOf<T>(
+  database: Database,
+  expression: string,
+  values: readonly Value[] = [],
+  options?: QueryOptions,
+): Promise<T> {
+  const text = `select to_json(${expression})::text as value`;
+  const [row] = await database.query<{ value: string | null }>(text, values, options);
+  return JSON.parse(row!.value ?? 'null') as T;
+}
+
+/** A list in the form that PostgreSQL reads as an array. */
+export function arrayOf(items: readonly (string | number)[]): string {
+  const quote = (item: string | number) =>
+    typeof item === 'number' ? item : `"${item.replace(/["\\]/g, '\\$&')}"`;
+  return `{${items.map(quote).join()}}`;
+}
+
+function scalarOf(value: Value): Exclude<Value, readonly unknown[]> {
+  return typeof value === 'object' && value !== null ? arrayOf(value) : value;
+}
+
+/** Whether the database may only be restarting, or out of reach for the moment, or has chosen a deadlock's victim. */
 export function isTransient(error: unknown): boolean {
   const { severity, code = '', syscall } = Object(error) as Record<string, string | undefined>;
-  if (severity !== undefined) return /^(?:08|53|57)/.test(code);
+  if (severity !== undefined) return /^(?:08|40|53|57)/.test(code);
   return (
     syscall !== undefined ||
     error instanceof AggregateError ||
@@ -78,26 +110,43 @@ export function describeFailure(error: unknown): string {
 
 class ServerDatabase implements Database {
   #listener: Client | undefined;
+  #isListening = false;
 
   constructor(
     private readonly pool: Pool,
     private readonly ownsPool: boolean,
     private readonly newClient: () => Client,
-    private readonly timeoutMs: number,
+    private readonly quote: (text: string) => string,
   ) {
     // Without a listener, the loss of an idle connection would end the process.
     pool.on('error', this.#ignore);
   }
 
-  async query<Row>(text: string, values: unknown[] = []): Promise<Row[]> {
-    const query = { text, values, query_timeout: this.timeoutMs } as QueryConfig;
-    for (let tries = 1; ; tries++) {
-      try {
-        return (await this.pool.query(query)).rows as Row[];
-      } catch (error) {
-        // Where the default isolation is stricter, a statement that lost a race has to be repeated.
-        if (Object(error).code !== SERIALIZATION_FAILURE || tries === MAX_TRIES) throw error;
-      }
+  /**
+   * The isolation level and the server's timeout must be set within the transaction, since a pooler keeps no
+   * session. One round trip can carry several statements only without parameters, so `pg` quotes the values.
+   */
+  async query<Row>(
+    text: string,
+    values: readonly Value[] = [],
+    { isSlow, isUrgent }: QueryOptions = {},
+  ): Promise<Row[]> {
+    const timeoutMs = isSlow ? TIMEOUT_MS.slow : TIMEOUT_MS.usual;
+    const statement = text.replace(/\$(\d+)/g, (_, place: string) => {
+      const value = scalarOf(values[Number(place) - 1]!);
+      return value === null ? 'null' : this.quote(String(value));
+    });
+    const query = {
+      text: `set transaction isolation level read committed; set local statement_timeout = ${timeoutMs}; ${statement}`,
+      query_timeout: timeoutMs + TIMEOUT_MS.more,
+    } as QueryConfig;
+    const own = isUrgent && this.#isListening ? this.#listener : undefined;
+    try {
+      const results = await (own ? own.query(query) : this.pool.query(query));
+      return (results as unknown as QueryResult[]).at(-1)!.rows as Row[];
+    } catch (error) {
+      if (own && isTransient(error)) this.#drop(own);
+      throw error;
     }
   }
 
@@ -109,16 +158,14 @@ class ServerDatabase implements Database {
   async keepListening(channel: string, onNotice: (payload: string) => void): Promise<void> {
     if (this.#listener) return;
     const client = (this.#listener = this.newClient());
-    const drop = (): void => {
-      if (this.#listener === client) this.#listener = undefined;
-      client.end().catch(this.#ignore);
-    };
-    client.on('error', drop).on('notification', ({ payload = '' }) => onNotice(payload));
+    client.on('error', () => this.#drop(client));
+    client.on('notification', ({ payload = '' }) => onNotice(payload));
     try {
       await client.connect();
       await client.query(`listen "${channel}"`);
+      this.#isListening = this.#listener === client;
     } catch (error) {
-      drop();
+      this.#drop(client);
       throw error;
     }
   }
@@ -126,6 +173,11 @@ class ServerDatabase implements Database {
   async close(): Promise<void> {
     await Promise.all([this.#listener?.end(), this.ownsPool && this.pool.end()]);
     if (!this.ownsPool) this.pool.off('error', this.#ignore);
+  }
+
+  #drop(client: Client): void {
+    if (this.#listener === client) [this.#listener, this.#isListening] = [undefined, false];
+    client.end().catch(this.#ignore);
   }
 
   readonly #ignore = (): void => {};
@@ -136,10 +188,10 @@ class EmbeddedDatabase implements Database {
 
   constructor(private readonly pglite: PgliteDatabase) {}
 
-  async query<Row>(text: string, values: unknown[] = []): Promise<Row[]> {
+  async query<Row>(text: string, values: readonly Value[] = []): Promise<Row[]> {
     // PGlite answers without a turn of the event loop, so a run of queries would starve the sockets.
     await new Promise(setImmediate);
-    return (await this.pglite.query(text, values)).rows as Row[];
+    return (await this.pglite.query(text, values.map(scalarOf))).rows as Row[];
   }
 
   async script(text: string): Promise<void> {

@@ -1,108 +1,169 @@
-import { NO_OPTIONS } from '../../core/message/call-options.js';
-import { Audience } from '../../core/message/envelope.js';
-import { KinoError } from '../../core/message/kino-error.js';
-import { quoted } from '../../core/message/route.js';
-import type { Destination } from '../../core/router/destination.js';
+import type { Callback } from '../../core/message/envelope.js';
 import type { NodeApi } from '../../node/node-api.js';
-import { isTransient } from './database.js';
-import type { CommittedMessage, Store } from './store.js';
-import { envelopeOf, headersOf, type StoredHeaders } from './stored-message.js';
-import type { SubscriptionBook } from './subscription-book.js';
+import { countsAsAttempt, type Attempts } from './attempts.js';
+import type { Copy } from './copy.js';
+import { Flight } from './flight.js';
+import type { Replicas } from './replicas.js';
+import type { Subscription } from './store.js';
+import type { Window } from './window.js';
 
-interface Plan {
-  readonly message: CommittedMessage;
-  readonly headers: StoredHeaders;
-  readonly takers: ReturnType<SubscriptionBook['takersOf']>;
+export interface DispatcherParts {
+  readonly node: NodeApi;
+  readonly replicas: Replicas;
+  readonly attempts: Attempts;
+  subscription(): Subscription;
+  /** Called when a flight has ended. */
+  progressed(): void;
 }
 
 /**
- * Turns committed messages into a copy for each subscription, and emits them to the listeners that
- * are not durable. Of replicas that try this together, one takes each message.
+ * Sends the copies of a courier's window to replicas, and tells the window how each has ended. It outlives
+ * windows: when the courier starts again from the tables, what is in flight or just finished is not sent twice.
  */
 export class Dispatcher {
-  /** The events of a dispatch that failed, and so may or may not have been committed. */
-  #doubtful: readonly Plan[] = [];
+  readonly #flights = new Set<Flight>();
+  /** Flights to this very process. They start once they are recorded, or a message could crash it unnoticed. */
+  #unstarted: Flight[] = [];
+  /** Successes that the tables do not have yet. */
+  #unrecorded: Flight[] = [];
+  /** Flights of earlier windows, by `messageId`, until this window comes to their messages. */
+  readonly #earlier = new Map<string, Flight>();
+  #window: Window | undefined;
+  #callback: Callback | undefined;
 
-  constructor(
-    private readonly node: NodeApi,
-    private readonly store: Store,
-    private readonly book: SubscriptionBook,
-  ) {}
+  constructor(private readonly parts: DispatcherParts) {}
 
-  /** Resolves to the subscriptions that may have got something. */
-  async dispatch(messages: readonly CommittedMessage[]): Promise<Set<number>> {
-    this.#settleDoubts(messages);
-    if (messages.length === 0) return new Set();
-    const plans = messages.map((message): Plan => {
-      const headers = headersOf(message);
-      return { message, headers, takers: this.book.takersOf(message.route, headers) };
-    });
-    const pairs = plans.flatMap(({ message, takers }) =>
-      takers instanceof KinoError
-        ? []
-        : takers.map(({ id }) => ({ message: message.id, subscription: id })),
-    );
-    const parked = plans.flatMap(({ message, takers }) =>
-      takers instanceof KinoError
-        ? { message: message.id, reason: `${takers.code}: ${takers.message.toWellFormed()}` }
-        : [],
-    );
-    const taken = await this.store.dispatch(pairs, parked).catch((error) => {
-      // A statement that the database has refused was certainly not committed.
-      if (isTransient(error)) this.#doubtful = plans.filter(isForPlainListeners);
-      throw error;
-    });
-    for (const plan of plans) if (taken.has(plan.message.id)) this.#dispatched(plan);
-    return new Set(pairs.map(({ subscription }) => subscription));
+  get isIdle(): boolean {
+    return this.#flights.size === 0;
   }
 
-  #dispatched(plan: Plan): void {
-    const { message, headers, takers } = plan;
-    const { messenger, runtime } = this.node;
-    if (takers instanceof KinoError) {
-      const line = `Parked a message: ${takers.message} "kino durable parked" lists it.`;
-      runtime.log.warnSparingly(`parked ${message.route}`, line);
+  get needsRecord(): boolean {
+    return this.#unstarted.length > 0;
+  }
+
+  get unrecorded(): number {
+    return this.#unrecorded.length;
+  }
+
+  /** Whether each replica at work will tell another producer the outcome. One of 0.2.0 would start again. */
+  get mayHandOver(): boolean {
+    return [...this.#flights].every(({ taker: { lanes } }) => {
+      const { node, isLocal } = lanes[0]!.target;
+      return node.startedAt !== undefined && !isLocal;
+    });
+  }
+
+  /** A new round is a replay, in which what has been finished is to be handled again. */
+  open(window: Window, round: number): void {
+    if (round !== this.#callback?.round) {
+      this.forgetSuccesses();
+      this.#callback = this.parts.node.messenger.storedCallback(round);
     }
-    if (message.wasParked) return;
-    const envelope = envelopeOf(message, headers);
-    // An event is recorded as sent when it is published.
-    if (headers.isUnicast) return messenger.recordSent(envelope, 'unicast');
-    messenger.publish({
-      envelope,
-      distribution: 'emit',
-      options: headers.to === undefined ? NO_OPTIONS : { to: headers.to },
-      isServed: (destination) => hasCopy(plan, destination),
-      observer: {},
-    });
+    this.#window = window;
   }
 
-  /**
-   * A doubtful event that is no longer waiting was taken by the failed dispatch, or by another replica.
-   * Emitting it could make it twice, so it is a dead letter, as a plain event of unknown fate is.
-   */
-  #settleDoubts(waiting: readonly CommittedMessage[]): void {
-    if (this.#doubtful.length === 0) return;
-    const { id: node, router, deadLetters } = this.node;
-    const ids = new Set(waiting.map(({ id }) => id));
-    for (const plan of this.#doubtful.filter(({ message }) => !ids.has(message.id))) {
-      const { message, headers } = plan;
-      for (const destination of router.routes.listeners(message.route, 'emit')) {
-        const { service } = destination;
-        if (hasCopy(plan, destination) || (headers.to ?? service) !== service) continue;
-        const reason = `The database was lost while ${quoted(message.route)} was dispatched, so "${service}" may have missed it.`;
-        const error = new KinoError('UNAVAILABLE', reason, { node, mayHaveRun: true });
-        deadLetters.report(error, envelopeOf(message, headers), service);
-      }
+  /** The window is void. */
+  close(): void {
+    this.#window = undefined;
+    for (const flight of this.#unstarted.splice(0)) flight.abandon();
+    for (const flight of [...this.#flights, ...this.#unrecorded.splice(0)])
+      this.#earlier.set(flight.copy.messageId, flight);
+  }
+
+  /** The window has had every message that an earlier one may have finished. */
+  forgetSuccesses(): void {
+    for (const [messageId, { isOver }] of this.#earlier)
+      if (isOver) this.#earlier.delete(messageId);
+  }
+
+  cancelAll(): void {
+    for (const flight of this.#flights) flight.cancel();
+    this.#flights.clear();
+  }
+
+  /** Call it as a record is made, and what it returns when that has been written. */
+  recording(): () => void {
+    const [started, recorded] = [this.#unstarted.length, this.#unrecorded.length];
+    return () => {
+      this.#unrecorded = this.#unrecorded.slice(recorded);
+      for (const flight of this.#unstarted.splice(0, started)) flight.start(this.#callback!);
+    };
+  }
+
+  /** Sends all that is ready and has room. */
+  dispatch(): void {
+    const window = this.#window;
+    if (!window || this.parts.replicas.isEmpty) return;
+    const now = this.parts.node.runtime.clock.now();
+    window.offer((copy) => this.#resume(copy, window) || this.#place(copy, window, now));
+  }
+
+  /** Returns true if a flight of an earlier window stands for this copy. */
+  #resume(copy: Copy, window: Window): boolean {
+    const flight = this.#earlier.size > 0 ? this.#earlier.get(copy.messageId) : undefined;
+    if (!flight) return false;
+    this.#earlier.delete(copy.messageId);
+    const had = [...(copy.trail.had ?? []), ...flight.had];
+    if (flight.isOver && this.parts.replicas.isStillOwed(copy.address, had)) {
+      copy.trail = { ...copy.trail, had };
+      return false;
     }
-    this.#doubtful = [];
+    flight.copy = copy;
+    window.sent(copy, flight.taker.replica.id);
+    if (flight.isOver) this.#ended(flight);
+    return true;
   }
-}
 
-function isForPlainListeners({ message, headers }: Plan): boolean {
-  return !headers.isUnicast && !message.wasParked;
-}
+  #place(copy: Copy, window: Window, now: number): boolean {
+    const { node, replicas, attempts } = this.parts;
+    const { address, trail } = copy;
+    if (trail.holder !== null && !replicas.isUp(trail.holder)) {
+      if (replicas.isDraining(trail.holder)) return false;
+      window.change(copy, attempts.crashed(copy, this.parts.subscription().service, false));
+      return true;
+    }
+    const taker = replicas.choose(copy, now);
+    if (!taker) {
+      if (replicas.hasHandler(address, trail.had)) return false;
+      const change = attempts.unhandled(
+        address,
+        copy.routeId,
+        this.parts.subscription(),
+        replicas.routes(),
+      );
+      window.change(copy, change);
+      return true;
+    }
+    const flight = new Flight(node, copy, taker, this.#ended, now);
+    this.#flights.add(flight);
+    window.sent(copy, taker.replica.id);
+    if (taker.replica.id === node.id) this.#unstarted.push(flight);
+    else flight.start(this.#callback!);
+    return true;
+  }
 
-function hasCopy({ takers }: Plan, { audience, route, service }: Destination): boolean {
-  if (audience !== Audience.Service || takers instanceof KinoError) return false;
-  return takers.some((each) => each.route === route && each.service === service);
+  readonly #ended = (flight: Flight): void => {
+    const { copy, setback, had, taker } = flight;
+    const { attempts, subscription, progressed } = this.parts;
+    const isEarlier = this.#earlier.size > 0 && this.#earlier.get(copy.messageId) === flight;
+    const window = isEarlier ? undefined : this.#window;
+    this.#flights.delete(flight);
+    progressed();
+    if (!window) {
+      if (setback) this.#earlier.delete(copy.messageId);
+      return;
+    }
+    if (!setback) {
+      this.#unrecorded.push(flight);
+      return window.finished(copy);
+    }
+    const { service } = subscription();
+    const error = setback.error!;
+    if (had.length > 0) copy.trail = { ...copy.trail, had: [...(copy.trail.had ?? []), ...had] };
+    if (countsAsAttempt(setback))
+      window.change(copy, attempts.failed(copy, service, taker.replica.id, error));
+    else if (error.code === 'PEER_LOST' && setback.kind === 'unknown')
+      window.change(copy, attempts.crashed(copy, service, flight.wasAlone));
+    else window.returned(copy);
+  };
 }

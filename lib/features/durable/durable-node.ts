@@ -7,6 +7,8 @@ import { MessageWriter } from './message-writer.js';
 import { prepareSchema } from './migrations.js';
 import type { DurableSettings } from './options.js';
 import { PollLoop } from './poll-loop.js';
+import { Reports } from './reports.js';
+import { Retention } from './retention.js';
 import { Routine } from './routine.js';
 import { Store } from './store.js';
 
@@ -20,52 +22,71 @@ export class DurableNode {
   readonly writer: MessageWriter;
   readonly marks: Marks;
   readonly administration: Administration;
-  readonly #loop: PollLoop;
+  readonly reports: Reports;
+  readonly loop: PollLoop;
   readonly #startUp: Routine;
   readonly #upkeep: readonly Routine[];
+  /** Whether its role may do more in the tables than insert. */
+  #mayDeliver = false;
   #preparing: Promise<void> | undefined;
   #stopping: Promise<void> | undefined;
 
   constructor(
-    private readonly node: NodeApi,
+    readonly node: NodeApi,
     private readonly database: Database,
     private readonly settings: DurableSettings,
   ) {
     const { runtime } = node;
-    const { service: producer } = node.settings;
-    if (!producer) {
+    const { service } = node.settings;
+    if (!service) {
       throw new Error(
         'DurableModule needs the option "service" of KinoModule: the replicas of a service share its stored messages.',
       );
     }
-    this.store = new Store(database, settings.schema, producer, node.id);
-    this.administration = new Administration(database, settings.schema);
-    this.#loop = new PollLoop(node, this.store, settings.retry);
-    this.marks = new Marks(node, this.store, settings.keepMarksMs);
+    const store = (this.store = new Store(
+      database,
+      settings.schema,
+      { id: node.id, service },
+      runtime.random,
+    ));
+    const reports = (this.reports = new Reports(database, settings.schema));
+    const loop = (this.loop = new PollLoop(node, store, settings.retry));
+    const parts = { node, database, store, schema: `"${settings.schema}"` };
+    this.administration = new Administration(database, settings.schema, reports);
+    this.marks = new Marks({ ...parts, keepMs: settings.keepMarksMs });
     this.writer = new MessageWriter({
-      node,
-      store: this.store,
-      mayNotify: settings.listen,
+      ...parts,
       prepare: () => this.prepare(),
-      stored: () => this.#loop.expect(),
+      stored: (transactionId) => loop.expect(transactionId),
     });
-    const watch = new BacklogWatch(
+    const retention = new Retention(node, store, loop.book, settings.retain);
+    const watch = new BacklogWatch({
       runtime,
-      () => node.nodes(),
-      () => this.administration.backlogs({ producer }),
-    );
+      restartGraceMs: node.settings.restartGraceMs,
+      read: () => reports.backlogs({ producer: store.producer }),
+      readOrphans: () => reports.orphans(),
+      hasUntaken: async () => loop.book.ledger && store.adoptUnicasts(loop.book.absent),
+    });
+    node.workSources.push(async () => {
+      await this.#startUp.runAgain();
+      return await loop.unfinished();
+    });
     node.statsSources.push(() => ({ durable: watch.latest }));
     node.onDrain.add(() => void this.stop());
+    // A node that is halted does not drain.
+    node.status.subscribe((status) => status === 'disconnected' && void this.stop());
     this.#startUp = new Routine(runtime, () => this.#begin());
-    this.#upkeep = [() => watch.measure(), () => this.#listen(), () => this.marks.prune()].map(
-      (task) => new Routine(runtime, task),
-    );
+    this.#upkeep = [
+      () => watch.measure(),
+      () => this.#listen(),
+      () => this.marks.prune(),
+      () => retention.prune(),
+    ].map((task) => new Routine(runtime, task));
   }
 
   /** Resolves when the tables are there. After a failure, the next call tries again. */
   prepare(): Promise<void> {
-    const { schema, migrate } = this.settings;
-    return (this.#preparing ??= prepareSchema(this.database, schema, migrate).catch((error) => {
+    return (this.#preparing ??= this.#prepare().catch((error) => {
       this.#preparing = undefined;
       throw error;
     }));
@@ -97,9 +118,15 @@ export class DurableNode {
     await this.#within(PATIENCE_MS, this.database.close());
   }
 
+  async #prepare(): Promise<void> {
+    const { schema, migrate } = this.settings;
+    await prepareSchema(this.database, schema, migrate);
+    this.#mayDeliver = await this.store.open();
+  }
+
   async #stop(): Promise<void> {
     await this.#startUp.stop();
-    await Promise.all([this.#loop, ...this.#upkeep].map((each) => each.stop()));
+    await Promise.all([this.loop, ...this.#upkeep].map((each) => each.stop()));
   }
 
   #within(limitMs: number, work: Promise<void>): Promise<void> {
@@ -111,8 +138,20 @@ export class DurableNode {
 
   async #begin(): Promise<number> {
     await this.prepare();
-    this.#loop.start();
-    for (const routine of this.#upkeep) routine.wake();
+    const { log } = this.node.runtime;
+    const { producer } = this.store;
+    if (producer !== this.node.settings.service)
+      log.warn(
+        `This service has been renamed with "kino durable rename". Its durable messages are those of "${producer}".`,
+      );
+    if (this.#mayDeliver) {
+      this.loop.start();
+      for (const routine of this.#upkeep) routine.wake();
+    } else
+      log.warn(
+        `The role of DurableModule may not read its tables, so this replica of "${producer}" only emits. Another must deliver.`,
+      );
+    void this.#startUp.stop();
     return Infinity;
   }
 
@@ -120,7 +159,7 @@ export class DurableNode {
     const { schema, listen } = this.settings;
     if (!listen) return Infinity;
     await this.database.keepListening(schema, (producer) => {
-      if (producer === this.store.producer) this.#loop.wake();
+      if (producer === this.store.producer) this.loop.wake();
     });
     return RELISTEN_MS;
   }

@@ -1,6 +1,6 @@
 /*
  * The first stored format. Databases have it, so this file never changes: a later format is a further
- * migration. docs/durable.md describes the tables.
+ * migration. Only its tables `messages` and `marks` are still in use.
  *
  * Whatever takes several statements is a function, so that it costs one round trip, and no lock is
  * ever held while the database waits for a client.

@@ -1,34 +1,63 @@
 import type { HandlerDescription, JobControl } from '../../core/actors/handler.js';
+import { isOtherVersion } from '../../core/message/route.js';
 import type { NodeApi } from '../../node/node-api.js';
+import type { Database } from './database.js';
 import type { Store } from './store.js';
-import type { RowReader } from './transaction.js';
+import type { ValueReader } from './transaction.js';
 
 const PRUNE = { leastMs: 1_000, mostMs: 60_000, marks: 5_000 };
 
+export interface MarksParts {
+  readonly node: NodeApi;
+  readonly database: Database;
+  readonly store: Store;
+  /** Quoted. */
+  readonly schema: string;
+  readonly keepMs: number;
+}
+
 /** A listener's memory of the messages whose work it has committed. */
 export class Marks {
-  constructor(
-    private readonly node: NodeApi,
-    private readonly store: Store,
-    private readonly keepMs: number,
-  ) {}
+  constructor(private readonly parts: MarksParts) {}
 
   /**
-   * Resolves to whether the job's message had no mark of this name yet. Two handlers that shared a
-   * mark would each take the other's work for their own, so that throws.
+   * Resolves to whether the job's message had no mark of this name yet. It waits for another transaction
+   * that has set the same. Two handlers that shared a mark would each take the other's work for their own,
+   * so that throws.
    */
   async set(
-    { messageId, handler }: JobControl,
+    { messageId, handler, attempt }: JobControl,
     name: string,
-    transaction: RowReader,
+    transaction: ValueReader,
   ): Promise<boolean> {
+    const { node, schema } = this.parts;
     const own = this.#identify(handler);
-    const earlier = await this.store.mark({ messageId, name, handler: own }, transaction);
-    if (earlier === undefined || earlier === own) return earlier === undefined;
+    const mark = [node.settings.service!, messageId, name];
+    const service = `${schema}.current_name($1::text)`;
+    // Under SERIALIZABLE a read of the marks would make the transactions of other messages conflict.
+    const mayRead =
+      attempt > 1 ? 'true' : `current_setting('transaction_isolation') <> 'serializable'`;
+    const isRenamed = `$3::text <> '' and ${mayRead} and ${schema}.name_mark(${service}, $2::text, $3::text, $4::text)`;
+    const added = await transaction(
+      `with added as (
+         insert into ${schema}.marks (service, message_id, name, handler)
+         select ${service}, $2::text, $3::text, $4::text where not (${isRenamed})
+         on conflict do nothing returning 1)
+       select count(*)::text as value from added`,
+      [...mark, own],
+    );
+    if (added === '1') return true;
+    // A mark that has just been pruned was there all the same.
+    const earlier = await transaction(
+      `select coalesce(${schema}.marked_by(${service}, $2::text, $3::text), $4::text) as value`,
+      [...mark, own],
+    );
+    if (earlier === own) return false;
     const [route] = JSON.parse(earlier) as [string];
-    const rival = this.node.handlersOf(route).find((each) => this.#identify(each) === earlier);
-    // A handler that no longer exists was this one, before a deploy renamed it.
-    if (!rival) return false;
+    const rival = node.handlersOf(route).find((each) => this.#identify(each) === earlier);
+    // A handler that no longer exists was this one, before a deploy renamed it. One of another
+    // version of the message has done the same work.
+    if (!rival || isOtherVersion(route, handler.route)) return false;
     throw new Error(
       `${rival.method?.name} and ${handler.method?.name} both ask once() about one message. Give the newer of them a name of its own: once(ctx, transaction, 'name').`,
     );
@@ -36,13 +65,25 @@ export class Marks {
 
   /** Resolves to how long to wait before pruning again. */
   async prune(): Promise<number> {
-    const hasMore = await this.store.pruneMarks(this.keepMs, PRUNE.marks);
-    return hasMore ? 0 : Math.min(PRUNE.mostMs, Math.max(PRUNE.leastMs, this.keepMs));
+    const { database, store, schema, keepMs } = this.parts;
+    const [pruned] = await database.query<{ count: number }>(
+      `with pruned as (
+         delete from ${schema}.marks where ctid = any(array(
+           select ctid from ${schema}.marks
+           where service = $1 and created_at < now() - $2::float8 * interval '1 millisecond'
+           order by created_at limit $3 for update skip locked))
+         returning 1)
+       select count(*)::integer from pruned`,
+      [store.producer, keepMs, PRUNE.marks],
+    );
+    return pruned!.count === PRUNE.marks
+      ? 0
+      : Math.min(PRUNE.mostMs, Math.max(PRUNE.leastMs, keepMs));
   }
 
   #identify(handler: HandlerDescription): string {
     const { route, method } = handler;
-    const namesakes = this.node
+    const namesakes = this.parts.node
       .handlersOf(route)
       .filter((each) => each.method?.name === method?.name);
     return JSON.stringify([route, method?.name, namesakes.findIndex((each) => each === handler)]);

@@ -1,60 +1,73 @@
-import { messageIdOf, type Distribution, type Message } from '../../core/message/envelope.js';
+import {
+  messageIdOf,
+  type Distribution,
+  type Envelope,
+  type Message,
+} from '../../core/message/envelope.js';
 import { KinoError } from '../../core/message/kino-error.js';
 import { bytesOf } from '../../core/message/payload.js';
-import { quoted, routeName } from '../../core/message/route.js';
+import { isOtherVersion, quoted, routeName, withoutVersion } from '../../core/message/route.js';
 import type { NodeApi } from '../../node/node-api.js';
-import { describeFailure } from './database.js';
-import type { NewMessage, Store } from './store.js';
+import { describeFailure, type Database } from './database.js';
+import type { Store } from './store.js';
 import { isStorable, type StoredHeaders } from './stored-message.js';
-import type { RowReader } from './transaction.js';
+import type { ValueReader } from './transaction.js';
 
-/**
- * Transactions that notify commit one at a time, across the whole database. So only one message in
- * this many milliseconds does, and the polls that follow find the others.
- */
-const NOTIFY_EVERY_MS = 10;
 const UNDEFINED_TABLE = '42P01';
+/** The protocol allows a sender's id 1,024 bytes. */
+const MAX_ID_BYTES = 1_000;
 
 /** How a message is to be stored. */
 export interface Storing {
   readonly distribution: Exclude<Distribution, 'broadcast'>;
-  readonly transaction: RowReader | undefined;
+  readonly transaction: ValueReader | undefined;
   readonly delayMs: number | undefined;
+  readonly id: string | undefined;
 }
 
 export interface MessageWriterParts {
   readonly node: NodeApi;
+  readonly database: Database;
   readonly store: Store;
-  readonly mayNotify: boolean;
+  /** Quoted. */
+  readonly schema: string;
   /** Resolves when the tables are there. */
   prepare(): Promise<void>;
-  /** Called after each message, which may not be committed yet. */
-  stored(): void;
+  /** Called after each message, with the id of its transaction, which may not be committed yet. */
+  stored(transactionId: string): void;
 }
 
-/** Writes the app's messages into the table, as a part of its transactions. */
+/** Writes the app's messages into the table, as a part of its transactions. All that it does there is one insert. */
 export class MessageWriter {
-  #notifiedAt = -Infinity;
+  readonly #insert: string;
 
-  constructor(private readonly parts: MessageWriterParts) {}
+  constructor(private readonly parts: MessageWriterParts) {
+    // The parameters are all text, which every driver and ORM passes on alike.
+    this.#insert = `insert into ${parts.schema}.messages
+      (producer, message_id, emit_id, route, other_routes, key, headers, payload, due_at)
+      values ($1::text, $2::text, $3::text, $4::text, $5::text, $6::text, $7::text, decode($8::text, 'base64'),
+        clock_timestamp() + $9::text::float8 * interval '1 millisecond')
+      returning pg_current_xact_id()::text as value`;
+  }
 
-  /** Encodes the message before its first `await`, while the caller's context is current. */
-  async add(message: Message, storing: Storing): Promise<void> {
-    const { node, store, mayNotify, prepare, stored } = this.parts;
-    const { tracer, runtime } = node;
-    const span = tracer?.sending(
-      routeName(message.route),
-      storing.distribution,
-      message.options.parent,
-    );
+  /**
+   * Stores the versions of one message, and resolves to its id. It encodes them before its first `await`,
+   * while the caller's context is current.
+   */
+  async add(versions: readonly Message[], storing: Storing): Promise<string> {
+    const { node, prepare, stored } = this.parts;
+    const { route, options } = versions[0]!;
+    const span = node.tracer?.sending(routeName(route), storing.distribution, options.parent);
     try {
-      const row = this.#rowOf({ ...message, trace: span?.trace }, storing);
+      const envelopes = versions.map((each) =>
+        node.messenger.encode({ ...each, trace: span?.trace }),
+      );
+      const { messageId, values } = this.#rowOf(envelopes, options.to, storing);
       // A transaction must not wait for a second connection, which may come from the pool that it has used up.
       if (!storing.transaction) await prepare();
-      const now = runtime.clock.now();
-      const notifies = mayNotify && now - this.#notifiedAt >= NOTIFY_EVERY_MS;
-      if (notifies) this.#notifiedAt = now;
-      await store.add(row, notifies, storing.transaction);
+      stored(await (storing.transaction ?? this.#alone)(this.#insert, values));
+      span?.end(undefined);
+      return messageId;
     } catch (error) {
       span?.end(
         error instanceof KinoError ? error : new KinoError('UNAVAILABLE', describeFailure(error)),
@@ -64,35 +77,76 @@ export class MessageWriter {
         'its database has only just come up, or the transaction is on another database';
       throw new Error(`The tables of DurableModule are not there: ${reason}.`, { cause: error });
     }
-    span?.end(undefined);
-    stored();
   }
 
-  #rowOf(message: Message, { distribution, delayMs }: Storing): NewMessage {
-    const { id, messenger } = this.parts.node;
-    const envelope = messenger.encode(message);
-    const { route, key = null, payload, serial, metadata, correlationId, trace } = envelope;
-    if (!isStorable(route) || !isStorable(key ?? '')) {
-      const reason = `The pattern or key of ${quoted(route)} has a NUL or half of a character, which PostgreSQL cannot store.`;
-      throw new KinoError('BAD_MESSAGE', reason, { route: routeName(route), node: id });
-    }
+  readonly #alone: ValueReader = async (text, values) =>
+    (await this.parts.database.query<{ value: string }>(text, values))[0]!.value;
+
+  #rowOf(
+    envelopes: readonly Envelope[],
+    to: string | undefined,
+    { distribution, delayMs, id }: Storing,
+  ) {
+    const { node, store } = this.parts;
+    const service = node.settings.service!;
+    const { route, key = null, payload, serial, metadata, correlationId, trace } = envelopes[0]!;
+    const routes = envelopes.map((each) => each.route);
+    if (![route, key ?? '', id ?? ''].every(isStorable))
+      this.#refuse(
+        route,
+        'has a NUL or half of a character in its pattern, key or id, which PostgreSQL cannot store',
+      );
+    if (
+      !routes.every((one, index) =>
+        routes.slice(index + 1).every((other) => isOtherVersion(one, other)),
+      )
+    )
+      this.#refuse(route, 'is in a list with what is not another version of it');
+
+    // With an id, the message is named after that, so each replica that emits it comes to the same name.
+    const emitId = id === undefined ? null : `${escaped(withoutVersion(route))}/${id}`;
+    const origin =
+      emitId === null
+        ? { id: node.id, service, serial }
+        : { id: `${escaped(store.producer)}/${emitId}`, service, serial: 0 };
+    if (Buffer.byteLength(origin.id) > MAX_ID_BYTES)
+      this.#refuse(route, `has an id that makes its messageId longer than ${MAX_ID_BYTES} bytes`);
+    const payloads = envelopes.map((each) => bytesOf(each.payload));
+    let end = 0;
     const headers: StoredHeaders = {
-      origin: { id, service: this.parts.store.producer, serial },
+      origin,
       codec: payload.codec,
       isPacket: payload.isPacket || undefined,
       isUnicast: distribution === 'unicast' || undefined,
-      to: message.options.to,
+      to,
       metadata,
       correlationId,
       trace,
+      ends: payloads.length > 1 ? payloads.map(({ length }) => (end += length)) : undefined,
     };
-    return {
-      messageId: messageIdOf(headers.origin),
+    const messageId = messageIdOf(origin);
+    const values = [
+      service,
+      messageId,
+      emitId,
       route,
+      routes.length > 1 ? JSON.stringify(routes.slice(1)) : null,
       key,
-      headers: JSON.stringify(headers),
-      payload: bytesOf(payload),
-      delayMs,
-    };
+      JSON.stringify(headers),
+      Buffer.concat(payloads).toString('base64'),
+      // PGlite's clock counts whole milliseconds, so a fraction would put a later message first.
+      delayMs ? String(Math.floor(delayMs)) : null,
+    ];
+    return { messageId, values };
   }
+
+  #refuse(route: string, fault: string): never {
+    const facts = { route: routeName(route), node: this.parts.node.id };
+    throw new KinoError('BAD_MESSAGE', `A message of ${quoted(route)} ${fault}.`, facts);
+  }
+}
+
+/** A part of an id, with no slash that could make two ids the same. */
+function escaped(name: string): string {
+  return name.replace(/[%/]/g, encodeURIComponent);
 }

@@ -1,8 +1,9 @@
 import type { Database } from './database.js';
 import { format1 } from './format-1.js';
+import { format2 } from './format-2/index.js';
 
 /** Each brings the tables from the format before it to its own. */
-const MIGRATIONS = [format1];
+const MIGRATIONS = [format1, format2];
 const FORMAT = MIGRATIONS.length;
 
 /**
@@ -20,13 +21,14 @@ update ${schema}.format set version = ${from + 1};
 end $migration$;`,
   );
   return `set transaction isolation level read committed;
+set local statement_timeout = 0;
 
 -- Replicas that start together take turns.
 do $migration$ begin
 perform pg_advisory_xact_lock(hashtext('nestjs-kino'), hashtext('${name}'));
 if not exists (select from pg_namespace where nspname = '${name}') then create schema ${schema}; end if;
 if exists (select from pg_tables where schemaname = '${name}' and tablename = 'format') then return; end if;
-create table ${schema}.format (version integer not null);
+create table ${schema}.format (version integer primary key);
 insert into ${schema}.format values (0);
 end $migration$;
 ${steps.join('\n')}`;
@@ -57,7 +59,7 @@ export function checkFormat(format: number, name: string): void {
 
 async function formatOf(database: Database, name: string): Promise<number> {
   const tables = await database.query(
-    `select from pg_tables where schemaname = $1 and tablename = 'format'`,
+    `select 1 from pg_tables where schemaname = $1 and tablename = 'format'`,
     [name],
   );
   if (tables.length === 0) return 0;

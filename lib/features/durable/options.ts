@@ -1,6 +1,14 @@
-import { flag, milliseconds, options, satisfying, withMethods } from '../../core/runtime/checks.js';
+import {
+  count,
+  flag,
+  milliseconds,
+  options,
+  satisfying,
+  withMethods,
+} from '../../core/runtime/checks.js';
 import { checkRetry, type RetryOptions } from '../retry-policy.js';
 import type { DatabaseSource, PgliteDatabase, PgPool } from './database.js';
+import type { Retain } from './retention.js';
 
 /** The options of `DurableModule`. Give exactly one of `connectionString`, `pool` and `pglite`. */
 export interface DurableOptions extends DatabaseSource {
@@ -8,17 +16,23 @@ export interface DurableOptions extends DatabaseSource {
   schema?: string;
   /** Whether the module creates and upgrades its tables at start-up. Default: true. */
   migrate?: boolean;
-  /** How a handler's failure is retried before it is parked. Default: 20 attempts, from 500 ms apart. */
+  /** How a handler's failure is retried before it is parked. Default: for about a day, at most five minutes apart. */
   retry?: RetryOptions;
+  /** How long finished messages stay in the log, and up to what size. Default: seven days and 1 GiB. */
+  retain?: Partial<Retain>;
   /** How long `once` remembers a message. Default: seven days. */
   keepMarksMs?: number;
-  /** Whether to wait for commits with `LISTEN`, beside polling. Default: true. */
+  /** Whether to hear from other replicas with `LISTEN`, beside polling. Default: true. */
   listen?: boolean;
 }
 
-export type DurableSettings = DatabaseSource & Required<Omit<DurableOptions, keyof DatabaseSource>>;
+export type DurableSettings = DatabaseSource &
+  Required<Omit<DurableOptions, keyof DatabaseSource>> & { readonly retain: Retain };
 
 export const DEFAULT_SCHEMA = 'kino';
+const DAY_MS = 24 * 3_600_000;
+/** The longest time that an option may give. */
+export const CENTURY_MS = 100 * 365 * DAY_MS;
 
 /** A name cannot be an SQL parameter, so it is held to what needs no escaping. */
 export const checkSchemaName = satisfying<string>(
@@ -37,7 +51,8 @@ const check = options({
   schema: checkSchemaName,
   migrate: flag,
   retry: checkRetry,
-  keepMarksMs: milliseconds(1, 100 * 365 * 24 * 3_600_000),
+  retain: options({ ms: milliseconds(0, CENTURY_MS), bytes: count }),
+  keepMarksMs: milliseconds(1, CENTURY_MS),
   listen: flag,
 });
 
@@ -52,9 +67,10 @@ export function durableSettingsOf(given: DurableOptions): DurableSettings {
   return {
     schema: DEFAULT_SCHEMA,
     migrate: true,
-    keepMarksMs: 7 * 24 * 3_600_000,
+    keepMarksMs: 7 * DAY_MS,
     listen: true,
     ...checked,
-    retry: { attempts: 20, delayMs: 500, ...checked.retry },
+    retry: { attempts: 400, delayMs: 500, ...checked.retry },
+    retain: { ms: 7 * DAY_MS, bytes: 2 ** 30, ...checked.retain },
   };
 }

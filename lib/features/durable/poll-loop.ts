@@ -1,105 +1,147 @@
-import { waitFor } from '../../core/runtime/wait.js';
 import type { NodeApi } from '../../node/node-api.js';
 import type { RetryOptions } from '../retry-policy.js';
-import { Courier, type CourierParts } from './courier.js';
-import { Dispatcher } from './dispatcher.js';
+import { Couriers } from './couriers.js';
 import { Heartbeat } from './heartbeat.js';
+import { OpenTransactions } from './open-transactions.js';
+import { PlainListeners } from './plain-listeners.js';
 import { Routine } from './routine.js';
-import type { BatchSize, DurableSubscription, Store } from './store.js';
+import type { Bookmark, News, Store } from './store.js';
 import { SubscriptionBook } from './subscription-book.js';
 
-const DISPATCH_BATCH: BatchSize = { messages: 256, bytes: 4 * 1024 * 1024 };
 /** The pause between polls doubles while there is nothing to do. */
 const POLL_MS = { least: 4, most: 250 };
+/** Under load a poll waits for more messages, since its cost to the database hardly grows with them. */
+const GATHER = { msForEach: 2, mostMs: 25 };
+/** How often a poll looks at every row, and not only at those of transactions that it has yet to see. */
+const SWEEP_MS = 60_000;
 
 /**
- * One replica's share of a producer's work. It polls the tables, records subscriptions, has new
- * messages dispatched, and wakes the courier of each subscription that has something due.
+ * One replica's share of a producer's work. It records subscriptions, has committed messages put into the
+ * log, and tells the couriers of the subscriptions that hear them.
  */
 export class PollLoop {
-  readonly #parts: CourierParts;
-  readonly #book: SubscriptionBook;
-  readonly #dispatcher: Dispatcher;
+  readonly book: SubscriptionBook;
+  readonly #heartbeat: Heartbeat;
+  readonly #couriers: Couriers;
+  readonly #plain: PlainListeners;
+  readonly #open = new OpenTransactions();
   readonly #routine: Routine;
-  readonly #couriers = new Map<number, Courier>();
+  #bookmark: Bookmark & { readonly producer?: string } = {};
+  #sweptAt = -Infinity;
   #pauseMs = POLL_MS.least;
+  #gathersUntil = -Infinity;
+  #hasMore = true;
+  #state: 'new' | 'running' | 'stopped' = 'new';
 
-  constructor(node: NodeApi, store: Store, retry: RetryOptions) {
-    const heartbeat = new Heartbeat(node.runtime, store, () => {
-      for (const courier of this.#couriers.values()) courier.recall();
+  constructor(
+    private readonly node: NodeApi,
+    private readonly store: Store,
+    retry: RetryOptions,
+  ) {
+    const heartbeat = (this.#heartbeat = new Heartbeat(node.runtime, store, () => {
+      this.#couriers.review();
       this.wake();
-    });
-    const keysFreed = ({ id, service }: DurableSubscription): void => {
-      if (this.#book.all.some((each) => each.service === service && each.id !== id)) this.wake();
-    };
-    this.#parts = { node, store, heartbeat, retry, keysFreed };
-    this.#book = new SubscriptionBook(node.router.directory, store);
-    this.#dispatcher = new Dispatcher(node, store, this.#book);
+    }));
+    const book = (this.book = new SubscriptionBook(node, store));
+    this.#couriers = new Couriers({ node, store, heartbeat, book, retry });
+    this.#plain = new PlainListeners(node, store, book);
     this.#routine = new Routine(node.runtime, () => this.#poll());
   }
 
   start(): void {
-    this.#parts.node.router.onChange.add(this.#networkChanged);
-    this.#book.look();
-    this.#parts.heartbeat.start();
+    this.#state = 'running';
+    this.node.router.onChange.add(this.#networkChanged);
+    this.book.look();
+    this.#heartbeat.start();
   }
 
-  /** Something has been committed. */
+  /** Something has changed in the tables. */
   wake(): void {
     this.#pauseMs = POLL_MS.least;
-    this.#routine.wake();
+    this.#routine.wake(this.#gatheringMs);
   }
 
-  /** Something may be committed soon. */
-  expect(): void {
-    this.#routine.wake((this.#pauseMs = POLL_MS.least));
+  /** This replica has written a message in this transaction, which may commit at any moment. */
+  expect(transactionId: string): void {
+    if (this.#state !== 'running') return;
+    const now = this.node.runtime.clock.now();
+    this.#open.add(transactionId, now);
+    this.#routine.wake(Math.max(this.#gatheringMs, this.#open.pauseMs(now)));
+  }
+
+  /** Resolves when the tables have all that this replica knows to be finished. */
+  flush(): Promise<void> {
+    return this.#couriers.flush();
+  }
+
+  /** Resolves after the next poll. */
+  async catchUp(): Promise<void> {
+    if (this.#state === 'running') await this.#routine.runAgain();
+  }
+
+  /** Looks into the tables, and resolves to what could be delivered now and is not finished. */
+  async unfinished(): Promise<string[]> {
+    await this.catchUp();
+    if (this.#state !== 'running') return [];
+    if (this.#hasMore) return [`${this.node.id} has durable messages to read`];
+    return await this.#couriers.unfinished();
   }
 
   /** Lets the copies in flight finish, for up to `gracePeriodMs`, and leaves the rest to others. */
   async stop(): Promise<void> {
-    const { node, heartbeat } = this.#parts;
-    node.router.onChange.delete(this.#networkChanged);
+    this.#state = 'stopped';
+    this.node.router.onChange.delete(this.#networkChanged);
     await this.#routine.stop();
-    const couriers = [...this.#couriers.values()];
-    for (const courier of couriers) courier.stopClaiming();
-    const isOver = (): boolean => !heartbeat.isValid || couriers.every(({ isIdle }) => isIdle);
-    await waitFor(node.runtime.clock, node.settings.gracePeriodMs, isOver);
-    await Promise.all(couriers.map((courier) => courier.stop()));
-    await heartbeat.stop();
+    await this.#couriers.stop();
+    await this.#heartbeat.stop();
+  }
+
+  get #gatheringMs(): number {
+    return Math.max(0, this.#gathersUntil - this.node.runtime.clock.now());
   }
 
   readonly #networkChanged = (): void => {
-    this.#book.look();
+    this.book.look();
+    this.#couriers.review();
     this.#routine.wake(POLL_MS.least);
   };
 
   async #poll(): Promise<number> {
-    const { node, store, heartbeat } = this.#parts;
-    if (!heartbeat.isValid) return Infinity;
-    // Until the directory is complete, a message would miss the listeners that are new.
-    const batch = node.router.directory.isComplete ? DISPATCH_BATCH : { messages: 0, bytes: 0 };
-    const open = [...this.#couriers].filter(([, { hasRoom }]) => hasRoom).map(([id]) => id);
-    const { revision, messages, ready } = await store.outlook(batch, open);
-    for (const id of ready) this.#couriers.get(id)?.wake();
-    await this.#book.update(revision);
-    await this.#updateCouriers();
-    for (const id of await this.#dispatcher.dispatch(messages)) this.#couriers.get(id)?.wake();
-    if (messages.length > 0) this.#pauseMs = POLL_MS.least;
-    if (messages.length >= DISPATCH_BATCH.messages) return 0;
-    const pauseMs = this.#pauseMs;
-    this.#pauseMs = Math.min(POLL_MS.most, 2 * pauseMs);
-    return pauseMs;
+    const { node, store, book } = this;
+    const { clock } = node.runtime;
+    this.#hasMore = true;
+    if (!this.#heartbeat.isValid) return Infinity;
+    if (!book.ledger) await book.load();
+    await book.record();
+    const { producer } = store;
+    const startedAt = clock.now();
+    if (this.#bookmark.producer !== producer) this.#bookmark = {};
+    if (startedAt - this.#sweptAt > SWEEP_MS) {
+      this.#bookmark = { ...this.#bookmark, seen: null };
+      this.#sweptAt = startedAt;
+    }
+    // Until the directory is complete, a message would miss the listeners that are not durable.
+    const appends = node.router.directory.isComplete;
+    const notifies = book.ledger!.members.length > 1;
+    const news = await store.poll(this.#bookmark, { appends, absent: book.absent, notifies });
+    const isRevised = news.revision !== book.ledger!.revision;
+    if (isRevised) await book.load();
+    if (isRevised || this.#bookmark.server !== news.server) this.#couriers.review();
+    this.#couriers.announce(news);
+    await this.#plain.serve(news);
+    this.#bookmark = { ...news, producer };
+    this.#hasMore = news.hasMore || isRevised || !appends;
+    return news.hasMore || isRevised ? 0 : this.#pauseAfter(news);
   }
 
-  async #updateCouriers(): Promise<void> {
-    const recorded = new Map(this.#book.all.map((each) => [each.id, each]));
-    for (const [id, subscription] of recorded) {
-      if (!this.#couriers.has(id)) this.#couriers.set(id, new Courier(this.#parts, subscription));
-    }
-    for (const [id, courier] of this.#couriers) {
-      if (recorded.has(id)) continue;
-      this.#couriers.delete(id);
-      await courier.stop();
-    }
+  #pauseAfter({ after, upto, seen, timerMs }: News): number {
+    const now = this.node.runtime.clock.now();
+    const gatherMs = Math.min(GATHER.mostMs, Math.max(0, upto - after - 1) * GATHER.msForEach);
+    this.#gathersUntil = now + gatherMs;
+    this.#open.forgetEnded(seen);
+    const pauseMs = upto > after ? POLL_MS.least : this.#pauseMs;
+    this.#pauseMs = Math.min(POLL_MS.most, 2 * pauseMs);
+    const dueMs = Math.max(POLL_MS.least, timerMs ?? Infinity);
+    return Math.max(gatherMs, Math.min(pauseMs, dueMs, this.#open.pauseMs(now)));
   }
 }

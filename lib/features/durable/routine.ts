@@ -15,6 +15,8 @@ export class Routine {
   #running: Promise<void> | undefined;
   #failures = 0;
   #isStopped = false;
+  /** Those who wait for the next run to end. */
+  #awaiting: (() => void)[] = [];
 
   constructor(
     private readonly runtime: Runtime,
@@ -29,10 +31,18 @@ export class Routine {
     if (!this.#running) this.#schedule();
   }
 
+  /** Resolves when a run that starts after this call has ended, however it did. */
+  runAgain(): Promise<void> {
+    if (this.#isStopped) return Promise.resolve();
+    this.wake();
+    return new Promise((resolve) => this.#awaiting.push(resolve));
+  }
+
   /** Resolves when the last run has ended. */
   async stop(): Promise<void> {
     this.#isStopped = true;
     this.#timer?.cancel();
+    for (const resolve of this.#awaiting.splice(0)) resolve();
     await this.#running;
   }
 
@@ -54,6 +64,7 @@ export class Routine {
 
   async #run(): Promise<void> {
     const { clock, log, random } = this.runtime;
+    const awaiting = this.#awaiting.splice(0);
     try {
       const waitMs = await this.task();
       this.#failures = 0;
@@ -67,5 +78,6 @@ export class Routine {
     }
     this.#running = undefined;
     this.#schedule();
+    for (const resolve of awaiting) resolve();
   }
 }

@@ -1,282 +1,368 @@
-import type { Database } from './database.js';
+import { arrayOf, valueOf, type Database, type QueryOptions, type Value } from './database.js';
 import { checkFormat } from './migrations.js';
-import type { StoredMessage } from './stored-message.js';
-import type { RowReader } from './transaction.js';
+import type { Address, StoredMessage } from './stored-message.js';
 
-/** One service's standing wish for the messages of one route, or of one wildcard. */
-export interface DurableSubscription {
+/** The statements of couriers that may run at once, which leaves a pool room for others. */
+const MAX_EXCHANGES = 3;
+
+/** One route, or wildcard, that a service has had a durable handler of. */
+export interface SubscribedRoute {
   readonly id: number;
-  readonly service: string;
   readonly route: string;
   /** Of the offer that was last seen. */
   readonly traits: number;
+  readonly isRetired: boolean;
 }
 
-export type SeenSubscription = Omit<DurableSubscription, 'id'>;
-
-/** The columns of a new row of `messages`. */
-export interface NewMessage extends Omit<StoredMessage, 'id' | 'payload'> {
-  readonly messageId: string;
-  readonly payload: Buffer;
-  readonly delayMs: number | undefined;
+/** One service's standing wish for a producer's messages. */
+export interface Subscription {
+  readonly id: number;
+  readonly service: string;
+  /** The replica of the producer that delivers it. */
+  readonly owner: string | null;
+  readonly isPaused: boolean;
+  readonly routes: readonly SubscribedRoute[];
 }
 
-export interface CommittedMessage extends StoredMessage {
-  /** Whether it has been dispatched before, and so has reached the listeners that are not durable. */
-  readonly wasParked: boolean;
+/** All that the tables say of a producer's subscriptions. */
+export interface Ledger {
+  readonly revision: string | null;
+  /** The ids of the producer's replicas. */
+  readonly members: readonly string[];
+  /** Each old name of a service, with its name now. */
+  readonly renames: readonly [string, string][];
+  readonly subscriptions: readonly Subscription[];
 }
 
-export interface ClaimedCopy extends StoredMessage {
-  /** Those that have failed so far, and how the last of them did. */
-  readonly attempts: number;
+export interface OfferedRoute extends Pick<SubscribedRoute, 'route' | 'traits'> {
+  /** How long ago its process started. */
+  readonly ageMs: number;
+}
+
+/** Entries of the log that all go to the same services. */
+export interface Topic extends Address {
+  readonly topic: string;
+  /** The only service that may get them. */
+  readonly recipient: string | null;
+  /** Whether this replica has put any of them into the log. */
+  readonly isOwn: boolean;
+  /** Why no subscription takes them, if none does. */
   readonly error: string | null;
 }
 
-/** A copy whose handler failed. Without `delayMs` it is parked. */
-export interface FailedCopy {
-  readonly id: string;
+/** How far a replica has polled. */
+export interface Bookmark {
+  readonly server?: string;
+  /** A snapshot. All that had committed before it is in the log. */
+  readonly seen?: string | null;
+  readonly upto?: number;
+}
+
+/** What a poll has found: the topics of the entries after `after`, up to `upto`. */
+export interface News extends Required<Bookmark> {
+  readonly revision: string | null;
+  readonly after: number;
+  readonly hasMore: boolean;
+  /** When the next timer is due. */
+  readonly timerMs: number | null;
+  readonly topics: readonly Topic[];
+}
+
+/** The states of an exception that depend on which handlers there are. */
+export type Standing = 'ready' | 'waiting' | 'retired';
+
+/** Exceptions that are alike in all that decides their standing. */
+export interface ExceptionGroup extends Address {
+  readonly routeId: number;
+  readonly topic: string;
+  readonly state: Standing;
+}
+
+/** The right to deliver a subscription. It holds while `serial` and `server` are the database's. */
+export interface Claim {
+  readonly serial: number;
+  readonly server: string;
+  readonly position: number;
+  readonly round: number;
+  readonly groups: readonly ExceptionGroup[];
+}
+
+/** What an exception remembers of a message's deliveries to one service. */
+export interface Trail {
+  /** The attempts that have failed, and how many of those no longer count against `retry.attempts`. */
   readonly attempts: number;
-  readonly error: string;
-  readonly delayMs: number | undefined;
+  readonly forgiven: number;
+  /** Null unless a listener has died while it had the message. Then, how often that was the message's own doing. */
+  readonly crashes: number | null;
+  /** The routes of the service that have finished it. */
+  readonly had: readonly string[] | null;
+  /** The listener's replica that was given it, and has not been heard from since. */
+  readonly holder: string | null;
+  readonly failedOn: string | null;
+  readonly error: string | null;
 }
 
-/** What there is to do. */
-export interface Outlook {
-  /** Changes whenever the subscriptions do. */
-  readonly revision: string;
-  readonly messages: CommittedMessage[];
-  /** The subscriptions that have a copy which is due and unclaimed. */
-  readonly ready: number[];
+export interface Change extends Partial<Trail> {
+  readonly state: Standing | 'parked';
+  readonly delayMs?: number;
 }
 
-/** How much is read in one go. The last message of a batch may go past `bytes`. */
-export interface BatchSize {
-  readonly messages: number;
+/** What an owner has done since its last record. Each list of positions is an SQL array. */
+export interface ProgressRecord {
+  readonly position: number;
+  readonly open: readonly OpenPart[];
+  readonly shelved: readonly { route: number; had: Trail['had']; positions: string }[];
+  readonly changed: readonly (Change & { position: number; key: string | null })[];
+  readonly finished: string;
+  readonly endsKeys: boolean;
+}
+
+/** Unfinished entries of one route, at one replica or at none. `count` are those without an exception. */
+export interface OpenPart {
+  readonly route: number;
+  readonly holder: string | undefined;
+  readonly positions: string;
+  readonly count: number;
+  readonly oldest: number;
+}
+
+/** What an owner asks for. */
+export interface Wants {
+  /** How far it has read the log, and how many more entries to look at. */
+  readonly after: number;
+  readonly entries: number;
   readonly bytes: number;
+  /** The routes whose due exceptions it has room for, and the exceptions that it has already. */
+  readonly routes: readonly number[];
+  readonly inHand: readonly number[];
+  /** The routes whose new entries it would only shelve. */
+  readonly blocked: readonly number[];
+  readonly hasExceptions: boolean;
 }
 
-const MILLISECOND = `interval '1 millisecond'`;
+/** An entry or an exception that a subscription is owed. Without `headers` it is to be shelved. */
+export interface OwedRow extends Omit<StoredMessage, 'headers'> {
+  readonly position: number;
+  readonly routeId: number;
+  readonly headers: string | null;
+  /** A part of its `Trail` as JSON, with `hasRow` for an exception. */
+  readonly detail: string | null;
+}
 
-/** The statements that one replica of one producer runs. Every value is a parameter. */
+export interface Exchanged {
+  readonly rows: readonly OwedRow[];
+  readonly upto: number;
+  readonly head: number;
+  /** When the next exception is due, if that was asked. */
+  readonly dueMs: number | null;
+  readonly hasExceptions: boolean;
+  readonly isPaused: boolean;
+}
+
+const CARRIED = 'route, other_routes as "otherRoutes", key, headers, payload';
+
+/** The statements that one replica of a producer runs to deliver its messages. */
 export class Store {
-  readonly #database: Database;
-  readonly #schemaName: string;
+  /** The service's name in the tables, which a rename changes. */
+  producer: string;
+  /** Whether the database can store any character. */
+  isUnicode = true;
   readonly #schema: string;
+  /** Marks the entries that this replica has put into the log. */
+  readonly #sequencer: number;
+  readonly #waiting: (() => void)[] = [];
+  #exchanges = 0;
 
   constructor(
-    database: Database,
-    schemaName: string,
-    readonly producer: string,
-    readonly replica: string,
+    private readonly database: Database,
+    private readonly schemaName: string,
+    private readonly own: { readonly id: string; readonly service: string },
+    random: () => number,
   ) {
-    this.#database = database;
-    this.#schemaName = schemaName;
+    this.producer = own.service;
     this.#schema = `"${schemaName}"`;
+    this.#sequencer = 1 + Math.floor(random() * 2 ** 30);
+  }
+
+  /** Learns what it must know of the database. Resolves to whether its role may do more than emit. */
+  async open(): Promise<boolean> {
+    const [producer, encoding, mayDeliver] = await valueOf<[string, string, boolean]>(
+      this.database,
+      `json_build_array(${this.#schema}.current_name($1), current_setting('server_encoding'),
+         has_table_privilege('${this.#schema}.log', 'select'))`,
+      [this.own.service],
+    );
+    this.producer = producer;
+    this.isUnicode = encoding === 'UTF8';
+    return mayDeliver;
   }
 
   /**
-   * The parameters are all text, which every driver and ORM passes on alike. With `notifies`, the
-   * commit wakes the producer's replicas.
+   * Says that this replica lives, and frees the subscriptions of those that have been silent for this long.
+   * Throws if a later release has migrated the tables meanwhile.
    */
-  async add(message: NewMessage, notifies: boolean, transaction?: RowReader): Promise<void> {
-    const { messageId, route, key, headers, payload, delayMs } = message;
-    const run: RowReader = transaction ?? ((text, values) => this.#database.query(text, values));
-    const rows = await run(
-      `insert into ${this.#schema}.messages (producer, message_id, route, key, headers, payload, due_at)
-       values ($1::text, $2::text, $3::text, $4::text, $5::text, decode($6::text, 'base64'),
-         clock_timestamp() + $7::text::float8 * ${MILLISECOND})
-       returning case when $8::text <> '' then pg_notify($8::text, producer)::text end as notice`,
-      [
-        this.producer,
-        messageId,
-        route,
-        key,
-        headers,
-        payload.toString('base64'),
-        // PGlite's clock counts whole milliseconds, so a fraction would put a later message first.
-        delayMs ? String(Math.floor(delayMs)) : null,
-        notifies ? this.#schemaName : '',
-      ],
+  async beat(silentMs: number | null): Promise<void> {
+    const [version, producer] = await valueOf<[number, string]>(
+      this.database,
+      `json_build_array((select version from ${this.#schema}.format), ${this.#schema}.beat($1, $2, $3))`,
+      [this.own.id, this.own.service, silentMs],
+      { isUrgent: true },
     );
-    if (rows.length !== 1) throw new TypeError('"transaction" did not run the statement.');
+    checkFormat(version, this.schemaName);
+    this.producer = producer;
+  }
+
+  leave(): Promise<void> {
+    return this.#call('leave', [this.own.id, this.producer]);
+  }
+
+  poll(
+    bookmark: Bookmark,
+    how: { appends: boolean; absent: readonly string[]; notifies: boolean },
+  ): Promise<News> {
+    const { server, seen, upto } = bookmark;
+    const known = JSON.stringify({ server, seen, upto });
+    return this.#call('poll', [
+      this.producer,
+      this.#sequencer,
+      known,
+      how.appends,
+      how.absent,
+      how.notifies,
+    ]);
   }
 
   /**
-   * Sets a mark, and resolves to undefined; or resolves to the handler that has set it already. It waits
-   * for another transaction that has set the same. A handler that has been given a name keeps its old mark.
+   * The entries of these topics that this replica has put into the log. Those of `heard` have a listener
+   * that is not durable, and are no longer parked. The update makes the commit wait for the disk: a crash
+   * that undid these entries would have that listener get them twice.
    */
-  async mark(
-    { messageId, name, handler }: { messageId: string; name: string; handler: string },
-    transaction: RowReader,
-  ): Promise<string | undefined> {
-    const values = [this.producer, messageId, name];
-    const added = await transaction(
-      `with renamed as (
-         update ${this.#schema}.marks set name = $3::text
-         where $3::text <> '' and service = $1::text and message_id = $2::text and name = '' and handler = $4::text
-         returning name)
-       insert into ${this.#schema}.marks (service, message_id, name, handler)
-       select $1::text, $2::text, $3::text, $4::text where not exists (select from renamed)
-       on conflict do nothing returning handler`,
-      [...values, handler],
+  ownEntries(
+    { after, upto }: News,
+    topics: readonly string[],
+    heard: readonly string[],
+  ): Promise<(StoredMessage & { topic: string })[]> {
+    const range = `producer = $1 and pos > $2 and pos <= $3`;
+    return this.database.query(
+      `with flushed as (update ${this.#schema}.members set seen_at = clock_timestamp() where id = $7 and cardinality($6::bigint[]) > 0),
+       taken as (delete from ${this.#schema}.untaken where ${range} and topic + 0 = any($6::bigint[]))
+       select topic::text, ${CARRIED} from ${this.#schema}.log
+       where ${range} and sequencer = $4 and topic + 0 = any($5::bigint[]) order by pos`,
+      [this.producer, after, upto, this.#sequencer, topics, heard, this.own.id],
     );
-    if (added.length > 0) return undefined;
-    const [earlier] = await transaction(
-      `select handler from ${this.#schema}.marks where service = $1::text and message_id = $2::text and name = $3::text`,
-      values,
-    );
-    // A mark that has just been pruned was there all the same.
-    return (earlier as { handler: string } | undefined)?.handler ?? handler;
   }
 
-  /** Resolves to whether there may be more to prune. */
-  async pruneMarks(olderThanMs: number, limit: number): Promise<boolean> {
-    const [row] = await this.#database.query<{ count: number }>(
-      `with pruned as (
-         delete from ${this.#schema}.marks where ctid = any(array(
-           select ctid from ${this.#schema}.marks
-           where service = $1 and created_at < now() - $2::float8 * ${MILLISECOND}
-           order by created_at limit $3 for update skip locked))
-         returning 1)
-       select count(*)::integer from pruned`,
-      [this.producer, olderThanMs, limit],
-    );
-    return row!.count === limit;
-  }
-
-  async subscriptions(): Promise<DurableSubscription[]> {
-    return await this.#database.query(
-      `select id, service, route, traits from ${this.#schema}.named_subscriptions where producer = $1 order by id`,
+  ledger(): Promise<Ledger> {
+    const schema = this.#schema;
+    return valueOf(
+      this.database,
+      `json_build_object(
+         'revision', (select revision from ${schema}.producers where name = $1),
+         'members', array(select id from ${schema}.members where producer = $1 order by id),
+         'renames', array(select json_build_array(old_name, new_name) from ${schema}.renames),
+         'subscriptions', array(
+           select json_build_object('id', s.id, 'service', service, 'owner', owner, 'isPaused', is_paused, 'routes', array(
+             select json_build_object('id', id, 'route', route, 'traits', traits, 'isRetired', until is not null)
+             from ${schema}.routes where subscription = s.id order by id))
+           from ${schema}.subscriptions s where producer = $1 order by id))`,
       [this.producer],
     );
   }
 
-  async record(seen: readonly SeenSubscription[]): Promise<void> {
-    await this.#database.query(
-      `with listeners as (
-         insert into ${this.#schema}.listeners (producer, service)
-         select distinct $1::text, unnest($2::text[]) order by 2
-         on conflict (producer, service) do update set changed_at = now() returning id, service)
-       insert into ${this.#schema}.subscriptions (listener, route, traits)
-       select id, route, traits
-       from unnest($2::text[], $3::text[], $4::integer[]) seen (service, route, traits) join listeners using (service)
-       on conflict (listener, md5(route)) do update set traits = excluded.traits, revision = default`,
-      [
-        this.producer,
-        seen.map(({ service }) => service),
-        seen.map(({ route }) => route),
-        seen.map(({ traits }) => traits),
-      ],
+  subscribe(
+    service: string,
+    offers: readonly OfferedRoute[],
+    absent: readonly string[],
+  ): Promise<void> {
+    return this.#call('subscribe', [this.producer, service, JSON.stringify(offers), absent], {
+      isSlow: true,
+    });
+  }
+
+  retire(route: number): Promise<void> {
+    return this.#call('retire', [route]);
+  }
+
+  /** Gives parked unicasts to a service that has become their one taker. */
+  adoptUnicasts(absent: readonly string[]): Promise<number> {
+    return this.#call('adopt', [this.producer, absent, true, []], { isSlow: true });
+  }
+
+  /** Resolves to the position from which to go on, or to null at the end of what has expired. */
+  prune(after: number, keep: { ms: number; bytes: number }): Promise<number | null> {
+    return this.#call('prune', [this.producer, after, keep.ms, keep.bytes]);
+  }
+
+  pruneRoutes(keepMs: number): Promise<void> {
+    return this.#call('prune_routes', [this.producer, keepMs]);
+  }
+
+  /** Resolves to null if another replica owns the subscription, or it has gone. */
+  claim(subscription: number): Promise<Claim | null> {
+    return this.#inTurn(() =>
+      this.#call('claim', [this.producer, subscription, this.own.id], { isSlow: true }),
     );
   }
 
-  /**
-   * One statement that writes nothing, since an idle producer runs it several times a second. Timers that
-   * are due are merged with the other messages by time, and those keep their order if the clock steps back.
-   */
-  async outlook(batch: BatchSize, subscriptions: readonly number[]): Promise<Outlook> {
-    const schema = this.#schema;
-    const columns = `id, route, key, headers, payload, was_parked,
-      octet_length(payload) + octet_length(headers) as size`;
-    const rows = await this.#database.query<CommittedMessage & Omit<Outlook, 'messages'>>(
-      `select revision, ready, m.id::text, route, key, headers, payload, was_parked as "wasParked"
-       from (
-         select
-           (select coalesce(sum(revision), 0)::text from ${schema}.named_subscriptions where producer = $1) as revision,
-           array(select wanted from unnest($4::integer[]) wanted where (
-             select due_at from ${schema}.deliveries where subscription = wanted and state = 'ready' and id not in (
-               select unnest(ids) from ${schema}.claims where subscription = any($4::integer[]))
-             order by due_at, id limit 1) <= now()) as ready
-         offset 0
-       ) summary left join (
-         select *, sum(size) over (order by due_at, id rows unbounded preceding) - size as bytes_before from (
-           (select ${columns}, due_at from ${schema}.messages
-            where producer = $1 and error is null and due_at <= now() order by due_at, id limit $2)
-           union all
-           (select ${columns}, max(created_at) over (order by id rows unbounded preceding) from ${schema}.messages
-            where producer = $1 and error is null and due_at is null order by id limit $2)
-           order by due_at, id limit $2
-         ) due
-       ) m on bytes_before < $3::bigint
-       order by due_at, m.id`,
-      [this.producer, batch.messages, batch.bytes, subscriptions],
-    );
-    const { revision, ready } = rows[0]!;
-    return { revision, ready, messages: rows.filter(({ id }) => id !== null) };
+  release(subscription: number): Promise<void> {
+    return this.#inTurn(() => this.#call('release', [this.producer, subscription, this.own.id]));
   }
 
-  /** Resolves to the messages that this call took, which no other replica has. */
-  async dispatch(
-    pairs: readonly { message: string; subscription: number }[],
-    parked: readonly { message: string; reason: string }[],
-  ): Promise<Set<string>> {
-    const rows = await this.#database.query<{ id: string }>(
-      `select id::text from ${this.#schema}.dispatch($1::bigint[], $2::integer[], $3::bigint[], $4::text[]) id`,
-      [
-        pairs.map(({ message }) => message),
-        pairs.map(({ subscription }) => subscription),
-        parked.map(({ message }) => message),
-        parked.map(({ reason }) => reason),
-      ],
-    );
-    return new Set(rows.map(({ id }) => id));
-  }
-
-  /** Removes the `finished` copies, frees all others but `kept`, and claims more. They come oldest first. */
-  exchange(
-    subscription: number,
-    { finished, kept }: { finished: readonly string[]; kept: readonly string[] },
-    batch: BatchSize,
-  ): Promise<ClaimedCopy[]> {
-    return this.#database.query(
-      `select id::text, route, key, headers, payload, attempts, error
-       from ${this.#schema}.exchange($1, $2, $3::bigint[], $4::bigint[], $5, $6)`,
-      [subscription, this.replica, finished, kept, batch.messages, batch.bytes],
-    );
-  }
-
-  /** Notes the failures of copies that this replica has claimed. */
-  async fail(subscription: number, failed: readonly FailedCopy[]): Promise<void> {
-    await this.#database.query(
-      `update ${this.#schema}.deliveries d
-       set state = case when f.delay is null then 'parked' else 'ready' end, attempts = f.attempts,
-         error = f.error, due_at = now() + coalesce(f.delay, 0) * ${MILLISECOND}
-       from unnest($3::bigint[], $4::integer[], $5::text[], $6::float8[]) f (id, attempts, error, delay)
-       where subscription = $1 and d.id = any($3::bigint[]) and d.id = f.id and f.id in (
-         select unnest(ids) from ${this.#schema}.claims where subscription = $1 and replica = $2)`,
-      [
-        subscription,
-        this.replica,
-        failed.map(({ id }) => id),
-        failed.map(({ attempts }) => attempts),
-        failed.map(({ error }) => error),
-        failed.map(({ delayMs }) => delayMs ?? null),
-      ],
-    );
-  }
-
-  /** Says that this replica lives. Throws if a later release has migrated the tables meanwhile. */
-  async beat(): Promise<void> {
-    const [row] = await this.#database.query<{ version: number }>(
-      `insert into ${this.#schema}.replicas values ($1, $2, now())
-       on conflict (id) do update set seen_at = now()
-       returning (select version from ${this.#schema}.format)`,
-      [this.replica, this.producer],
-    );
-    checkFormat(row!.version, this.#schemaName);
-  }
-
-  /** Frees the claims of the producer's replicas that have not been seen for this long. */
-  async retireSilent(silentMs: number): Promise<void> {
-    await this.#database.query(
-      `delete from ${this.#schema}.replicas where producer = $1 and seen_at < now() - $2::float8 * ${MILLISECOND}`,
-      [this.producer, silentMs],
-    );
-  }
-
-  async retireSelf(): Promise<void> {
-    await this.#database.query(`delete from ${this.#schema}.replicas where id = $1`, [
-      this.replica,
+  async restate(subscription: number, changes: readonly [ExceptionGroup, Change][]): Promise<void> {
+    const named = changes.map(([{ routeId, topic, state }, change]) => [
+      `${routeId} ${topic} ${state}`,
+      change,
     ]);
+    const json = JSON.stringify(Object.fromEntries(named));
+    for (let after: number | null = Number.MIN_SAFE_INTEGER; after !== null;) {
+      const values: Value[] = [subscription, json, after];
+      after = await this.#inTurn(() => this.#call<number | null>('restate', values));
+    }
+  }
+
+  /** The last position after this one that a route of the subscription is owed, other than the `blocked`. */
+  lastUnblocked(
+    subscription: number,
+    after: number,
+    blocked: readonly number[],
+  ): Promise<number | null> {
+    return this.#inTurn(() => this.#call('last_unblocked', [subscription, after, blocked]));
+  }
+
+  /** Records progress and reads on. Resolves to undefined, having done neither, if the claim no longer holds. */
+  async exchange(
+    subscription: number,
+    { serial, server }: Pick<Claim, 'serial' | 'server'>,
+    record: ProgressRecord | undefined,
+    wants: Wants,
+  ): Promise<Exchanged | undefined> {
+    const [routes, inHand, blocked] = [wants.routes, wants.inHand, wants.blocked].map(arrayOf);
+    const asked = JSON.stringify({ ...wants, serial, server, routes, inHand, blocked });
+    const rows = await this.#inTurn(() =>
+      this.database.query<OwedRow>(
+        `select pos::float8 as position, under as "routeId", ${CARRIED}, detail::text
+         from ${this.#schema}.exchange($1, $2, $3, $4)`,
+        [subscription, this.own.id, record ? JSON.stringify(record) : null, asked],
+      ),
+    );
+    const summary = rows.pop();
+    return summary && { ...(JSON.parse(summary.detail!) as Exchanged), rows };
+  }
+
+  #call<T>(name: string, values: readonly Value[], options?: QueryOptions): Promise<T> {
+    const places = values.map((_, index) => `$${index + 1}`).join(', ');
+    return valueOf(this.database, `${this.#schema}.${name}(${places})`, values, options);
+  }
+
+  async #inTurn<T>(run: () => Promise<T>): Promise<T> {
+    if (this.#exchanges < MAX_EXCHANGES) this.#exchanges++;
+    else await new Promise<void>((resolve) => this.#waiting.push(resolve));
+    try {
+      return await run();
+    } finally {
+      const next = this.#waiting.shift();
+      if (next) next();
+      else this.#exchanges--;
+    }
   }
 }

@@ -1,122 +1,138 @@
-import { KinoError } from '../../core/message/kino-error.js';
-import { hears, isWildcardRoute, quoted } from '../../core/message/route.js';
+import { hears, isOtherVersion } from '../../core/message/route.js';
 import { Trait, type NodeDescription } from '../../core/rendezvous/offer.js';
 import type { NodeApi } from '../../node/node-api.js';
-import type { DurableSubscription, SeenSubscription, Store } from './store.js';
-import { isStorable, type StoredHeaders } from './stored-message.js';
+import { describeFailure, isTransient } from './database.js';
+import type { Ledger, OfferedRoute, Store, Subscription } from './store.js';
+import { isStorable } from './stored-message.js';
 
-/** The traits that decide whether a subscription takes a message for one handler. */
-const STORED_TRAITS = Trait.Answers | Trait.EventsOnly | Trait.Shared;
+/** The traits that decide where a new route starts, and whether it takes a message for one handler. */
+const STORED_TRAITS = Trait.Answers | Trait.EventsOnly | Trait.Shared | Trait.FromBeginning;
+const MAX_CACHED_ROUTES = 10_000;
 
-/** A producer's durable subscriptions: it records those that the network offers, and matches messages. */
+interface SeenRoute extends Omit<OfferedRoute, 'ageMs'> {
+  /** When its process started, on this node's clock. */
+  readonly startedAt: number;
+}
+
+/** A producer's subscriptions: it has what the tables say of them, and records what the network offers. */
 export class SubscriptionBook {
-  all: readonly DurableSubscription[] = [];
-  #revision: string | undefined;
-  #byRoute = new Map<string, DurableSubscription[]>();
-  #wildcards: readonly DurableSubscription[] = [];
-  /** What has been offered and is not known to be recorded, even if it has gone again. */
-  readonly #seen = new Map<string, SeenSubscription>();
+  /** Undefined until it has been read. */
+  ledger: Ledger | undefined;
+  #renames = new Map<string, string>();
+  #byService = new Map<string, Subscription>();
+  #byRoute = new Map<string, Subscription[]>();
+  /** The nodes that offer anything, by the current name of their service. */
+  #running = new Map<string, NodeDescription[]>();
+  /** What has been offered and may not be recorded, even if it has gone again. By service, then by route. */
+  #seen = new Map<string, Map<string, SeenRoute>>();
   #examined = new WeakSet<NodeDescription>();
 
   constructor(
-    private readonly directory: NodeApi['router']['directory'],
+    private readonly node: NodeApi,
     private readonly store: Store,
   ) {}
 
-  /** Notes the durable handlers of the nodes that have changed. Call it whenever the directory has. */
+  get all(): readonly Subscription[] {
+    return this.ledger?.subscriptions ?? [];
+  }
+
+  /** The subscribed services of which no replica runs. */
+  get absent(): string[] {
+    return this.all.map(({ service }) => service).filter((each) => !this.#running.has(each));
+  }
+
+  nameOf(service: string): string {
+    return this.#renames.get(service) ?? service;
+  }
+
+  find(service: string): Subscription | undefined {
+    return this.#byService.get(this.nameOf(service));
+  }
+
+  replicasOf(service: string): readonly NodeDescription[] {
+    return this.#running.get(service) ?? [];
+  }
+
+  /** The subscriptions that may be owed a message of this route. */
+  hearing(route: string): readonly Subscription[] {
+    if (this.#byRoute.size >= MAX_CACHED_ROUTES) this.#byRoute.clear();
+    const isHeard = ({ route: own }: { route: string }): boolean =>
+      own === route || hears(own, route) || isOtherVersion(own, route);
+    const found = this.#byRoute.get(route) ?? this.all.filter(({ routes }) => routes.some(isHeard));
+    this.#byRoute.set(route, found);
+    return found;
+  }
+
+  /** Notes who runs, and the durable handlers of the nodes that have changed. Call it when the directory has. */
   look(): void {
-    const { self } = this.directory;
+    const { directory, routes } = this.node.router;
     // This node's own description changes in place.
-    this.#examined.delete(self);
-    for (const node of [self, ...this.directory.others()]) {
-      if (this.#examined.has(node)) continue;
-      this.#examined.add(node);
-      for (const [route, { traits }] of node.offers) {
-        if (!(traits & Trait.Durable) || !isStorable(node.service + route)) continue;
-        const seen = { service: node.service, route, traits: traits & STORED_TRAITS };
-        this.#seen.set(`${node.service}\n${route}`, seen);
+    this.#examined.delete(directory.self);
+    this.#running = new Map();
+    for (const node of [directory.self, ...directory.others()]) {
+      const [offer] = node.offers.values();
+      if (!offer || !routes.stands(node, offer)) continue;
+      const service = this.nameOf(node.service);
+      this.#running.set(service, [...this.replicasOf(service), node]);
+      if (!this.#examined.has(node)) this.#examine(node);
+    }
+  }
+
+  async load(): Promise<void> {
+    this.ledger = await this.store.ledger();
+    this.#renames = new Map(this.ledger.renames);
+    this.#byService = new Map(this.all.map((each) => [each.service, each]));
+    this.#byRoute.clear();
+    // A route that was forgotten or retired while its handler is here is recorded again.
+    this.#examined = new WeakSet();
+    this.look();
+  }
+
+  /** Brings the tables up to what has been seen. */
+  async record(): Promise<void> {
+    const { clock, log } = this.node.runtime;
+    for (const [service, seen] of this.#seen) {
+      const routes = [...seen.values()];
+      const news = routes
+        .filter((each) => this.#isNews(service, each))
+        .map(({ route, traits, startedAt }) => ({ route, traits, ageMs: clock.now() - startedAt }));
+      try {
+        if (news.length > 0) await this.store.subscribe(service, news, this.absent);
+      } catch (error) {
+        if (isTransient(error)) throw error;
+        // A name that the database cannot store must not keep other services from their messages.
+        log.warnSparingly(service, `"${service}" cannot subscribe: ${describeFailure(error)}`);
       }
+      for (const each of routes) if (seen.get(each.route) === each) seen.delete(each.route);
+      if (seen.size === 0) this.#seen.delete(service);
     }
   }
 
-  /** Brings this copy up to `revision`, and the table up to what has been seen. */
-  async update(revision: string): Promise<void> {
-    if (revision !== this.#revision) {
-      await this.#load();
-      this.#revision = revision;
-      // One that was forgotten while its service is still here is recorded again.
-      this.#examined = new WeakSet();
-      this.look();
+  #examine(node: NodeDescription): void {
+    const { service, offers, startedAt: wallTime = Date.now() } = node;
+    const startedAt = this.node.runtime.clock.now() - Math.max(0, Date.now() - wallTime);
+    this.#examined.add(node);
+    for (const [route, { traits }] of offers) {
+      if (!(traits & Trait.Durable) || !isStorable(route)) continue;
+      const seen = this.#seen.get(service) ?? new Map<string, SeenRoute>();
+      this.#seen.set(service, seen);
+      if (startedAt < (seen.get(route)?.startedAt ?? Infinity))
+        seen.set(route, { route, traits: traits & STORED_TRAITS, startedAt });
     }
-    const seen = [...this.#seen];
-    const news = seen.map(([, each]) => each).filter((each) => this.#isNews(each));
-    if (news.length > 0) {
-      await this.store.record(news);
-      await this.#load();
-    }
-    for (const [name, each] of seen) {
-      const isRecorded = this.find(each)?.traits === each.traits;
-      if (isRecorded && this.#seen.get(name) === each) this.#seen.delete(name);
-    }
-  }
-
-  find({
-    service,
-    route,
-  }: {
-    readonly service: string | undefined;
-    readonly route: string;
-  }): DurableSubscription | undefined {
-    return this.#byRoute.get(route)?.find((each) => each.service === service);
-  }
-
-  /** The subscriptions that get a message, or the reason to park it. */
-  takersOf(route: string, { to, isUnicast }: StoredHeaders): DurableSubscription[] | KinoError {
-    const matching = [
-      ...(this.#byRoute.get(route) ?? []),
-      ...this.#wildcards.filter((each) => !isUnicast && hears(each.route, route)),
-    ].filter(({ service }) => (to ?? service) === service);
-    const takers = isUnicast ? answering(matching) : matching;
-    if (takers.length === 0) {
-      const where = to === undefined ? '' : ` in "${to}"`;
-      return new KinoError('NO_ROUTE', `No durable handler${where} takes ${quoted(route)}.`);
-    }
-    if (!isUnicast) return takers;
-    const exclusive = takers.filter(({ traits }) => !(traits & Trait.Shared));
-    // A message's key keeps its order only within one subscription, so the choice is always the same.
-    if (exclusive.length <= 1) return [exclusive[0] ?? takers[0]!];
-    const names = exclusive.map(({ service }) => `"${service}"`).join(', ');
-    return new KinoError('AMBIGUOUS_ROUTE', `Several services handle ${quoted(route)}: ${names}.`);
   }
 
   /**
    * While a service rolls, its replicas may disagree. Each producer would then write its own view, and
    * make the others look again, so nothing is written until the recorded traits are no longer offered.
    */
-  #isNews(seen: SeenSubscription): boolean {
-    const recorded = this.find(seen);
-    if (!recorded || recorded.traits === seen.traits) return !recorded;
-    return !this.directory
-      .offering(seen.route)
-      .some(
-        ({ service, offers }) =>
-          service === seen.service &&
-          (offers.get(seen.route)!.traits & STORED_TRAITS) === recorded.traits,
-      );
+  #isNews(service: string, { route, traits }: SeenRoute): boolean {
+    const recorded = this.find(service)?.routes.find((each) => each.route === route);
+    if (!recorded || recorded.isRetired) return true;
+    return (
+      recorded.traits !== traits &&
+      !this.replicasOf(this.nameOf(service)).some(
+        ({ offers }) => ((offers.get(route)?.traits ?? ~0) & STORED_TRAITS) === recorded.traits,
+      )
+    );
   }
-
-  async #load(): Promise<void> {
-    this.all = await this.store.subscriptions();
-    this.#wildcards = this.all.filter(({ route }) => isWildcardRoute(route));
-    this.#byRoute = new Map();
-    for (const each of this.all)
-      this.#byRoute.set(each.route, [...(this.#byRoute.get(each.route) ?? []), each]);
-  }
-}
-
-/** As for any unicast, a handler that is made for requests outranks an event handler. */
-function answering(subscriptions: DurableSubscription[]): DurableSubscription[] {
-  const able = subscriptions.filter(({ traits }) => !(traits & Trait.EventsOnly));
-  const made = able.filter(({ traits }) => traits & Trait.Answers);
-  return made.length > 0 ? made : able;
 }

@@ -9,16 +9,20 @@ export type SqlRunner = (text: string, values: (string | null)[]) => PromiseLike
 /** A `pg` client, a TypeORM `EntityManager` or `QueryRunner`, a PGlite transaction, or a function. */
 export type DurableTransaction = SqlRunner | { query(text: string, values: never): unknown };
 
-/** Runs a statement in a transaction, and resolves to its rows. */
-export type RowReader = (text: string, values: (string | null)[]) => Promise<unknown[]>;
+/** Runs a statement that gives one row with one text, called `value`, and resolves to that text. */
+export type ValueReader = (text: string, values: (string | null)[]) => Promise<string>;
 
-export function checkTransaction(value: unknown, name: string): RowReader {
+export function checkTransaction(value: unknown, name: string): ValueReader {
   const run = typeof value === 'function' ? (value as SqlRunner) : runnerOf(value, name);
   return async (text, values) => {
     const result = await run(text, values);
     const rows: unknown = Array.isArray(result) ? result : Object(result).rows;
-    if (Array.isArray(rows)) return rows;
-    throw new TypeError(`"${name}" must run the statement and resolve to its rows.`);
+    // Any other shape could be taken for an answer. Sequelize, for one, gives the rows and their count.
+    const answer: unknown = Array.isArray(rows) && rows.length === 1 && Object(rows[0]).value;
+    if (typeof answer === 'string') return answer;
+    throw new TypeError(
+      `"${name}" must run the statement and resolve to its rows, and nothing else.`,
+    );
   };
 }
 

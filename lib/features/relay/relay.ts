@@ -97,6 +97,13 @@ function isGivenBack(job: JobControl, error: KinoError, { giveBack }: RelayOptio
   return error.code === 'NO_ROUTE' && (giveBack?.(job, error) ?? false);
 }
 
+/** A receipt has no reply for a success, so any is a failure, in the packet of a custom serializer. */
+function failureIn({ failure }: Reply, { envelope }: JobControl): KinoError | undefined {
+  if (failure) return new KinoError(failure.code, failure.message);
+  const isReceipt = envelope.replyTo!.callback.wants === 'receipt';
+  return isReceipt ? new KinoError('HANDLER_FAILED', 'The handler failed.') : undefined;
+}
+
 /** Hands what the far network says about a call back to its caller. */
 class RelayedCall implements CallObserver {
   readonly isRaw = true;
@@ -121,7 +128,7 @@ class RelayedCall implements CallObserver {
     );
     if (reply.isLast || this.#caller.isOver) {
       call.cancel();
-      return job.complete(failure && new KinoError(failure.code, failure.message));
+      return job.complete(failureIn(reply, job));
     }
     if (this.#untaken.push(reply) > 1) return;
     void Promise.resolve(job.room()).then(() => {

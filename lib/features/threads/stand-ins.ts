@@ -51,7 +51,10 @@ export class StandIns {
         idempotent: has(Trait.Idempotent),
         eventsOnly: has(Trait.EventsOnly),
         shared: has(Trait.Shared),
-        durable: has(Trait.Durable) && !everyReplica,
+        durable:
+          has(Trait.Durable) &&
+          !everyReplica &&
+          (!has(Trait.FromBeginning) || { from: 'beginning' }),
         overflow: has(Trait.Drops) ? 'drop' : 'wait',
       },
       gates: [],

@@ -1,74 +1,224 @@
 import { Option, type Command } from 'commander';
-import { wholeNumber } from '../../core/runtime/checks.js';
-import { Administration, type ParkedFilter } from '../../features/durable/administration.js';
+import { label, wholeNumber } from '../../core/runtime/checks.js';
+import { Administration } from '../../features/durable/administration.js';
 import { describeFailure, openDatabase } from '../../features/durable/database.js';
 import { migrationScript, prepareSchema } from '../../features/durable/migrations.js';
 import { checkSchemaName, DEFAULT_SCHEMA } from '../../features/durable/options.js';
-import { counted, print, printJson, table, type OutputFlags } from './output.js';
+import { Reports, type SubscriptionFilter } from '../../features/durable/reports.js';
+import { decodePlain, showBacklogs, showHistory, showParked } from './durable-output.js';
+import { counted, print, printJson, type OutputFlags } from './output.js';
 
-interface Flags extends OutputFlags {
+interface Flags extends OutputFlags, SubscriptionFilter {
   database?: string;
   schema: string;
-  producer?: string;
-  service?: string;
-  route?: string;
   limit: string;
+  key: string;
+  since: string;
   all?: boolean;
+  force?: boolean;
+  payload?: boolean;
 }
 
-/** Deleting a large backlog takes a while. */
-const STATEMENT_TIMEOUT_MS = 600_000;
+interface Tables {
+  readonly reports: Reports;
+  readonly administration: Administration;
+}
+
+const FLAGS = {
+  producer: ['--producer <name>', 'only this emitting service'],
+  service: ['--service <name>', 'only this listening service'],
+  route: ['--route <route>', 'only this route, as "status" shows it'],
+  limit: ['--limit <count>', 'list at most this many', '100'],
+  payload: ['--payload', 'show the payload too'],
+  all: ['--all', 'every parked message that the other flags pick'],
+  force: ['--force', 'drop the messages that wait for it'],
+} satisfies Record<string, [string, string, string?]>;
+
+const UNITS_MS = { s: 1_000, m: 60_000, min: 60_000, h: 3_600_000, d: 86_400_000 };
 
 export function addDurableCommand(program: Command): void {
   const durable = program
     .command('durable')
     .description("look into a producer's durable messages, in its database");
 
-  withDatabase(durable.command('status', { isDefault: true }))
-    .description("show each subscription's backlog (the default)")
-    .addOption(serviceOption())
-    .action((flags: Flags) => administer(flags, (tables) => showBacklogs(tables, flags)));
+  /** `run` gets the command's arguments with the space around them dropped. */
+  const add = (
+    usage: string,
+    description: string,
+    flags: (keyof typeof FLAGS)[],
+    run: (tables: Tables, flags: Flags, ...args: string[]) => Promise<void>,
+  ): Command => {
+    const command = durable
+      .command(usage, { isDefault: usage === 'status' })
+      .description(description)
+      .addOption(
+        new Option('--database <url>', 'a PostgreSQL connection string').env('DATABASE_URL'),
+      )
+      .addOption(schemaOption());
+    for (const name of flags) command.option(...(FLAGS[name] as [string, string, string?]));
+    return command.option('--json', 'print JSON, for scripts').action(() => {
+      const given = command.opts<Flags>();
+      return withTables(given, (tables) =>
+        run(tables, given, ...command.args.map((each) => each.trim())),
+      );
+    });
+  };
+  const filters = ['producer', 'service', 'route'] as const;
 
-  withDatabase(durable.command('parked'))
-    .description('list parked messages, the oldest first')
-    .addOption(serviceOption())
-    .option('--limit <count>', 'list at most this many', '100')
-    .action((flags: Flags) => administer(flags, (tables) => showParked(tables, flags)));
+  add(
+    'status',
+    "show each subscription's backlog (the default)",
+    [...filters],
+    async ({ reports }, flags) => showBacklogs(await reports.backlogs(filterOf(flags)), flags),
+  );
+
+  add(
+    'parked',
+    'list parked messages, the oldest first',
+    [...filters, 'limit'],
+    async ({ reports }, flags) =>
+      showParked(await reports.parked(filterOf(flags), limitOf(flags)), limitOf(flags), flags),
+  );
+
+  add(
+    'history',
+    "show what has become of a key's messages",
+    ['producer', 'limit', 'payload'],
+    async ({ reports }, flags) => {
+      const which = { producer: filterOf(flags).producer, key: flags.key };
+      const messages = await reports.history(
+        which,
+        limitOf(flags),
+        flags.payload ? decodePlain : undefined,
+      );
+      await showHistory(messages, limitOf(flags), flags);
+    },
+  ).requiredOption('--key <key>', 'the key that they were sent with');
+
+  add(
+    'show <message-id>',
+    'show what has become of one message',
+    ['producer', 'payload'],
+    async ({ reports }, flags, messageId) => {
+      const which = { producer: filterOf(flags).producer, messageId };
+      const [message] = await reports.history(which, 1, flags.payload ? decodePlain : undefined);
+      if (!message) throw new Error(`No retained message has the id ${messageId}.`);
+      await (flags.json ? printJson(message) : showHistory([message], Infinity, flags));
+    },
+  );
 
   for (const [verb, done, description] of [
     ['retry', 'Retrying', 'give parked messages all their attempts again'],
-    ['discard', 'Discarded', 'delete parked messages, which lets their keys go on'],
+    ['discard', 'Discarded', 'give up a message, which lets its key go on'],
   ] as const) {
-    withDatabase(durable.command(`${verb} [message-id]`))
-      .description(description)
-      .addOption(serviceOption())
-      .option('--all', 'every parked message that the other flags pick')
-      .action(async (messageId: string | undefined, flags: Flags) => {
+    add(
+      `${verb} [message-id]`,
+      description,
+      [...filters, 'all'],
+      async ({ administration }, flags, messageId) => {
         if (!messageId === !flags.all)
           throw new Error('Give either the id of a message, or --all.');
-        await administer(flags, async (tables) => {
-          const count = await tables[verb]({ ...filterOf(flags), messageId: messageId?.trim() });
-          if (count === 0 && messageId)
-            throw new Error(`No parked message has the id ${messageId}.`);
-          await report(flags, count, `${done} ${counted(count, 'parked message')}.`);
-        });
-      });
+        const count = await administration[verb]({ ...filterOf(flags), messageId });
+        if (count === 0 && messageId)
+          throw new Error(`There is no message to ${verb} with the id ${messageId}.`);
+        await report(flags, count, `${done} ${counted(count, 'message')}.`);
+      },
+    );
   }
 
-  withDatabase(durable.command('forget <service>'))
-    .description("delete a retired service's subscriptions, and all that waits for them")
-    .action((service: string, flags: Flags) =>
-      administer(flags, async (tables) => {
-        const count = await tables.forget(filterOf({ ...flags, service }));
-        if (count === 0) throw new Error(`"${service}" has no such subscription.`);
-        const again = 'If its durable handler still runs, it is recorded again.';
-        await report(
-          flags,
-          count,
-          `Forgot ${counted(count, 'subscription')} of "${service}". ${again}`,
+  add(
+    'park <message-id>',
+    'send a message no more, until it is retried',
+    [...filters],
+    async ({ administration }, flags, messageId) => {
+      const count = await administration.park({ ...filterOf(flags), messageId });
+      if (count === 0) throw new Error(`No unfinished message has the id ${messageId}.`);
+      await report(flags, count, `Parked it for ${counted(count, 'service')}.`);
+    },
+  );
+
+  add(
+    'cancel <message-id>',
+    'end a timer',
+    [],
+    async ({ administration, reports }, flags, messageId) => {
+      const [timer] = await reports.history({ messageId }, 1);
+      if (!timer || !(await administration.cancel(timer.producer, messageId)))
+        throw new Error(`No timer has the id ${messageId}.`);
+      await report(flags, 1, 'Cancelled it.');
+    },
+  );
+
+  add(
+    'replay <service>',
+    'send a service retained messages again',
+    ['producer', 'route'],
+    async ({ administration }, flags, service) => {
+      const since = timeOf(flags.since);
+      const count = await administration.replay({ ...filterOf(flags), service }, since);
+      await reportOn(
+        service,
+        flags,
+        count,
+        `"${service}" gets all that is retained since ${since.toISOString()} again.`,
+      );
+    },
+  ).requiredOption(
+    '--since <time>',
+    'a time such as 2027-01-31T08:00Z, or an age such as 90m, 2h or 3d',
+  );
+
+  for (const [verb, description, outcome] of [
+    ['pause', 'send a service nothing more, until it is resumed', 'is paused'],
+    ['resume', 'undo "pause"', 'goes on'],
+  ] as const) {
+    add(
+      `${verb} <service>`,
+      description,
+      ['producer'],
+      async ({ administration }, flags, service) => {
+        const count = await administration.setPaused(
+          { ...filterOf(flags), service },
+          verb === 'pause',
         );
-      }),
+        await reportOn(service, flags, count, `"${service}" ${outcome}.`);
+      },
     );
+  }
+
+  add(
+    'rename <old> <new>',
+    "move a service's positions, marks and log to its new name",
+    [],
+    async ({ administration }, flags, from, to) => {
+      if (!(await administration.rename(label(from, 'old'), label(to, 'new'))))
+        throw new Error(`Nothing in this schema has the name "${from}".`);
+      await report(
+        flags,
+        1,
+        `Renamed "${from}" to "${to}". A process with the old name counts as one of "${to}".`,
+      );
+    },
+  );
+
+  add(
+    'forget <service>',
+    'delete the subscription of a service that has gone for good',
+    ['producer', 'route', 'force'],
+    async ({ administration }, flags, service) => {
+      const count = await administration.forget(
+        { ...filterOf(flags), service },
+        flags.force ?? false,
+      );
+      const again = 'If its durable handler still runs, it is recorded again.';
+      await reportOn(
+        service,
+        flags,
+        count,
+        `Forgot ${counted(count, 'route')} of "${service}". ${again}`,
+      );
+    },
+  );
 
   durable
     .command('sql')
@@ -84,93 +234,55 @@ function schemaOption(): Option {
   return new Option('--schema <name>', 'the schema of the tables').default(DEFAULT_SCHEMA);
 }
 
-function serviceOption(): Option {
-  return new Option('--service <name>', 'only this listening service');
-}
-
-function withDatabase(command: Command): Command {
-  return command
-    .addOption(new Option('--database <url>', 'a PostgreSQL connection string').env('DATABASE_URL'))
-    .addOption(schemaOption())
-    .option('--producer <name>', 'only this emitting service')
-    .option('--route <route>', 'only this route, as "status" shows it')
-    .option('--json', 'print JSON, for scripts');
-}
-
-function filterOf({ producer, service, route }: Flags): ParkedFilter {
+function filterOf({ producer, service, route }: Flags): SubscriptionFilter {
   return { producer: producer?.trim(), service: service?.trim(), route };
 }
 
-async function administer(
-  flags: Flags,
-  use: (tables: Administration) => Promise<void>,
-): Promise<void> {
+function limitOf({ limit }: Flags): number {
+  return wholeNumber(1)(Number(limit), '--limit');
+}
+
+/** A time without its zone is refused, since the database, the apps and this machine may each have another. */
+function timeOf(given: string): Date {
+  const text = given.trim();
+  const [, amount, unit] = /^(\d+(?:\.\d+)?) ?(s|m|min|h|d)$/i.exec(text) ?? [];
+  if (unit)
+    return new Date(
+      Date.now() - Number(amount) * UNITS_MS[unit.toLowerCase() as keyof typeof UNITS_MS],
+    );
+  const [, day, clock, zone] =
+    /^(\d{4}-\d\d-\d\d)[T ](\d\d:[\d:.]+) ?(Z|UTC|[+-]\d\d(?::?\d\d)?)$/i.exec(text) ?? [];
+  const time = new Date(
+    `${day}T${clock}${zone?.replace(/^UTC$/i, 'Z').replace(/^[+-]\d\d$/, '$&:00')}`,
+  );
+  if (!Number.isNaN(time.getTime())) return time;
+  throw new Error(
+    `--since must be a time with its zone, such as 2027-01-31T08:00Z, or an age such as 90m, 2h or 3d. It is "${text}".`,
+  );
+}
+
+async function withTables(flags: Flags, use: (tables: Tables) => Promise<void>): Promise<void> {
   const schema = checkSchemaName(flags.schema, '--schema');
   const connectionString = flags.database?.trim();
   if (!connectionString)
     throw new Error("Set DATABASE_URL or --database to the producer's database.");
-  const database = await openDatabase({ connectionString }, STATEMENT_TIMEOUT_MS);
+  const database = await openDatabase({ connectionString });
   try {
     await prepareSchema(database, schema, false).catch((cause) => {
       throw new Error(`Cannot use the database: ${describeFailure(cause)}`, { cause });
     });
-    await use(new Administration(database, schema));
+    const reports = new Reports(database, schema);
+    await use({ reports, administration: new Administration(database, schema, reports) });
   } finally {
     await database.close();
   }
-}
-
-async function showBacklogs(tables: Administration, flags: Flags): Promise<void> {
-  const backlogs = await tables.backlogs(filterOf(flags));
-  if (flags.json) return await printJson(backlogs);
-  if (backlogs.length === 0) return await print([`No durable subscriptions${scopeOf(flags)}.`]);
-  const rows = backlogs.map(({ producer, service = '-', route, backlog, oldestMs, parked }) => [
-    producer,
-    service,
-    route,
-    backlog,
-    backlog > 0 ? formatAge(oldestMs) : '-',
-    parked,
-  ]);
-  await print(table(['PRODUCER', 'LISTENER', 'ROUTE', 'BACKLOG', 'OLDEST', 'PARKED'], rows));
-}
-
-async function showParked(tables: Administration, flags: Flags): Promise<void> {
-  const limit = wholeNumber(1)(Number(flags.limit), '--limit');
-  const parked = await tables.parked(filterOf(flags), limit);
-  if (flags.json) return await printJson(parked);
-  if (parked.length === 0) return await print([`No parked messages${scopeOf(flags)}.`]);
-  const rows = parked.map(
-    ({ messageId, producer, service = '-', route, key = '-', attempts, ageMs, error }) => [
-      messageId,
-      producer,
-      service,
-      route,
-      key,
-      attempts,
-      formatAge(ageMs),
-      error,
-    ],
-  );
-  const more = parked.length === limit ? ['There may be more: raise --limit.'] : [];
-  const header = ['MESSAGE', 'PRODUCER', 'LISTENER', 'ROUTE', 'KEY', 'ATTEMPTS', 'AGE', 'ERROR'];
-  await print([...table(header, rows), ...more]);
-}
-
-function scopeOf({ producer, service, route }: Flags): string {
-  return (producer ?? service ?? route) === undefined ? '' : ' fit these flags';
 }
 
 function report({ json }: Flags, count: number, sentence: string): Promise<void> {
   return json ? printJson({ count }) : print([sentence]);
 }
 
-function formatAge(ms: number): string {
-  const units = [
-    ['d', 86_400_000],
-    ['h', 3_600_000],
-    ['min', 60_000],
-  ] as const;
-  const [unit, size] = units.find(([, each]) => ms >= 2 * each) ?? ['s', 1_000];
-  return `${Math.floor(ms / size)} ${unit}`;
+function reportOn(service: string, flags: Flags, count: number, sentence: string): Promise<void> {
+  if (count === 0) throw new Error(`"${service}" has no such subscription.`);
+  return report(flags, count, sentence);
 }

@@ -57,7 +57,9 @@ describe('a durable message', () => {
     expect(await refusal('news', 1, { transaction: {} })).toContain('a function that runs SQL');
     expect(await refusal('news', 1, { transaction: null })).toContain('a function that runs SQL');
     expect(await refusal('news', 1, { transaction: () => {} })).toContain('resolve to its rows');
-    expect(await refusal('news', 1, { transaction: () => [] })).toContain('did not run');
+    expect(await refusal('news', 1, { transaction: () => [] })).toContain('resolve to its rows');
+    const sequelize = () => [[{ value: '1' }], 1];
+    expect(await refusal('news', 1, { transaction: sequelize })).toContain('and nothing else');
     expect(await refusal({ id: 1 }, { transaction: world.database })).toContain('create(Class');
     expect(await refusal('news', 1, { key: 'a\0' })).toContain('cannot store');
     expect(await refusal('news', 1, { timeoutMs: 1 })).toContain('Unknown key "timeoutMs"');
@@ -98,9 +100,7 @@ describe('a durable message', () => {
     const before = await world.producer({ subscriptions: 2 });
     await first.close();
     await before.server.drain();
-    await until(
-      async () => (await world.rows(`select from ${world.schema}.replicas`)).length === 0,
-    );
+    await world.untilNoProducer();
     for (const key of range(10)) {
       await world.transaction(async (transaction) => {
         await before.durable.emit('placed', `${key} 0`, { key, transaction });
@@ -115,27 +115,6 @@ describe('a durable message', () => {
       range(10).flatMap((key) => range(4).map((n) => `${key} ${n}`)),
     );
   });
-
-  it('waits behind one whose handler has gone, says so, and goes on when that is forgotten', async () => {
-    const mail = ear();
-    const first = await world.listener(
-      'mail',
-      ['old', 'new'].map((route) => hears(route, mail.script, durably)),
-    );
-    const { durable } = await world.producer({ subscriptions: 2 });
-    await first.close();
-    await world.listener('mail', [hears('new', mail.script, durably)]);
-    for (const [n, route] of ['old', 'new', 'old', 'new'].entries())
-      await durable.emit(route, n, { key: 'k' });
-    await until(
-      () => logs.some((line) => line.includes('"mail" runs without its durable handler of "old"')),
-      25_000,
-    );
-    expect(mail.heard).toEqual([]);
-    await durable.forget({ service: 'mail', route: 'old' });
-    await drained(durable);
-    expect(mail.heard).toEqual([1, 3]);
-  }, 60_000);
 
   it('reaches listeners that are not durable once, under the same id', async () => {
     const ids = new Set();
@@ -183,40 +162,6 @@ describe('a durable message', () => {
     expect([mail.heard, audit.heard, west.heard]).toEqual([[1], [], [2]]);
   });
 
-  it('for one handler goes to one, and is parked if that is ambiguous', async () => {
-    const [billing, audit, rival] = [ear(), ear(), ear()];
-    await world.listener('billing', [handles(Placed, billing.script, durably)]);
-    await world.listener('audit', [
-      handles(Placed, audit.script, { ...durably, eventsOnly: true }),
-    ]);
-    const { durable } = await world.producer({ subscriptions: 2 });
-    await durable.sendOneWay(create(Placed, { id: 1 }));
-    await drained(durable);
-    await world.listener('rival', [handles(Placed, rival.script, durably)]);
-    await recorded(durable, 3);
-    await durable.sendOneWay(create(Placed, { id: 2 }));
-    await durable.sendOneWay(create(Placed, { id: 3 }), { to: 'rival' });
-    await drained(durable);
-    expect([billing.heard, audit.heard, rival.heard]).toMatchObject([[{ id: 1 }], [], [{ id: 3 }]]);
-    expect(await durable.parked()).toMatchObject([
-      { error: expect.stringMatching(/^AMBIGUOUS_ROUTE.*"billing", "rival"/) },
-    ]);
-  });
-
-  it('that no durable listener takes is parked, until it is retried for one', async () => {
-    const [plain, mail] = [ear(), ear()];
-    await world.listener('feed', [hears('news', plain.script)]);
-    const { durable } = await world.producer();
-    await durable.emit('news', 1);
-    await until(() => logs.some((line) => line.includes('No durable handler takes "news"')));
-    expect(await durable.parked()).toMatchObject([{ route: 'news', service: undefined }]);
-    await world.listener('mail', [hears('news', mail.script, durably)]);
-    await recorded(durable, 1);
-    expect(await durable.retry()).toBe(1);
-    await drained(durable);
-    expect([plain.heard, mail.heard, await durable.parked()]).toEqual([[1], [1], []]);
-  });
-
   it('with delayMs waits for its time, across a restart', async () => {
     const mail = ear();
     await world.listener('mail', [hears('news', mail.script, durably)]);
@@ -229,7 +174,7 @@ describe('a durable message', () => {
     await durable.emit('news', 'now', { key: 'k' });
     await drained(durable);
     expect(mail.heard).toEqual(['soon', 'now']);
-    await world.rows(`update ${world.schema}.messages set due_at = due_at - interval '1 hour'`);
+    await world.rows(`update ${world.schema}.timers set due_at = due_at - interval '1 hour'`);
     await until(() => mail.heard.length === 3);
     expect(mail.heard[2]).toBe('late');
   });
@@ -266,20 +211,6 @@ describe('a durable message', () => {
     expect(senders).toEqual(['stock b']);
     await drained((await world.producer()).durable);
     expect(senders).toEqual(['stock b', 'orders a']);
-  });
-
-  it('is no longer kept for a subscription that has been forgotten', async () => {
-    const old = await world.listener('old', [hears('news', () => {}, durably)]);
-    await world.listener('mail', [hears('news', () => {}, durably)]);
-    const { durable } = await world.producer({ subscriptions: 2 });
-    await old.close();
-    await durable.emit('news', 1);
-    await drained(durable, 'mail');
-    expect(await durable.forget({ service: 'old' })).toBe(1);
-    await durable.emit('news', 2);
-    await drained(durable);
-    expect(await durable.backlogs()).toMatchObject([{ service: 'mail' }]);
-    expect(await world.rows(`select from ${world.schema}.deliveries`)).toEqual([]);
   });
 });
 

@@ -280,20 +280,16 @@ describe('a backlog', () => {
     const clock = new VirtualTime();
     const runtime = { clock, log: new Log(recordingLogger, clock), random: Math.random };
     const left = [...sizes];
-    const watch = new BacklogWatch(
+    const row = { producer: 'p', service: 'mail', route: 'news', oldestMs, parked: 0 };
+    const watch = new BacklogWatch({
       runtime,
-      () => [],
-      async () => [
-        {
-          producer: 'p',
-          service: 'mail',
-          route: 'news',
-          backlog: left.shift()!,
-          oldestMs,
-          parked: 0,
-        },
+      restartGraceMs: 30_000,
+      read: async () => [
+        { ...row, backlog: left.shift()!, retrying: 0, timers: 0, state: 'active' },
       ],
-    );
+      readOrphans: async () => [],
+      hasUntaken: async () => {},
+    });
     await watch.measure();
     await clock.run(30_000);
     await watch.measure();

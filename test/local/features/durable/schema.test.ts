@@ -33,7 +33,9 @@ it('opens a dump of format 1 whole', async () => {
   await world.listener('late', [hears('unheard', late.script, { durable: true })]);
   await until(async () => (await durable.backlogs({ service: 'late' })).length > 0);
   await durable.retry();
-  await world.rows('update format_1.messages set due_at = now() where due_at > now()');
+  await until(
+    async () => (await world.rows('update format_1.timers set due_at = now() returning 1')).length,
+  );
   await drained(durable);
   expect(mail.heard).toEqual([1, 2].map((id) => create(Placed, { id, at: new Date(id) })));
   expect(contexts).toEqual([1, 2].map(() => ['orders', { tenant: 'acme' }]));
@@ -45,9 +47,10 @@ it('opens a dump of format 1 whole', async () => {
 });
 
 it('refuses a newer format, at start-up and when another replica migrates', async () => {
+  world.expectsOutage = true;
   await world.producer();
-  await world.rows(`update ${world.schema}.format set version = 2`);
-  const refusal = 'has stored format 2, and this release needs format 1. Upgrade nestjs-kino here.';
+  await world.rows(`update ${world.schema}.format set version = 3`);
+  const refusal = 'has stored format 3, and this release needs format 2. Upgrade nestjs-kino here.';
   await expect(world.producer()).rejects.toThrow(refusal);
   await until(() => logs.some((line) => line.startsWith('warn') && line.includes(refusal)));
 });
@@ -69,6 +72,7 @@ it('with migrate off needs the printed SQL, which may be run twice', async () =>
 });
 
 it('says so if a transaction finds no tables', async () => {
+  world.expectsOutage = true;
   const { durable } = await world.producer();
   await world.rows(`alter table ${world.schema}.messages rename to elsewhere`);
   const emitting = world.transaction((transaction) => durable.emit('news', 1, { transaction }));

@@ -1,0 +1,302 @@
+import { BY_INDEX, END, hears, HOLDS_KEY, RANK, routeOfRank, SERVER } from './fragments.js';
+
+/** How many exceptions one statement fetches for a route, and how many it restates. */
+const FETCH_BATCH = 512;
+const RESTATE_BATCH = 10_000;
+
+/** What the replica that owns a subscription runs. */
+export const deliveryFunctions = (schema: string): string => `
+create function ${schema}.lock_subscription(of_subscription integer) returns void language sql as $$
+  select pg_advisory_xact_lock(hashtext('${schema}.subscriptions'), of_subscription)
+$$;
+
+create function ${schema}.latest_progress(of_subscription integer) returns setof ${schema}.progress
+language sql stable as $$
+  select * from ${schema}.progress where subscription = of_subscription order by serial desc limit 1
+$$;
+
+create function ${schema}.set_progress(previous ${schema}.progress, new_pos bigint, new_open json) returns void
+language plpgsql ${BY_INDEX} as $$
+begin
+  insert into ${schema}.progress values (previous.subscription, previous.serial + 1, new_pos, new_open);
+  delete from ${schema}.progress where subscription = previous.subscription and serial = previous.serial;
+end $$;
+
+create function ${schema}.revise(of_producer text) returns void language sql as $$
+  insert into ${schema}.producers (name) values (of_producer) on conflict (name) do update set revision = default
+$$;
+
+-- The entries in a range that a subscription is owed, the route that each is counted under, and the routes
+-- that have had it already. There are such routes only while the subscription has been wound back.
+create function ${schema}.owed(s ${schema}.subscriptions, after bigint, upto bigint)
+returns table (pos bigint, route integer, had text[])
+language plpgsql stable ${BY_INDEX} set enable_nestloop = off as $$
+#variable_conflict use_column
+begin
+  return query
+  with batch as materialized (
+    select pos, topic from ${schema}.log where producer = s.producer and pos > after and pos <= upto
+  ), hearing as materialized (
+    select topic, r.route, origin, since, coalesce(until, ${END}) as until, ${RANK} as rank
+    from (
+      select topic, route, ${schema}.family(route) as family, recipient, is_unicast from ${schema}.log
+      where producer = s.producer and pos = any(array(select min(pos) from batch group by topic)) offset 0) t
+    join ${schema}.routes r on r.subscription = s.id and ${hears('s.service')}
+  )
+  select pos, ${routeOfRank('min(rank) filter (where pos > since and pos <= until)')},
+    array_agg(route) filter (where pos > origin and pos <= since)
+  from batch join hearing using (topic) group by pos having bool_or(pos > since and pos <= until);
+end $$;
+
+-- Lets the oldest exception of each of these keys go.
+create function ${schema}.free_keys(of_subscription integer, keys text[]) returns void
+language plpgsql ${BY_INDEX} as $$
+begin
+  update ${schema}.exceptions set is_held = false where is_held and ctid = any(array(
+    select (
+      select ctid from ${schema}.exceptions
+      where key = k collate "C" and subscription = of_subscription and ${HOLDS_KEY} order by pos limit 1)
+    from (select distinct unnest(keys) as k) each_key where k is not null));
+end $$;
+
+-- As free_keys, where exceptions may have been added ahead of one that had been let go.
+create function ${schema}.reorder_keys(of_subscription integer, keys text[]) returns void
+language plpgsql ${BY_INDEX} as $$
+begin
+  update ${schema}.exceptions set is_held = true where ctid = any(array(
+    select e.ctid from (select distinct unnest(keys) as k) each_key, lateral (
+      select ctid from ${schema}.exceptions
+      where key = k collate "C" and subscription = of_subscription and ${HOLDS_KEY} and not is_held offset 0) e));
+  perform ${schema}.free_keys(of_subscription, keys);
+end $$;
+
+-- Gives entries an exception each, unless they have one. Returns their keys, which the caller must free.
+create function ${schema}.add_exceptions(
+  s ${schema}.subscriptions, positions bigint[], under_route integer, had_by text[], sent_to text
+) returns text[] language plpgsql ${BY_INDEX} as $$
+declare
+  keys text[];
+begin
+  with added as (
+    insert into ${schema}.exceptions as e (subscription, pos, topic, route, key, is_held, had, holder)
+    select s.id, pos, topic, under_route, key, key is not null, had_by, sent_to
+    from ${schema}.log where producer = s.producer and pos = any(positions)
+    on conflict (subscription, pos) do update set holder = excluded.holder,
+      is_held = e.is_held or (e.state = 'finished' and excluded.is_held),
+      had = case when e.state = 'finished' then excluded.had else e.had end,
+      forgiven = case when e.state = 'finished' then e.attempts else e.forgiven end,
+      state = case when e.state = 'finished' then 'ready' else e.state end
+    returning key
+  )
+  select array_agg(distinct key) into keys from added;
+  return keys;
+end $$;
+
+-- Makes the subscription's owner start again from the tables: its next exchange is refused. All that is
+-- unfinished up to the subscription's position has an exception then. Returns that position.
+create function ${schema}.fence(s ${schema}.subscriptions) returns bigint language plpgsql ${BY_INDEX} as $$
+declare
+  latest ${schema}.progress;
+  keys text[];
+  part json;
+begin
+  perform ${schema}.lock_producer(s.producer);
+  perform ${schema}.lock_subscription(s.id);
+  select * into latest from ${schema}.latest_progress(s.id);
+  for part in select json_array_elements(latest.open) loop
+    keys := keys || ${schema}.add_exceptions(
+      s, (part ->> 'positions')::bigint[], (part ->> 'route')::integer, null, part ->> 'holder');
+  end loop;
+  perform ${schema}.free_keys(s.id, keys);
+  perform ${schema}.set_progress(latest, latest.pos, '[]');
+  perform ${schema}.revise(s.producer);
+  return latest.pos;
+end $$;
+
+-- Makes a replica the owner of a subscription, unless another is. Returns where it starts, or null.
+-- A commit that is lost does no harm, since the server has then changed.
+create function ${schema}.claim(of_producer text, of_subscription integer, by_replica text) returns json
+language plpgsql ${BY_INDEX} as $$
+declare
+  s ${schema}.subscriptions;
+begin
+  perform ${schema}.lock_producer(of_producer);
+  set local synchronous_commit = off;
+  update ${schema}.subscriptions set owner = by_replica
+  where id = of_subscription and producer = of_producer and coalesce(owner, by_replica) = by_replica returning * into s;
+  if not found then return null; end if;
+  perform ${schema}.fence(s);
+  return (
+    select json_build_object('serial', serial, 'server', ${SERVER}, 'position', pos, 'round', s.round, 'groups', (
+      select coalesce(json_agg(g), '[]') from (
+        select e.route as "routeId", e.topic::text, state, l.route, other_routes::json as "otherRoutes", is_unicast as "isUnicast"
+        from ${schema}.routes r, lateral (
+          select route, topic, state, min(pos) as pos from ${schema}.exceptions
+          where route = r.id and state in ('ready', 'waiting', 'retired') group by 1, 2, 3) e,
+          lateral (select * from ${schema}.log where producer = s.producer and pos = e.pos offset 0) l
+        where r.subscription = s.id) g))
+    from ${schema}.latest_progress(s.id));
+end $$;
+
+create function ${schema}.release(of_producer text, of_subscription integer, by_replica text) returns void
+language plpgsql ${BY_INDEX} as $$
+begin
+  perform ${schema}.lock_producer(of_producer);
+  set local synchronous_commit = off;
+  update ${schema}.subscriptions set owner = null where id = of_subscription and owner = by_replica;
+  perform ${schema}.revise(of_producer);
+end $$;
+
+-- Moves exceptions between ready, waiting and retired, as their handlers have come or gone. changes has the
+-- new state and error by "route topic state". Returns where to go on, or null at the end.
+create function ${schema}.restate(of_subscription integer, changes jsonb, after bigint) returns bigint
+language plpgsql ${BY_INDEX} as $$
+declare
+  keys text[];
+  upto bigint;
+begin
+  perform ${schema}.lock_subscription(of_subscription);
+  with changed as (
+    update ${schema}.exceptions set
+      state = changes -> concat_ws(' ', route, topic, state) ->> 'state',
+      error = changes -> concat_ws(' ', route, topic, state) ->> 'error'
+    where ctid = any(array(
+      select ctid from ${schema}.exceptions
+      where subscription = of_subscription and pos > after and changes ? concat_ws(' ', route, topic, state)
+      order by pos limit ${RESTATE_BATCH}))
+    returning pos, key
+  )
+  select array_agg(distinct key), case when count(*) = ${RESTATE_BATCH} then max(pos) end into keys, upto from changed;
+  perform ${schema}.reorder_keys(of_subscription, keys);
+  return upto;
+end $$;
+
+-- The last position after this one that a route is owed, other than the blocked ones.
+create function ${schema}.last_unblocked(of_subscription integer, after bigint, blocked integer[]) returns bigint
+language plpgsql stable ${BY_INDEX} as $$
+begin
+  return (
+    select max(pos) from (
+      select pos, ${routeOfRank(`min(${RANK})`)} as route
+      from ${schema}.subscriptions s, ${schema}.topics(s.producer, after) t, ${schema}.routes r
+      where s.id = of_subscription and r.subscription = s.id and until is null and pos > since and ${hears('s.service')}
+      group by pos) ends
+    where route <> all(blocked));
+end $$;
+
+-- Writes what the owner has done since its last record.
+create function ${schema}.record(s ${schema}.subscriptions, latest ${schema}.progress, given json) returns void
+language plpgsql ${BY_INDEX} as $$
+declare
+  keys text[];
+  part record;
+begin
+  for part in select * from json_to_recordset(given -> 'shelved') x (positions bigint[], route integer, had text[]) loop
+    keys := keys || ${schema}.add_exceptions(s, part.positions, part.route, part.had, null);
+  end loop;
+  for part in
+    select * from json_to_recordset(given -> 'changed') x ("position" bigint, key text, state text, attempts integer,
+      crashes integer, error text, "failedOn" text, had text[], "delayMs" float8)
+  loop
+    update ${schema}.exceptions set
+      state = part.state, attempts = part.attempts, crashes = part.crashes, error = part.error, had = part.had,
+      failed_on = part."failedOn", holder = null, due_at = now() + part."delayMs" * interval '1 millisecond'
+    where subscription = s.id and pos = part.position;
+    if part.state = 'retired' then keys := keys || part.key; end if;
+  end loop;
+  if given ->> 'finished' <> '{}' then
+    -- One that has ever failed stays for the history, as long as its entry does.
+    with finished as materialized (
+      select ctid as tid, key, attempts > 0 or crashes > 0 as has_failed from ${schema}.exceptions
+      where subscription = s.id and pos = any((given ->> 'finished')::bigint[])
+    ), kept as (
+      update ${schema}.exceptions set state = 'finished', attempts = attempts + 1, holder = null
+      where ctid = any(array(select tid from finished where has_failed))
+    ), deleted as (
+      delete from ${schema}.exceptions where ctid = any(array(select tid from finished where has_failed is not true))
+    )
+    select keys || array_agg(key) into keys from finished;
+  end if;
+  if keys is not null then perform ${schema}.free_keys(s.id, keys); end if;
+  perform ${schema}.set_progress(latest, (given ->> 'position')::bigint, given -> 'open');
+  -- The next message of a key must not start before it is certain that the last will not come again.
+  if not (given ->> 'endsKeys')::boolean then set local synchronous_commit = off; end if;
+end $$;
+
+-- One round trip of a subscription's owner: it records progress, fetches exceptions that are due, and reads
+-- on in the log. The last row has no position, and says in detail where things stand. There are no rows at
+-- all if the owner has been fenced. An entry that is to be shelved comes without its payload.
+create function ${schema}.exchange(of_subscription integer, by_replica text, given json, wants json)
+returns table (pos bigint, under integer, route text, other_routes text, key text, headers text, payload bytea, detail json)
+language plpgsql ${BY_INDEX} as $$
+#variable_conflict use_column
+declare
+  s ${schema}.subscriptions;
+  latest ${schema}.progress;
+  max_bytes bigint := (wants ->> 'bytes')::bigint;
+  in_hand bigint[] := (wants ->> 'inHand')::bigint[];
+  blocked integer[] := (wants ->> 'blocked')::integer[];
+  has_exceptions boolean := (wants ->> 'hasExceptions')::boolean;
+  after bigint := (wants ->> 'after')::bigint;
+  head bigint;
+  upto bigint;
+  due_ms float8;
+begin
+  if given is not null then perform ${schema}.lock_subscription(of_subscription); end if;
+  select * into s from ${schema}.subscriptions where id = of_subscription and owner = by_replica;
+  select * into latest from ${schema}.latest_progress(s.id);
+  if latest.serial is distinct from (wants ->> 'serial')::bigint or wants ->> 'server' <> ${SERVER} then return; end if;
+  if given is not null then perform ${schema}.record(s, latest, given); end if;
+
+  if has_exceptions and not s.is_paused and wants ->> 'routes' <> '{}' then
+    return query
+    select pos, under, route, other_routes, key, headers, payload, detail from (
+      select *, sum(size) over (order by turn, pos rows unbounded preceding) - size as bytes_before from (
+        select e.pos, e.route as under, l.route, other_routes, l.key, headers, payload,
+          octet_length(headers) + octet_length(payload) as size,
+          row_number() over (partition by e.route order by e.due_at, e.pos) as turn,
+          json_build_object('hasRow', true, 'attempts', attempts, 'forgiven', forgiven, 'crashes', crashes,
+            'had', had, 'holder', holder, 'failedOn', failed_on, 'error', error) as detail
+        from unnest((wants ->> 'routes')::integer[]) wanted, lateral (
+          select * from ${schema}.exceptions
+          where route = wanted and state = 'ready' and not is_held and due_at <= now() and pos not in (select unnest(in_hand))
+          order by due_at, pos limit ${FETCH_BATCH}) e,
+          lateral (select * from ${schema}.log where producer = s.producer and pos = e.pos offset 0) l) due
+    ) sized where bytes_before < max_bytes order by pos;
+    if found then due_ms := 0; else
+      select extract(epoch from min(due_at) - clock_timestamp()) * 1000 into due_ms
+      from ${schema}.routes r, lateral (
+        select due_at from ${schema}.exceptions
+        where route = r.id and state = 'ready' and not is_held and due_at > now() order by due_at limit 1) e
+      where r.subscription = s.id;
+      has_exceptions := exists (
+        select from ${schema}.routes r, lateral (
+          select from ${schema}.exceptions where route = r.id and ${HOLDS_KEY} limit 1) e
+        where r.subscription = s.id);
+    end if;
+  end if;
+
+  head := ${schema}.head(s.producer);
+  upto := after;
+  if head > after and not s.is_paused and (wants ->> 'entries')::integer > 0 then
+    select max(pos) into upto from (
+      select pos, total_bytes - first_value(total_bytes) over (order by pos) as bytes_before from ${schema}.log
+      where producer = s.producer and pos > after order by pos limit (wants ->> 'entries')::integer) l
+    where bytes_before < 2 * max_bytes;
+    return query
+    select o.pos, o.route, l.route, other_routes, key,
+      case when not is_shelved then headers end, case when not is_shelved then payload end,
+      case when had is not null then json_build_object('had', had) end
+    from (select * from ${schema}.owed(s, after, upto) order by 1) o, lateral (
+      select *, o.route = any(blocked) or (has_exceptions and key is not null and exists (
+        select from ${schema}.exceptions e where e.key = log.key and subscription = s.id and ${HOLDS_KEY} offset 0)) as is_shelved
+      from ${schema}.log where producer = s.producer and pos = o.pos offset 0) l
+    -- After the subscription has been wound back, an entry may have an exception already.
+    where o.pos not in (
+      select pos from ${schema}.exceptions where subscription = s.id and pos > after and pos <= upto and state <> 'finished')
+    order by o.pos;
+  end if;
+  return query select null::bigint, null::integer, null, null, null, null, null::bytea, json_build_object(
+    'upto', upto, 'head', greatest(head, upto), 'dueMs', due_ms, 'hasExceptions', has_exceptions, 'isPaused', s.is_paused);
+end $$;
+`;

@@ -1,0 +1,103 @@
+import { simpleHandler, type Handler, type JobControl } from '../../core/actors/handler.js';
+import type { Delivery } from '../../core/link/link-receiver.js';
+import { isStored } from '../../core/message/envelope.js';
+import type { KinoError } from '../../core/message/kino-error.js';
+import type { Outcome } from '../../core/message/outcome.js';
+import { quoted } from '../../core/message/route.js';
+import type { Core, NodePlugin } from '../../core/plugin.js';
+
+/** A success is remembered until this many others have followed it, or for this long. */
+const MEMORY = { successes: 4_096, ms: 600_000 };
+
+/** The work on one delivery of a durable message. */
+class Run {
+  jobs = 0;
+  error: KinoError | undefined;
+  /** The jobs of later deliveries, which only wait for this outcome. */
+  followers: JobControl[] | undefined;
+
+  constructor(readonly name: string) {}
+}
+
+/**
+ * The listener's side of durable messages. A producer that restarts, or misses a receipt, sends a message
+ * again. If this node is still at work on that message, or has just finished it, the second delivery gets
+ * the outcome of the first, and no handler runs twice.
+ */
+export class Redelivery implements NodePlugin {
+  readonly #runs = new Map<string, Run>();
+  #successes = new Set<string>();
+  #olderSuccesses = new Set<string>();
+  #agesAt = -Infinity;
+
+  constructor(private readonly core: Core) {}
+
+  substituteFor(delivery: Delivery): Handler | undefined {
+    if (!isStored(delivery.envelope)) return undefined;
+    const name = nameOf(delivery);
+    const run = this.#runs.get(name);
+    if (!run && !this.#successes.has(name) && !this.#olderSuccesses.has(name)) return undefined;
+    const route = delivery.channel.name;
+    return simpleHandler({ route, kind: 'event', options: {}, ignoresKeys: true }, (job) => {
+      if (run?.jobs) (run.followers ??= []).push(job);
+      else end(job, run?.error);
+    });
+  }
+
+  jobQueued(job: JobControl): void {
+    if (!isDurable(job)) return;
+    const name = nameOf(job.delivery);
+    let run = this.#runs.get(name);
+    if (!run) this.#runs.set(name, (run = new Run(name)));
+    run.jobs++;
+  }
+
+  /** A job that is cut short may still end without an error, if it has only passed its message on. */
+  jobAborted(job: JobControl, reason: KinoError): void {
+    const run = isDurable(job) && this.#runs.get(nameOf(job.delivery));
+    if (run && job.outcome.kind === 'handedOver') run.error ??= reason;
+  }
+
+  jobEnded(job: JobControl, { kind, error }: Outcome): void {
+    if (!isDurable(job)) return;
+    if (kind === 'failed' || error?.code === 'TIMEOUT') this.#logFailure(job, error!);
+    const run = this.#runs.get(nameOf(job.delivery))!;
+    run.error ??= error;
+    if (--run.jobs > 0) return;
+    this.#runs.delete(run.name);
+    if (!run.error) this.#remember(run.name);
+    for (const follower of run.followers ?? []) end(follower, run.error);
+  }
+
+  #remember(name: string): void {
+    const now = this.core.clock.now();
+    if (this.#successes.size >= MEMORY.successes || now >= this.#agesAt) {
+      this.#olderSuccesses = this.#successes;
+      this.#successes = new Set();
+      this.#agesAt = now + MEMORY.ms;
+    }
+    this.#successes.add(name);
+  }
+
+  /** Nest has just logged what was thrown. That may quote the payload, so it is not repeated. */
+  #logFailure({ envelope, messageId, attempt }: JobControl, { code }: KinoError): void {
+    this.core.log.warnSparingly(
+      `durable ${messageId}`,
+      `Attempt ${attempt} at a durable ${quoted(envelope.route)} failed (${code}). [messageId ${messageId}]`,
+    );
+  }
+}
+
+function isDurable({ envelope, handler }: JobControl): boolean {
+  return isStored(envelope) && Boolean(handler.options.durable);
+}
+
+/** A later attempt or round is meant to run again, and each route of this node has a run of its own. */
+function nameOf({ envelope, origin, attempt, channel }: Delivery): string {
+  return `${origin.serial} ${attempt} ${envelope.replyTo!.callback.round} ${origin.id}\n${channel.name}`;
+}
+
+function end(follower: JobControl, error: KinoError | undefined): void {
+  if (error) follower.failed(error);
+  follower.complete();
+}
