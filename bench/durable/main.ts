@@ -1,18 +1,28 @@
-// Durable events on PostgreSQL, beside Nest's RabbitMQ transport. It starts both servers itself.
-// npm run bench:durable -- --rounds 3
+// Durable events on PostgreSQL, beside RabbitMQ, two job queues and a plain outbox. It starts the servers itself.
+// npm run bench:durable -- --rounds 3 --only drain,latency
 import { availableParallelism } from 'node:os';
 import { parseArgs } from 'node:util';
 import { installPeers } from '../speed/peers.js';
 import { PostgresServer } from '../support/postgres-server.js';
 import { quantile } from '../support/quantile.js';
+import type { Kind } from './contenders.js';
 import { RabbitServer } from './rabbit-server.js';
-import { drainRate, idleLatencyMs, besideBacklog, type Servers } from './rows.js';
+import {
+  besideBacklog,
+  drainRate,
+  idleLatencyMs,
+  rateAfterMany,
+  transactionRates,
+  walBytes,
+  type Servers,
+} from './rows.js';
 
 const { values } = parseArgs({
   options: {
     rounds: { type: 'string', default: '3' },
-    events: { type: 'string', default: '50000' },
+    events: { type: 'string', default: '100000' },
     backlog: { type: 'string', default: '1000000' },
+    only: { type: 'string' },
   },
 });
 const [rounds, events, backlog] = [values.rounds, values.events, values.backlog].map(Number) as [
@@ -20,77 +30,143 @@ const [rounds, events, backlog] = [values.rounds, values.events, values.backlog]
   number,
   number,
 ];
-if (![rounds, events, backlog].every((count) => Number.isInteger(count) && count > 0))
-  throw new Error('--rounds, --events and --backlog take whole numbers above 0.');
-if (!installPeers()) throw new Error('Cannot install the client of RabbitMQ.');
+if (
+  ![rounds, events, backlog].every((count) => Number.isInteger(count) && count > 0) ||
+  events % 1_000 !== 0
+)
+  throw new Error(
+    '--rounds and --backlog take whole numbers above 0, and --events whole thousands.',
+  );
 
+const transactions = events / 5;
 const whole = (value: number): string => Math.round(value).toLocaleString('en');
-const spread = (samples: number[]): string =>
-  `${whole(quantile(samples, 0.5))} (${whole(quantile(samples, 0))} to ${whole(quantile(samples, 1))})`;
+const median = (samples: readonly number[]): number => quantile([...samples], 0.5);
 const row = (...cells: string[]): void => console.log(`| ${cells.join(' | ')} |`);
 
-async function compareDrains(servers: Servers): Promise<void> {
-  const contenders = [
-    { name: 'RabbitMQ', kind: 'rabbit', keys: 0 },
-    { name: 'kino', kind: 'kino', keys: 0 },
-    { name: 'kino, each with a key of its own', kind: 'kino', keys: events },
-    { name: 'kino, in order of 1,000 keys', kind: 'kino', keys: 1_000 },
-  ] as const;
-  const rates = contenders.map((): number[] => []);
-  for (let round = 0; round < rounds; round++) {
-    for (const [index, { kind, keys }] of contenders.entries())
-      rates[index]!.push(await drainRate(servers, kind, events, keys));
-  }
-  row(`Draining ${whole(events)} events`, 'A second', 'Times RabbitMQ');
-  row('---', '---', '---');
-  for (const [index, { name }] of contenders.entries()) {
-    const ratio = quantile(rates[index]!, 0.5) / quantile(rates[0]!, 0.5);
-    row(name, spread(rates[index]!), ratio.toFixed(2));
+function heading(...cells: string[]): void {
+  console.log();
+  row(...cells);
+  row(...cells.map((_, index) => (index === 0 ? '---' : '--:')));
+}
+
+/** Measures the contenders in turn, round after round, and prints each one's median as a multiple of the first's. */
+async function compare(
+  cells: [string, string, string],
+  contenders: Record<string, () => Promise<number>>,
+): Promise<void> {
+  const samples = Object.keys(contenders).map((): number[] => []);
+  for (let round = 0; round < rounds; round++)
+    for (const [index, measure] of Object.values(contenders).entries())
+      samples[index]!.push(await measure());
+  heading(...cells);
+  for (const [index, name] of Object.keys(contenders).entries()) {
+    const own = samples[index]!;
+    const range = `${whole(Math.min(...own))} to ${whole(Math.max(...own))}`;
+    row(name, `${whole(median(own))} (${range})`, (median(own) / median(samples[0]!)).toFixed(2));
   }
 }
 
-async function compareLatencies(servers: Servers): Promise<void> {
-  row('To the handler, when idle', 'Median, ms', 'p99, ms');
-  row('---', '---', '---');
-  for (const [name, kind] of [
-    ['RabbitMQ, from publishing', 'rabbit'],
-    ['kino, from sending COMMIT', 'kino'],
-  ] as const) {
-    const samples = await idleLatencyMs(servers, kind);
-    row(name, ...[0.5, 0.99].map((at) => quantile(samples, at).toFixed(1)));
-  }
-}
+const TABLES: Record<string, (servers: Servers) => Promise<void>> = {
+  drain: (servers) =>
+    compare([`Draining ${whole(events)} events`, 'A second', 'Times RabbitMQ'], {
+      RabbitMQ: () => drainRate(servers, 'rabbit', events, 0),
+      kino: () => drainRate(servers, 'kino', events, 0),
+      'kino, each with a key of its own': () => drainRate(servers, 'kino', events, events),
+      'kino, in order of 1,000 keys': () => drainRate(servers, 'kino', events, 1_000),
+    }),
 
-async function compareBacklogs(servers: Servers): Promise<void> {
-  const [without, beside] = await besideBacklog(servers, { rounds, events: events / 2, backlog });
-  row(
-    'A listener is down',
-    "The other's events a second",
-    "The producer's heap, MiB",
-    'Resident, MiB',
-  );
-  row('---', '---', '---', '---');
-  for (const [name, { rates, usage }] of [
-    ['With no backlog', without],
-    [`With ${whole(backlog)}`, beside],
-  ] as const)
-    row(name, spread(rates), whole(usage.heap / 2 ** 20), whole(usage.rss / 2 ** 20));
-  console.log(
-    `\nBeside the backlog: ${(quantile(beside.rates, 0.5) / quantile(without.rates, 0.5)).toFixed(2)} of the rate.`,
-  );
-}
+  async queues(servers) {
+    const handled =
+      (kind: Kind, keys = 0) =>
+      async () =>
+        (await transactionRates(servers, kind, transactions, keys)).handled;
+    await compare(['From 32 writers to the handler', 'A second', 'Times graphile-worker'], {
+      'graphile-worker': handled('graphile-worker'),
+      'pg-boss': handled('pg-boss'),
+      kino: handled('kino'),
+      'kino, each with a key of its own': handled('kino', transactions),
+    });
+  },
+
+  async commits(servers) {
+    for (const commitMs of [0, 10]) {
+      const count = commitMs ? transactions / 2 : transactions;
+      const committed =
+        (kind: Kind, keys = 0) =>
+        async () =>
+          (await transactionRates(servers, kind, count, keys, commitMs)).committed;
+      await compare(
+        [commitMs ? `Commits of ${commitMs} ms` : 'Fast commits', 'A second', 'Times the outbox'],
+        {
+          'A plain outbox insert': committed('outbox'),
+          'kino, with delivery running': committed('kino'),
+          'The same, with a key': committed('kino', count),
+        },
+      );
+    }
+  },
+
+  async latency(servers) {
+    heading('To the handler, when idle', 'Median, ms', 'p99, ms');
+    for (const [name, kind] of [
+      ['RabbitMQ, from publishing', 'rabbit'],
+      ['kino, from sending `COMMIT`', 'kino'],
+    ] as const) {
+      const samples = await idleLatencyMs(servers, kind);
+      row(name, ...[0.5, 0.99].map((at) => quantile(samples, at).toFixed(1)));
+    }
+  },
+
+  async wal(servers) {
+    for (const keys of [0, 1_000]) {
+      await compare([keys ? 'WAL, over 1,000 keys' : 'WAL', 'Bytes for each event', 'Times one'], {
+        'One subscription': () => walBytes(servers, 1, transactions / 2, keys),
+        'Ten subscriptions': () => walBytes(servers, 10, transactions / 2, keys),
+      });
+    }
+  },
+
+  snapshot: (servers) =>
+    compare(['After 100,000 events, over 1,000 keys', 'A second', 'Of the usual'], {
+      'As usual': () => rateAfterMany(servers, false, transactions, 1_000),
+      'While a snapshot is held': () => rateAfterMany(servers, true, transactions, 1_000),
+    }),
+
+  async backlog(servers) {
+    const { rates, usage, figuresMs } = await besideBacklog(servers, transactions, backlog);
+    heading(
+      '199 listeners are down',
+      "Another's events a second",
+      "The producer's heap, MiB",
+      'Resident, MiB',
+    );
+    for (const [index, name] of ['With little backlog', `With ${whole(backlog)} each`].entries())
+      row(
+        name,
+        whole(rates[index]!),
+        whole(usage[index]!.heap / 2 ** 20),
+        whole(usage[index]!.rss / 2 ** 20),
+      );
+    console.log(`\nThe backlog figures of those 200 take ${median(figuresMs).toFixed(0)} ms.`);
+  },
+};
+
+const names = values.only?.split(',') ?? Object.keys(TABLES);
+if (!names.every((name) => name in TABLES))
+  throw new Error(`--only takes some of: ${Object.keys(TABLES).join()}.`);
+if (!installPeers()) throw new Error('Cannot install the other contenders.');
 
 const postgres = await PostgresServer.create();
 try {
-  const rabbit = await RabbitServer.create();
+  const rabbit = names.some((name) => ['drain', 'latency'].includes(name))
+    ? await RabbitServer.create()
+    : undefined;
   try {
     console.log(`Node ${process.version}, ${availableParallelism()} cores, ${rounds} rounds.`);
-    for (const table of [compareDrains, compareLatencies, compareBacklogs]) {
-      console.log();
-      await table({ postgres: postgres.url, rabbit: rabbit.url });
-    }
+    for (const name of names)
+      await TABLES[name]!({ postgres: postgres.url, rabbit: rabbit?.url ?? '' });
   } finally {
-    await rabbit.close();
+    await rabbit?.close();
   }
 } finally {
   await postgres.close();

@@ -1,5 +1,5 @@
 import { spawnSync } from 'node:child_process';
-import { existsSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { register } from 'node:module';
 import { fileURLToPath } from 'node:url';
 
@@ -8,7 +8,9 @@ export const PEERS = new URL('../../../bench/peers/', import.meta.url);
 
 /** Returns whether they are there. */
 export function installPeers(): boolean {
-  if (existsSync(new URL('node_modules/moleculer', PEERS))) return true;
+  const { dependencies } = JSON.parse(readFileSync(new URL('package.json', PEERS), 'utf8'));
+  const isThere = (name: string): boolean => existsSync(new URL(`node_modules/${name}`, PEERS));
+  if (Object.keys(dependencies).every(isThere)) return true;
   console.error('Installing the other transports into bench/peers...');
   const command = 'npm ci --ignore-scripts --no-audit --no-fund --loglevel=error';
   return spawnSync(command, { cwd: PEERS, shell: true, stdio: ['ignore', 2, 2] }).status === 0;

@@ -116,6 +116,8 @@ export class Courier {
 
   async stop(): Promise<void> {
     await this.flush();
+    // If the claim was void, only the next one has recorded anything.
+    if (!this.#session) await this.flush();
     await this.#routine.stop();
     this.#dispatcher.cancelAll();
   }
@@ -160,7 +162,9 @@ export class Courier {
     const session = (this.#session ??= await this.#claim());
     if (!session) return this.#end();
     this.#dispatch();
-    const isStale = this.#maySend && this.#restatedFor !== this.#routesNow;
+    // A success that the window will not come to is recorded by another claim.
+    const hasStrays = !(this.#maySend && session.hasWork) && this.#dispatcher.hasSuccesses;
+    const isStale = hasStrays || (this.#maySend && this.#restatedFor !== this.#routesNow);
     const isLeaving = !this.#isWanted && !this.#isStopping && this.isIdle;
     const mustRecord = isStale || isLeaving || this.#isFlushing;
     this.#isFlushing = false;
@@ -185,7 +189,8 @@ export class Courier {
   async #claim(): Promise<Session | undefined> {
     const { store, node } = this.parts;
     const { id } = this.#subscription;
-    const claim = await store.claim(id);
+    const successes = this.#dispatcher.successes();
+    const claim = await store.claim(id, successes);
     if (!claim) return undefined;
     const mayJudge = !this.#replicas.isEmpty;
     this.#restatedFor = mayJudge ? this.#routesNow : '';
@@ -197,7 +202,7 @@ export class Courier {
       { node, store, replicas: this.#replicas, dispatcher: this.#dispatcher },
       claim,
     );
-    this.#dispatcher.open(session.window, claim.round);
+    this.#dispatcher.open(session.window, claim.round, successes);
     return session;
   }
 

@@ -4,7 +4,7 @@ import { countsAsAttempt, type Attempts } from './attempts.js';
 import type { Copy } from './copy.js';
 import { Flight } from './flight.js';
 import type { Replicas } from './replicas.js';
-import type { Subscription } from './store.js';
+import type { Subscription, Successes } from './store.js';
 import type { Window } from './window.js';
 
 export interface DispatcherParts {
@@ -37,6 +37,11 @@ export class Dispatcher {
     return this.#flights.size === 0;
   }
 
+  /** Whether it has successes of an earlier window, for the next claim to record. */
+  get hasSuccesses(): boolean {
+    return [...this.#earlier.values()].some(({ isOver }) => isOver);
+  }
+
   get needsRecord(): boolean {
     return this.#unstarted.length > 0;
   }
@@ -53,12 +58,20 @@ export class Dispatcher {
     });
   }
 
-  /** A new round is a replay, in which what has been finished is to be handled again. */
-  open(window: Window, round: number): void {
-    if (round !== this.#callback?.round) {
-      this.forgetSuccesses();
+  successes(): Successes {
+    const over = [...this.#earlier].filter(([, { isOver }]) => isOver);
+    const messages = over.map(([messageId, { copy, had }]) => ({
+      messageId,
+      had: [...(copy.trail.had ?? []), ...had],
+    }));
+    return { round: this.#callback?.round ?? null, messages };
+  }
+
+  /** `recorded` are the successes that the claim was given. */
+  open(window: Window, round: number, recorded: Successes): void {
+    for (const { messageId } of recorded.messages) this.#earlier.delete(messageId);
+    if (round !== this.#callback?.round)
       this.#callback = this.parts.node.messenger.storedCallback(round);
-    }
     this.#window = window;
   }
 
@@ -68,12 +81,6 @@ export class Dispatcher {
     for (const flight of this.#unstarted.splice(0)) flight.abandon();
     for (const flight of [...this.#flights, ...this.#unrecorded.splice(0)])
       this.#earlier.set(flight.copy.messageId, flight);
-  }
-
-  /** The window has had every message that an earlier one may have finished. */
-  forgetSuccesses(): void {
-    for (const [messageId, { isOver }] of this.#earlier)
-      if (isOver) this.#earlier.delete(messageId);
   }
 
   cancelAll(): void {
@@ -103,11 +110,6 @@ export class Dispatcher {
     const flight = this.#earlier.size > 0 ? this.#earlier.get(copy.messageId) : undefined;
     if (!flight) return false;
     this.#earlier.delete(copy.messageId);
-    const had = [...(copy.trail.had ?? []), ...flight.had];
-    if (flight.isOver && this.parts.replicas.isStillOwed(copy.address, had)) {
-      copy.trail = { ...copy.trail, had };
-      return false;
-    }
     flight.copy = copy;
     window.sent(copy, flight.taker.replica.id);
     if (flight.isOver) this.#ended(flight);
@@ -117,6 +119,16 @@ export class Dispatcher {
   #place(copy: Copy, window: Window, now: number): boolean {
     const { node, replicas, attempts } = this.parts;
     const { address, trail } = copy;
+    // An operation may have shelved what the service has had under another route.
+    if (
+      trail.had &&
+      trail.failedOn === null &&
+      trail.crashes === null &&
+      !replicas.isStillOwed(address, trail.had)
+    ) {
+      window.finished(copy);
+      return true;
+    }
     if (trail.holder !== null && !replicas.isUp(trail.holder)) {
       if (replicas.isDraining(trail.holder)) return false;
       window.change(copy, attempts.crashed(copy, this.parts.subscription().service, false));

@@ -176,10 +176,13 @@ export class DurableHub {
   /** Renames a service in the whole schema: as a listener, as a producer and in its marks. Resolves to whether it was known. */
   async rename(oldName: string, newName: string): Promise<boolean> {
     await this.#own({});
-    return await this.#durable.administration.rename(
+    const { administration, loop } = this.#durable;
+    const isKnown = await administration.rename(
       label(oldName, 'oldName'),
       label(newName, 'newName'),
     );
+    await loop.catchUp();
+    return isKnown;
   }
 
   /**

@@ -26,7 +26,7 @@ export class PollLoop {
   readonly #plain: PlainListeners;
   readonly #open = new OpenTransactions();
   readonly #routine: Routine;
-  #bookmark: Bookmark & { readonly producer?: string } = {};
+  #bookmark: Bookmark = {};
   #sweptAt = -Infinity;
   #pauseMs = POLL_MS.least;
   #gathersUntil = -Infinity;
@@ -113,9 +113,7 @@ export class PollLoop {
     if (!this.#heartbeat.isValid) return Infinity;
     if (!book.ledger) await book.load();
     await book.record();
-    const { producer } = store;
     const startedAt = clock.now();
-    if (this.#bookmark.producer !== producer) this.#bookmark = {};
     if (startedAt - this.#sweptAt > SWEEP_MS) {
       this.#bookmark = { ...this.#bookmark, seen: null };
       this.#sweptAt = startedAt;
@@ -129,7 +127,7 @@ export class PollLoop {
     if (isRevised || this.#bookmark.server !== news.server) this.#couriers.review();
     this.#couriers.announce(news);
     await this.#plain.serve(news);
-    this.#bookmark = { ...news, producer };
+    this.#bookmark = news;
     this.#hasMore = news.hasMore || isRevised || !appends;
     return news.hasMore || isRevised ? 0 : this.#pauseAfter(news);
   }

@@ -138,7 +138,7 @@ export class Session {
     { rows, upto, head, dueMs, hasExceptions, isPaused }: Exchanged,
     hasFetched: boolean,
   ): void {
-    const { node, replicas, dispatcher } = this.parts;
+    const { node, replicas } = this.parts;
     const now = node.runtime.clock.now();
     this.isPaused = isPaused;
     this.readUpTo(head);
@@ -148,7 +148,6 @@ export class Session {
     if (hasFetched) this.#exceptionsDueAt = now + (dueMs ?? Infinity);
     for (const row of rows) this.#admit(row, now);
     this.window.movedTo(upto);
-    if (!this.hasWork) dispatcher.forgetSuccesses();
   }
 
   #admit(row: OwedRow, now: number): void {

@@ -52,6 +52,7 @@ export interface Topic extends Address {
 
 /** How far a replica has polled. */
 export interface Bookmark {
+  readonly producer?: string;
   readonly server?: string;
   /** A snapshot. All that had committed before it is in the log. */
   readonly seen?: string | null;
@@ -85,6 +86,12 @@ export interface Claim {
   readonly position: number;
   readonly round: number;
   readonly groups: readonly ExceptionGroup[];
+}
+
+/** Messages that were finished under a claim which was void before that could be recorded. */
+export interface Successes {
+  readonly round: number | null;
+  readonly messages: readonly { readonly messageId: string; readonly had: readonly string[] }[];
 }
 
 /** What an exception remembers of a message's deliveries to one service. */
@@ -202,34 +209,35 @@ export class Store {
    * Throws if a later release has migrated the tables meanwhile.
    */
   async beat(silentMs: number | null): Promise<void> {
-    const [version, producer] = await valueOf<[number, string]>(
+    const [version] = await valueOf<[number]>(
       this.database,
       `json_build_array((select version from ${this.#schema}.format), ${this.#schema}.beat($1, $2, $3))`,
       [this.own.id, this.own.service, silentMs],
       { isUrgent: true },
     );
     checkFormat(version, this.schemaName);
-    this.producer = producer;
   }
 
   leave(): Promise<void> {
     return this.#call('leave', [this.own.id, this.producer]);
   }
 
-  poll(
-    bookmark: Bookmark,
+  async poll(
+    { producer, server, seen, upto }: Bookmark,
     how: { appends: boolean; absent: readonly string[]; notifies: boolean },
   ): Promise<News> {
-    const { server, seen, upto } = bookmark;
-    const known = JSON.stringify({ server, seen, upto });
-    return this.#call('poll', [
-      this.producer,
+    const known = JSON.stringify({ producer, server, seen, upto });
+    const values = [
+      this.own.service,
       this.#sequencer,
       known,
       how.appends,
       how.absent,
       how.notifies,
-    ]);
+    ];
+    const news = await this.#call<News>('poll', values);
+    this.producer = news.producer;
+    return news;
   }
 
   /**
@@ -254,18 +262,19 @@ export class Store {
 
   ledger(): Promise<Ledger> {
     const schema = this.#schema;
+    const name = `${schema}.current_name($1)`;
     return valueOf(
       this.database,
       `json_build_object(
-         'revision', (select revision from ${schema}.producers where name = $1),
-         'members', array(select id from ${schema}.members where producer = $1 order by id),
+         'revision', (select revision from ${schema}.producers where name = ${name}),
+         'members', array(select id from ${schema}.members where producer = ${name} order by id),
          'renames', array(select json_build_array(old_name, new_name) from ${schema}.renames),
          'subscriptions', array(
            select json_build_object('id', s.id, 'service', service, 'owner', owner, 'isPaused', is_paused, 'routes', array(
              select json_build_object('id', id, 'route', route, 'traits', traits, 'isRetired', until is not null)
              from ${schema}.routes where subscription = s.id order by id))
-           from ${schema}.subscriptions s where producer = $1 order by id))`,
-      [this.producer],
+           from ${schema}.subscriptions s where producer = ${name} order by id))`,
+      [this.own.service],
     );
   }
 
@@ -298,14 +307,13 @@ export class Store {
   }
 
   /** Resolves to null if another replica owns the subscription, or it has gone. */
-  claim(subscription: number): Promise<Claim | null> {
-    return this.#inTurn(() =>
-      this.#call('claim', [this.producer, subscription, this.own.id], { isSlow: true }),
-    );
+  claim(subscription: number, { round, messages }: Successes): Promise<Claim | null> {
+    const values = [subscription, this.own.id, round, JSON.stringify(messages)];
+    return this.#inTurn(() => this.#call('claim', values, { isSlow: true }));
   }
 
   release(subscription: number): Promise<void> {
-    return this.#inTurn(() => this.#call('release', [this.producer, subscription, this.own.id]));
+    return this.#inTurn(() => this.#call('release', [subscription, this.own.id]));
   }
 
   async restate(subscription: number, changes: readonly [ExceptionGroup, Change][]): Promise<void> {

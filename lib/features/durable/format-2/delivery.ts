@@ -70,7 +70,8 @@ begin
   perform ${schema}.free_keys(of_subscription, keys);
 end $$;
 
--- Gives entries an exception each, unless they have one. Returns their keys, which the caller must free.
+-- Gives entries an exception each, unless they have one that is not finished.
+-- Returns their keys, which the caller must free.
 create function ${schema}.add_exceptions(
   s ${schema}.subscriptions, positions bigint[], under_route integer, had_by text[], sent_to text
 ) returns text[] language plpgsql ${BY_INDEX} as $$
@@ -81,14 +82,35 @@ begin
     insert into ${schema}.exceptions as e (subscription, pos, topic, route, key, is_held, had, holder)
     select s.id, pos, topic, under_route, key, key is not null, had_by, sent_to
     from ${schema}.log where producer = s.producer and pos = any(positions)
-    on conflict (subscription, pos) do update set holder = excluded.holder,
-      is_held = e.is_held or (e.state = 'finished' and excluded.is_held),
-      had = case when e.state = 'finished' then excluded.had else e.had end,
-      forgiven = case when e.state = 'finished' then e.attempts else e.forgiven end,
-      state = case when e.state = 'finished' then 'ready' else e.state end
+    on conflict (subscription, pos) do update set holder = excluded.holder, (state, is_held, route, had, forgiven, crashes, failed_on) = (
+      select 'ready', excluded.is_held, excluded.route, e.had || excluded.had, e.attempts, null, null where e.state = 'finished'
+      union all
+      select e.state, e.is_held, e.route, e.had, e.forgiven, e.crashes, e.failed_on where e.state <> 'finished')
     returning key
   )
   select array_agg(distinct key) into keys from added;
+  return keys;
+end $$;
+
+-- Ends exceptions. Returns their keys. Two kinds stay for as long as their entries do: one that has ever
+-- failed, for the history, and one that was adopted, since no route's range says that the service has had it.
+create function ${schema}.finish(s ${schema}.subscriptions, positions bigint[]) returns text[]
+language plpgsql ${BY_INDEX} as $$
+declare
+  keys text[];
+begin
+  with finished as materialized (
+    select ctid as tid, key,
+      attempts > 0 or crashes > 0 or pos <= (select origin from ${schema}.routes where id = e.route) as stays
+    from ${schema}.exceptions e where subscription = s.id and pos = any(positions) and state <> 'finished'
+  ), kept as (
+    update ${schema}.exceptions e set state = 'finished', attempts = attempts + 1, holder = null,
+      had = array(select route from ${schema}.routes where id = e.route)
+    where ctid = any(array(select tid from finished where stays))
+  ), deleted as (
+    delete from ${schema}.exceptions where ctid = any(array(select tid from finished where stays is not true))
+  )
+  select array_agg(key) into keys from finished;
   return keys;
 end $$;
 
@@ -114,18 +136,34 @@ begin
 end $$;
 
 -- Makes a replica the owner of a subscription, unless another is. Returns where it starts, or null.
--- A commit that is lost does no harm, since the server has then changed.
-create function ${schema}.claim(of_producer text, of_subscription integer, by_replica text) returns json
+-- A commit that is lost does no harm, since the server has then changed. successes are those of the replica's
+-- last claim that it could not record. One that the subscription has yet to read gets a finished exception.
+create function ${schema}.claim(of_subscription integer, by_replica text, of_round bigint, successes json) returns json
 language plpgsql ${BY_INDEX} as $$
 declare
   s ${schema}.subscriptions;
+  reached bigint;
+  positions bigint[];
 begin
-  perform ${schema}.lock_producer(of_producer);
-  set local synchronous_commit = off;
+  perform ${schema}.lock_producer(producer) from ${schema}.subscriptions where id = of_subscription;
   update ${schema}.subscriptions set owner = by_replica
-  where id = of_subscription and producer = of_producer and coalesce(owner, by_replica) = by_replica returning * into s;
+  where id = of_subscription and coalesce(owner, by_replica) = by_replica returning * into s;
   if not found then return null; end if;
-  perform ${schema}.fence(s);
+  reached := ${schema}.fence(s);
+  if s.round = of_round and json_array_length(successes) > 0 then
+    with known as materialized (
+      select l.*, had from json_to_recordset(successes) x ("messageId" text, had text[]), lateral (
+        select producer, pos, topic, key from ${schema}.log where message_id = x."messageId" collate "C" offset 0) l
+      where producer = s.producer
+    ), ahead as (
+      insert into ${schema}.exceptions (subscription, pos, topic, route, key, is_held, state, attempts, had)
+      select s.id, pos, topic, 0, key, false, 'finished', 1, had from known where pos > reached on conflict do nothing
+    )
+    select array_agg(pos) into positions from known;
+    perform ${schema}.free_keys(s.id, ${schema}.finish(s, positions));
+  else
+    set local synchronous_commit = off;
+  end if;
   return (
     select json_build_object('serial', serial, 'server', ${SERVER}, 'position', pos, 'round', s.round, 'groups', (
       select coalesce(json_agg(g), '[]') from (
@@ -138,13 +176,12 @@ begin
     from ${schema}.latest_progress(s.id));
 end $$;
 
-create function ${schema}.release(of_producer text, of_subscription integer, by_replica text) returns void
+create function ${schema}.release(of_subscription integer, by_replica text) returns void
 language plpgsql ${BY_INDEX} as $$
 begin
-  perform ${schema}.lock_producer(of_producer);
+  perform ${schema}.lock_producer(producer), ${schema}.revise(producer) from ${schema}.subscriptions where id = of_subscription;
   set local synchronous_commit = off;
   update ${schema}.subscriptions set owner = null where id = of_subscription and owner = by_replica;
-  perform ${schema}.revise(of_producer);
 end $$;
 
 -- Moves exceptions between ready, waiting and retired, as their handlers have come or gone. changes has the
@@ -205,17 +242,7 @@ begin
     if part.state = 'retired' then keys := keys || part.key; end if;
   end loop;
   if given ->> 'finished' <> '{}' then
-    -- One that has ever failed stays for the history, as long as its entry does.
-    with finished as materialized (
-      select ctid as tid, key, attempts > 0 or crashes > 0 as has_failed from ${schema}.exceptions
-      where subscription = s.id and pos = any((given ->> 'finished')::bigint[])
-    ), kept as (
-      update ${schema}.exceptions set state = 'finished', attempts = attempts + 1, holder = null
-      where ctid = any(array(select tid from finished where has_failed))
-    ), deleted as (
-      delete from ${schema}.exceptions where ctid = any(array(select tid from finished where has_failed is not true))
-    )
-    select keys || array_agg(key) into keys from finished;
+    keys := keys || ${schema}.finish(s, (given ->> 'finished')::bigint[]);
   end if;
   if keys is not null then perform ${schema}.free_keys(s.id, keys); end if;
   perform ${schema}.set_progress(latest, (given ->> 'position')::bigint, given -> 'open');
@@ -241,6 +268,8 @@ declare
   head bigint;
   upto bigint;
   due_ms float8;
+  finished jsonb;
+  unfinished bigint[];
 begin
   if given is not null then perform ${schema}.lock_subscription(of_subscription); end if;
   select * into s from ${schema}.subscriptions where id = of_subscription and owner = by_replica;
@@ -283,17 +312,20 @@ begin
       select pos, total_bytes - first_value(total_bytes) over (order by pos) as bytes_before from ${schema}.log
       where producer = s.producer and pos > after order by pos limit (wants ->> 'entries')::integer) l
     where bytes_before < 2 * max_bytes;
+    -- Entries ahead of the position have exceptions only after a claim has been void, or wound back.
+    select jsonb_object_agg(pos, coalesce(to_jsonb(had), '[]')) filter (where state = 'finished'),
+      array_agg(pos) filter (where state <> 'finished')
+    into finished, unfinished from ${schema}.exceptions where subscription = s.id and pos > after and pos <= upto;
     return query
     select o.pos, o.route, l.route, other_routes, key,
       case when not is_shelved then headers end, case when not is_shelved then payload end,
-      case when had is not null then json_build_object('had', had) end
+      case when had is not null or finished -> o.pos::text <> '[]' then
+        json_build_object('had', coalesce(to_jsonb(had), '[]') || coalesce(finished -> o.pos::text, '[]')) end
     from (select * from ${schema}.owed(s, after, upto) order by 1) o, lateral (
       select *, o.route = any(blocked) or (has_exceptions and key is not null and exists (
         select from ${schema}.exceptions e where e.key = log.key and subscription = s.id and ${HOLDS_KEY} offset 0)) as is_shelved
       from ${schema}.log where producer = s.producer and pos = o.pos offset 0) l
-    -- After the subscription has been wound back, an entry may have an exception already.
-    where o.pos not in (
-      select pos from ${schema}.exceptions where subscription = s.id and pos > after and pos <= upto and state <> 'finished')
+    where unfinished is null or o.pos not in (select unnest(unfinished))
     order by o.pos;
   end if;
   return query select null::bigint, null::integer, null, null, null, null, null::bytea, json_build_object(

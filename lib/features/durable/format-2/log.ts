@@ -227,15 +227,17 @@ end $$;
 -- A replica's poll. It appends what has been committed, and says what is new since the replica's last poll,
 -- which returned known. That only spares work: whatever is in messages is not in the log yet.
 create function ${schema}.poll(
-  of_producer text, by_sequencer integer, known json, appends boolean, absent text[], notifies boolean
+  own_name text, by_sequencer integer, known json, appends boolean, absent text[], notifies boolean
 ) returns json language plpgsql ${BY_INDEX} as $$
 declare
+  of_producer text := ${schema}.current_name(own_name);
   snapshot pg_snapshot := pg_current_snapshot();
-  seen pg_snapshot := case when known ->> 'server' = ${SERVER} then (known ->> 'seen')::pg_snapshot end;
+  seen pg_snapshot := case when known ->> 'server' = ${SERVER} and known ->> 'producer' = of_producer
+    then (known ->> 'seen')::pg_snapshot end;
   first_unseen xid8 := coalesce(pg_snapshot_xmax(seen), '0');
   were_open xid8[] := array(select pg_snapshot_xip(seen));
   names text[] := of_producer || array(select old_name from ${schema}.renames where new_name = of_producer);
-  after bigint := least((known ->> 'upto')::bigint, ${schema}.head(of_producer));
+  after bigint := least(case when known ->> 'producer' = of_producer then (known ->> 'upto')::bigint end, ${schema}.head(of_producer));
   is_all boolean := true;
 begin
   if not appends then
@@ -260,7 +262,7 @@ begin
       where bytes_before < ${NEWS.bytes}
     )
     select json_build_object(
-      'server', ${SERVER}, 'seen', case when is_all then snapshot else seen end::text,
+      'producer', of_producer, 'server', ${SERVER}, 'seen', case when is_all then snapshot else seen end::text,
       'revision', (select revision from ${schema}.producers where name = of_producer),
       'after', after, 'upto', coalesce((select max(pos) from tail), after),
       'hasMore', not is_all or ${schema}.head(of_producer) > coalesce((select max(pos) from tail), after),

@@ -68,6 +68,7 @@ begin
   where id = any(of_routes) and until is null;
   -- What a route that has gone once had must not keep its successor from getting it again.
   update ${schema}.routes set origin = since where subscription = s.id and until is not null;
+  update ${schema}.exceptions set had = null where subscription = s.id and pos > start and state = 'finished';
   update ${schema}.subscriptions set round = default where id = s.id;
 end $$;
 
@@ -170,10 +171,10 @@ begin
   where producer = old_producer;
   update ${schema}.exceptions set topic = hashint8extended(topic, seam)
   where subscription in (select id from ${schema}.subscriptions where producer = old_producer);
-  update ${schema}.subscriptions set producer = new_producer, owner = null where producer = old_producer;
+  update ${schema}.subscriptions set producer = new_producer where producer = old_producer;
   update ${schema}.timers set producer = new_producer where producer = old_producer;
   delete from ${schema}.forgotten where producer = old_producer;
-  delete from ${schema}.members where producer = old_producer;
+  update ${schema}.members set producer = new_producer where producer = old_producer;
   delete from ${schema}.producers where name = old_producer;
   perform ${schema}.revise(new_producer);
 end $$;

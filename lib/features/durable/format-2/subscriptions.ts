@@ -70,7 +70,10 @@ declare
   start bigint;
 begin
   perform ${schema}.lock_producer(of_producer);
-  if ${schema}.current_name(of_producer) <> of_producer then return; end if;
+  if ${schema}.current_name(of_producer) <> of_producer then
+    perform ${schema}.subscribe(${schema}.current_name(of_producer), of_service, offers, absent);
+    return;
+  end if;
   of_service := ${schema}.current_name(of_service);
   select * into s from ${schema}.subscriptions where producer = of_producer and service = of_service;
   if not found then
@@ -118,8 +121,7 @@ begin
 end $$;
 
 -- Says that a replica lives, and frees the subscriptions of those that have been silent for silent_ms.
--- Returns the producer's name as it is now.
-create function ${schema}.beat(of_replica text, own_name text, silent_ms float8) returns text
+create function ${schema}.beat(of_replica text, own_name text, silent_ms float8) returns void
 language plpgsql ${BY_INDEX} as $$
 declare
   of_producer text := ${schema}.current_name(own_name);
@@ -130,14 +132,13 @@ begin
   insert into ${schema}.members values (of_replica, of_producer, clock_timestamp())
   on conflict (id) do update set producer = excluded.producer, seen_at = excluded.seen_at;
   -- A beat must never wait for a long operation.
-  if not pg_try_advisory_xact_lock(hashtext('${schema}.producers'), hashtext(of_producer)) then return of_producer; end if;
+  if not pg_try_advisory_xact_lock(hashtext('${schema}.producers'), hashtext(of_producer)) then return; end if;
   delete from ${schema}.members where id in (
     select id from ${schema}.members where producer = of_producer and seen_at < ${inMs('-silent_ms')} for update skip locked);
   has_changed := has_changed or found;
   update ${schema}.subscriptions s set owner = null
   where producer = of_producer and owner is not null and not exists (select from ${schema}.members where id = s.owner);
   if has_changed or found then perform ${schema}.revise(of_producer); end if;
-  return of_producer;
 end $$;
 
 create function ${schema}.leave(of_replica text, of_producer text) returns void language plpgsql ${BY_INDEX} as $$

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { PGlite } from '@electric-sql/pglite';
 import { create, KinoMessage } from 'nestjs-kino';
-import { afterAll, beforeAll, expect, it } from 'vitest';
+import { afterAll, beforeAll, expect, it, onTestFailed } from 'vitest';
 import { Dice, seedRuns } from '../../../simulation/dice.js';
 import { durableNetwork } from '../../../support/durable-network.js';
 import { logs } from '../../../support/logs.js';
@@ -60,6 +60,8 @@ class Service {
 class Model {
   readonly committed = new Map<number, Event>();
   readonly services = [new Service('mail'), new Service('audit')];
+  /** What has happened, to explain a failure. */
+  readonly story: string[] = [];
   readonly #apps = durableNetwork();
   readonly #restarts: Promise<unknown>[] = [];
   #producers: (App & { link: { isDead: boolean; losesAnswers: number } })[] = [];
@@ -95,9 +97,10 @@ class Model {
       ? [this.#crash, this.#crashProducer, this.#loseAnswers, this.#replay]
       : [];
     for (let step = 0; step < STEPS; step++) {
-      await (dice.chance(0.6)
-        ? this.#emit()
-        : dice.pick([...changes, ...faults]).call(this, dice.pick(services)));
+      const act = dice.chance(0.6) ? this.#emit : dice.pick([...changes, ...faults]);
+      const service = dice.pick(services);
+      this.story.push(`${act.name} ${service.name}`);
+      await act.call(this, service);
       if (dice.chance(0.3)) await sleep(dice.between(0, 20));
     }
     await this.#heal();
@@ -118,7 +121,7 @@ class Model {
       const parked = await this.durable.parked();
       for (const { messageId, service } of parked) {
         const { payload } = (await this.durable.show(messageId, { payload: true }))!;
-        if (!this.committed.get((payload as any).n)!.isPoison)
+        if (service !== this.services[0].name || !this.committed.get((payload as any).n)!.isPoison)
           await this.durable.retry({ messageId, service });
       }
       const backlogs = await this.durable.backlogs();
@@ -196,6 +199,7 @@ class Model {
         return this.#restarts.push(this.#listen(service, build));
       }
       if (attempt <= (event?.failures ?? 0)) throw new Error('not yet');
+      this.story.push(`${n} ${event?.kind} ${event?.key} handled by ${replica.id}`);
       return service.handled.push(n);
     };
     const controllers = BUILDS[build].map((route) =>
@@ -207,6 +211,7 @@ class Model {
       .start(service.name, controllers)
       .then((app) => ({ ...app, isUp: true }));
     service.replicas.push(await starting);
+    this.story.push(`${(await starting).id} runs ${build}`);
   }
 
   #kill(service: Service, replica: Service['replicas'][number]) {
@@ -308,7 +313,7 @@ class Model {
     await this.durable.rename(from, to);
     if (!isProducer) return void (service.name = to);
     this.#producerName = to;
-    // The replicas that still have the old name hear of it with their next heartbeat.
+    // The replicas that still have the old name hear of it with their next poll.
     for (const { durable } of this.#producers)
       await until(async () => (await durable.backlogs()).some(({ producer }) => producer === to));
   }
@@ -319,6 +324,7 @@ it.each(seedRuns(6, 1).map(({ from }) => from))(
   { timeout: 120_000 },
   async (seed) => {
     const model = new Model(new Dice(seed), `model_${seed}`, seed % 2 === 0);
+    onTestFailed(() => console.log(model.story.join('\n')));
     await model.run();
     const events = [...model.committed.values()];
     for (const [index, { handled, mayRepeat, hasDropped }] of model.services.entries()) {
