@@ -1,5 +1,6 @@
 // How each contender stores an event in a transaction, and how its events are handled.
 import 'reflect-metadata';
+import { randomUUID } from 'node:crypto';
 import { Controller, Module, type ModuleMetadata } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import {
@@ -152,15 +153,22 @@ export const CONTENDERS: Record<Kind, Contender> = {
     },
   },
 
-  /** A table that nothing reads: the least that storing an event can cost. */
+  /** A table with the same content, which nothing reads. */
   outbox: {
     sender: async ({ name }) => ({
-      send: (event, key, transaction) =>
-        transaction.query(`insert into ${name}.outbox (route, key, payload) values ($1, $2, $3)`, [
-          PATTERN,
-          key,
-          JSON.stringify(event),
-        ]),
+      send(event, key, transaction) {
+        const messageId = randomUUID();
+        return transaction.query(
+          `insert into ${name}.outbox (message_id, route, key, headers, payload) values ($1, $2, $3, $4, $5)`,
+          [
+            messageId,
+            PATTERN,
+            key,
+            JSON.stringify({ messageId, service: 'orders' }),
+            JSON.stringify(event),
+          ],
+        );
+      },
     }),
     listen: async () => {},
   },

@@ -62,7 +62,8 @@ async function inScene<T>(
   try {
     if (kind === 'outbox') {
       await database.query(`create schema ${meeting.name};
-        create table ${meeting.name}.outbox (id bigserial primary key, route text, key text, payload text)`);
+        create table ${meeting.name}.outbox (id bigserial primary key, message_id text, route text, key text,
+          headers jsonb, payload jsonb, created_at timestamptz default clock_timestamp())`);
     }
     return await play({
       meeting,

@@ -13,14 +13,11 @@ export const UNPRIVILEGED = process.getuid?.() === 0 ? { uid: 65_534, gid: 65_53
 export class PostgresServer {
   private constructor(
     private readonly folder: string,
-    readonly port: number,
+    public port: number,
   ) {}
 
   static async create(): Promise<PostgresServer> {
-    const folder = mkdtempSync(join(tmpdir(), 'kino-postgres-'));
-    if (UNPRIVILEGED) chownSync(folder, UNPRIVILEGED.uid, UNPRIVILEGED.gid);
-    const [port] = await freePorts(1);
-    const server = new PostgresServer(folder, port!);
+    const server = await PostgresServer.#reserve();
     await server.#run(
       'initdb',
       '-U',
@@ -36,13 +33,39 @@ export class PostgresServer {
     return server;
   }
 
+  static async #reserve(): Promise<PostgresServer> {
+    const folder = mkdtempSync(join(tmpdir(), 'kino-postgres-'));
+    if (UNPRIVILEGED) chownSync(folder, UNPRIVILEGED.uid, UNPRIVILEGED.gid);
+    const [port] = await freePorts(1);
+    return new PostgresServer(folder, port!);
+  }
+
   get url(): string {
     return `postgres://postgres@127.0.0.1:${this.port}/postgres`;
   }
 
-  start(): Promise<void> {
-    const options = `-h 127.0.0.1 -p ${this.port} -k ${this.folder}`;
+  start(port = this.port): Promise<void> {
+    const options = `-h 127.0.0.1 -p ${(this.port = port)} -k ${this.folder}`;
     return this.#run('pg_ctl', 'start', '-w', '-l', join(this.folder, 'log'), '-o', options);
+  }
+
+  /** A running standby that streams from this server. */
+  async standby(): Promise<PostgresServer> {
+    const standby = await PostgresServer.#reserve();
+    await standby.#run(
+      'pg_basebackup',
+      '-d',
+      this.url,
+      '--write-recovery-conf',
+      '--checkpoint=fast',
+      '--no-sync',
+    );
+    await standby.start();
+    return standby;
+  }
+
+  promote(): Promise<void> {
+    return this.#run('pg_ctl', 'promote', '-w');
   }
 
   /** Ends it with no checkpoint, so that the next start has to recover. */

@@ -1,6 +1,6 @@
 import { RpcException } from '@nestjs/microservices';
 import { expect, it } from 'vitest';
-import { drained, POSTGRES_URL, useDurable } from '../support/durable.js';
+import { drained, ear, POSTGRES_URL, useDurable } from '../support/durable.js';
 import { startKino } from '../support/processes.js';
 import { hears } from '../support/scripted.js';
 import { until } from '../support/waiting.js';
@@ -40,12 +40,55 @@ it('shows backlogs, lists, retries and discards parked messages, and forgets a s
 
   isBroken = false;
   expect(await kino('retry')).toMatchObject({ code: 1, text: expect.stringContaining('--all') });
-  expect((await kino('discard', first.messageId)).text).toBe('Discarded 1 parked message.');
-  expect((await kino('retry', '--all')).text).toBe('Retrying 1 parked message.');
+  expect((await kino('discard', first.messageId)).text).toBe('Discarded 1 message.');
+  expect((await kino('retry', '--all')).text).toBe('Retrying 1 message.');
   expect((await kino('forget', 'nobody')).code).toBe(1);
-  expect((await kino('forget', 'old')).text).toContain('Forgot 1 subscription of "old"');
+  expect(await kino('forget', 'old')).toMatchObject({
+    code: 1,
+    text: expect.stringMatching(/2 unfinished.*--force/),
+  });
+  expect((await kino('forget', 'old', '--force')).text).toContain('Forgot 1 route of "old"');
   await drained(durable);
   expect(done).toEqual([2]);
+}, 120_000);
+
+it('tells the history of a key, pauses, replays, parks, cancels and renames', async () => {
+  const mail = ear();
+  await world.listener('mail', [hears('news', mail.script, { durable: true })]);
+  const orders = await world.producer({ subscriptions: 1 });
+  const { durable } = orders;
+  const first = await durable.emit('news', { card: 'secret' }, { key: 'order 7' });
+  await drained(durable);
+  expect((await kino('pause', 'mail')).text).toBe('"mail" is paused.');
+  const second = await durable.emit('news', 2, { key: 'order 7' });
+  const timer = await durable.emit('news', 3, { key: 'order 7', delayMs: 3_600_000 });
+  expect((await kino('park', second)).text).toBe('Parked it for 1 service.');
+
+  const { text: history } = await kino('history', '--key', 'order 7');
+  expect(history).toMatch(
+    /news +from orders.*\n.*\n +mail +finished +1\n[^]*mail +parked +0 +Parked by[^]*timer/,
+  );
+  expect(history).not.toContain('secret');
+  expect(JSON.parse((await kino('show', ` ${first} `, '--payload', '--json')).text)).toMatchObject({
+    payload: { card: 'secret' },
+  });
+  expect((await kino('cancel', timer)).text).toBe('Cancelled it.');
+
+  expect((await kino('replay', 'mail', '--since', '2027-01-01 08:00')).text).toContain(
+    'with its zone',
+  );
+  for (const since of ['1h', '2020-01-01 08:00:00.5+00', '2020-01-01T08:00Z'])
+    expect((await kino('replay', 'mail', '--since', since)).code).toBe(0);
+  await kino('retry', second);
+  await kino('resume', 'mail');
+  await drained(durable);
+  expect(mail.heard.map(String).toSorted()).toEqual(['2', '[object Object]', '[object Object]']);
+
+  await orders.close();
+  expect((await kino()).text).toMatch(/orphaned\nNo replica of "orders" runs/);
+  expect((await kino('rename', 'nobody', 'shop')).code).toBe(1);
+  expect((await kino('rename', 'orders', 'shop')).code).toBe(0);
+  expect((await kino()).text).toMatch(/shop +mail +news/);
 }, 120_000);
 
 it('says so when the schema has no tables', async () => {

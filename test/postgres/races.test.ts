@@ -1,8 +1,6 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { Client, Pool } from 'pg';
 import { expect, it, onTestFinished } from 'vitest';
 import { drained, ear, POSTGRES_URL, useDurable } from '../support/durable.js';
-import { logs } from '../support/logs.js';
 import { hears, Stall } from '../support/scripted.js';
 import { range } from '../support/traffic.js';
 import { until } from '../support/waiting.js';
@@ -85,29 +83,79 @@ it.each(['read committed', 'repeatable read', 'serializable'])(
     await until(() => plain.heard.length >= 600);
     expect(plain.heard).toHaveLength(600);
     expect(replicas.flatMap(({ deadLetters }) => deadLetters)).toEqual([]);
-    expect(
-      replicas.filter(({ server }) => server.stats().counters.calls > 0).length,
-    ).toBeGreaterThan(1);
     for (const replica of replicas) await replica.close();
   },
 );
 
-it('takes over from a replica that has lost the database, which cancels what it had sent', async () => {
+it('gives each replica its share of the subscriptions', async () => {
+  for (const n of range(4))
+    await world.listener(`service-${n}`, [hears('news', () => {}, durably)]);
+  await world.producer({ subscriptions: 4 });
+  await world.producer();
+  const shares = `select count(owner)::integer from ${world.schema}.subscriptions group by owner`;
+  await until(async () => (await world.rows(shares)).map(({ count }) => count).join() === '2,2');
+});
+
+it('takes over from a replica that has lost the database, and runs nothing twice', async () => {
+  world.expectsOutage = true;
   const stall = new Stall();
-  await world.listener('mail', [hears('news', stall.script, durably)]);
+  const mail = await world.listener('mail', [hears('news', stall.script, durably)]);
   const pool = new Pool({ connectionString: POSTGRES_URL });
   const cutOff = await world.producer({
     subscriptions: 1,
-    durable: { pool, connectionString: undefined },
+    durable: { pool, connectionString: undefined, listen: false },
   });
   for (const n of [1, 2]) await cutOff.durable.emit('news', n, { key: 'k' });
-  const { context } = await stall.run(1);
+  await stall.run(1);
   await pool.end();
   const { durable } = await world.producer();
-  await until(() => context.signal.aborted);
+  await until(() => mail.server.stats().counters.received === 2);
   stall.open();
   await drained(durable);
-  expect(stall.started).toEqual([1, 1, 2]);
+  expect(stall.started).toEqual([1, 2]);
+});
+
+it("keeps a key's order when a commit waits on the app's deferred foreign key", async () => {
+  const mail = ear();
+  await world.listener('mail', [hears('news', mail.script, durably)]);
+  const { durable, server } = await world.producer({ subscriptions: 1 });
+  await server.drain();
+  await world.untilNoProducer();
+  const { schema } = world;
+  await world.script(`create table ${schema}.parents (id integer primary key); insert into ${schema}.parents values (1);
+    create table ${schema}.children (parent integer references ${schema}.parents deferrable initially deferred)`);
+  const [slow, quick] = [await begin(), await begin()];
+  await durable.emit('news', 'committed second', { transaction: slow, key: 'k' });
+  await slow.query(`insert into ${schema}.children values (1)`);
+  await quick.query(`select from ${schema}.parents for update`);
+  const committing = slow.query('commit');
+  await until(async () => (await world.rows('select from pg_locks where not granted')).length > 0);
+  await durable.emit('news', 'committed first', { transaction: quick, key: 'k' });
+  await quick.query('commit');
+  await committing;
+  await drained((await world.producer()).durable);
+  expect(mail.heard).toEqual(['committed first', 'committed second']);
+});
+
+it('adds no serialization failure to transactions that emit and ask once about different messages', async () => {
+  const stall = new Stall();
+  const { durable } = await world.producer({
+    controllers: [hears('job', stall.script, durably)],
+    subscriptions: 1,
+  });
+  for (const n of range(6)) await durable.emit('job', n);
+  await stall.run(6);
+  const transactions = await Promise.all(range(6).map(() => begin('serializable')));
+  const answers = [];
+  for (const name of [undefined, 'points']) {
+    for (const [n, transaction] of transactions.entries()) {
+      answers.push(await durable.once(stall.runs[n].context, transaction, name));
+      await durable.emit('news', n, { transaction, key: 'k', id: 'the same' });
+    }
+  }
+  for (const transaction of transactions) await transaction.query('commit');
+  expect(answers).toEqual(range(12).map(() => true));
+  stall.open();
 });
 
 it('has once() true for only one of two transactions that race', async () => {
@@ -126,17 +174,22 @@ it('has once() true for only one of two transactions that race', async () => {
   stall.open();
 });
 
-it('loses nothing durable, and reports the plain copy, when the answer to a dispatch is lost', async () => {
+it('loses and repeats nothing, for plain listeners either, when the answers to its statements are lost', async () => {
+  world.expectsOutage = true;
   const [mail, plain] = [ear(), ear()];
   await world.listener('mail', [hears('news', mail.script, durably)]);
   await world.listener('feed', [hears('news', plain.script)]);
   const pool = new Pool({ connectionString: POSTGRES_URL });
   onTestFinished(() => pool.end());
   const query = pool.query.bind(pool);
-  const toLose = ['.dispatch(', '.exchange('];
+  const toLose = ['"isOwn":true', '"payload"', '"endsKeys":true'];
   pool.query = (async (statement: any) => {
     const result = await query(statement);
-    if (!statement.text?.includes(toLose[0]) || result.rows.length === 0) return result;
+    const text = (statement.text + JSON.stringify([result].flat().at(-1)!.rows)).replaceAll(
+      '\\',
+      '',
+    );
+    if (toLose.length === 0 || !text.includes(toLose[0])) return result;
     toLose.shift();
     throw new Error('Connection terminated unexpectedly');
   }) as any;
@@ -144,42 +197,10 @@ it('loses nothing durable, and reports the plain copy, when the answer to a disp
     subscriptions: 1,
     durable: { pool, connectionString: undefined },
   });
-  await orders.durable.emit('news', 1);
+  for (const n of [1, 2]) await orders.durable.emit('news', n, { key: 'k' });
   await drained(orders.durable);
-  expect([toLose, mail.heard, plain.heard]).toEqual([[], [1], []]);
-  expect(orders.deadLetters).toMatchObject([{ service: 'feed', message: 1 }]);
-  await orders.close();
-});
-
-/** A pool whose statements fail while `isCut`. The first exchange that claims something is cut after it has committed. */
-function poolCutAfterAClaim() {
-  const pool = new Pool({ connectionString: POSTGRES_URL });
-  onTestFinished(() => pool.end());
-  const query = pool.query.bind(pool);
-  const state = { pool, isCut: false, cuts: 0 };
-  pool.query = (async (statement: any) => {
-    const result = state.isCut ? undefined : await query(statement);
-    if (statement.text?.includes('.exchange(') && result?.rows.length && state.cuts++ === 0)
-      state.isCut = true;
-    if (state.isCut) throw new Error('Connection terminated unexpectedly');
-    return result;
-  }) as any;
-  return state;
-}
-
-it('frees a claim that it never heard of, after an outage that outlasts its heartbeat', async () => {
-  const mail = ear();
-  await world.listener('mail', [hears('news', mail.script, durably)]);
-  const link = poolCutAfterAClaim();
-  const orders = await world.producer({
-    subscriptions: 1,
-    durable: { pool: link.pool, connectionString: undefined },
-  });
-  await orders.durable.emit('news', 1);
-  await until(() => logs.some((line) => line.includes('The database has not answered')));
-  await sleep(1_500);
-  link.isCut = false;
-  await until(() => mail.heard.length === 1);
+  await until(() => plain.heard.length >= 2);
+  expect([toLose, mail.heard, plain.heard, orders.deadLetters]).toEqual([[], [1, 2], [1, 2], []]);
   await orders.close();
 });
 

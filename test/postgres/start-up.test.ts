@@ -11,6 +11,7 @@ import { until } from '../support/waiting.js';
 const world = useDurable();
 
 it('starts while its database is down, and works when that is back', async () => {
+  world.expectsOutage = true;
   const postgres = closeLater(await PostgresServer.create());
   await postgres.crash();
   const mail = ear();
@@ -38,6 +39,7 @@ it('refuses to start on a database that does not exist', async () => {
 });
 
 it('does not wait for a second connection inside a transaction, after it started without its database', async () => {
+  world.expectsOutage = true;
   await (await world.producer()).close();
   const pool = new Pool({ connectionString: POSTGRES_URL, max: 1 });
   const query = pool.query;

@@ -79,7 +79,7 @@ export function useDurable() {
       }),
     listener: (service: string, controllers: Type[], options: KinoOptions = {}) =>
       cluster.app(service, { controllers, options }),
-    /** An app with `DurableModule`. It is returned when it has recorded `subscriptions` of them. */
+    /** An app with `DurableModule`. It is returned when it has recorded `subscriptions` routes, or with -1 at once. */
     async producer({
       service = 'orders',
       subscriptions = 0,
@@ -90,7 +90,7 @@ export function useDurable() {
       const imports = [DurableModule.forRoot({ ...world.options, ...own })];
       const app = await cluster.app(service, { imports, controllers, options: kino });
       const durable = app.app.get(DurableHub);
-      await recorded(durable, subscriptions);
+      if (subscriptions >= 0) await recorded(durable, subscriptions);
       return { ...app, durable };
     },
   };

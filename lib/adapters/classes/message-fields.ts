@@ -9,7 +9,7 @@ export type MessageFields<T> = {
  * Declare `Source` as `const Source extends object`. If it failed a tighter constraint, as a widened
  * literal does, the compiler would put that constraint in its place, and nothing would be checked.
  */
-export type DeclaredFields<T, Source> = Source &
+export type DeclaredFields<T, Source> = (Source | NoInfer<MessageFields<T>>) &
   NoInfer<MessageFields<T> & RefusalOf<Undeclared<Source, MessageFields<T>, '', never>>>;
 
 /** No source has this property, so the compiler refuses it and prints the names. */

@@ -75,9 +75,17 @@ export class ClientKino extends ClientProxy<KinoEvents> {
     return { node: client.activeNode(), callOptions: client.callOptions };
   }
 
-  /** @internal The message that `client.emit(pattern, data)` would send, past its hook and serializer. */
-  static messageOf(client: ClientKino, pattern: unknown, data: unknown): Message {
-    return client.messageFor(client.packetOf(pattern, data));
+  /** @internal The message that `client.with(options).emit(pattern, data)` would send, past its hook and serializer. */
+  static messageOf(
+    client: ClientKino,
+    pattern: unknown,
+    data: unknown,
+    options: CallOptions,
+  ): Message {
+    return client.messageFor(
+      client.packetOf(pattern, data),
+      mergeCallOptions(client.callOptions, options),
+    );
   }
 
   /** Narrowed here: as a type argument of `ClientProxy` it would not fit `customClass`. */
@@ -351,9 +359,9 @@ export class ClientKino extends ClientProxy<KinoEvents> {
     return this.createPacket ? this.createPacket(pattern, data) : { pattern, data };
   }
 
-  private messageFor(packet: Packet): Message {
+  private messageFor(packet: Packet, given = this.callOptions): Message {
     const { typed, data } = packet;
-    let options = typed ? mergeCallOptions(this.callOptions, typed.options) : this.callOptions;
+    let options = typed ? mergeCallOptions(given, typed.options) : given;
     // Nest's dispatch hook has no other source of metadata than an async context.
     if (options.parent) delete packet.metadata;
     const { metadata } = packet;

@@ -41,7 +41,7 @@ export interface Callback {
   readonly maxBytes: number;
   /**
    * Set if the caller has the message stored, and sends it again when it misses the receipt. The number
-   * changes when the caller wants finished messages to be handled again.
+   * changes when messages that were finished before are to be handled again.
    */
   readonly round?: number;
 }

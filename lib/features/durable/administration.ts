@@ -41,17 +41,21 @@ export class Administration {
   }
 
   /**
-   * Gives up one message, wherever it stands, or without an id all that are parked. The later ones of their
+   * Gives up one message, or without an id all that are parked. The later ones of their
    * keys go on. Resolves to how many there were.
    */
   async discard(filter: ParkedFilter): Promise<number> {
+    const services = await this.#losersOf(filter);
     const untaken = await this.reports.untaken(filter);
     const gone = await this.database.query(
       `delete from ${this.#schema}.untaken u where ${this.#isPicked} returning 1`,
       [untaken.map(({ topic }) => topic), filter.messageId ?? null],
       SLOW,
     );
-    return gone.length + (await this.#decide(filter, 'discarded'));
+    let count = gone.length;
+    for (const service of services)
+      count += await this.#decide({ ...filter, service }, 'discarded');
+    return count;
   }
 
   /**
@@ -109,6 +113,21 @@ export class Administration {
   get #isPicked(): string {
     return `topic = any($1::bigint[]) and adopters = '{}' and ($2::text is null or (producer, pos) in (
       select producer, pos from ${this.#schema}.log where message_id = $2))`;
+  }
+
+  /** To discard a message where it is parked must not take it from a service that is only behind. */
+  async #losersOf({ producer, service, messageId }: ParkedFilter): Promise<(string | undefined)[]> {
+    if (service !== undefined || messageId === undefined) return [service];
+    const [message] = await this.reports.history({ producer, messageId }, 1);
+    const deliveries = message?.deliveries ?? [];
+    const parked = deliveries.filter(({ state }) => state === 'parked');
+    const open = deliveries.filter(({ state }) => state !== 'finished' && state !== 'discarded');
+    if (parked.length > 0 || open.length === 0 || deliveries.length === 1)
+      return (parked.length > 0 ? parked : open).flatMap((each) => each.service ?? []);
+    const names = open.map((each) => `"${each.service}"`).join(', ');
+    throw new Error(
+      `The message is parked nowhere, so name the service that is to do without it: ${names}.`,
+    );
   }
 
   async #decide(filter: ParkedFilter, state: 'ready' | 'parked' | 'discarded'): Promise<number> {

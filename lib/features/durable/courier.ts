@@ -118,8 +118,16 @@ export class Courier {
     await this.flush();
     // If the claim was void, only the next one has recorded anything.
     if (!this.#session) await this.flush();
-    await this.#routine.stop();
+    this.end();
+  }
+
+  /** It delivers nothing more. */
+  end(): void {
+    this.#isStopping = true;
+    this.#closeSession();
     this.#dispatcher.cancelAll();
+    void this.#routine.stop();
+    this.onEnd();
   }
 
   get #maySend(): boolean {
@@ -160,7 +168,10 @@ export class Courier {
   async #work(): Promise<number> {
     const { store } = this.parts;
     const session = (this.#session ??= await this.#claim());
-    if (!session) return this.#end();
+    if (!session) {
+      this.end();
+      return Infinity;
+    }
     this.#dispatch();
     // A success that the window will not come to is recorded by another claim.
     const hasStrays = !(this.#maySend && session.hasWork) && this.#dispatcher.hasSuccesses;
@@ -178,7 +189,8 @@ export class Courier {
     }
     if (isLeaving && !this.#isWanted) {
       await store.release(this.#subscription.id);
-      return this.#end();
+      this.end();
+      return Infinity;
     }
     this.#dispatch();
     const retiringMs = await this.#retireRoutes();
@@ -244,13 +256,5 @@ export class Courier {
   #closeSession(): void {
     this.#session = undefined;
     this.#dispatcher.close();
-  }
-
-  #end(): number {
-    this.#closeSession();
-    this.#dispatcher.cancelAll();
-    void this.#routine.stop();
-    this.onEnd();
-    return Infinity;
   }
 }

@@ -85,6 +85,11 @@ export class Couriers {
     );
   }
 
+  halt(): void {
+    this.#isStopping = true;
+    for (const courier of this.#couriers.values()) courier.end();
+  }
+
   #lacksCourier(subscription: Subscription): boolean {
     return (
       subscription.owner === null &&

@@ -62,6 +62,8 @@ export async function openDatabase({
     connectionString,
     max: 5,
     connectionTimeoutMillis: 5_000,
+    // A new connection takes tens of milliseconds to plan its statements.
+    idleTimeoutMillis: 300_000,
     keepAlive: true,
     fallback_application_name: 'nestjs-kino',
   };

@@ -1,8 +1,7 @@
-import type { Callback } from '../../core/message/envelope.js';
 import type { NodeApi } from '../../node/node-api.js';
 import { countsAsAttempt, type Attempts } from './attempts.js';
 import type { Copy } from './copy.js';
-import { Flight } from './flight.js';
+import { Flight, type Sender } from './flight.js';
 import type { Replicas } from './replicas.js';
 import type { Subscription, Successes } from './store.js';
 import type { Window } from './window.js';
@@ -29,7 +28,7 @@ export class Dispatcher {
   /** Flights of earlier windows, by `messageId`, until this window comes to their messages. */
   readonly #earlier = new Map<string, Flight>();
   #window: Window | undefined;
-  #callback: Callback | undefined;
+  #sender: Sender | undefined;
 
   constructor(private readonly parts: DispatcherParts) {}
 
@@ -64,15 +63,20 @@ export class Dispatcher {
       messageId,
       had: [...(copy.trail.had ?? []), ...had],
     }));
-    return { round: this.#callback?.round ?? null, messages };
+    return { round: this.#sender?.callback.round ?? null, messages };
   }
 
-  /** `recorded` are the successes that the claim was given. */
+  /**
+   * `recorded` are the successes that the claim was given. A new round follows a replay or a change of the
+   * database's server, and nothing of the rounds before it counts.
+   */
   open(window: Window, round: number, recorded: Successes): void {
     for (const { messageId } of recorded.messages) this.#earlier.delete(messageId);
-    if (round !== this.#callback?.round)
-      this.#callback = this.parts.node.messenger.storedCallback(round);
     this.#window = window;
+    if (round === this.#sender?.callback.round) return;
+    this.#earlier.clear();
+    const { node } = this.parts;
+    this.#sender = { node, callback: node.messenger.storedCallback(round), onEnd: this.#ended };
   }
 
   /** The window is void. */
@@ -80,7 +84,7 @@ export class Dispatcher {
     this.#window = undefined;
     for (const flight of this.#unstarted.splice(0)) flight.abandon();
     for (const flight of [...this.#flights, ...this.#unrecorded.splice(0)])
-      this.#earlier.set(flight.copy.messageId, flight);
+      if (flight.sender === this.#sender) this.#earlier.set(flight.copy.messageId, flight);
   }
 
   cancelAll(): void {
@@ -93,7 +97,7 @@ export class Dispatcher {
     const [started, recorded] = [this.#unstarted.length, this.#unrecorded.length];
     return () => {
       this.#unrecorded = this.#unrecorded.slice(recorded);
-      for (const flight of this.#unstarted.splice(0, started)) flight.start(this.#callback!);
+      for (const flight of this.#unstarted.splice(0, started)) flight.start();
     };
   }
 
@@ -146,11 +150,11 @@ export class Dispatcher {
       window.change(copy, change);
       return true;
     }
-    const flight = new Flight(node, copy, taker, this.#ended, now);
+    const flight = new Flight(this.#sender!, copy, taker, now);
     this.#flights.add(flight);
     window.sent(copy, taker.replica.id);
     if (taker.replica.id === node.id) this.#unstarted.push(flight);
-    else flight.start(this.#callback!);
+    else flight.start();
     return true;
   }
 
@@ -158,11 +162,11 @@ export class Dispatcher {
     const { copy, setback, had, taker } = flight;
     const { attempts, subscription, progressed } = this.parts;
     const isEarlier = this.#earlier.size > 0 && this.#earlier.get(copy.messageId) === flight;
-    const window = isEarlier ? undefined : this.#window;
+    const window = isEarlier || flight.sender !== this.#sender ? undefined : this.#window;
     this.#flights.delete(flight);
     progressed();
     if (!window) {
-      if (setback) this.#earlier.delete(copy.messageId);
+      if (setback && isEarlier) this.#earlier.delete(copy.messageId);
       return;
     }
     if (!setback) {

@@ -152,7 +152,7 @@ export class DurableHub {
     return await this.#durable.administration.park(await this.#oneMessage(filter));
   }
 
-  /** Gives up one message, wherever it stands, which lets the later ones of its key go. Resolves to for how many services. */
+  /** Gives up one message where it is parked, or with `service` wherever it stands. Its key goes on. Resolves to for how many services. */
   async discard(filter: OneMessage): Promise<number> {
     return await this.#durable.administration.discard(await this.#oneMessage(filter));
   }
@@ -207,8 +207,9 @@ export class DurableHub {
       );
     }
     const { transaction, delayMs, id, ...callOptions } = checkEmitOptions(given, 'durable options');
-    const client = this.#client.with(callOptions);
-    const messages = versions.map((each) => ClientKino.messageOf(client, each, data));
+    const messages = versions.map((each) =>
+      ClientKino.messageOf(this.#client, each, data, callOptions),
+    );
     return await this.#durable.writer.add(messages, {
       distribution,
       transaction,

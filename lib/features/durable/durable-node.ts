@@ -110,7 +110,7 @@ export class DurableNode {
   /** Ends the delivering. Messages can still be stored, for the next replica that runs. */
   stop(): Promise<void> {
     const limitMs = this.node.settings.gracePeriodMs + PATIENCE_MS;
-    return (this.#stopping ??= this.#within(limitMs, this.#stop()));
+    return (this.#stopping ??= this.#within(limitMs, this.#stop()).finally(() => this.loop.halt()));
   }
 
   async close(): Promise<void> {

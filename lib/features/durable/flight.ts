@@ -10,6 +10,13 @@ import type { Lane } from './lane.js';
 import type { Taker } from './replicas.js';
 import { envelopeOf } from './stored-message.js';
 
+/** What the flights of one round share. */
+export interface Sender {
+  readonly node: NodeApi;
+  readonly callback: Callback;
+  onEnd(flight: Flight): void;
+}
+
 /** One attempt at a copy: a call that waits for a receipt, for each route of one replica that takes it. */
 export class Flight {
   /** The routes that have finished the message. */
@@ -24,10 +31,9 @@ export class Flight {
 
   /** It takes its room at once, and goes when it is started. `copy` is replaced if its courier reads it anew. */
   constructor(
-    private readonly node: NodeApi,
+    readonly sender: Sender,
     public copy: Copy,
     readonly taker: Taker,
-    private readonly onEnd: (flight: Flight) => void,
     now: number,
   ) {
     const { replica, lanes } = taker;
@@ -47,8 +53,9 @@ export class Flight {
     return this.#aloneAs === this.taker.replica.sent;
   }
 
-  start(stored: Callback): void {
-    const { copy, taker, node } = this;
+  start(): void {
+    const { copy, taker } = this;
+    const { node, callback: stored } = this.sender;
     const envelope = envelopeOf(copy.stored, copy.headers, taker.version);
     const audience = copy.address.isUnicast ? Audience.One : Audience.Service;
     const attempt = copy.trail.attempts + 1;
@@ -72,12 +79,12 @@ export class Flight {
 
   callEnded(lane: Lane, outcome: Outcome): void {
     const how = !outcome.error ? 'succeeded' : countsAsAttempt(outcome) ? 'failed' : 'refused';
-    lane.ended(this.copy.size, how, this.node.runtime.clock.now());
+    lane.ended(this.copy.size, how, this.sender.node.runtime.clock.now());
     if (how === 'succeeded') this.had.push(lane.route);
     else if (how === 'failed' || !this.setback) this.setback = outcome;
     if (--this.#unended > 0) return;
     this.taker.replica.ended(this.#crashes);
-    this.onEnd(this);
+    this.sender.onEnd(this);
   }
 }
 

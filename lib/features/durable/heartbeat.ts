@@ -40,6 +40,11 @@ export class Heartbeat {
     this.#validUntil = -Infinity;
   }
 
+  halt(): void {
+    void this.#routine.stop();
+    this.#validUntil = -Infinity;
+  }
+
   async #beat(): Promise<number> {
     const { clock } = this.runtime;
     const startedAt = clock.now();

@@ -17,6 +17,23 @@ const UNDEFINED_TABLE = '42P01';
 /** The protocol allows a sender's id 1,024 bytes. */
 const MAX_ID_BYTES = 1_000;
 
+const COLUMNS = [
+  'producer',
+  'message_id',
+  'emit_id',
+  'route',
+  'other_routes',
+  'key',
+  'headers',
+  'payload',
+  'due_at',
+] as const;
+type Column = (typeof COLUMNS)[number];
+const FROM_TEXT: Partial<Record<Column, string>> = {
+  payload: `decode(?, 'base64')`,
+  due_at: `clock_timestamp() + ?::text::float8 * interval '1 millisecond'`,
+};
+
 /** How a message is to be stored. */
 export interface Storing {
   readonly distribution: Exclude<Distribution, 'broadcast'>;
@@ -39,16 +56,10 @@ export interface MessageWriterParts {
 
 /** Writes the app's messages into the table, as a part of its transactions. All that it does there is one insert. */
 export class MessageWriter {
-  readonly #insert: string;
+  /** By the columns that they fill. Planning a column costs the database more than storing it does. */
+  readonly #inserts = new Map<string, string>();
 
-  constructor(private readonly parts: MessageWriterParts) {
-    // The parameters are all text, which every driver and ORM passes on alike.
-    this.#insert = `insert into ${parts.schema}.messages
-      (producer, message_id, emit_id, route, other_routes, key, headers, payload, due_at)
-      values ($1::text, $2::text, $3::text, $4::text, $5::text, $6::text, $7::text, decode($8::text, 'base64'),
-        clock_timestamp() + $9::text::float8 * interval '1 millisecond')
-      returning pg_current_xact_id()::text as value`;
-  }
+  constructor(private readonly parts: MessageWriterParts) {}
 
   /**
    * Stores the versions of one message, and resolves to its id. It encodes them before its first `await`,
@@ -62,12 +73,14 @@ export class MessageWriter {
       const envelopes = versions.map((each) =>
         node.messenger.encode({ ...each, trace: span?.trace }),
       );
-      const { messageId, values } = this.#rowOf(envelopes, options.to, storing);
+      const row = this.#rowOf(envelopes, options.to, storing);
+      const columns = COLUMNS.filter((column) => row[column] !== undefined);
+      const values = columns.map((column) => row[column]!);
       // A transaction must not wait for a second connection, which may come from the pool that it has used up.
       if (!storing.transaction) await prepare();
-      stored(await (storing.transaction ?? this.#alone)(this.#insert, values));
+      stored(await (storing.transaction ?? this.#alone)(this.#insertInto(columns), values));
       span?.end(undefined);
-      return messageId;
+      return row.message_id;
     } catch (error) {
       span?.end(
         error instanceof KinoError ? error : new KinoError('UNAVAILABLE', describeFailure(error)),
@@ -86,10 +99,10 @@ export class MessageWriter {
     envelopes: readonly Envelope[],
     to: string | undefined,
     { distribution, delayMs, id }: Storing,
-  ) {
+  ): Partial<Record<Column, string | undefined>> & { message_id: string } {
     const { node, store } = this.parts;
     const service = node.settings.service!;
-    const { route, key = null, payload, serial, metadata, correlationId, trace } = envelopes[0]!;
+    const { route, key, payload, serial, metadata, correlationId, trace } = envelopes[0]!;
     const routes = envelopes.map((each) => each.route);
     if (![route, key ?? '', id ?? ''].every(isStorable))
       this.#refuse(
@@ -104,9 +117,9 @@ export class MessageWriter {
       this.#refuse(route, 'is in a list with what is not another version of it');
 
     // With an id, the message is named after that, so each replica that emits it comes to the same name.
-    const emitId = id === undefined ? null : `${escaped(withoutVersion(route))}/${id}`;
+    const emitId = id === undefined ? undefined : `${escaped(withoutVersion(route))}/${id}`;
     const origin =
-      emitId === null
+      emitId === undefined
         ? { id: node.id, service, serial }
         : { id: `${escaped(store.producer)}/${emitId}`, service, serial: 0 };
     if (Buffer.byteLength(origin.id) > MAX_ID_BYTES)
@@ -124,20 +137,32 @@ export class MessageWriter {
       trace,
       ends: payloads.length > 1 ? payloads.map(({ length }) => (end += length)) : undefined,
     };
-    const messageId = messageIdOf(origin);
-    const values = [
-      service,
-      messageId,
-      emitId,
+    return {
+      producer: service,
+      message_id: messageIdOf(origin),
+      emit_id: emitId,
       route,
-      routes.length > 1 ? JSON.stringify(routes.slice(1)) : null,
+      other_routes: routes.length > 1 ? JSON.stringify(routes.slice(1)) : undefined,
       key,
-      JSON.stringify(headers),
-      Buffer.concat(payloads).toString('base64'),
+      headers: JSON.stringify(headers),
+      payload: Buffer.concat(payloads).toString('base64'),
       // PGlite's clock counts whole milliseconds, so a fraction would put a later message first.
-      delayMs ? String(Math.floor(delayMs)) : null,
-    ];
-    return { messageId, values };
+      due_at: delayMs ? String(Math.floor(delayMs)) : undefined,
+    };
+  }
+
+  /** The parameters are all text, which every driver and ORM passes on alike. */
+  #insertInto(columns: readonly Column[]): string {
+    const names = columns.join(', ');
+    let text = this.#inserts.get(names);
+    if (text !== undefined) return text;
+    const values = columns.map((column, index) =>
+      (FROM_TEXT[column] ?? '?').replace('?', () => `$${index + 1}`),
+    );
+    text = `insert into ${this.parts.schema}.messages (${names}) values (${values.join(', ')})
+      returning pg_current_xact_id()::text as value`;
+    this.#inserts.set(names, text);
+    return text;
   }
 
   #refuse(route: string, fault: string): never {

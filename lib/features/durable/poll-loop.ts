@@ -11,7 +11,7 @@ import { SubscriptionBook } from './subscription-book.js';
 /** The pause between polls doubles while there is nothing to do. */
 const POLL_MS = { least: 4, most: 250 };
 /** Under load a poll waits for more messages, since its cost to the database hardly grows with them. */
-const GATHER = { msForEach: 2, mostMs: 25 };
+const GATHER = { msForEach: 2, mostMs: 50 };
 /** How often a poll looks at every row, and not only at those of transactions that it has yet to see. */
 const SWEEP_MS = 60_000;
 
@@ -94,6 +94,12 @@ export class PollLoop {
     await this.#routine.stop();
     await this.#couriers.stop();
     await this.#heartbeat.stop();
+  }
+
+  /** Ends what `stop` is still waiting for, if the database does not answer. */
+  halt(): void {
+    this.#couriers.halt();
+    this.#heartbeat.halt();
   }
 
   get #gatheringMs(): number {

@@ -1,4 +1,4 @@
-import { BY_INDEX, END, hears, HOLDS_KEY, RANK, routeOfRank, SERVER } from './fragments.js';
+import { atEach, BY_INDEX, END, hears, HOLDS_KEY, RANK, routeOfRank, SERVER } from './fragments.js';
 
 /** How many exceptions one statement fetches for a route, and how many it restates. */
 const FETCH_BATCH = 512;
@@ -39,8 +39,8 @@ begin
   ), hearing as materialized (
     select topic, r.route, origin, since, coalesce(until, ${END}) as until, ${RANK} as rank
     from (
-      select topic, route, ${schema}.family(route) as family, recipient, is_unicast from ${schema}.log
-      where producer = s.producer and pos = any(array(select min(pos) from batch group by topic)) offset 0) t
+      select topic, route, ${schema}.family(route) as family, recipient, is_unicast
+      from ${atEach('array(select min(pos) from batch group by topic)', `${schema}.log`, 'producer = s.producer')} l offset 0) t
     join ${schema}.routes r on r.subscription = s.id and ${hears('s.service')}
   )
   select pos, ${routeOfRank('min(rank) filter (where pos > since and pos <= until)')},
@@ -81,7 +81,7 @@ begin
   with added as (
     insert into ${schema}.exceptions as e (subscription, pos, topic, route, key, is_held, had, holder)
     select s.id, pos, topic, under_route, key, key is not null, had_by, sent_to
-    from ${schema}.log where producer = s.producer and pos = any(positions)
+    from ${atEach('positions', `${schema}.log`, 'producer = s.producer')} l
     on conflict (subscription, pos) do update set holder = excluded.holder, (state, is_held, route, had, forgiven, crashes, failed_on) = (
       select 'ready', excluded.is_held, excluded.route, e.had || excluded.had, e.attempts, null, null where e.state = 'finished'
       union all
@@ -100,9 +100,9 @@ declare
   keys text[];
 begin
   with finished as materialized (
-    select ctid as tid, key,
+    select tid, key,
       attempts > 0 or crashes > 0 or pos <= (select origin from ${schema}.routes where id = e.route) as stays
-    from ${schema}.exceptions e where subscription = s.id and pos = any(positions) and state <> 'finished'
+    from ${atEach('positions', `${schema}.exceptions`, 'subscription = s.id')} e where state <> 'finished'
   ), kept as (
     update ${schema}.exceptions e set state = 'finished', attempts = attempts + 1, holder = null,
       had = array(select route from ${schema}.routes where id = e.route)
@@ -143,6 +143,7 @@ language plpgsql ${BY_INDEX} as $$
 declare
   s ${schema}.subscriptions;
   reached bigint;
+  this_round bigint;
   positions bigint[];
 begin
   perform ${schema}.lock_producer(producer) from ${schema}.subscriptions where id = of_subscription;
@@ -150,7 +151,9 @@ begin
   where id = of_subscription and coalesce(owner, by_replica) = by_replica returning * into s;
   if not found then return null; end if;
   reached := ${schema}.fence(s);
-  if s.round = of_round and json_array_length(successes) > 0 then
+  -- A failover may have undone what listeners have committed, so no success from before it counts.
+  this_round := hashtextextended(${SERVER}, s.round) & 281474976710655;
+  if this_round = of_round and json_array_length(successes) > 0 then
     with known as materialized (
       select l.*, had from json_to_recordset(successes) x ("messageId" text, had text[]), lateral (
         select producer, pos, topic, key from ${schema}.log where message_id = x."messageId" collate "C" offset 0) l
@@ -165,7 +168,7 @@ begin
     set local synchronous_commit = off;
   end if;
   return (
-    select json_build_object('serial', serial, 'server', ${SERVER}, 'position', pos, 'round', s.round, 'groups', (
+    select json_build_object('serial', serial, 'server', ${SERVER}, 'position', pos, 'round', this_round, 'groups', (
       select coalesce(json_agg(g), '[]') from (
         select e.route as "routeId", e.topic::text, state, l.route, other_routes::json as "otherRoutes", is_unicast as "isUnicast"
         from ${schema}.routes r, lateral (

@@ -38,6 +38,14 @@ export const hears = (service: string): string =>
 export const RANK = `(2 * (r.until is not null)::integer + (r.route <> t.route)::integer)::bigint * 4294967296 + r.id`;
 export const routeOfRank = (rank: string): string => `(${rank} & 4294967295)::integer`;
 
+/**
+ * The rows of a table at each of these positions, as a `from` item. With `pos = any(...)` the planner may
+ * instead read all that `owner` picks, and filter that.
+ */
+export const atEach = (positions: string, table: string, owner: string): string =>
+  `(select found.* from unnest(${positions}) wanted_pos, lateral (
+    select ctid as tid, * from ${table} where ${owner} and pos = wanted_pos offset 0) found)`;
+
 /** The time that is this many milliseconds after now. */
 export const inMs = (ms: string): string => `clock_timestamp() + ${ms} * interval '1 millisecond'`;
 

@@ -14,10 +14,11 @@ const CARRIED = 'message_id, emit_id, route, other_routes, key, headers, payload
 export const logFunctions = (schema: string): string => {
   /** Rows of older transactions are gone, and a held snapshot would make it slow to pass over them. */
   const unseen = (table: string, columns: string): string => `
-    select ${columns} from ${schema}.${table} where producer = any(names) and xid >= first_unseen
+    select found.* from unnest(names) name, lateral (
+      select ${columns} from ${schema}.${table} where producer = name and xid >= first_unseen offset 0) found
     union all
-    select found.* from unnest(were_open) open_xid, lateral (
-      select ${columns} from ${schema}.${table} where producer = any(names) and xid = open_xid offset 0) found`;
+    select found.* from unnest(names) name, unnest(were_open) open_xid, lateral (
+      select ${columns} from ${schema}.${table} where producer = name and xid = open_xid offset 0) found`;
 
   return `
 -- Whoever changes a producer's log or its subscriptions takes this lock first.
@@ -61,7 +62,8 @@ begin
   end if;
   return query
   with recursive ends as (
-    (select topic, pos, nth, route, recipient, is_unicast, producer from ${schema}.log order by topic desc, pos desc limit 1)
+    (select topic, pos, nth, route, recipient, is_unicast, producer from ${schema}.log
+     where topic <= ${END} order by topic desc, pos desc limit 1)
     union all
     select previous.* from ends, lateral (
       select topic, pos, nth, route, recipient, is_unicast, producer from ${schema}.log

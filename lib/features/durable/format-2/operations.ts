@@ -33,6 +33,9 @@ declare
   keys text[];
   total bigint;
 begin
+  if of_pos is null and not exists (
+    select from ${schema}.exceptions where route = any(of_routes) and state in ('parked', 'retired')
+  ) then return 0; end if;
   perform ${schema}.fence(s);
   if new_state <> 'ready' and exists (
     select from ${schema}.latest_progress(s.id) p, ${schema}.owed(s, of_pos - 1, of_pos) o

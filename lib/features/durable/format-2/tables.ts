@@ -1,8 +1,9 @@
 import { AS_OWNER, HOLDS_KEY, UNFINISHED } from './fragments.js';
 
 /**
- * The tables that format 1 does not have. Only a primary key starts with the producer, so that the planner
- * cannot take another index for a look-up by position.
+ * The tables that format 1 does not have. On a table that was empty when it last looked, the planner would
+ * scan the whole of any index that has `pos` in it. So each of those but the primary key is partial, with
+ * "is not null" on its first column, and can be used only by a statement that names that column.
  */
 export const newTables = (schema: string): string => String.raw`
 -- The revision changes whenever a replica must read the producer's subscriptions again.
@@ -77,7 +78,7 @@ create table ${schema}.log (
   payload bytea not null,
   primary key (producer, pos)
 );
-create index on ${schema}.log (topic, pos);
+create index on ${schema}.log (topic, pos) where topic is not null;
 create index on ${schema}.log (message_id);
 create index on ${schema}.log (key, pos) where key is not null;
 create index on ${schema}.log (emit_id) where emit_id is not null;
@@ -92,7 +93,7 @@ create table ${schema}.untaken (
   parked_at timestamptz not null default clock_timestamp(),
   primary key (producer, pos)
 );
-create index on ${schema}.untaken (topic, pos);
+create index on ${schema}.untaken (topic, pos) where topic is not null;
 
 -- A route has had the entries after origin, up to since. It is owed those after since and after its
 -- subscription's position, up to until, which is set while it is retired.
@@ -141,9 +142,9 @@ create table ${schema}.exceptions (
   error text,
   primary key (subscription, pos)
 );
-create index on ${schema}.exceptions (route, due_at, pos) where state = 'ready' and not is_held;
+create index on ${schema}.exceptions (route, due_at, pos) where route is not null and state = 'ready' and not is_held;
 create index on ${schema}.exceptions (key, subscription, pos) where key is not null and ${HOLDS_KEY};
-create index on ${schema}.exceptions (route, state, pos) include (attempts) where ${UNFINISHED};
+create index on ${schema}.exceptions (route, state, pos) include (attempts) where route is not null and ${UNFINISHED};
 
 -- A typed route without its version, and any other route as it is.
 create function ${schema}.family(route text) returns text language sql immutable as $$
@@ -185,20 +186,22 @@ alter table ${schema}.messages
 
 -- A keyed message takes its place in line when its transaction commits. The first trigger only queues the
 -- second, which therefore fires after the app's own deferred constraints, however long those wait.
-create function ${schema}.ask_for_stamp() returns trigger language plpgsql ${AS_OWNER} as $$
+-- Setting the search path would slow each commit, so every function and operator is named with its schema.
+create function ${schema}.ask_for_stamp() returns trigger language plpgsql security definer as $$
+declare
+  asker pg_catalog.text := pg_catalog.concat(tg_relid, new.producer);
 begin
-  if current_setting('kino.stamping', true) is distinct from tg_table_schema || '.' || new.producer then
-    perform set_config('kino.stamping', tg_table_schema || '.' || new.producer, true);
-    set constraints ${schema}.stamp deferred;
-    insert into ${schema}.commits (producer, stamp) values (new.producer, -new.id);
-  end if;
+  if pg_catalog.current_setting('kino.stamping', true) operator(pg_catalog.=) asker then return null; end if;
+  asker := pg_catalog.set_config('kino.stamping', asker, true);
+  set constraints ${schema}.stamp deferred;
+  insert into ${schema}.commits (producer, stamp) values (new.producer, operator(pg_catalog.-) new.id);
   return null;
 end $$;
 
-create function ${schema}.stamp() returns trigger language plpgsql ${AS_OWNER} as $$
+create function ${schema}.stamp() returns trigger language plpgsql security definer as $$
 begin
   insert into ${schema}.commits (producer, stamp)
-  values (new.producer, nextval('${schema}.messages_id_seq'));
+  values (new.producer, pg_catalog.nextval('${schema}.messages_id_seq'));
   return null;
 end $$;
 

@@ -121,6 +121,21 @@ describe('park and discard', () => {
     expect([mail.heard, await durable.park({ messageId: ids[0] })]).toEqual([[0, 2, 3, 4], 0]);
   });
 
+  it('do not take a message from a service that is only behind, unless that is named', async () => {
+    await world.listener('mail', [hears('news', () => Promise.reject(new Error('no')), durably)]);
+    const audit = await world.listener('audit', [hears('news', () => {}, durably)]);
+    const { durable } = await world.producer({
+      subscriptions: 2,
+      durable: { retry: { attempts: 1 } },
+    });
+    await audit.close();
+    const messageId = await durable.emit('news', 1);
+    await until(async () => (await durable.parked())[0]);
+    expect(await durable.discard({ messageId })).toBe(1);
+    await expect(durable.discard({ messageId })).rejects.toThrow('to do without it: "audit"');
+    expect(await durable.discard({ messageId, service: 'audit' })).toBe(1);
+  });
+
   it('send nothing again that is in flight', async () => {
     const stall = new Stall();
     await world.listener('mail', [hears('news', stall.script, durably)]);

@@ -88,6 +88,7 @@ export function allowed(paid: Paid, branch: Branch, tree: Tree, parsed: any) {
   create(Ping, {});
   create(Tree, { name: 'a', children: [{ name: 'b', children: [] }] });
   create(Paid, { id, byName: new Map() });
+  create(Tree, { name: 'a', children: [...tree.children, tree] });
 }
 
 export function refused(either: Exact | Entity, branch: SecretBranch) {
