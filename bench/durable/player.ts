@@ -61,11 +61,14 @@ const commands = obey({
   /** Resolves to when it began and ended. */
   async flood({ events, writers, perTransaction, keys }: Load) {
     const startedAt = nowMs();
-    let next = 0;
+    const firsts = Array.from(
+      { length: events / perTransaction },
+      (_, n) => n * perTransaction,
+    ).values();
     const write = async (): Promise<void> => {
-      while (next < events)
+      for (const first of firsts)
         await send(
-          Array.from({ length: perTransaction }, () => next++),
+          Array.from({ length: perTransaction }, (_, n) => first + n),
           keys,
         );
     };

@@ -1,6 +1,6 @@
 /*
  * The second stored format. Databases have it, so the SQL of this folder never changes: a later format is
- * a further migration. docs/durable-internals.md describes the tables.
+ * a further migration. docs/durable-log.md describes the tables.
  *
  * Whatever takes several statements is a function, so that it costs one round trip, and no lock is ever
  * held while the database waits for a client.

@@ -1,8 +1,7 @@
 import { create, KinoMessage } from 'nestjs-kino';
 import { testContext } from 'nestjs-kino/testing';
 import { describe, expect, it } from 'vitest';
-import { drained, ear, recorded, useDurable } from '../../../support/durable.js';
-import { logs } from '../../../support/logs.js';
+import { drained, ear, useDurable } from '../../../support/durable.js';
 import { answers, handles, hears, Stall } from '../../../support/scripted.js';
 import { range, tell } from '../../../support/traffic.js';
 import { failureOf, until } from '../../../support/waiting.js';

@@ -13,7 +13,7 @@ it.each([
 ])('starts no second run of a job that %s when its producer is deployed', async (_, endsFirst) => {
   const stall = new Stall();
   const listeners = [];
-  for (const __ of range(3))
+  while (listeners.length < 3)
     listeners.push(await world.listener('mail', [hears('job', stall.script, durably)]));
   const first = await world.producer({ subscriptions: 1, kino: { gracePeriodMs: 0 } });
   for (const n of range(6)) await first.durable.emit('job', n);
