@@ -2,7 +2,7 @@ import type { Execution, JobControl } from '../../core/actors/handler.js';
 import type { Call, CallObserver } from '../../core/calls/call.js';
 import { ANSWERED, WHOLE } from '../../core/message/branch.js';
 import { NO_OPTIONS } from '../../core/message/call-options.js';
-import { Envelope, type Reply } from '../../core/message/envelope.js';
+import { Envelope, isStored, type Reply } from '../../core/message/envelope.js';
 import { amend, KinoError } from '../../core/message/kino-error.js';
 import type { Outcome, Setback } from '../../core/message/outcome.js';
 import { routeName } from '../../core/message/route.js';
@@ -87,7 +87,8 @@ export class Relay {
   }
 
   #envelopeOf({ envelope, trace, delivery, correlationId }: JobControl): Envelope {
-    return this.options.keepsSender
+    // The origin of a durable message is its id, which must be the same at every attempt.
+    return this.options.keepsSender || isStored(envelope)
       ? { ...envelope, trace, origin: delivery.origin }
       : { ...envelope, trace, origin: undefined, correlationId };
   }
