@@ -68,6 +68,12 @@ export class PostgresServer {
     return this.#run('pg_ctl', 'promote', '-w');
   }
 
+  /** Shuts it down cleanly, and starts it again. */
+  async restart(): Promise<void> {
+    await this.#run('pg_ctl', 'stop', '-w', '-m', 'fast');
+    await this.start();
+  }
+
   /** Ends it with no checkpoint, so that the next start has to recover. */
   crash(): Promise<void> {
     return this.#run('pg_ctl', 'stop', '-w', '-m', 'immediate');

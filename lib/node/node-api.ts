@@ -12,6 +12,7 @@ import type { Settings } from './options.js';
 
 type Life = 'start' | 'announce' | 'drain' | 'close' | 'halt' | 'onDrain' | 'status';
 type Offering = 'handlersOf' | 'relay' | 'reannounce';
+type Listing = 'others' | 'has' | 'offering' | 'departures';
 type Reporting = 'listeners' | 'nodes' | 'stats' | 'statsSources' | 'workSources' | 'tracer';
 
 /**
@@ -25,7 +26,7 @@ export interface NodeApi extends Pick<
   /** What the node knows of the network. Nothing can be sent or changed through this. */
   readonly router: {
     readonly directory: Readonly<
-      Pick<Directory, 'self' | 'others' | 'has' | 'offering' | 'hasNews' | 'isComplete' | 'outage'>
+      Pick<Directory, 'self' | Listing | 'hasNews' | 'isComplete' | 'outage'>
     >;
     readonly routes: Pick<RouteTable, 'get' | 'listeners' | 'stands'>;
     readonly peers: Pick<Peers, 'of' | 'linkState'>;

@@ -4,7 +4,7 @@ import { expect, it } from 'vitest';
 import { pathOf, PostgresServer } from '../../bench/support/postgres-server.js';
 import { closeLater } from '../support/closing.js';
 import { drained, ear, useDurable } from '../support/durable.js';
-import { hears } from '../support/scripted.js';
+import { hears, Stall } from '../support/scripted.js';
 import { range } from '../support/traffic.js';
 import { until } from '../support/waiting.js';
 
@@ -79,3 +79,24 @@ it.each(Object.entries(COPIES))(
     await orders.close();
   },
 );
+
+it('runs a job once that is at work while the database restarts', { timeout: 60_000 }, async () => {
+  world.expectsOutage = true;
+  const server = closeLater(await PostgresServer.create());
+  const job = new Stall();
+  await world.listener('jobs', [hears('job', job.script, { durable: true })]);
+  const orders = await world.producer({
+    subscriptions: 1,
+    durable: { connectionString: server.url },
+  });
+  await orders.durable.emit('job', 'first');
+  await job.run(1);
+  await server.restart();
+  await until(() => orders.durable.backlogs().catch(() => false));
+  await orders.durable.emit('job', 'second');
+  await job.run(2);
+  job.open();
+  await drained(orders.durable);
+  expect(job.started).toEqual(['first', 'second']);
+  await orders.close();
+});

@@ -9,8 +9,14 @@ export type MessageFields<T> = {
  * Declare `Source` as `const Source extends object`. If it failed a tighter constraint, as a widened
  * literal does, the compiler would put that constraint in its place, and nothing would be checked.
  */
-export type DeclaredFields<T, Source> = (Source | NoInfer<MessageFields<T>>) &
+export type DeclaredFields<T, Source> = Inferring<Source> &
   NoInfer<MessageFields<T> & RefusalOf<Undeclared<Source, MessageFields<T>, '', never>>>;
+
+/**
+ * Any object fits this. The first branch has `Source` inferred from the whole argument, even a union, and the
+ * second keeps a literal's tuples, as `const` asks.
+ */
+type Inferring<Source> = [Source] extends [never] ? Source : NoInfer<Source> | object;
 
 /** No source has this property, so the compiler refuses it and prints the names. */
 type RefusalOf<Names> = [Names] extends [never]
@@ -92,9 +98,11 @@ type ItemOf<T> = T extends readonly unknown[]
 type OfFields<Source, Declared, Path extends string, Seen> = {
   [Key in keyof Source & (string | number)]-?: Key extends keyof Declared
     ? Undeclared<Source[Key], Declared[Key], `${Path}${Key}.`, Seen>
-    : IsSent<Source, Source[Key]> extends true
-      ? `${Path}${Key}`
-      : never;
+    : `${Key}` extends keyof Declared
+      ? Undeclared<Source[Key], Declared[`${Key}`], `${Path}${Key}.`, Seen>
+      : IsSent<Source, Source[Key]> extends true
+        ? `${Path}${Key}`
+        : never;
 }[keyof Source & (string | number)];
 
 /** The methods of a class are not sent. Only the type of an object literal fits a `Record`. */

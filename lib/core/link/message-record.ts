@@ -176,6 +176,7 @@ const checkCallback = shaped<Callback>({
   codec: text,
   maxBytes: count,
   round: optional(count),
+  crashes: optional(count),
 });
 
 function readCallback(input: Reader, peer: RemoteEnd): Callback {

@@ -44,6 +44,8 @@ export interface Callback {
    * changes when messages that were finished before are to be handled again.
    */
   readonly round?: number;
+  /** How often a receiver has died of this stored message, as far as its caller can tell. */
+  readonly crashes?: number;
 }
 
 /** Says that a caller waits for the outcome of a message's flow, and how to answer it. */

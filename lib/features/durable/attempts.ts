@@ -4,13 +4,13 @@ import { isOtherVersion, quoted } from '../../core/message/route.js';
 import { backoffMs } from '../../core/runtime/wait.js';
 import type { NodeApi } from '../../node/node-api.js';
 import { retryDelayMs, type RetryOptions } from '../retry-policy.js';
+import { MAX_CRASHES } from '../suspects.js';
 import type { Copy } from './copy.js';
 import type { Change, Store, Subscription } from './store.js';
 import { versionsOf, type Address } from './stored-message.js';
 
 const MAX_ERROR_LENGTH = 2_000;
 const MAX_RETRY_DELAY_MS = 300_000;
-const MAX_CRASHES = 3;
 /** Two producers must not send their suspects at the same moment each time, or both would be blamed. */
 const AFTER_CRASH = { firstMs: 100, maxMs: 1_000 };
 

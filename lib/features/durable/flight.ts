@@ -55,7 +55,8 @@ export class Flight {
 
   start(): void {
     const { copy, taker } = this;
-    const { node, callback: stored } = this.sender;
+    const { node, callback } = this.sender;
+    const stored = this.#crashes ? { ...callback, crashes: this.#crashes } : callback;
     const envelope = envelopeOf(copy.stored, copy.headers, taker.version);
     const audience = copy.address.isUnicast ? Audience.One : Audience.Service;
     const attempt = copy.trail.attempts + 1;

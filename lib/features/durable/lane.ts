@@ -2,6 +2,7 @@ import type { Audience } from '../../core/message/envelope.js';
 import { serves, type Destination } from '../../core/router/destination.js';
 import type { Route } from '../../core/router/route.js';
 import type { Target } from '../../core/router/target.js';
+import { aloneMs } from '../suspects.js';
 
 /** The most that one lane has in flight, whatever the listener's threshold. */
 const MAX_IN_FLIGHT = { messages: 1_024, bytes: 4 * 1024 * 1024 };
@@ -11,8 +12,6 @@ const STUCK_MS = 2_000;
 const FAILURES = { inARow: 256, restMs: 1_000 };
 /** How long a lane rests after it could not even start a message. */
 const REFUSAL_REST_MS = 100;
-/** How long a replica is sent nothing else after a message that has crashed one before. */
-const ALONE_MS = 1_000;
 
 /** One route at one replica of a listener, and what a courier has in flight there. */
 export class Lane {
@@ -105,7 +104,7 @@ export class Replica {
     this.inFlight++;
     this.sent++;
     if (crashes !== null) this.#hasSuspect = true;
-    if (crashes) this.#isAloneUntil = now + ALONE_MS;
+    if (crashes) this.#isAloneUntil = now + aloneMs(crashes);
   }
 
   ended(crashes: number | null): void {

@@ -12,6 +12,8 @@ const MAX_CACHED_ROUTES = 10_000;
 interface SeenRoute extends Omit<OfferedRoute, 'ageMs'> {
   /** When its process started, on this node's clock. */
   readonly startedAt: number;
+  /** Whether only the service's departure has told of it. That does not bring back one that was forgotten. */
+  readonly isGone: boolean;
 }
 
 /** A producer's subscriptions: it has what the tables say of them, and records what the network offers. */
@@ -76,6 +78,11 @@ export class SubscriptionBook {
       this.#running.set(service, [...this.replicasOf(service), node]);
       if (!this.#examined.has(node)) this.#examine(node);
     }
+    // A listener may be restarting just when its producer first starts. It is owed what comes meanwhile.
+    for (const { service, offers, agoMs } of this.ledger ? directory.departures.list() : []) {
+      if (!this.find(service) && !this.#running.has(this.nameOf(service)))
+        this.#note(service, offers, agoMs, true);
+    }
   }
 
   async load(): Promise<void> {
@@ -95,7 +102,7 @@ export class SubscriptionBook {
       const routes = [...seen.values()];
       const news = routes
         .filter((each) => this.#isNews(service, each))
-        .map(({ route, traits, startedAt }) => ({ route, traits, ageMs: clock.now() - startedAt }));
+        .map(({ startedAt, ...rest }) => ({ ...rest, ageMs: clock.now() - startedAt }));
       try {
         if (news.length > 0) await this.store.subscribe(service, news, this.absent);
       } catch (error) {
@@ -109,15 +116,19 @@ export class SubscriptionBook {
   }
 
   #examine(node: NodeDescription): void {
-    const { service, offers, startedAt: wallTime = Date.now() } = node;
-    const startedAt = this.node.runtime.clock.now() - Math.max(0, Date.now() - wallTime);
+    const { service, offers, startedAt = Date.now() } = node;
     this.#examined.add(node);
+    this.#note(service, offers, Math.max(0, Date.now() - startedAt), false);
+  }
+
+  #note(service: string, offers: NodeDescription['offers'], ageMs: number, isGone: boolean): void {
+    const startedAt = this.node.runtime.clock.now() - ageMs;
     for (const [route, { traits }] of offers) {
       if (!(traits & Trait.Durable) || !isStorable(route)) continue;
       const seen = this.#seen.get(service) ?? new Map<string, SeenRoute>();
       this.#seen.set(service, seen);
       if (startedAt < (seen.get(route)?.startedAt ?? Infinity))
-        seen.set(route, { route, traits: traits & STORED_TRAITS, startedAt });
+        seen.set(route, { route, traits: traits & STORED_TRAITS, startedAt, isGone });
     }
   }
 

@@ -1,10 +1,11 @@
 import { simpleHandler, type Handler, type JobControl } from '../../core/actors/handler.js';
 import type { Delivery } from '../../core/link/link-receiver.js';
 import { isStored } from '../../core/message/envelope.js';
-import type { KinoError } from '../../core/message/kino-error.js';
+import { KinoError } from '../../core/message/kino-error.js';
 import type { Outcome } from '../../core/message/outcome.js';
 import { quoted } from '../../core/message/route.js';
 import type { Core, NodePlugin } from '../../core/plugin.js';
+import { aloneMs } from '../suspects.js';
 
 /** A success is remembered until this many others have followed it, or for this long. */
 const MEMORY = { successes: 4_096, ms: 600_000 };
@@ -29,6 +30,8 @@ export class Redelivery implements NodePlugin {
   #successes = new Set<string>();
   #olderSuccesses = new Set<string>();
   #agesAt = -Infinity;
+  /** The run of a message that has crashed a replica before. Only this node sees those of all producers. */
+  #suspect: { readonly run: Run; readonly isAloneUntil: number } | undefined;
 
   constructor(private readonly core: Core) {}
 
@@ -36,12 +39,19 @@ export class Redelivery implements NodePlugin {
     if (!isStored(delivery.envelope)) return undefined;
     const name = nameOf(delivery);
     const run = this.#runs.get(name);
-    if (!run && !this.#successes.has(name) && !this.#olderSuccesses.has(name)) return undefined;
-    const route = delivery.channel.name;
-    return simpleHandler({ route, kind: 'event', options: {}, ignoresKeys: true }, (job) => {
-      if (run?.jobs) (run.followers ??= []).push(job);
-      else end(job, run?.error);
-    });
+    if (run || this.#successes.has(name) || this.#olderSuccesses.has(name)) {
+      return standIn(delivery, (job) => {
+        if (run?.jobs) (run.followers ??= []).push(job);
+        else end(job, run?.error);
+      });
+    }
+    const suspect = this.#suspect;
+    const mustWait =
+      suspect &&
+      (delivery.envelope.replyTo!.callback.crashes || this.core.clock.now() < suspect.isAloneUntil);
+    if (!mustWait) return undefined;
+    const message = 'This replica is trying a message that may have crashed another.';
+    return standIn(delivery, (job) => job.reject(new KinoError('OVERLOADED', message)));
   }
 
   jobQueued(job: JobControl): void {
@@ -50,6 +60,8 @@ export class Redelivery implements NodePlugin {
     let run = this.#runs.get(name);
     if (!run) this.#runs.set(name, (run = new Run(name)));
     run.jobs++;
+    const { crashes } = job.envelope.replyTo!.callback;
+    if (crashes) this.#suspect = { run, isAloneUntil: this.core.clock.now() + aloneMs(crashes) };
   }
 
   /** A job that is cut short may still end without an error, if it has only passed its message on. */
@@ -65,6 +77,7 @@ export class Redelivery implements NodePlugin {
     run.error ??= error;
     if (--run.jobs > 0) return;
     this.#runs.delete(run.name);
+    if (this.#suspect?.run === run) this.#suspect = undefined;
     if (!run.error) this.#remember(run.name);
     for (const follower of run.followers ?? []) end(follower, run.error);
   }
@@ -86,6 +99,10 @@ export class Redelivery implements NodePlugin {
       `Attempt ${attempt} at a durable ${quoted(envelope.route)} failed (${code}). [messageId ${messageId}]`,
     );
   }
+}
+
+function standIn({ channel }: Delivery, run: (job: JobControl) => void): Handler {
+  return simpleHandler({ route: channel.name, kind: 'event', options: {}, ignoresKeys: true }, run);
 }
 
 function isDurable({ envelope, handler }: JobControl): boolean {

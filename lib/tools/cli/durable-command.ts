@@ -36,6 +36,8 @@ const FLAGS = {
 
 const UNITS_MS = { s: 1_000, m: 60_000, min: 60_000, h: 3_600_000, d: 86_400_000 };
 
+const FOR_TIMERS = 'If it is a timer that is not due, only "cancel" takes it.';
+
 export function addDurableCommand(program: Command): void {
   const durable = program
     .command('durable')
@@ -120,7 +122,7 @@ export function addDurableCommand(program: Command): void {
           throw new Error('Give either the id of a message, or --all.');
         const count = await administration[verb]({ ...filterOf(flags), messageId });
         if (count === 0 && messageId)
-          throw new Error(`There is no message to ${verb} with the id ${messageId}.`);
+          throw new Error(`There is no message to ${verb} with the id ${messageId}. ${FOR_TIMERS}`);
         await report(flags, count, `${done} ${counted(count, 'message')}.`);
       },
     );
@@ -132,7 +134,8 @@ export function addDurableCommand(program: Command): void {
     [...filters],
     async ({ administration }, flags, messageId) => {
       const count = await administration.park({ ...filterOf(flags), messageId });
-      if (count === 0) throw new Error(`No unfinished message has the id ${messageId}.`);
+      if (count === 0)
+        throw new Error(`No unfinished message has the id ${messageId}. ${FOR_TIMERS}`);
       await report(flags, count, `Parked it for ${counted(count, 'service')}.`);
     },
   );

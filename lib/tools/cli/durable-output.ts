@@ -44,7 +44,9 @@ export function showBacklogs(backlogs: readonly DurableBacklog[], flags: Flags):
     'STATE',
   ];
   const orphans = new Set(
-    backlogs.filter(({ state }) => state === 'orphaned').map(({ producer }) => producer),
+    backlogs
+      .filter((row) => row.state === 'orphaned' && row.backlog + row.parked + row.timers > 0)
+      .map(({ producer }) => producer),
   );
   const remarks = Array.from(
     orphans,

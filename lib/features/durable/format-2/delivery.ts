@@ -70,8 +70,8 @@ begin
   perform ${schema}.free_keys(of_subscription, keys);
 end $$;
 
--- Gives entries an exception each, unless they have one that is not finished.
--- Returns their keys, which the caller must free.
+-- Gives entries an exception each, unless they have one that is not finished. Each is held, so the caller
+-- must free the keys that this returns.
 create function ${schema}.add_exceptions(
   s ${schema}.subscriptions, positions bigint[], under_route integer, had_by text[], sent_to text
 ) returns text[] language plpgsql ${BY_INDEX} as $$
@@ -82,10 +82,11 @@ begin
     insert into ${schema}.exceptions as e (subscription, pos, topic, route, key, is_held, had, holder)
     select s.id, pos, topic, under_route, key, key is not null, had_by, sent_to
     from ${atEach('positions', `${schema}.log`, 'producer = s.producer')} l
-    on conflict (subscription, pos) do update set holder = excluded.holder, (state, is_held, route, had, forgiven, crashes, failed_on) = (
-      select 'ready', excluded.is_held, excluded.route, e.had || excluded.had, e.attempts, null, null where e.state = 'finished'
-      union all
-      select e.state, e.is_held, e.route, e.had, e.forgiven, e.crashes, e.failed_on where e.state <> 'finished')
+    on conflict (subscription, pos) do update set holder = coalesce(excluded.holder, e.holder), is_held = excluded.is_held,
+      (state, route, had, forgiven, crashes, failed_on) = (
+        select 'ready', excluded.route, e.had || excluded.had, e.attempts, null, null where e.state = 'finished'
+        union all
+        select e.state, e.route, e.had, e.forgiven, e.crashes, e.failed_on where e.state <> 'finished')
     returning key
   )
   select array_agg(distinct key) into keys from added;
@@ -152,7 +153,8 @@ begin
   if not found then return null; end if;
   reached := ${schema}.fence(s);
   -- A failover may have undone what listeners have committed, so no success from before it counts.
-  this_round := hashtextextended(${SERVER}, s.round) & 281474976710655;
+  insert into ${schema}.incarnation default values on conflict do nothing;
+  select hashtextextended(token::text || xmin::text, s.round) & 281474976710655 into this_round from ${schema}.incarnation;
   if this_round = of_round and json_array_length(successes) > 0 then
     with known as materialized (
       select l.*, had from json_to_recordset(successes) x ("messageId" text, had text[]), lateral (
@@ -291,7 +293,8 @@ begin
             'had', had, 'holder', holder, 'failedOn', failed_on, 'error', error) as detail
         from unnest((wants ->> 'routes')::integer[]) wanted, lateral (
           select * from ${schema}.exceptions
-          where route = wanted and state = 'ready' and not is_held and due_at <= now() and pos not in (select unnest(in_hand))
+          where route = wanted and state = 'ready' and not is_held and due_at <= now()
+            and pos + 0 <= after and pos not in (select unnest(in_hand))
           order by due_at, pos limit ${FETCH_BATCH}) e,
           lateral (select * from ${schema}.log where producer = s.producer and pos = e.pos offset 0) l) due
     ) sized where bytes_before < max_bytes order by pos;
@@ -315,7 +318,8 @@ begin
       select pos, total_bytes - first_value(total_bytes) over (order by pos) as bytes_before from ${schema}.log
       where producer = s.producer and pos > after order by pos limit (wants ->> 'entries')::integer) l
     where bytes_before < 2 * max_bytes;
-    -- Entries ahead of the position have exceptions only after a claim has been void, or wound back.
+    -- An entry ahead of the position may have an exception, as after a replay. That is not fetched before the
+    -- log has been read this far. It is then shelved again, which puts it behind the older ones of its key.
     select jsonb_object_agg(pos, coalesce(to_jsonb(had), '[]')) filter (where state = 'finished'),
       array_agg(pos) filter (where state <> 'finished')
     into finished, unfinished from ${schema}.exceptions where subscription = s.id and pos > after and pos <= upto;
@@ -329,7 +333,10 @@ begin
         select from ${schema}.exceptions e where e.key = log.key and subscription = s.id and ${HOLDS_KEY} offset 0)) as is_shelved
       from ${schema}.log where producer = s.producer and pos = o.pos offset 0) l
     where unfinished is null or o.pos not in (select unnest(unfinished))
-    order by o.pos;
+    union all
+    select pos, route, null, null, key, null, null, null
+    from ${atEach('unfinished', `${schema}.exceptions`, 'subscription = s.id')} e where ${HOLDS_KEY}
+    order by 1;
   end if;
   return query select null::bigint, null::integer, null, null, null, null, null::bytea, json_build_object(
     'upto', upto, 'head', greatest(head, upto), 'dueMs', due_ms, 'hasExceptions', has_exceptions, 'isPaused', s.is_paused);

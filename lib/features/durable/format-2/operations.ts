@@ -71,7 +71,9 @@ begin
   where id = any(of_routes) and until is null;
   -- What a route that has gone once had must not keep its successor from getting it again.
   update ${schema}.routes set origin = since where subscription = s.id and until is not null;
-  update ${schema}.exceptions set had = null where subscription = s.id and pos > start and state = 'finished';
+  update ${schema}.exceptions set had = case when state <> 'finished' then
+    nullif(array(select unnest(had) except select route from ${schema}.routes where id = any(of_routes)), '{}') end
+  where subscription = s.id and pos > start and had is not null;
   update ${schema}.subscriptions set round = default where id = s.id;
 end $$;
 
@@ -107,34 +109,46 @@ begin
   perform ${schema}.adopt(s.producer, '{}', true, '{}');
 end $$;
 
--- Makes one subscription of two to the same log. The heir takes over all that the other had not finished,
--- except for what it gets or has got as its own.
+-- Deletes the unfinished exceptions of one subscription whose entries another has finished or discarded.
+-- Both must be at the head of their log, so that the other has finished what it hears and has no exception for.
+create function ${schema}.drop_finished(of_subscription integer, other ${schema}.subscriptions) returns void
+language plpgsql set jit = off as $$
+begin
+  delete from ${schema}.exceptions e using ${schema}.log l
+  where subscription = of_subscription and ${UNFINISHED} and l.producer = other.producer and l.pos = e.pos and coalesce(
+    (select not ${UNFINISHED} from ${schema}.exceptions where subscription = other.id and pos = e.pos),
+    exists (select from ${schema}.untaken where producer = other.producer and pos = e.pos and other.id = any(adopters))
+    or exists (
+      select from ${schema}.routes r, (select l.route, ${schema}.family(l.route) as family, l.is_unicast, l.recipient) t
+      where r.subscription = other.id and ${hears('other.service')} and e.pos > origin and e.pos <= coalesce(until, e.pos)));
+end $$;
+
+-- Makes one subscription of two to the same log. The heir is owed what either was, unless the other has had it.
 create function ${schema}.merge(other ${schema}.subscriptions, heir ${schema}.subscriptions) returns void
 language plpgsql set jit = off as $$
 declare
   head bigint := ${schema}.head(heir.producer);
-  heir_pos bigint := ${schema}.fence(heir);
 begin
-  perform ${schema}.shelve(other, head);
-  delete from ${schema}.exceptions e using ${schema}.log l
-  where subscription = other.id and l.producer = heir.producer and l.pos = e.pos and (
-    exists (select from ${schema}.exceptions where subscription = heir.id and pos = e.pos)
-    or exists (select from ${schema}.untaken where producer = heir.producer and pos = e.pos and heir.id = any(adopters))
-    or exists (
-      select from ${schema}.routes r,
-        (select l.route, ${schema}.family(l.route) as family, l.is_unicast, null as recipient) t
-      where r.subscription = heir.id and ${hears('heir.service')} and e.pos <= coalesce(until, head)
-        and e.pos > case when l.recipient <> heir.service then greatest(heir_pos, since) else origin end));
+  perform ${schema}.shelve(other, head), ${schema}.shelve(heir, head);
+  perform ${schema}.drop_finished(other.id, heir);
+  perform ${schema}.drop_finished(heir.id, other);
+  delete from ${schema}.exceptions e
+  where subscription = other.id and exists (select from ${schema}.exceptions where subscription = heir.id and pos = e.pos);
 
   update ${schema}.exceptions e set subscription = heir.id, route = coalesce((
     select own.id from ${schema}.routes theirs join ${schema}.routes own using (route)
     where theirs.id = e.route and own.subscription = heir.id), e.route)
   where subscription = other.id;
-  update ${schema}.routes own set takes_one_way = true from ${schema}.routes theirs
-  where own.subscription = heir.id and theirs.subscription = other.id and theirs.route = own.route and theirs.takes_one_way;
+  update ${schema}.routes own set takes_one_way = own.takes_one_way or theirs.takes_one_way,
+    origin = least(own.origin, theirs.origin),
+    until = case when own.until is not null and theirs.until is not null then greatest(own.until, theirs.until) end,
+    retired_at = case when theirs.until is not null then own.retired_at end
+  from ${schema}.routes theirs
+  where own.subscription = heir.id and theirs.subscription = other.id and theirs.route = own.route;
   delete from ${schema}.routes
   where subscription = other.id and route in (select route from ${schema}.routes where subscription = heir.id);
-  update ${schema}.routes set subscription = heir.id, since = greatest(since, least(head, until)) where subscription = other.id;
+  update ${schema}.routes set subscription = heir.id, since = greatest(since, least(head, until))
+  where subscription in (other.id, heir.id);
   update ${schema}.untaken set adopters = array_replace(adopters, other.id, heir.id) where other.id = any(adopters);
   perform ${schema}.reorder_keys(heir.id, array(
     select distinct key from ${schema}.exceptions where subscription = heir.id and ${HOLDS_KEY}));

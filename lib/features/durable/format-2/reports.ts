@@ -32,6 +32,14 @@ begin
     from unread u, lateral (
       select pos, nth from ${schema}.log where topic = u.topic and pos > after and pos <= upto order by pos limit 1) first
     union all
+    -- An unread entry that has an exception is counted as that, below.
+    select u.route, -count(*), 0, 0, null from subscribers s, lateral (
+        select pos, topic from ${schema}.exceptions where subscription = s.id and pos > s.pos and state <> 'finished' offset 0) e,
+      lateral (
+        select r.id as route from unread, own_routes r
+        where topic = e.topic and e.pos > unread.after and e.pos <= upto and r.subscription = s.id and r.id = any(routes) offset 0) u
+    group by u.route
+    union all
     select part.route, part.count, 0, 0, part.oldest
     from subscribers, json_to_recordset(open) part (route integer, count bigint, oldest bigint) where part.count > 0
     union all

@@ -12,6 +12,12 @@ create table ${schema}.producers (
   revision uuid not null default gen_random_uuid()
 );
 
+-- The one row outlasts a clean restart. It is gone after a crash or a failover, and has another xmin after a restore.
+create unlogged table ${schema}.incarnation (
+  is_sole boolean primary key default true,
+  token uuid not null default gen_random_uuid()
+);
+
 create table ${schema}.members (
   id text primary key,
   producer text not null,

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, it } from 'vitest';
 import { drained, ear, useDurable } from '../../../support/durable.js';
 import { durableNetwork } from '../../../support/durable-network.js';
@@ -46,6 +47,43 @@ it.each([
     expect([done.size, crashes, [...attempts]]).toEqual([others, expected, [1]]);
   },
 );
+
+it("does not park one producer's slow job for the crashes that another's message causes", async () => {
+  const { start } = durableNetwork();
+  let [crashes, isReported] = [0, false];
+  let jobStarted = false;
+  async function listen() {
+    let isUp = true;
+    const job = async () => {
+      jobStarted = true;
+      await (crashes === 0 ? never : sleep(1_500));
+      if (!isUp) return never;
+      return (isReported = true);
+    };
+    const poison = async () => {
+      await new Promise(setImmediate);
+      isUp = false;
+      crashes++;
+      (await starting).crash();
+      await listen();
+    };
+    const starting = start('mail', [hears('job', job, durably), hears('news', poison, durably)]);
+    await starting;
+  }
+  await listen();
+  const reports = await start('reports', [], world.options);
+  const orders = await start('orders', [], world.options);
+  await reports.durable.emit('job', {});
+  await until(() => jobStarted);
+  await orders.durable.emit('news', {});
+  await drained(orders.durable);
+  await drained(reports.durable);
+  expect([
+    (await orders.durable.parked()).length,
+    await reports.durable.parked(),
+    isReported,
+  ]).toEqual([1, [], true]);
+});
 
 it('has network.idle() wait for what can be delivered now, through a chain of services, and for nothing else', async () => {
   const { network, start } = durableNetwork();

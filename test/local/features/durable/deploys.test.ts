@@ -126,6 +126,32 @@ describe('a new subscription', () => {
     expect(search.heard).toEqual(expected);
   });
 
+  it.each([
+    ['gets', false, [1]],
+    ['is not brought back for', true, undefined],
+  ])(
+    '%s what a new producer emits while it restarts; forgotten: %s',
+    async (_, isForgotten, backlog) => {
+      const service = `restarting-${isForgotten}`;
+      const [mail, route] = [ear(), `${service}.news`];
+      const listen = () => world.listener(service, [hears(route, mail.script, durably)]);
+      const first = await listen();
+      const earlier = isForgotten ? await world.producer({ subscriptions: 1 }) : undefined;
+      await first.close();
+      await earlier?.durable.forget({ service });
+      await earlier?.close();
+      const { durable } = await world.producer({ kino: patient });
+      const id = await durable.emit(route, 1);
+      await until(async () => (await world.rows(`select from ${world.schema}.log`)).length > 0);
+      const rows = await durable.backlogs({ service });
+      expect(rows.map((row) => row.backlog)).toEqual(backlog ?? []);
+      if (isForgotten) return;
+      await listen();
+      await until(async () => (await durable.show(id))!.deliveries[0].state === 'finished');
+      expect(mail.heard).toEqual([1]);
+    },
+  );
+
   it('starts from when its process did, however late the producer hears of it', async () => {
     const { durable } = await afterThreeEvents();
     const search = ear();
@@ -374,6 +400,60 @@ describe('rename', () => {
     await drained(durable);
     expect(mail.heard).toEqual([3, 0, 1, 2, 4, 5]);
   });
+
+  it('sends nothing again that the old name has finished since the new one was tried and rolled back', async () => {
+    const mail = ear();
+    await world.listener('mail', [hears('news', mail.script, durably)]);
+    const tried = await world.listener('mailer', [hears('news', () => {}, durably)]);
+    const { durable } = await world.producer({ subscriptions: 2 });
+    await tried.close();
+    for (const n of range(3)) await durable.emit('news', n, { key: 'k' });
+    await drained(durable, 'mail');
+    await durable.rename('mail', 'mailer');
+    await durable.emit('news', 3, { key: 'k' });
+    await drained(durable);
+    expect(mail.heard).toEqual(range(4));
+    const history = await durable.history({ key: 'k' });
+    expect(history.map(({ deliveries }) => deliveries)).toMatchObject(
+      range(4).map(() => [{ service: 'mailer', state: 'finished' }]),
+    );
+  });
+
+  it.each([
+    ['is down', [0, 1, 2, 3, 4]],
+    ['has returned', [0, 2, 3, 1, 4]],
+  ])(
+    'of a producer that has run under its new name doubles nothing for a listener that %s',
+    async (state, order) => {
+      const mail = ear();
+      const listen = () => world.listener('mail', [hears('news', mail.script, durably)]);
+      const first = await listen();
+      const old = await world.producer({ subscriptions: 1 });
+      await old.durable.emit('news', 0, { key: 'k' });
+      await drained(old.durable);
+      await first.close();
+      await old.durable.emit('news', 1, { key: 'k' });
+      await until(async () => (await old.durable.backlogs({ service: 'mail' }))[0].backlog === 1);
+      await old.close();
+      const { durable } = await world.producer({ service: 'shop' });
+      for (const n of [2, 3]) await durable.emit('news', n, { key: 'k' });
+      await until(async () => (await durable.parked()).length === 2);
+      if (state === 'has returned') {
+        await listen();
+        await until(() => mail.heard.length === 3);
+        await drained(durable);
+      }
+      await durable.rename('orders', 'shop');
+      if (state === 'is down') await listen();
+      await durable.emit('news', 4, { key: 'k' });
+      await drained(durable);
+      expect(mail.heard).toEqual(order);
+      const history = await durable.history({ key: 'k' });
+      expect(history.map(({ deliveries }) => deliveries[0]?.state)).toEqual(
+        range(5).map(() => 'finished'),
+      );
+    },
+  );
 
   it.each(['before', 'after'])(
     "moves a producer's log and timers %s the new name has started",

@@ -236,3 +236,24 @@ describe('a long backlog', () => {
     expect(await behind('quick', undefined)).toBe(2);
   });
 });
+
+it('replays a key from its oldest message, although a later one is unfinished, and counts that once', async () => {
+  let isBroken = true;
+  const search = ear((n) => isBroken && n === 3 && Promise.reject(new Error('no')));
+  await world.listener('search', [hears('news', search.script, durably)]);
+  const { durable } = await world.producer({
+    subscriptions: 1,
+    durable: { retry: { attempts: 1_000, delayMs: 20 } },
+  });
+  for (const n of range(6)) await durable.emit('news', n, { key: 'k' });
+  await until(async () => (await durable.backlogs())[0].retrying === 1);
+  await durable.pause({ service: 'search' });
+  await durable.replay({ service: 'search', since: new Date(0) });
+  expect(await durable.backlogs()).toMatchObject([{ backlog: 6 }]);
+  await world.cluster.client();
+  isBroken = false;
+  search.heard.length = 0;
+  await durable.resume({ service: 'search' });
+  await drained(durable);
+  expect(search.heard).toEqual(range(6));
+});

@@ -135,6 +135,18 @@ function make<T extends object, const Source extends object>(
   return create<T, Source>(type, fields);
 }
 
+export function recordsWithAnyKeys(currency: string) {
+  create(Paid, { id, prices: { [currency]: { cents: 1 }, 2027: { cents: 2 } } });
+  create(Paid, { id, prices: Object.fromEntries([[currency, { cents: 1 }]]) });
+  // @ts-expect-error Their values are checked all the same.
+  create(Paid, { id, prices: { 2027: priced } });
+}
+
+export function fromAUnion(source: { id: typeof id } | { id: typeof id; secret: string }) {
+  // @ts-expect-error One member has more.
+  create(Paid, source);
+}
+
 export function throughAHelper() {
   make(Paid, { id });
   // @ts-expect-error Whatever literals they write.
