@@ -84,6 +84,8 @@ it('tells the history of a key, pauses, replays, parks, cancels and renames', as
   await drained(durable);
   expect(mail.heard.map(String).toSorted()).toEqual(['2', '[object Object]', '[object Object]']);
 
+  await kino('pause', 'mail');
+  await orders.durable.emit('news', 'left behind');
   await orders.close();
   expect((await kino()).text).toMatch(/orphaned\nNo replica of "orders" runs/);
   expect((await kino('rename', 'nobody', 'shop')).code).toBe(1);

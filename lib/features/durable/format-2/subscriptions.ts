@@ -146,6 +146,7 @@ end $$;
 
 create function ${schema}.leave(of_replica text, of_producer text) returns void language plpgsql ${BY_INDEX} as $$
 begin
+  of_producer := ${schema}.current_name(of_producer);
   perform ${schema}.lock_producer(of_producer);
   delete from ${schema}.members where id = of_replica;
   update ${schema}.subscriptions set owner = null where producer = of_producer and owner = of_replica;

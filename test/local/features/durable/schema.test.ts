@@ -46,6 +46,33 @@ it('opens a dump of format 1 whole', async () => {
   expect(await world.rows('select service from format_1.marks')).toEqual([{ service: 'mail' }]);
 });
 
+it('opens a dump of format 2 whole', async () => {
+  await world.script(readFileSync(new URL('format-2.sql', import.meta.url), 'utf8'));
+  const { durable } = await world.producer({ durable: { schema: 'format_2' } });
+  expect(await durable.parked()).toMatchObject([
+    { service: 'mail', route: 'orders.placed@2', key: 'a', attempts: 1 },
+    { service: undefined, route: 'unheard' },
+  ]);
+  await durable.emit('stock.moved', 'a duplicate', { id: 'first' });
+  await world.rows('update format_2.exceptions set due_at = now()');
+  await world.rows('update format_2.timers set due_at = now()');
+
+  const [mail, audit, late] = [ear(), ear(), ear()];
+  await world.listener('post', [handles(Placed, mail.script, { durable: true })]);
+  await world.listener('audit', [hears('stock.*', audit.script, { durable: true })]);
+  await world.listener('late', [hears('unheard', late.script, { durable: true })]);
+  await until(async () => (await durable.backlogs({ service: 'late' })).length > 0);
+  await durable.retry();
+  await until(() => audit.heard.includes('timer'));
+  await drained(durable);
+  expect(mail.heard).toEqual([1, 2].map((id) => create(Placed, { id, at: new Date(id) })));
+  expect([audit.heard.toSorted(), late.heard]).toEqual([
+    ['retrying', 'timer', 'unlogged', 'unread', 'unread too'],
+    ['é'],
+  ]);
+  expect(await world.rows('select service from format_2.marks')).toEqual([{ service: 'mail' }]);
+});
+
 it('refuses a newer format, at start-up and when another replica migrates', async () => {
   world.expectsOutage = true;
   await world.producer();
