@@ -1,10 +1,16 @@
-import type { BlockedView, DeadLetterView, RouteView, View } from '../lib/tools/dashboard/view.js';
+import type {
+  BlockedView,
+  DeadLetterView,
+  RefusalView,
+  RouteView,
+  View,
+} from '../lib/tools/dashboard/view.js';
 import { find, html, show } from './dom.js';
 import { age, amount, serviceName } from './format.js';
 
 const MAX_FAILURES = 50;
 
-export function showTrouble({ at, routes, blocked, deadLetters }: View): void {
+export function showTrouble({ at, routes, blocked, deadLetters, access }: View): void {
   const failures = routes
     .toSorted(
       (a, b) => Number(b.isUnhandled) - Number(a.isUnhandled) || a.route.localeCompare(b.route),
@@ -24,6 +30,20 @@ export function showTrouble({ at, routes, blocked, deadLetters }: View): void {
   );
   const letters = deadLetters.items.map((letter) => letterOf(letter, at));
   show(find('#dead-letters'), listOf(letters, 'No dead letters.'));
+  find<HTMLElement>('#access').hidden = !access;
+  if (!access) return;
+  const { total, items } = access.refusals;
+  show(
+    find('#refusals'),
+    access.mode === 'audit' &&
+      html(
+        'p',
+        { class: 'empty' },
+        'The mode is "audit", so these are only counted, and not refused.',
+      ),
+    listOf(items.map(refusalOf), 'The access file allows all that has been tried.'),
+    total > items.length && html('p', { class: 'empty' }, `And ${total - items.length} more.`),
+  );
 }
 
 function listOf(items: Element[], otherwise: string): Element {
@@ -68,5 +88,17 @@ function letterOf({ at, code, route, reason, service, times }: DeadLetterView, n
     html('b', {}, times > 1 ? `${code} ×${times}` : code),
     html('span', { title: reason }, `${serviceName(service)}: ${reason}`),
     html('span', {}, `${age(now - at)} ago`),
+  );
+}
+
+function refusalOf({ service, right, subject, reason, times, agoMs }: RefusalView): Element {
+  const what = [serviceName(service), right, subject].filter(Boolean).join(' ');
+  return html(
+    'li',
+    { class: 'failing' },
+    html('code', { title: what }, what),
+    html('b', {}, `FORBIDDEN ×${amount(times)}`),
+    html('span', { title: reason }, reason),
+    html('span', {}, `${age(agoMs)} ago`),
   );
 }

@@ -47,6 +47,7 @@ export type {
   KinoEvents,
   KinoStats,
   PeerEvent,
+  RefusalEvent,
   ReplicaEvent,
 } from './core/monitoring/events.js';
 export type { Telemetry } from './core/monitoring/telemetry.js';

@@ -58,5 +58,6 @@ export const throughGateways: IndirectTargets = (route, { audience, service, nod
       .filter((other) => other.leadsTo === leadsTo && other.target.peer.rank > target.peer.rank)
       .map((other) => other.target.peer),
     channel: undefined,
+    clearance: undefined,
   }));
 };

@@ -122,13 +122,19 @@ export class Inspector implements RunObserver, HandlerSource {
 
   #answer(job: JobControl): unknown {
     const inquiry = job.decode() as Inquiry | undefined;
-    if (inquiry?.kind === 'step') return void this.onStep?.(inquiry);
+    const { id: node, service } = job.delivery.origin;
+    if (inquiry?.kind === 'step') {
+      // A node can report only steps of its own.
+      const isOwn = String(inquiry.step).startsWith(`${node}/`);
+      return void (isOwn && this.onStep?.({ ...inquiry, node, service }));
+    }
+    if (!job.envelope.replyTo) return undefined;
     if (inquiry?.kind === 'knows') return this.parts.router.directory.has(inquiry.node);
     return inquiry?.kind === 'report' ? this.#report(job) : undefined;
   }
 
   #report({ delivery, decodedBytes }: JobControl): NodeReport {
-    const { clock, deadLetters } = this.parts;
+    const { clock, deadLetters, router } = this.parts;
     const { meter, isDraining } = this.node;
     const now = clock.now();
     if (!this.#tallies || now > this.#askedAt + INTEREST_MS) this.#startTallies(now);
@@ -146,6 +152,7 @@ export class Inspector implements RunObserver, HandlerSource {
       calls: meter.tallies,
       bridgeOutage: this.otherSide?.outage,
       deadLetters: deadLetters.recent,
+      refusals: router.access.refusals.tallies,
     };
     const isFull = meter.isFull || report.tallies.length >= MAX_TALLIES;
     if (isFull && now > this.#since + RENEWAL_MS) this.#startTallies(now);

@@ -1,6 +1,8 @@
 import { distinctUntilChanged, ReplaySubject, type Observable } from 'rxjs';
 import { flatten } from '../adapters/classes/flatten.js';
 import { revive } from '../adapters/classes/revive.js';
+import { Access } from '../core/access/access.js';
+import { NAMELESS } from '../core/access/ids.js';
 import type { Handler } from '../core/actors/handler.js';
 import { HandlerTable, type HandlerSource } from '../core/actors/handler-table.js';
 import { Inbox } from '../core/actors/inbox.js';
@@ -26,6 +28,7 @@ import { freshId, type Runtime } from '../core/runtime/runtime.js';
 import { Signals } from '../core/runtime/signals.js';
 import { waitFor } from '../core/runtime/wait.js';
 import { Announcer } from './announcer.js';
+import { BarredHandlerLog } from './barred-handlers.js';
 import { ClashLog } from './clashes.js';
 import { throughGateways } from './gateway-channel.js';
 import { checkHandler } from './handler-checks.js';
@@ -100,6 +103,7 @@ export class KinoNode {
   readonly #announcer: Announcer;
   readonly #shutdown: Shutdown;
   readonly #clashes: ClashLog;
+  readonly #barred: BarredHandlerLog;
   readonly #isThread: boolean;
   readonly #startedAt = startTime();
   readonly #status = new ReplaySubject<KinoStatus>(1);
@@ -110,7 +114,7 @@ export class KinoNode {
   constructor(
     readonly settings: Settings,
     readonly runtime: Runtime,
-    { listeners = new Listeners(), name = settings.service ?? 'client', presence }: NodeExtras = {},
+    { listeners = new Listeners(), name = settings.service ?? NAMELESS, presence }: NodeExtras = {},
   ) {
     const { clock, log } = runtime;
     const { service = '' } = settings;
@@ -133,6 +137,7 @@ export class KinoNode {
       ...basics,
       identity,
       plugins,
+      access: new Access(basics, service, settings.credential),
       // A thread sends even to its own handlers through the router of its process.
       self: this.#describe(this.#isThread ? new Map() : handlers.localOffers),
       indirectTargets: throughGateways,
@@ -155,7 +160,8 @@ export class KinoNode {
     this.messenger = new Messenger(core);
     this.subscriptions = new Subscriptions(core, this);
     this.#clashes = new ClashLog(directory, log);
-    router.onChange.add(() => this.#isOpen && this.#clashes.review());
+    this.#barred = new BarredHandlerLog(core);
+    router.onChange.add(() => this.#isOpen && this.#reviewOffers());
 
     const parts = {
       ...core,
@@ -241,7 +247,7 @@ export class KinoNode {
   async announce(): Promise<void> {
     await this.start();
     this.#isAnnounced = true;
-    this.#clashes.review();
+    this.#reviewOffers();
     this.reannounce();
     await this.#presence?.settled();
   }
@@ -291,6 +297,7 @@ export class KinoNode {
       service,
       maxMessageBytes,
       startedAt,
+      key: this.settings.credential?.key,
       offers,
       distance: 0,
       gateway: this.#identity,
@@ -313,6 +320,11 @@ export class KinoNode {
       this.#handlers.revision + (this.#relaying?.revision ?? 0),
       this.#relaying?.nodes(),
     );
+  }
+
+  #reviewOffers(): void {
+    this.#clashes.review();
+    this.#barred.review(this.#handlers.publicOffers, this.#handlers.revision);
   }
 
   #handlersChanged(): void {

@@ -60,11 +60,12 @@ export class Membership implements Presence {
   /** Rejects if the options cannot work. A rendezvous that is down only makes it say so. */
   async start(): Promise<void> {
     const { settings, identity, log } = this.parts;
-    const { network = zmqNetwork, secret, peerTimeoutMs: timeoutMs } = settings;
+    const { network = zmqNetwork, secret, credential, peerTimeoutMs: timeoutMs } = settings;
     this.#stopClosingAtDisconnect = closeAtDisconnect(() => this.parts.leave());
     const attaching = network.attach({
       owner: identity.id,
       secrets: secret?.() ?? [],
+      credential,
       timeoutMs,
       log,
       fastPath: settings.fastPath || undefined,
@@ -131,10 +132,15 @@ export class Membership implements Presence {
         addresses,
         host,
         runtime: this.parts,
+        access: router.access,
         listener: {
           connected: (address) => this.#connected(address),
           lost: (address, reason) => this.#lost(address, reason),
           updated: (update) => this.#updated(update),
+          excluded: (reason) => {
+            router.access.exclusion = `The rendezvous does not admit this node, since ${reason}.`;
+            router.reconsider();
+          },
         },
       },
       this.parts.registration(),
@@ -173,7 +179,7 @@ export class Membership implements Presence {
   #connected(address: string): void {
     const { log, monitor, identity, router } = this.parts;
     this.#isConnected = true;
-    router.directory.outage = undefined;
+    router.directory.outage = router.access.exclusion = undefined;
     log.info(`Joined the rendezvous at ${address} as ${identity.id} (${identity.address})`);
     monitor.emit('rendezvousConnected', { address });
     this.parts.statusChanged(true);
@@ -183,7 +189,9 @@ export class Membership implements Presence {
     const { log, monitor, router } = this.parts;
     const isNews = this.#isConnected || !this.#hasReportedLoss;
     router.directory.outage = `Cannot reach the rendezvous at ${address}: ${reason}.`;
-    if (!router.balancer.isLeaving)
+    const { exclusion } = router.access;
+    if (exclusion?.includes(reason)) log.error(`${exclusion} It keeps trying.`);
+    else if (!router.balancer.isLeaving)
       log.warn(`${router.directory.outage} Known routes keep working, and this node keeps trying.`);
     this.#isConnected = false;
     this.#hasReportedLoss = true;

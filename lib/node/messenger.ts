@@ -62,6 +62,10 @@ export class Messenger {
     return this.core.calls.forward(forwarding, observer);
   }
 
+  nextSerial(): number {
+    return this.core.encoder.nextSerial();
+  }
+
   storedCallback(round: number): Callback {
     return this.core.calls.storedCallback(round);
   }

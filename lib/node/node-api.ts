@@ -1,3 +1,4 @@
+import { Access } from '../core/access/access.js';
 import { Codecs } from '../core/message/payload.js';
 import { CallMeter } from '../core/monitoring/call-meter.js';
 import { DeadLetters } from '../core/monitoring/dead-letters.js';
@@ -12,7 +13,7 @@ import type { Settings } from './options.js';
 
 type Life = 'start' | 'announce' | 'drain' | 'close' | 'halt' | 'onDrain' | 'status';
 type Offering = 'handlersOf' | 'relay' | 'reannounce';
-type Listing = 'others' | 'has' | 'offering' | 'departures';
+type Listing = 'others' | 'has' | 'get' | 'offering' | 'departed';
 type Reporting = 'listeners' | 'nodes' | 'stats' | 'statsSources' | 'workSources' | 'tracer';
 
 /**
@@ -30,6 +31,7 @@ export interface NodeApi extends Pick<
     >;
     readonly routes: Pick<RouteTable, 'get' | 'listeners' | 'stands'>;
     readonly peers: Pick<Peers, 'of' | 'linkState'>;
+    readonly access: Readonly<Omit<Access, 'adopt' | 'onChange' | 'refusals'>>;
     readonly onChange: Set<() => void>;
   };
   readonly messenger: Omit<Messenger, 'request' | 'stream' | 'send'>;

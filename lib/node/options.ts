@@ -6,7 +6,12 @@ import type { Telemetry } from '../core/monitoring/telemetry.js';
 import { addressList, advertisedAddress, bindRange } from '../core/network/address.js';
 import { portRange, type PortRange } from '../core/network/address.js';
 import type { Network } from '../core/network/network.js';
-import { SECURITY_CHECKS, type SecurityOptions } from '../core/network/security.js';
+import { RENDEZVOUS } from '../core/network/credential.js';
+import {
+  requireSecretForCredential,
+  SECURITY_CHECKS,
+  type SecurityOptions,
+} from '../core/network/security.js';
 import { label, milliseconds, oneOf, options, refuse } from '../core/runtime/checks.js';
 import { satisfying, wholeNumber, withMethods, type Check } from '../core/runtime/checks.js';
 
@@ -17,7 +22,7 @@ export interface NodeOptions extends SecurityOptions {
    * network of one, and opens no socket. With the key but no value, it refuses to start.
    */
   rendezvous?: string | readonly string[] | undefined;
-  /** Nodes with the same name are replicas. Required of a networked node that has handlers. */
+  /** Nodes with the same name are replicas. Required of a networked node that has handlers. Default: that of `credential`. */
   service?: string;
   /**
    * `host:port` or a port. With a range, as in `0.0.0.0:7500-7510` or `7500-7510`, the node takes the
@@ -175,5 +180,20 @@ export function settingsOf(
         'Give "advertise" only the host, and it takes the port that is bound.',
     );
   }
-  return { ...DEFAULTS, ...checked, threshold: { ...DEFAULT_THRESHOLD, ...checked.threshold } };
+  const { credential, service = credential?.service } = checked;
+  requireSecretForCredential(checked);
+  if (credential?.service === RENDEZVOUS)
+    throw new TypeError(
+      'This "credential" is that of the rendezvous. "kino access add" makes one for a service.',
+    );
+  if (credential && credential.service !== service)
+    throw new TypeError(
+      `"service" is "${service}", but "credential" is that of "${credential.service}".`,
+    );
+  return {
+    ...DEFAULTS,
+    ...checked,
+    service,
+    threshold: { ...DEFAULT_THRESHOLD, ...checked.threshold },
+  };
 }

@@ -32,6 +32,7 @@ export function listNodes(nodes: readonly NodeDescription[]): NodeInfo[] {
 }
 
 export function statsOf({ nodeId, router, counters, inbox, calls, schedules }: Core): KinoStats {
+  const { policy, credential } = router.access;
   const links = router.peers.links();
   const waiting = router.waiting
     .list()
@@ -73,5 +74,6 @@ export function statsOf({ nodeId, router, counters, inbox, calls, schedules }: C
         unreadReplyBytes: wire.unreadReplyBytes,
       })),
     counters: { ...counters },
+    ...(policy && { access: { serial: policy.serial, mode: policy.mode, key: credential?.key } }),
   };
 }

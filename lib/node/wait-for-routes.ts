@@ -1,3 +1,4 @@
+import { Audience } from '../core/message/envelope.js';
 import { KinoError, type KinoErrorCode } from '../core/message/kino-error.js';
 import {
   hasWildcards,
@@ -63,9 +64,21 @@ export function waitForRoutes(
       else if (router.closure) fail('CLOSED', 'this node is closed.');
       else if (signal?.aborted) cancel();
     };
-    const timer = clock.after(timeoutMs, () =>
-      fail('NO_ROUTE', `none appeared within ${timeoutMs} ms.`),
-    );
+    const giveUp = (): void => {
+      const selector = { service: options.to, node: options.node };
+      const [need] = missingRoutes(node, routes, options).flatMap(
+        (route) =>
+          router.permits.barring(route, { ...selector, audience: Audience.One }) ??
+          router.permits.barringListeners(route, options) ??
+          [],
+      );
+      const refusal = need ? router.access.refuse(need) : router.access.excluded();
+      fail(
+        refusal?.code ?? 'NO_ROUTE',
+        refusal?.message ?? `none appeared within ${timeoutMs} ms.`,
+      );
+    };
+    const timer = clock.after(timeoutMs, giveUp);
     const unwatch = signal && signals.watch(signal, cancel);
     router.onChange.add(check);
     check();

@@ -5,6 +5,7 @@ import { settingsOf, type NodeOptions } from '../../node/options.js';
 import type { KinoContext } from '../nest/kino-context.js';
 import { nestRuntime } from '../nest/options.js';
 import { stubHandlers } from './stub-handler.js';
+import { STUB } from './test-access.js';
 
 export interface StubOptions extends HandlerOptions {
   /** The service that it stands for. Default: `stub`. */
@@ -29,7 +30,7 @@ export class Stubs {
   async add(
     what: unknown,
     handle: StubFunction,
-    { service = 'stub', ...options }: StubOptions,
+    { service = STUB, ...options }: StubOptions,
   ): Promise<() => Promise<void>> {
     const { node, handlers } = this.#service(service);
     const added = stubHandlers(node, what, handle, options);

@@ -1,10 +1,13 @@
 import type { INestMicroservice } from '@nestjs/common';
 import type { MessageClass } from '../../core/message/message-class.js';
 import type { DeadLetter } from '../../core/monitoring/events.js';
+import { RENDEZVOUS as RENDEZVOUS_NAME } from '../../core/network/credential.js';
 import { MemoryNetwork } from '../../core/network/memory-network.js';
+import type { HostSettings } from '../../core/network/network.js';
 import { SECURITY_CHECKS } from '../../core/network/security.js';
 import { RendezvousServer } from '../../core/rendezvous/rendezvous-server.js';
 import { systemClock } from '../../core/runtime/clock.js';
+import { options as checkOptions, text } from '../../core/runtime/checks.js';
 import { waitFor } from '../../core/runtime/wait.js';
 import type { KinoNode } from '../../node/kino-node.js';
 import { AppNode } from '../nest/app-node.js';
@@ -17,6 +20,7 @@ import { ServerKino } from '../nest/server-kino.js';
 import { Cuts, isCalled } from './cuts.js';
 import { SentRecord, type SentMessage } from './sent-record.js';
 import { Stubs, type StubFunction, type StubOptions } from './stubs.js';
+import { TEST_CLIENT, TestAccess } from './test-access.js';
 
 /** What `Test.createTestingModule` returns. Spelled out, so that `@nestjs/testing` is no dependency. */
 export interface AppBuilder {
@@ -32,6 +36,11 @@ export interface AppBuilder {
 export interface StartOptions extends KinoOptions {
   /** Does what `main.ts` does before the app listens, such as adding global pipes and filters. */
   configure?: (app: INestMicroservice) => unknown;
+}
+
+export interface TestNetworkOptions {
+  /** The path of an access file. Its rights are enforced whatever its mode, and no credential is needed. */
+  access?: string;
 }
 
 const RENDEZVOUS = '127.0.0.1:7400';
@@ -58,13 +67,18 @@ export class TestNetwork {
   readonly #joined = new WeakSet<AppBuilder>();
   readonly #stubs = new Stubs((service) => this.options({ service, gracePeriodMs: 0 }));
   readonly #sent = new SentRecord();
+  readonly #access: TestAccess | undefined;
 
-  constructor() {
-    const runtime = nestRuntime({ isQuiet: true });
+  constructor(options: TestNetworkOptions = {}) {
+    const { access } = checkOptions({ access: text })(options, 'TestNetwork options');
+    const policySource = (this.#access = access === undefined ? undefined : new TestAccess(access));
+    const network = {
+      attach: (settings: HostSettings) => this.#memory.attach({ ...settings, secrets: [] }),
+    };
     this.#rendezvous = new RendezvousServer(
-      { listen: RENDEZVOUS, network: this.#memory },
-      runtime,
-      { settleMs: 0 },
+      { listen: RENDEZVOUS, network, access, ...policySource?.optionsOf(RENDEZVOUS_NAME) },
+      nestRuntime({ isQuiet: true }),
+      { settleMs: 0, policySource },
     );
   }
 
@@ -104,20 +118,28 @@ export class TestNetwork {
 
   /** A client on this network: for the test's own calls, or in place of one from `ClientsModule`. */
   client(options: ClientKinoOptions = {}): ClientKino {
-    return new ClientKino(this.options(options));
+    const service = options.service ?? (this.#access && TEST_CLIENT);
+    return new ClientKino(this.options({ ...options, service }));
   }
 
   /** Options that join this network, for `KinoModule.forRoot`, `KINO_OPTIONS`, a server or a client. */
   options<const Own extends KinoOptions>(own?: Own): KinoOptions & Own {
     const network = {
-      attach: async (settings: Parameters<MemoryNetwork['attach']>[0]) => {
+      attach: async (settings: HostSettings) => {
         await this.#rendezvous.start();
         return this.#memory.attach({ ...settings, secrets: [] });
       },
       enlist: (node: KinoNode) => this.#enlist(node),
     };
     const kept = Object.entries(own ?? {}).filter(([key]) => !SOCKET_OPTIONS.has(key));
-    return { ...TIMINGS, ...(Object.fromEntries(kept) as Own), rendezvous: RENDEZVOUS, network };
+    const security = this.#access?.optionsOf(own?.service);
+    return {
+      ...TIMINGS,
+      ...(Object.fromEntries(kept) as Own),
+      ...security,
+      rendezvous: RENDEZVOUS,
+      network,
+    };
   }
 
   /**

@@ -207,7 +207,7 @@ export class Inbox implements DeliverySink, JobOwner {
 
   /** The room that this frees on the channel may let overdrawn messages start. */
   #returnCredit(link: Link, delivery: Delivery, how: Finish): void {
-    link.receiver.finish(delivery, how);
+    link.receiver.finish(delivery, how === 'FORBIDDEN' ? link.codeFor(how) : how);
     for (let next; (next = link.receiver.coverNext(delivery.channel));) {
       const intake = this.#intakes.get(link)!;
       this.#schedule(intake, intake.jobs.get(next.id)!);

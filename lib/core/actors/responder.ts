@@ -1,3 +1,4 @@
+import { refusalToReply } from '../access/rights.js';
 import type { Link } from '../link/link.js';
 import { ANSWERED, UNTRACKED, WHOLE } from '../message/branch.js';
 import type { Envelope, Failure, Origin, Reply, ReplyTo } from '../message/envelope.js';
@@ -180,11 +181,16 @@ export class Responder {
     }
   }
 
-  /** Throws a `KinoError` if there is no room for the reply. One without a payload always goes. */
+  /** Throws a `KinoError` if the policy forbids the reply, or there is no room for it. One without a payload always goes. */
   #send(reply: Reply, isPaced: boolean): void {
     const link = this.#link();
     const { route } = this.job.envelope;
-    const { outbox } = this.parts.router;
+    const { outbox, access } = this.parts.router;
+    if (reply.type && link && access.policy) {
+      const caller = link.peer.service || access.serviceOf(link.peer.id);
+      const refusal = refusalToReply(access, reply.type, access.service, caller);
+      if (refusal) throw refusal;
+    }
     if (link && !reply.isLast) {
       this.#stream ??= new StreamWriter(this.parts, link, route, isPaced, () => this.job.advance());
     }

@@ -1,3 +1,4 @@
+import { refusalOfReply } from '../access/rights.js';
 import { CreditWindow, STREAM_WINDOW } from '../link/credit-window.js';
 import type { Link } from '../link/link.js';
 import { EndedBranches } from '../message/branch.js';
@@ -124,6 +125,10 @@ export class Call implements CopyOwner {
   receive(link: Link, reply: Reply): void {
     const { payload, type, failure, isLast, ended } = reply;
     if (ended !== undefined) return this.#branchEnded(ended);
+    const { access } = this.parts.router;
+    const refusal =
+      access.policy && refusalOfReply(access, this.copy!.envelope, reply, link.peer.service);
+    if (refusal) return this.#refuseReply(refusal, link);
     if (!isLast) {
       (this.#stream ??= new CreditWindow(STREAM_WINDOW)).arrived(payload.size, 'a stream');
       // Its target finishes the copy at the first value, long before the stream's outcome is known.
@@ -134,8 +139,7 @@ export class Call implements CopyOwner {
       try {
         value = this.parts.codecs.decode(payload, type ?? this.route, this.#classOf(type));
       } catch (error) {
-        const facts = { route: routeName(this.route), node: link.peer.id, mayHaveRun: true };
-        return this.fail(amend(error as KinoError, facts));
+        return this.#refuseReply(error as KinoError, link);
       }
     }
     if (failure) {
@@ -183,6 +187,10 @@ export class Call implements CopyOwner {
 
   fail(error: KinoError): void {
     this.#fail(this.#setbackOf(error), true);
+  }
+
+  #refuseReply(error: KinoError, { peer }: Link): void {
+    this.fail(amend(error, { route: routeName(this.route), node: peer.id, mayHaveRun: true }));
   }
 
   #setbackOf(error: KinoError): Setback {

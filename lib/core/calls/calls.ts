@@ -1,6 +1,14 @@
+import { signedCallback } from '../access/signatures.js';
 import type { Link, ReplySink } from '../link/link.js';
 import { WHOLE } from '../message/branch.js';
-import { Envelope, ReplyTo, type Callback, type Message, type Reply } from '../message/envelope.js';
+import {
+  Envelope,
+  FIRST_FLOW_ID,
+  ReplyTo,
+  type Callback,
+  type Message,
+  type Reply,
+} from '../message/envelope.js';
 import { KinoError } from '../message/kino-error.js';
 import { routeOfClass, type MessageClass } from '../message/message-class.js';
 import { inPartition, quoted, routeName } from '../message/route.js';
@@ -125,7 +133,7 @@ export class Calls implements ReplySink {
   #nextId({ wants }: Callback): number {
     const id = ++this.#lastId;
     if (wants !== 'message') return id;
-    return 2 ** 52 + Math.floor(this.#parts.random() * 2 ** 40) * 2 ** 12 + (id & 0xfff);
+    return FIRST_FLOW_ID + Math.floor(this.#parts.random() * 2 ** 40) * 2 ** 12 + (id & 0xfff);
   }
 
   replied(link: Link, reply: Reply): void {
@@ -166,9 +174,9 @@ export class Calls implements ReplySink {
     const key = keyOf(wanted);
     let callback = callbacks.get(key);
     if (!callback) {
-      const { nodeId: node, limits } = this.#parts;
+      const { nodeId: node, limits, router } = this.#parts;
       const expect = typeof wanted === 'string' ? [] : wanted.map(routeOfClass);
-      callback = {
+      const fields: Callback = {
         node,
         address: '',
         expect,
@@ -176,15 +184,17 @@ export class Calls implements ReplySink {
         codec,
         maxBytes: limits.maxMessageBytes,
       };
-      callbacks.set(key, callback);
+      callbacks.set(key, (callback = signedCallback(fields, router.access.credential)));
     }
     return callback;
   }
 
   #standInFor(callers: Callback): Callback {
-    const { nodeId: node, limits } = this.#parts;
+    const { nodeId: node, limits, router } = this.#parts;
     const maxBytes = Math.min(callers.maxBytes, limits.maxMessageBytes);
-    const own = this.#standIns.get(callers) ?? { ...callers, node, address: '', maxBytes };
+    const own =
+      this.#standIns.get(callers) ??
+      signedCallback({ ...callers, node, address: '', maxBytes }, router.access.credential);
     this.#standIns.set(callers, own);
     return own;
   }

@@ -11,18 +11,28 @@ const MAX_GREETING_BYTES = 16 * 1024;
 export type Purpose = 'node' | 'rendezvous';
 
 /** The other end said why it will not talk. */
-export class Refusal extends Error {}
+export class Refusal extends Error {
+  /** `serial` is that of the policy which has shut the caller out, if that is the reason. */
+  constructor(
+    message: string,
+    readonly serial?: number,
+  ) {
+    super(message);
+  }
+}
 
 interface Greeting {
   versions: number[];
   purpose: string;
   refusal?: string;
+  serial?: number;
 }
 
 const checkGreeting = shaped<Greeting>({
   versions: listOf(count),
   purpose: text,
   refusal: optional(text),
+  serial: optional(count),
 });
 
 /** The first frame in each direction. Its form is the same in every version of the protocol. */
@@ -36,7 +46,7 @@ export function readGreeting<T>(frame: Buffer, purpose: Purpose, check: Check<T>
   }
   const json = frame.toString('utf8', MAGIC.length);
   const fields = parseChecked(json, 'the greeting', checkGreeting);
-  if (fields.refusal !== undefined) throw new Refusal(fields.refusal);
+  if (fields.refusal !== undefined) throw new Refusal(fields.refusal, fields.serial);
   if (fields.purpose !== purpose) {
     throw new ProtocolError(`that address belongs to a ${purpose}, not to a ${fields.purpose}`);
   }

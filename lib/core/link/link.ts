@@ -1,4 +1,5 @@
 import type { Reply } from '../message/envelope.js';
+import type { KinoErrorCode } from '../message/kino-error.js';
 import type { Connection, ConnectionListener, Path } from '../network/network.js';
 import { describeError } from '../runtime/log.js';
 import type { Runtime } from '../runtime/runtime.js';
@@ -51,6 +52,14 @@ export interface LinkPlugin {
   readRecord?(type: number, input: Reader, link: Link): boolean;
 }
 
+/** Decides with whom a node may have a link. */
+export interface LinkGuard {
+  /** Whether every peer must prove a key, so that none is of a release before those. */
+  readonly enforces: boolean;
+  /** Why a peer that gives this name, and has proved this key, is refused. */
+  refusalOfPeer(peer: PeerIdentity, key: string | undefined): string | undefined;
+}
+
 /** The parts of a node that its links talk to. */
 export interface LinkParts extends Runtime {
   readonly identity: PeerIdentity;
@@ -63,6 +72,7 @@ export interface LinkParts extends Runtime {
   readonly router: CopyTracker & { resume(): void };
   readonly peers: LinkObserver;
   readonly plugins: readonly LinkPlugin[];
+  readonly access: LinkGuard;
 }
 
 export interface LinkEnd {
@@ -139,9 +149,24 @@ export class Link implements ConnectionListener {
     return this.#connection.path;
   }
 
+  /** A peer without the feature `access` would take `FORBIDDEN` for a breach of the protocol. */
+  codeFor(code: KinoErrorCode): KinoErrorCode {
+    const isKnown =
+      this.isLocal || this.sender.features.includes('access') || this.#parts.access.enforces;
+    return code === 'FORBIDDEN' && !isKnown ? 'UNAVAILABLE' : code;
+  }
+
+  /** Why the peer may not have this link, as the policy stands now. */
+  refusalOf(peer: PeerIdentity): string | undefined {
+    if (this.isLocal) return undefined;
+    return this.#parts.access.refusalOfPeer(peer, this.#connection.peerKey);
+  }
+
   /** The reply counts against the outbox until the peer has read it. */
   reply(reply: Reply): void {
     if (this.state === 'closed') return;
+    const { failure } = reply;
+    if (failure) reply = { ...reply, failure: { ...failure, code: this.codeFor(failure.code) } };
     writeReply(this.wire.record(RecordType.Reply), reply);
     this.wire.wroteReply(reply.payload.size + REPLY_BYTES);
     this.#countReplies();
@@ -246,6 +271,8 @@ export class Link implements ConnectionListener {
     if (to !== identity.id) throw new Refusal(`${to} is no longer at that address`);
     const isExpected = this.peer.id ? id === this.peer.id : id !== '' && id !== identity.id;
     if (!isExpected) throw new ProtocolError('the greeting names the wrong node');
+    const refusal = this.refusalOf(hello);
+    if (refusal) throw new Refusal(refusal);
     this.peer = { id, service, address };
     this.sender.features = features;
     Object.assign(this.#remote, this.peer, { maxPayloadBytes });

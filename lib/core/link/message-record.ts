@@ -8,7 +8,7 @@ import { parseChecked, ProtocolError, type Reader, type Writer } from './bytes.j
 import type { Feature } from './hello.js';
 import { MAX_JSON_BYTES, MAX_NAME_BYTES, MAX_ROUTE_BYTES } from './records.js';
 import { readPayload, writePayload } from './records.js';
-import { readUndo, writeUndo } from './undo-record.js';
+import { readUndo, readWarrant, writeUndo } from './undo-record.js';
 
 /** Which optional fields a Message has. The two lowest bits are its audience. */
 const Has = {
@@ -28,6 +28,7 @@ const Has = {
   Trace: 1 << 15,
   Undo: 1 << 16,
   Body: 1 << 17,
+  Warrant: 1 << 18,
 } as const;
 
 /** The fields of a Message record. */
@@ -64,7 +65,8 @@ export function writeMessage(
     (origin ? Has.Origin : 0) |
     (trace === undefined ? 0 : Has.Trace) |
     (envelope.undo ? Has.Undo : 0) |
-    (envelope.hasBody ? Has.Body : 0);
+    (envelope.hasBody ? Has.Body : 0) |
+    (envelope.warrant ? Has.Warrant : 0);
   out.number(flags).number(envelope.serial);
   if (flags & Has.Deadline) out.number(wholeTime(deadline));
   if (replyTo) {
@@ -82,6 +84,7 @@ export function writeMessage(
   if (origin) out.text(origin.id).text(origin.service).number(origin.serial);
   if (trace !== undefined) out.text(trace);
   if (envelope.undo) writeUndo(out, envelope.undo);
+  if (envelope.warrant) out.text(JSON.stringify(envelope.warrant));
   writePayload(out, envelope.payload);
 }
 
@@ -143,6 +146,7 @@ export function readMessage(
       : undefined;
   const trace = flags & Has.Trace ? input.text(3 * MAX_METADATA_LENGTH) : undefined;
   const undo = flags & Has.Undo ? readUndo(input) : undefined;
+  const warrant = flags & Has.Warrant ? readWarrant(input) : undefined;
   const hasBody = (flags & Has.Body) !== 0;
   if (hasBody && !replyTo) throw new ProtocolError('a message has a body and no caller');
   const payload = readPayload(input, peer.maxPayloadBytes);
@@ -161,6 +165,7 @@ export function readMessage(
       trace,
       undo,
       hasBody,
+      warrant,
     }),
     audience: (flags & 3) as Audience,
     attempt,
@@ -177,11 +182,14 @@ const checkCallback = shaped<Callback>({
   maxBytes: count,
   round: optional(count),
   crashes: optional(count),
+  signature: optional(text),
 });
 
 function readCallback(input: Reader, peer: RemoteEnd): Callback {
   const callback = parseChecked(input.text(MAX_JSON_BYTES), 'a callback', checkCallback);
-  return callback.node === peer.id ? { ...callback, address: peer.address } : callback;
+  return callback.node === peer.id
+    ? { ...callback, node: peer.id, address: peer.address }
+    : callback;
 }
 
 function readMetadata(input: Reader): string {
@@ -191,8 +199,8 @@ function readMetadata(input: Reader): string {
 }
 
 /** The feature that a peer's greeting must list before it is sent this envelope. */
-export function featureNeededBy({ undo, hasBody }: Envelope): Feature | undefined {
-  return undo ? 'undo' : hasBody ? 'body' : undefined;
+export function featureNeededBy({ undo, hasBody, warrant }: Envelope): Feature | undefined {
+  return undo ? 'undo' : hasBody ? 'body' : warrant && 'access';
 }
 
 /** A body can be read only once. And a first run may have passed undo messages on, or sent them. */

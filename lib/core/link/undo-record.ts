@@ -1,7 +1,7 @@
 import { checkMetadata } from '../message/call-options.js';
-import { sizeOfUndo, type UndoMessage } from '../message/envelope.js';
+import { sizeOfUndo, type Origin, type UndoMessage, type Warrant } from '../message/envelope.js';
 import { MAX_UNDO_BYTES } from '../message/limits.js';
-import { optional, shaped, text, type Check } from '../runtime/checks.js';
+import { count as whole, optional, shaped, text, type Check } from '../runtime/checks.js';
 import { parseChecked, ProtocolError, type Reader, type Writer } from './bytes.js';
 import { MAX_JSON_BYTES, readPayload, writePayload } from './records.js';
 
@@ -16,7 +16,15 @@ const checkHeaders = shaped<Omit<UndoMessage, 'payload'>>({
   node: optional(text),
   key: optional(text),
   metadata: optional(metadata),
+  author: optional(shaped<Origin>({ id: text, service: text, serial: whole })),
+  signature: optional(text),
 });
+
+const checkWarrant = shaped<Warrant>({ to: optional(text), node: optional(text), signature: text });
+
+export function readWarrant(input: Reader): Warrant {
+  return parseChecked(input.text(MAX_JSON_BYTES), 'a warrant', checkWarrant);
+}
 
 export function writeUndo(out: Writer, messages: readonly UndoMessage[]): void {
   out.number(messages.length);

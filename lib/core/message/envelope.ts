@@ -28,6 +28,9 @@ export const Audience = {
 } as const;
 export type Audience = (typeof Audience)[keyof typeof Audience];
 
+/** The numbers of calls that any node may answer start here. They are too many to guess. */
+export const FIRST_FLOW_ID = 2 ** 52;
+
 /** Where a flow's answer goes, and what counts as one. Calls of the same kind share one. */
 export interface Callback {
   readonly node: string;
@@ -46,6 +49,8 @@ export interface Callback {
   readonly round?: number;
   /** How often a receiver has died of this stored message, as far as its caller can tell. */
   readonly crashes?: number;
+  /** The caller's, of `node` and `expect`. It shows a later step of the flow who is waiting. */
+  readonly signature?: string | undefined;
 }
 
 /** Says that a caller waits for the outcome of a message's flow, and how to answer it. */
@@ -80,9 +85,15 @@ export interface UndoMessage {
   readonly to?: string | undefined;
   readonly node?: string | undefined;
   readonly key?: string | undefined;
-  /** As JSON, if it differs from its flow's. */
+  /** As JSON. Unless the message is signed, it is left out if it is its flow's. */
   readonly metadata?: string | undefined;
+  /** Both are set if its author has a credential. */
+  readonly author?: Origin | undefined;
+  readonly signature?: string | undefined;
 }
+
+/** What a signed undo message has beside the fields of any message, once it is sent. */
+export type Warrant = Pick<UndoMessage, 'to' | 'node'> & { readonly signature: string };
 
 /**
  * An encoded message with its headers. It never changes, so all copies of a message share one.
@@ -114,6 +125,8 @@ export class Envelope {
   readonly undo?: readonly UndoMessage[] | undefined;
   /** Whether its caller has a body for the handler to read. */
   readonly hasBody?: boolean | undefined;
+  /** Shows that `origin` has written it, and that it goes by the rights of whoever has signed it. */
+  readonly warrant?: Warrant | undefined;
 
   constructor(fields: Envelope) {
     this.route = fields.route;
@@ -129,6 +142,7 @@ export class Envelope {
     this.trace = fields.trace;
     this.undo = fields.undo;
     this.hasBody = fields.hasBody;
+    this.warrant = fields.warrant;
   }
 }
 

@@ -12,6 +12,7 @@ export const ERROR_CODES = [
   'TOO_MANY_HOPS',
   'UNAVAILABLE',
   'CLOSED',
+  'FORBIDDEN',
 ] as const;
 
 /** Why a message failed. The set is closed, so a `switch` over it can be exhaustive. */

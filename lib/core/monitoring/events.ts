@@ -34,6 +34,22 @@ export interface ReplicaEvent {
   readonly route: string;
 }
 
+/** What the access file can allow a service. */
+export type Right = 'send' | 'handle' | 'hear' | 'relay' | 'inspect';
+
+/** Something that the access file does not allow, as one node has seen it. */
+export interface RefusalEvent {
+  /** The service that lacks the right, or that has failed to prove who it is. */
+  readonly service: string;
+  /** Undefined if no right would allow it, as with an unknown key or a forgery. */
+  readonly right: Right | undefined;
+  /** The entry to add under that right: a route, or for `relay` a service. Empty if there is none. */
+  readonly subject: string;
+  readonly reason: string;
+  /** False in the mode `audit`, which lets it pass. */
+  readonly isEnforced: boolean;
+}
+
 /** What `on(event, listener)` of `ServerKino`, `ClientKino` and `MessageHub` can listen to. */
 export type KinoEvents = {
   /** A link to the peer opened, or the peer is no longer busy. */
@@ -51,6 +67,8 @@ export type KinoEvents = {
   /** The replica has answered its probes, and has its share back. */
   replicaRestored: (event: ReplicaEvent) => void;
   deadLetter: (event: DeadLetter) => void;
+  /** The access file has refused a message or a peer, or in the mode `audit` would have. */
+  refused: (event: RefusalEvent) => void;
   rendezvousConnected: (event: { readonly address: string }) => void;
   /** The rendezvous went away, or could not be reached at start-up. */
   rendezvousLost: (event: { readonly address: string; readonly reason: string }) => void;
@@ -86,6 +104,8 @@ export interface KinoCounters {
   restorations: number;
   /** Handlers that were still at work `gracePeriodMs` after their caller had gone, or at `timeoutMs`. */
   writtenOff: number;
+  /** The events `refused`. */
+  refusals: number;
 }
 
 /** The depth of every queue of a node at this moment, and its counters. */
@@ -125,6 +145,12 @@ export interface KinoStats {
     readonly unreadReplyBytes: number;
   }[];
   readonly counters: Readonly<KinoCounters>;
+  /** In a network with an access file: the policy that this node has, and its own public key. */
+  readonly access?: {
+    readonly serial: number;
+    readonly mode: 'audit' | 'enforce';
+    readonly key: string | undefined;
+  };
   /** With `DurableModule`: its service's backlogs as last measured. All its replicas give the same. */
   readonly durable?: readonly DurableBacklog[];
 }

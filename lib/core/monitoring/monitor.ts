@@ -15,6 +15,7 @@ const checkEvent = oneOf<EventName>(
   'replicaEjected',
   'replicaRestored',
   'deadLetter',
+  'refused',
   'rendezvousConnected',
   'rendezvousLost',
 );
@@ -56,6 +57,7 @@ export class Monitor {
     ejections: 0,
     restorations: 0,
     writtenOff: 0,
+    refusals: 0,
   };
   /** Set once the process is exiting, when no microtask will run any more. */
   isExiting = false;

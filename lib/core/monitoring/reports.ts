@@ -1,5 +1,5 @@
 import type { KinoErrorCode } from '../message/kino-error.js';
-import type { KinoStats, RecentDeadLetter } from './events.js';
+import type { KinoStats, RecentDeadLetter, RefusalEvent } from './events.js';
 import type { Histogram } from './histogram.js';
 
 export type CodeCounts = Partial<Record<KinoErrorCode, number>>;
@@ -36,6 +36,13 @@ export interface CallTally {
   readonly durations: Histogram;
 }
 
+/** The refusals of one kind at one node. */
+export interface RefusalTally extends RefusalEvent {
+  times: number;
+  /** When the latest was, on the node's clock. */
+  at: number;
+}
+
 /** A node's answer to `{ kind: 'report' }` on the inspection route. It holds no payload. */
 export interface NodeReport {
   readonly stats: KinoStats;
@@ -51,6 +58,8 @@ export interface NodeReport {
   /** For a node of a bridge: why the rendezvous of its other network cannot be reached. */
   readonly bridgeOutage?: string | undefined;
   readonly deadLetters: readonly RecentDeadLetter[];
+  /** Those that the policy has not come to allow since. A node of 0.2.0 does not say. */
+  readonly refusals?: readonly RefusalTally[];
 }
 
 /** One step of a traced flow. Its node tells the tracer when it starts, and again when it settles. */

@@ -2,7 +2,7 @@ import { systemClock, type Clock, type Timer } from '../runtime/clock.js';
 import { Queue } from '../runtime/queue.js';
 import { formatAddress, type Address } from './address.js';
 import type { Accept, Connection, ConnectionListener, Host, HostSettings } from './network.js';
-import type { Network } from './network.js';
+import { NO_KEY, SHARED_KEY, type Network } from './network.js';
 
 export interface MemoryNetworkOptions {
   clock?: Clock;
@@ -33,7 +33,8 @@ export class MemoryNetwork implements Network {
   async attach(settings: HostSettings): Promise<Host> {
     return {
       listen: async (address, accept) => this.#listen(settings, address, accept),
-      dial: (address, listener) => this.#dial(settings, address, listener),
+      dial: (address, listener, keys = [SHARED_KEY]) =>
+        this.#dial(settings, address, listener, keys),
       resolve: async ({ port }) => [{ host: '127.0.0.1', port }],
       interfaceToward: async () => '127.0.0.1',
     };
@@ -74,18 +75,27 @@ export class MemoryNetwork implements Network {
     return { address, close };
   }
 
-  #dial(settings: HostSettings, { port }: Address, listener: ConnectionListener): Connection {
+  #dial(
+    settings: HostSettings,
+    { port }: Address,
+    listener: ConnectionListener,
+    keys: readonly string[],
+  ): Connection {
     const target = this.#listeners.get(port);
+    const key = target && keys.find((each) => listensWith(target.settings, each));
     const near = this.#createEnd(settings, target?.settings.owner ?? '');
     near.listener = listener;
     if (this.#crashed.has(settings.owner)) near.close();
+    else if (keys.length === 0) near.arrive(NO_KEY);
     else if (!target) near.arrive('nothing accepts connections there');
     else if (!shareSecret(target.settings, settings)) {
       near.arrive('the two sides have different secrets');
-    } else {
+    } else if (key === undefined) near.arrive('the other side lacks the key that was expected');
+    else {
       const far = this.#createEnd(target.settings, settings.owner);
       Object.assign(far, { other: near, acceptedBy: target });
       near.other = far;
+      if (key !== SHARED_KEY) [near.peerKey, far.peerKey] = [key, settings.credential?.key];
     }
     return near;
   }
@@ -106,6 +116,10 @@ function shareSecret({ secrets: ours }: HostSettings, { secrets: theirs }: HostS
   return ours.length + theirs.length === 0 || ours.some((secret) => theirs.includes(secret));
 }
 
+function listensWith({ credential, keepsSharedKey = false }: HostSettings, key: string): boolean {
+  return key === SHARED_KEY ? !credential || keepsSharedKey : key === credential?.key;
+}
+
 function pairOf(a: string, b: string): string {
   return a < b ? `${a} ${b}` : `${b} ${a}`;
 }
@@ -119,6 +133,7 @@ interface Medium {
 /** One end of a connection, with what is on its way there: frames, then the reason it closed. */
 class End implements Connection {
   other: End | undefined;
+  peerKey: string | undefined;
   listener: ConnectionListener | undefined;
   acceptedBy: { accept: Accept } | undefined;
   readonly #medium: Medium;

@@ -1,8 +1,15 @@
 import type { Log } from '../runtime/log.js';
 import type { Address, PortRange } from './address.js';
+import type { Credential } from './credential.js';
 
 /** The reason that a dial is closed with when no process listens at its address. */
 export const REFUSED = 'nothing accepts connections there';
+
+/** Stands for the key that every holder of the secret has, which proves nothing more than that. */
+export const SHARED_KEY = '';
+
+/** The reason that a dial is closed with when it has no key to expect. */
+export const NO_KEY = 'the access file lists no key for it';
 
 export interface ConnectionListener {
   frame(frame: Buffer): void;
@@ -19,6 +26,8 @@ export interface Path {
 
 /** An ordered stream of frames between two ends. It never reconnects. */
 export interface Connection {
+  /** The public key that the other end has proved to hold, if any. It is known from its first frame on. */
+  readonly peerKey?: string | undefined;
   /** Absent where there is only one way. */
   readonly path?: Path;
   /** What this end can do beyond carrying frames. Its user lists these in the greeting. */
@@ -41,8 +50,11 @@ export interface Listener {
 }
 
 export interface Dialler {
-  /** Frames sent before the connection stands wait for it. A failure arrives as `closed`. */
-  dial(address: Address, listener: ConnectionListener): Connection;
+  /**
+   * Frames sent before the connection stands wait for it. A failure arrives as `closed`. The other end gets
+   * no frame unless it holds one of `keys`, which are tried in turn. Default: the shared key.
+   */
+  dial(address: Address, listener: ConnectionListener, keys?: readonly string[]): Connection;
 }
 
 /** One node's, or one rendezvous server's, access to a network. */
@@ -61,6 +73,10 @@ export interface HostSettings {
   readonly owner: string;
   /** None; one; or the current and the previous. A connection needs one that both ends hold. */
   readonly secrets: readonly string[];
+  /** With it, this end listens with its own key in place of the shared one, and proves that when it dials. */
+  readonly credential?: Credential | undefined;
+  /** Whether it listens with the shared key all the same, for callers that do not know its own. */
+  readonly keepsSharedKey?: boolean;
   /** When a connection whose other end stopped answering counts as closed. */
   readonly timeoutMs: number;
   readonly log: Log;

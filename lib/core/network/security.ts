@@ -1,13 +1,16 @@
 import { flag, type Check, type Checked } from '../runtime/checks.js';
 import { formatAddress, isLoopback, type Address } from './address.js';
+import { Credential } from './credential.js';
 import type { Host } from './network.js';
 
 export interface SecurityOptions {
   /**
-   * Encrypts and authenticates every connection (CURVE). Any holder is a full member. While a
-   * network changes its secret, give `[current, previous]`.
+   * Encrypts and authenticates every connection (CURVE). Without an access file, any holder is a full
+   * member. While a network changes its secret, give `[current, previous]`.
    */
   secret?: string | readonly [current: string, previous?: string];
+  /** What proves who this is, in a network with an access file: the line that `kino access` printed. */
+  credential?: string;
   /** Allows listening beyond loopback without a `secret`. Default: `false`. */
   insecure?: boolean;
 }
@@ -27,9 +30,14 @@ const secret: Check<() => string[]> = (value, name) => {
   return () => [...trimmed];
 };
 
-export const SECURITY_CHECKS = { secret, insecure: flag };
+export const SECURITY_CHECKS = { secret, credential: Credential.check, insecure: flag };
 
 type Security = Checked<typeof SECURITY_CHECKS>;
+
+export function requireSecretForCredential(security: Security): void {
+  if (security.credential && !security.secret)
+    throw new TypeError('"credential" needs "secret" too, which encrypts the connections.');
+}
 
 export function requireProtection(security: Security, what: string): void {
   if (security.secret !== undefined || security.insecure) return;

@@ -1,4 +1,5 @@
-import { greeting } from '../link/greeting.js';
+import { greeting, Refusal } from '../link/greeting.js';
+import type { PeerIdentity } from '../link/hello.js';
 import { dialAddress, formatAddress, type Address } from '../network/address.js';
 import type { Connection, ConnectionListener, Host } from '../network/network.js';
 import type { Timer } from '../runtime/clock.js';
@@ -18,6 +19,11 @@ export interface SearchParts {
   /** Tried after the addresses, for members whose names still resolve to where they used to run. */
   locations(): readonly Location[];
   readonly host: Host;
+  /** The keys of which a server must hold one. */
+  keys(): readonly string[];
+  readonly node: PeerIdentity;
+  /** A leader has refused this node by the policy with this serial. */
+  excluded(reason: string, serial: number): void;
   readonly runtime: Runtime;
   /** Every server's answer, the leader's included. */
   welcomed(welcome: Welcome, address: string): void;
@@ -106,7 +112,7 @@ export class LeaderSearch {
   }
 
   #dial(address: Address, name: string, location: Location | undefined): Connection {
-    const { host, welcomed, found } = this.#parts;
+    const { host, keys, node, excluded, welcomed, found } = this.#parts;
     const giveUp = (reason: string, named: readonly string[] = []): void => {
       connection.close();
       this.#dials.delete(name);
@@ -122,6 +128,7 @@ export class LeaderSearch {
       try {
         welcome = readWelcome(frame, location);
       } catch (error) {
+        if (error instanceof Refusal && error.serial) excluded(error.message, error.serial);
         return giveUp(describeError(error));
       }
       welcomed(welcome, name);
@@ -131,11 +138,15 @@ export class LeaderSearch {
       listener = found(connection, name, welcome);
     };
     let listener: ConnectionListener = { frame: answer, closed: giveUp };
-    const connection = host.dial(address, {
-      frame: (frame) => listener.frame(frame),
-      closed: (reason) => listener.closed(reason),
-    });
-    connection.send(greeting('rendezvous', {}));
+    const connection = host.dial(
+      address,
+      {
+        frame: (frame) => listener.frame(frame),
+        closed: (reason) => listener.closed(reason),
+      },
+      keys(),
+    );
+    connection.send(greeting('rendezvous', { node }));
     return connection;
   }
 }

@@ -29,6 +29,12 @@ export const Trait = {
   FromBeginning: 2048,
 } as const;
 
+/** An offer has one of these, unless the policy has taken them out. */
+export const HEARS = Trait.HearsForService | Trait.HearsForReplica;
+
+/** What a node would take of a route, but may not. */
+export const Barred = { handle: 1, hear: 2 } as const;
+
 /** A node's offer to take one route. The threshold is the credit that each sender starts with. */
 export interface Offer {
   readonly traits: number;
@@ -43,6 +49,10 @@ export interface NodeDescription {
   readonly offers: ReadonlyMap<string, Offer>;
   /** When it started, by its own wall clock. A node of 0.2.0 does not say. */
   readonly startedAt?: number | undefined;
+  /** The public key of its credential, as it says. */
+  readonly key?: string | undefined;
+  /** For each route, the `Barred` uses that the policy has taken out of its offers. */
+  readonly barred?: ReadonlyMap<string, number> | undefined;
   /** How many gateways lie on the way to it. */
   readonly distance: number;
   /** The node to send to: itself, or the first of those gateways. */

@@ -1,12 +1,24 @@
+import type { SignedPolicy } from '../access/policy.js';
 import { parseChecked, ProtocolError, Reader, Writer } from '../link/bytes.js';
 import { readGreeting } from '../link/greeting.js';
+import type { PeerIdentity } from '../link/hello.js';
 import { peerAddress } from '../network/address.js';
-import { flag, listOf, optional, shaped, text, type Check } from '../runtime/checks.js';
+import {
+  count,
+  flag,
+  listOf,
+  oneOf,
+  optional,
+  shaped,
+  text,
+  type Check,
+} from '../runtime/checks.js';
 import type { Departure } from './departures.js';
 import { checkRows, MAX_ROUTES_BYTES, Registration, offersOf, rowsOf } from './registration.js';
 
-const Kind = { Register: 1, Update: 2, Ping: 3 } as const;
+const Kind = { Register: 1, Update: 2, Ping: 3, Policy: 4 } as const;
 const Is = { Snapshot: 1, Complete: 2 } as const;
+export const MAX_POLICY_BYTES = 4 * 1024 * 1024;
 const MAX_ID_BYTES = 1024;
 const MAX_MEMBERS_BYTES = 16 * 1024;
 
@@ -53,10 +65,33 @@ export function readPing(frame: Buffer): ClusterNews | undefined {
   return { members: read(checkMembers), locations: input.isAtEnd ? [] : read(checkLocations) };
 }
 
+/** In either direction: from a rendezvous the policy, and from a node a newer one than it was sent. */
+export function writePolicy({ json, signature }: SignedPolicy): Buffer {
+  return new Writer().number(Kind.Policy).text(json).text(signature).take();
+}
+
+/** What it says, if the frame is a policy. */
+export function readPolicy(frame: Buffer): SignedPolicy | undefined {
+  if (frame[0] !== Kind.Policy) return undefined;
+  const input = open(frame, Kind.Policy);
+  return { json: input.text(MAX_POLICY_BYTES), signature: input.text(MAX_ID_BYTES) };
+}
+
 /** A caller's greeting. Another member of the cluster lists the members; a node does not. */
-interface Introduction {
+export interface Introduction {
   readonly members?: readonly string[];
   readonly location?: Location;
+  /** A node says who it is, which also shows that it can read a policy. One of 0.2.0 does not. */
+  readonly node?: PeerIdentity;
+}
+
+/** How the access file stands at a rendezvous. */
+export interface AccessNews {
+  readonly serial: number;
+  readonly mode: 'audit' | 'enforce';
+  /** Only for a caller that may use the tools: why the file is not in force, and whom it has refused of late. */
+  readonly fileProblem?: string | undefined;
+  readonly refused?: readonly string[] | undefined;
 }
 
 /** A server's greeting. */
@@ -69,6 +104,7 @@ export interface Welcome extends ClusterNews {
   readonly members: readonly string[];
   /** The server's own. Those of the other members are in `locations`. */
   readonly location?: Location | undefined;
+  readonly access?: AccessNews | undefined;
 }
 
 const checkMembers = listOf(peerAddress);
@@ -76,6 +112,7 @@ const checkLocations = listOf(checkLocation);
 const checkIntroduction = shaped<Introduction>({
   members: optional(checkMembers),
   location: optional(checkLocation),
+  node: optional(shaped<PeerIdentity>({ id: text, service: text, address: text })),
 });
 const checkWelcome = shaped<Welcome>({
   isLeader: flag,
@@ -83,6 +120,14 @@ const checkWelcome = shaped<Welcome>({
   members: checkMembers,
   location: optional(checkLocation),
   locations: optional(checkLocations),
+  access: optional(
+    shaped<AccessNews>({
+      serial: count,
+      mode: oneOf('audit', 'enforce'),
+      fileProblem: optional(text),
+      refused: optional(listOf(text)),
+    }),
+  ),
 });
 
 export function readIntroduction(frame: Buffer): Introduction {
@@ -170,6 +215,6 @@ function open(frame: Buffer, kind: number): Reader {
 
 function readList<T>(input: Reader, read: () => T): T[] {
   const items: T[] = [];
-  for (let count = input.number(); count > 0; count--) items.push(read());
+  for (let left = input.number(); left > 0; left--) items.push(read());
   return items;
 }

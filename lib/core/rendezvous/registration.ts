@@ -11,6 +11,8 @@ const MAX_NAME_BYTES = 1024;
 
 type Row = [route: string, traits: number, messages?: number, bytes?: number, drained?: number];
 
+type BarredRow = [route: string, uses: number];
+
 interface Relayed {
   id: string;
   service: string;
@@ -18,12 +20,14 @@ interface Relayed {
   maxMessageBytes: number;
   startedAt?: number | undefined;
   rows: Row[];
+  barred?: BarredRow[] | undefined;
 }
 
 interface Routes {
   /** Differs after any change of handlers, even one that is undone, so senders hear of each. */
   revision: number;
   startedAt?: number | undefined;
+  key?: string | undefined;
   rows: Row[];
   relayed: Relayed[];
 }
@@ -36,6 +40,7 @@ export const checkRows = listOf<Row>((row, name) => {
 const checkRoutes = shaped<Routes>({
   revision: count,
   startedAt: optional(count),
+  key: optional(text),
   rows: checkRows,
   relayed: listOf(
     shaped<Relayed>({
@@ -45,9 +50,13 @@ const checkRoutes = shaped<Routes>({
       maxMessageBytes: count,
       startedAt: optional(count),
       rows: checkRows,
+      barred: optional((rows, name) => checkRows(rows, name).map(([route, uses]) => [route, uses])),
     }),
   ),
 });
+
+/** Takes out of a node's offers what the policy does not allow. */
+export type Screen = (node: NodeDescription) => NodeDescription;
 
 type Header = PeerIdentity & { readonly maxMessageBytes: number };
 
@@ -61,10 +70,12 @@ export class Registration implements PeerIdentity {
   readonly address: string;
   readonly maxMessageBytes: number;
   readonly #routes: Buffer;
+  readonly #screen: Screen | undefined;
   #nodes: NodeDescription[] | undefined;
   #revision = 0;
 
-  private constructor(header: Header, routes: Buffer) {
+  private constructor(header: Header, routes: Buffer, screen?: Screen) {
+    this.#screen = screen;
     this.id = header.id;
     this.service = header.service;
     this.address = header.address;
@@ -78,15 +89,18 @@ export class Registration implements PeerIdentity {
     revision = 0,
     beyond: readonly NodeDescription[] = [],
   ): Registration {
-    const relayed = beyond.map(({ id, service, distance, maxMessageBytes, startedAt, offers }) => ({
-      id,
-      service,
-      distance,
-      maxMessageBytes,
-      startedAt,
-      rows: rowsOf(offers),
-    }));
-    const own = { revision, startedAt: node.startedAt, rows: rowsOf(node.offers) };
+    const relayed = beyond.map(
+      ({ id, service, distance, maxMessageBytes, startedAt, offers, barred }) => ({
+        id,
+        service,
+        distance,
+        maxMessageBytes,
+        startedAt,
+        rows: rowsOf(offers),
+        barred: barred?.size ? [...barred] : undefined,
+      }),
+    );
+    const own = { revision, startedAt: node.startedAt, key: node.key, rows: rowsOf(node.offers) };
     const routes = Buffer.from(JSON.stringify({ ...own, relayed }));
     if (routes.length <= MAX_ROUTES_BYTES)
       return new Registration({ ...node.gateway, maxMessageBytes: node.maxMessageBytes }, routes);
@@ -105,6 +119,11 @@ export class Registration implements PeerIdentity {
     if (!isDialAddress(header.address))
       throw new ProtocolError('a registration has a malformed address');
     return new Registration(header, input.viewOf(input.size(MAX_ROUTES_BYTES)));
+  }
+
+  /** The same entry, with its nodes as they pass `screen`. */
+  through(screen: Screen | undefined): Registration {
+    return screen === this.#screen ? this : new Registration(this, this.#routes, screen);
   }
 
   write(out: Writer): void {
@@ -140,13 +159,13 @@ export class Registration implements PeerIdentity {
 
   /** Throws a `ProtocolError` if the routes are malformed. */
   parse(): NodeDescription[] {
-    const { revision, startedAt, rows, relayed } = parseChecked(
+    const { revision, startedAt, key, rows, relayed } = parseChecked(
       this.#routes.toString(),
       'a list of routes',
       checkRoutes,
     );
     this.#revision = revision;
-    const itself = {
+    const itself: Relayed = {
       id: this.id,
       service: this.service,
       distance: 0,
@@ -154,15 +173,18 @@ export class Registration implements PeerIdentity {
       startedAt,
       rows,
     };
-    return [itself, ...relayed].map((node) => ({
+    const nodes = [itself, ...relayed].map((node) => ({
       id: node.id,
       service: node.service,
       distance: node.distance,
       maxMessageBytes: node.maxMessageBytes,
       startedAt: node.startedAt,
+      key: node === itself ? key : undefined,
       offers: offersOf(node.rows),
+      barred: node.barred && new Map(node.barred),
       gateway: this,
     }));
+    return this.#screen ? nodes.map(this.#screen) : nodes;
   }
 
   /** What its routes take up on the wire. */

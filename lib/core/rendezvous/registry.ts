@@ -40,7 +40,12 @@ export class Registry {
   #pingedNews: string | undefined;
   #publishedAt = -Infinity;
 
-  constructor(clock: Clock, settleMs: number) {
+  /** `hangUp` ends a connection that the registry has no more use for. */
+  constructor(
+    clock: Clock,
+    settleMs: number,
+    private readonly hangUp: (connection: Connection) => void,
+  ) {
     this.#clock = clock;
     this.#departures = new Departures(clock, DEPARTURES_MS);
     this.#settling = clock.after(settleMs, () => {
@@ -55,6 +60,10 @@ export class Registry {
     if (news === this.#pingedNews) return;
     this.#pingedNews = news;
     this.#ping(writePing({ members, locations }));
+  }
+
+  get(id: string): Registration | undefined {
+    return this.#members.get(id)?.registration;
   }
 
   register(connection: Connection, registration: Registration): void {
@@ -94,7 +103,7 @@ export class Registry {
 
   #drop(connection: Connection): void {
     this.#ids.delete(connection);
-    connection.close();
+    this.hangUp(connection);
   }
 
   #ping(frame: Buffer): void {

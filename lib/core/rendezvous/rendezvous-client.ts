@@ -1,10 +1,19 @@
+import type { Access } from '../access/access.js';
+import { ProtocolError } from '../link/bytes.js';
 import { dialAddress, type Address } from '../network/address.js';
 import type { Connection, ConnectionListener, Host } from '../network/network.js';
 import type { Timer } from '../runtime/clock.js';
 import { describeError } from '../runtime/log.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { LeaderSearch } from './leader-search.js';
-import { PING_MS, readPing, readUpdate, writeRegistration } from './protocol.js';
+import {
+  PING_MS,
+  readPing,
+  readPolicy,
+  readUpdate,
+  writePolicy,
+  writeRegistration,
+} from './protocol.js';
 import type { ClusterNews, Location, Update } from './protocol.js';
 import type { Registration } from './registration.js';
 
@@ -18,12 +27,15 @@ export interface RendezvousListener {
   /** Once for each outage, and again for each new reason. */
   lost(address: string, reason: string): void;
   updated(update: Update): void;
+  /** The policy does not admit this node. `lost` follows. */
+  excluded(reason: string): void;
 }
 
 export interface RendezvousClientParts {
   readonly addresses: readonly Address[];
   readonly host: Host;
   readonly runtime: Runtime;
+  readonly access: Access;
   readonly listener: RendezvousListener;
 }
 
@@ -65,10 +77,16 @@ export class RendezvousClient {
   }
 
   #findLeader(): void {
-    const { addresses, host, runtime } = this.#parts;
+    const { addresses, host, runtime, access, listener } = this.#parts;
+    const { id, service, address: ownAddress } = this.#registration;
     this.#search = new LeaderSearch({
       host,
       runtime,
+      node: { id, service, address: ownAddress },
+      keys: () => access.rendezvousKeys,
+      // A leader that has started with an old file soon learns better from other nodes.
+      excluded: (reason, serial) =>
+        serial >= (access.policy?.serial ?? 0) && listener.excluded(reason),
       addresses: () => [...addresses, ...this.#members],
       locations: () => this.#locations,
       welcomed: ({ members, location, locations = [] }, address) => {
@@ -85,7 +103,10 @@ export class RendezvousClient {
   }
 
   #follow(connection: Connection, address: string, isClustered: boolean): ConnectionListener {
-    const { clock } = this.#parts.runtime;
+    const {
+      access,
+      runtime: { clock },
+    } = this.#parts;
     const closed = (reason: string): void => {
       this.close();
       this.#report(address, reason);
@@ -106,9 +127,11 @@ export class RendezvousClient {
       frame: (frame) => {
         missed = 0;
         try {
-          const news = readPing(frame);
+          const [news, policy] = [readPing(frame), readPolicy(frame)];
+          const newer = policy && access.adopt(policy);
+          if (newer) connection.send(writePolicy(newer));
           if (news) this.#learn(news);
-          else this.#apply(readUpdate(frame), address);
+          else if (!policy) this.#apply(readUpdate(frame), address);
         } catch (error) {
           closed(describeError(error));
         }
@@ -127,6 +150,8 @@ export class RendezvousClient {
   }
 
   #apply(update: Update, address: string): void {
+    const { credential, policy } = this.#parts.access;
+    if (credential && !policy) throw new ProtocolError('it has sent no policy');
     this.#listed =
       update.registrations.find(({ id }) => id === this.#registration.id) ?? this.#listed;
     if (update.isSnapshot) {

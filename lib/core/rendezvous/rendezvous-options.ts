@@ -1,8 +1,13 @@
 import { addressList, advertisedAddress, bindAddress, formatAddress } from '../network/address.js';
 import type { Address } from '../network/address.js';
 import type { Network } from '../network/network.js';
-import { SECURITY_CHECKS, type SecurityOptions } from '../network/security.js';
-import { milliseconds, options, withMethods } from '../runtime/checks.js';
+import { RENDEZVOUS } from '../network/credential.js';
+import {
+  requireSecretForCredential,
+  SECURITY_CHECKS,
+  type SecurityOptions,
+} from '../network/security.js';
+import { milliseconds, options, satisfying, withMethods } from '../runtime/checks.js';
 import { unopposed, type Election } from './election.js';
 import { leaseElection } from './lease-election.js';
 
@@ -15,6 +20,8 @@ export interface RendezvousOptions extends SecurityOptions {
   cluster?: string | readonly string[] | undefined;
   /** Another way to elect the leader, such as `etcdElection(...)`, in place of `cluster`. */
   election?: Election;
+  /** The path of the access file, which says who may join and do what. It needs `credential`. */
+  access?: string | undefined;
   /** When a node whose process or host stopped answering is struck off. Default: 10 000. */
   peerTimeoutMs?: number;
   /** What to run on in place of ZeroMQ, such as a `MemoryNetwork` in tests. */
@@ -29,6 +36,7 @@ const checkOptions = options({
   cluster: addressList,
   election: withMethods<Election>('start'),
   ...SECURITY_CHECKS,
+  access: satisfying<string>('a path', (value) => typeof value === 'string' && value.trim() !== ''),
   peerTimeoutMs: milliseconds(100, 2 ** 30),
   network: withMethods<Network>('attach'),
 });
@@ -49,6 +57,18 @@ export function rendezvousSettingsOf(given: RendezvousOptions) {
     );
   }
   if (cluster && election) throw new TypeError('Give "cluster" or "election", not both.');
+  const { access, credential } = rest;
+  requireSecretForCredential(rest);
+  if (!access !== !credential) {
+    throw new TypeError(
+      'A rendezvous needs both "access" and "credential", or neither. Is an environment variable unset?',
+    );
+  }
+  if (credential && credential.service !== RENDEZVOUS) {
+    throw new TypeError(
+      `This "credential" is that of "${credential.service}". A rendezvous needs the one that "kino access init" printed.`,
+    );
+  }
   return {
     listen: DEFAULT_RENDEZVOUS,
     peerTimeoutMs: 10_000,

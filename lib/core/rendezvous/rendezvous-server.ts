@@ -1,5 +1,5 @@
 import { ProtocolError } from '../link/bytes.js';
-import { greeting } from '../link/greeting.js';
+import { greeting, Refusal } from '../link/greeting.js';
 import { formatAddress, isWildcard } from '../network/address.js';
 import { closeAtDisconnect } from '../network/cluster-worker.js';
 import type { Connection, ConnectionListener, Listener } from '../network/network.js';
@@ -9,10 +9,18 @@ import type { Timer } from '../runtime/clock.js';
 import { describeError } from '../runtime/log.js';
 import { freshId, type Runtime } from '../runtime/runtime.js';
 import { unopposed, type Campaign } from './election.js';
-import { readIntroduction, readRegistration, type Welcome } from './protocol.js';
+import { Gatekeeper } from './gatekeeper.js';
+import type { PolicySource } from './policy-keeper.js';
+import { readIntroduction, readPolicy, readRegistration, type Welcome } from './protocol.js';
 import { Registry, SETTLE_MS } from './registry.js';
 import { rendezvousSettingsOf } from './rendezvous-options.js';
 import type { RendezvousOptions, RendezvousSettings } from './rendezvous-options.js';
+
+interface Extras {
+  readonly settleMs?: number;
+  /** In place of the file that `access` names. */
+  readonly policySource?: PolicySource;
+}
 
 type FrameReader = (frame: Buffer) => void;
 
@@ -27,7 +35,8 @@ export class RendezvousServer {
   readonly id: string;
   readonly #settings: RendezvousSettings;
   readonly #runtime: Runtime;
-  readonly #settleMs: number;
+  readonly #extras: Extras;
+  #gatekeeper: Gatekeeper | undefined;
   #starting: Promise<void> | undefined;
   #closing: Promise<void> | undefined;
   #listener: Listener | undefined;
@@ -43,8 +52,8 @@ export class RendezvousServer {
   #stopClosingAtDisconnect: (() => void) | undefined;
 
   /** @internal */
-  constructor(options: RendezvousOptions, runtime: Runtime, { settleMs = SETTLE_MS } = {}) {
-    this.#settleMs = settleMs;
+  constructor(options: RendezvousOptions, runtime: Runtime, extras: Extras = {}) {
+    this.#extras = extras;
     this.#settings = rendezvousSettingsOf(options);
     this.#runtime = runtime;
     this.id = freshId('rendezvous', runtime);
@@ -63,7 +72,10 @@ export class RendezvousServer {
 
   /** @internal */
   start(): Promise<void> {
-    return (this.#starting ??= this.#start());
+    return (this.#starting ??= this.#start().catch((error) => {
+      this.#gatekeeper?.close();
+      throw error;
+    }));
   }
 
   /** @internal */
@@ -83,10 +95,13 @@ export class RendezvousServer {
         `A member that listens on ${advertise.host} needs "advertise": its address for others.`,
       );
     }
-    const timeoutMs = this.#settings.peerTimeoutMs;
+    const { credential, peerTimeoutMs: timeoutMs } = this.#settings;
+    const gatekeeper = await this.#openGate();
     const host = await network.attach({
       owner: this.id,
       secrets: secret?.() ?? [],
+      credential,
+      keepsSharedKey: true,
       timeoutMs,
       log: runtime.log,
       reportsHandshakes: true,
@@ -100,7 +115,7 @@ export class RendezvousServer {
         id: this.id,
         address,
         bound: listener.address,
-        host,
+        host: { ...host, dial: (to, hearer) => host.dial(to, hearer, gatekeeper?.memberKeys) },
         runtime,
         changed: () => this.#review(),
       });
@@ -114,8 +129,21 @@ export class RendezvousServer {
     this.#review();
   }
 
+  async #openGate(): Promise<Gatekeeper | undefined> {
+    const { access, credential } = this.#settings;
+    if (!access || !credential) return undefined;
+    // Only a rendezvous that has a file loads the code that parses one.
+    const source =
+      this.#extras.policySource ??
+      new (await import('./policy-file.js')).PolicyFile(access, this.#runtime.clock);
+    this.#gatekeeper = new Gatekeeper(credential, source, this.#runtime, this.#hangUp);
+    await this.#gatekeeper.start();
+    return this.#gatekeeper;
+  }
+
   async #close(): Promise<void> {
     await this.#starting?.catch(() => {});
+    this.#gatekeeper?.close();
     this.#stopClosingAtDisconnect?.();
     this.#review();
     await this.#campaign?.close();
@@ -133,7 +161,9 @@ export class RendezvousServer {
     if (graceMs > 0) this.#lapse = clock.after(graceMs, () => this.#review());
     else if (isLeader !== (this.#registry !== undefined)) {
       this.#registry?.close();
-      this.#registry = isLeader ? new Registry(clock, this.#settleMs) : undefined;
+      this.#registry = isLeader
+        ? new Registry(clock, this.#extras.settleMs ?? SETTLE_MS, this.#hangUp)
+        : undefined;
       const news = isLeader ? 'leads' : 'no longer leads';
       if (this.#isClustered) log.info(`${this.#advertised} ${news} the cluster`);
     }
@@ -148,26 +178,40 @@ export class RendezvousServer {
           if (read) read(frame);
           else read = this.#welcome(frame, connection);
         } catch (error) {
-          const reason = describeError(error);
-          this.#runtime.log.warnSparingly('protocol', `Closed a connection: ${reason}.`);
-          if (!read) connection.send(greeting('rendezvous', { refusal: reason }));
-          this.#registry?.remove(connection);
-          connection.close();
+          const refusal = describeError(error);
+          const serial = error instanceof Refusal ? error.serial : undefined;
+          if (!serial)
+            this.#runtime.log.warnSparingly('protocol', `Closed a connection: ${refusal}.`);
+          if (!read) connection.send(greeting('rendezvous', { refusal, serial }));
+          this.#hangUp(connection);
         }
       },
-      closed: () => this.#registry?.remove(connection),
+      closed: () => this.#forget(connection),
     };
+  }
+
+  readonly #hangUp = (connection: Connection): void => {
+    this.#forget(connection);
+    connection.close();
+  };
+
+  #forget(connection: Connection): void {
+    this.#registry?.remove(connection);
+    this.#gatekeeper?.left(connection);
   }
 
   /** Answers a greeting, and returns what reads the frames after it. */
   #welcome(frame: Buffer, connection: Connection): FrameReader {
-    const { members, location } = readIntroduction(frame);
-    const campaign = this.#campaign;
-    const fromMember = members && campaign?.accept?.(members, location);
-    if (members && !fromMember) throw new ProtocolError('that server has no "cluster" option');
+    const introduction = readIntroduction(frame);
+    const { members, location } = introduction;
+    const [campaign, gatekeeper] = [this.#campaign, this.#gatekeeper];
     // A lease may have run out while this event loop was blocked.
     this.#review();
     const registry = this.isLeader ? this.#registry : undefined;
+    // A follower only sends a node on, and its own file may be behind.
+    if (members || registry) gatekeeper?.admit(connection, introduction);
+    const fromMember = members && campaign?.accept?.(members, location);
+    if (members && !fromMember) throw new ProtocolError('that server has no "cluster" option');
     const others = campaign?.locations?.filter(({ id }) => id !== this.id);
     const welcome: Welcome = {
       isLeader: registry !== undefined,
@@ -177,14 +221,21 @@ export class RendezvousServer {
         .filter(() => this.#isClustered),
       location: campaign?.locations?.find(({ id }) => id === this.id),
       locations: others?.length ? others : undefined,
+      access: gatekeeper?.newsFor(connection),
     };
     connection.send(greeting('rendezvous', welcome));
     if (fromMember) return fromMember;
     if (!registry) connection.close();
-    return (registration) => {
-      if (registry && registry === this.#registry)
-        registry.register(connection, readRegistration(registration));
-      else connection.close();
+    else gatekeeper?.sendPolicy(connection);
+    return (next) => {
+      if (!registry || registry !== this.#registry) return this.#hangUp(connection);
+      const policy = readPolicy(next);
+      if (policy) return gatekeeper?.heard(connection, policy);
+      const given = readRegistration(next);
+      registry.register(
+        connection,
+        gatekeeper?.screen(connection, given, registry.get(given.id)) ?? given,
+      );
     };
   }
 }

@@ -1,6 +1,6 @@
 import { Account } from '../link/outbox.js';
 import { Audience } from '../message/envelope.js';
-import { Trait, type Offer } from '../rendezvous/offer.js';
+import { HEARS, Trait, type Offer } from '../rendezvous/offer.js';
 import { Affinity } from './affinity.js';
 import type { Absence } from './directory.js';
 import type { IndirectTargets, Selector, Target } from './target.js';
@@ -154,7 +154,7 @@ export function sharedTraits(targets: readonly Target[]): number {
 export function serves({ traits }: Offer, audience: Audience): boolean {
   if (audience === Audience.One) return (traits & Trait.EventsOnly) === 0;
   if (audience === Audience.Service) return (traits & Trait.HearsForService) !== 0;
-  return audience === Audience.All || (traits & Trait.HearsForReplica) !== 0;
+  return (traits & (audience === Audience.All ? HEARS : Trait.HearsForReplica)) !== 0;
 }
 
 function rivalsAmong(claims: readonly Claim[]): string[] | undefined {

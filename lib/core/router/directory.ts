@@ -1,9 +1,11 @@
+import type { Access } from '../access/access.js';
 import type { PeerIdentity } from '../link/hello.js';
 import { hasWildcards, isListenerRoute, isWildcardRoute, patternOf } from '../message/route.js';
 import { FADE_MS, type Departure, type Departures } from '../rendezvous/departures.js';
 import type { NodeDescription, Offer } from '../rendezvous/offer.js';
 import type { Update } from '../rendezvous/protocol.js';
-import type { Registration } from '../rendezvous/registration.js';
+import type { Registration, Screen } from '../rendezvous/registration.js';
+import { screenDeparture, screenNode } from '../rendezvous/screening.js';
 
 /** Whether this node's own link to a peer is up or down, if it knows. */
 type LinkState = (id: string) => 'up' | 'down' | 'dialling' | undefined;
@@ -40,6 +42,8 @@ export class Directory {
   #families = { epoch: -1, routes: new Map<string, string[]>() };
   readonly #leaving = new Set<string>();
   #present = { epoch: -1, names: new Set<string>() };
+  /** While the policy is enforced: what takes out the offers that it does not allow. */
+  #screen: { node: Screen; departure(departure: Departure): Departure } | undefined;
   #wildcards = { epoch: -1, routes: [] as string[] };
 
   constructor(
@@ -52,6 +56,10 @@ export class Directory {
 
   has(id: string): boolean {
     return this.#registrations.has(id);
+  }
+
+  get(id: string): Registration | undefined {
+    return this.#registrations.get(id);
   }
 
   get size(): number {
@@ -73,10 +81,33 @@ export class Directory {
     return this.self.offers.has(route) ? [this.self, ...others] : others;
   }
 
+  /** The latest departure of each service. */
+  departed(): Departure[] {
+    const all = this.departures.list();
+    return this.#screen ? all.map(this.#screen.departure) : all;
+  }
+
+  /** From now on it shows only the offers that this policy allows. */
+  screenBy({ policy, enforces, service }: Access): void {
+    const screened = new WeakMap<Departure['offers'], Departure['offers']>();
+    const departure = (given: Departure): Departure => {
+      const offers = screened.get(given.offers) ?? screenDeparture(policy!, given, service).offers;
+      screened.set(given.offers, offers);
+      return { ...given, offers };
+    };
+    const node: Screen = (given) => screenNode(policy!, given, service);
+    this.#screen = enforces ? { node, departure } : undefined;
+    this.#byRoute.clear();
+    this.#unindexed.clear();
+    for (const registration of this.#registrations.values())
+      this.#list(registration.through(this.#screen?.node));
+    this.epoch++;
+  }
+
   /** The services that offered `route`, and have no replica at the moment. */
   absentFrom(route: string): Absence[] {
     const { keepMs, clock } = this.departures;
-    return this.departures.list().flatMap((departure) => {
+    return this.departed().flatMap((departure) => {
       const { service, offers, agoMs } = departure;
       const offer = offers.get(route);
       if (!offer) return [];
@@ -132,11 +163,11 @@ export class Directory {
 
   apply({ isSnapshot, isComplete, registrations, removed, departures = [] }: Update): void {
     if (isSnapshot) this.#unheard = new Set(this.#registrations.keys());
-    for (const registration of registrations) {
-      if (registration.id === this.self.id) continue;
+    for (const given of registrations) {
+      if (given.id === this.self.id) continue;
+      const registration = given.through(this.#screen?.node);
       this.#remove(registration.id, registration);
-      this.#registrations.set(registration.id, registration);
-      this.#unindexed.add(registration);
+      this.#list(registration);
     }
     for (const id of removed) if (this.#registrations.has(id)) this.#struck.add(id);
     for (const departure of departures) this.departures.adopt(departure);
@@ -168,7 +199,7 @@ export class Directory {
   }
 
   #routes(): string[] {
-    const departed = this.departures.list().flatMap(({ offers }) => [...offers.keys()]);
+    const departed = this.departed().flatMap(({ offers }) => [...offers.keys()]);
     return [...new Set([...this.self.offers.keys(), ...this.#index().keys(), ...departed])];
   }
 
@@ -196,6 +227,11 @@ export class Directory {
     }
     this.#unindexed.clear();
     return this.#byRoute;
+  }
+
+  #list(registration: Registration): void {
+    this.#registrations.set(registration.id, registration);
+    this.#unindexed.add(registration);
   }
 
   #remove(id: string, successor?: Registration): void {

@@ -155,12 +155,17 @@ export class FanOut implements CopyOwner, PayloadShare, Seeker {
       if (this.#suspects && this.#until === 'finished')
         this.#error ??= versions.repeatedMiss(this.envelope, this.#suspects);
     }
+    // A node that the rendezvous does not admit cannot know who listens.
+    if (!hasNews) refusal ??= router.access.excluded();
     if (refusal) this.#report(this.#explain(refusal.code, refusal.message), to, false);
     else if (!isComplete && !hasNews) {
       const message = `Other nodes may listen to ${quoted(route)}${this.#where}, but none is known. ${outage}`;
       this.#report(this.#explain('UNAVAILABLE', message.trim()), to, true);
     } else if (!this.#newest && !this.#isServed) {
-      const error = this.#explain('NO_ROUTE', `Nothing${this.#where} listens to ${quoted(route)}.`);
+      const need = router.permits.barringListeners(route, this.options);
+      const error = need
+        ? this.#explain('FORBIDDEN', router.access.refuse(need).message)
+        : this.#explain('NO_ROUTE', `Nothing${this.#where} listens to ${quoted(route)}.`);
       // Each service that hears another version gets a dead letter of its own, which says more.
       if (this.#suspects) this.#noteFailure(error, true);
       else this.#report(error, to, true);

@@ -57,11 +57,13 @@ export class ListenerSearch {
   }
 
   /** The search does not wait for a named service or node that is present and does not listen. */
-  #isOver({ awaitsTarget, options }: Seeker, hasListeners: boolean): boolean {
-    const { closure, directory } = this.router;
-    if (closure) return true;
+  #isOver({ awaitsTarget, envelope, options }: Seeker, hasListeners: boolean): boolean {
+    const { closure, directory, access, permits } = this.router;
+    if (closure || access.exclusion) return true;
     if (!directory.isComplete) return false;
-    return hasListeners || !awaitsTarget || directory.isServing(options.node ?? options.to!);
+    if (hasListeners || !awaitsTarget || directory.isServing(options.node ?? options.to!))
+      return true;
+    return permits.barringListeners(envelope.route, options) !== undefined;
   }
 
   /**

@@ -1,3 +1,4 @@
+import type { Access } from '../access/access.js';
 import type { PeerIdentity } from '../link/hello.js';
 import {
   Link,
@@ -15,6 +16,7 @@ import type { PeerEvent } from '../monitoring/events.js';
 import { dialAddress } from '../network/address.js';
 import type { Connection, Dialler } from '../network/network.js';
 import { pipe } from '../network/pipe.js';
+import type { Registration } from '../rendezvous/registration.js';
 import type { Timer } from '../runtime/clock.js';
 import { backoffMs, waitFor } from '../runtime/wait.js';
 import { Peer } from './peer.js';
@@ -25,6 +27,8 @@ const FAREWELL_MS = 500;
 
 export interface PeersParts
   extends Basics, Pick<LinkParts, 'identity' | 'outbox' | 'router' | 'plugins'> {
+  readonly access: Access;
+  listed(id: string): Registration | undefined;
   /** The peer with this id has said goodbye. */
   onGoodbye(id: string): void;
   /** A peer has changed, so that waiting copies may now be able to move, or be bound to fail. */
@@ -80,10 +84,15 @@ export class Peers implements LinkObserver {
     if (peer.link) return peer.link;
     const { identity } = peer;
     const isSelf = identity.id === this.parts.identity.id;
-    const address = isSelf ? undefined : dialAddress(identity.address, `address of ${identity.id}`);
+    const { access } = this.parts;
+    // Under a policy, the rendezvous's word on where a node is counts for more than that of any peer.
+    const listed = access.policy && this.parts.listed(identity.id);
+    const address = isSelf
+      ? undefined
+      : dialAddress((listed ?? identity).address, `address of ${identity.id}`);
     const connect = (link: Link): Connection =>
       address
-        ? this.dialler!.dial(address, link)
+        ? this.dialler!.dial(address, link, access.keysOf(identity.id, listed?.nodes[0]?.key))
         : pipe(this.parts.clock, link, (far) => this.accept(far, identity));
     const link = this.#add({ connect, isDialler: true, peer: identity });
     peer.dialled(link);
@@ -115,6 +124,15 @@ export class Peers implements LinkObserver {
     for (const wire of wires) wire.flush();
     if (wires.length === 0) return undefined;
     return wires.reduce((sum, wire) => sum + wire.unreadMessageBytes + wire.unreadReplyBytes, 0);
+  }
+
+  /** The policy has changed. Links that it does not allow close, and what is not written is placed anew. */
+  review(): void {
+    for (const link of this.links()) {
+      const refusal = link.state === 'open' ? link.refusalOf(link.peer) : undefined;
+      if (refusal) link.close(refusal);
+      else link.sender.recall();
+    }
   }
 
   /** Forgets the peers that have no link and are not listed any more. */

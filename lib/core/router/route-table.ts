@@ -166,6 +166,7 @@ export class RouteTable {
       channelName: route,
       standsByFor: [],
       channel: undefined,
+      clearance: undefined,
     }));
   }
 

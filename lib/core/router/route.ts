@@ -1,5 +1,5 @@
 import { Audience } from '../message/envelope.js';
-import { Trait } from '../rendezvous/offer.js';
+import { HEARS, Trait } from '../rendezvous/offer.js';
 import { Destination } from './destination.js';
 import type { Absence } from './directory.js';
 import type { IndirectTargets, Selector, Target } from './target.js';
@@ -87,7 +87,8 @@ export class Route {
         .map(({ service, offer }) => ({ node: undefined, service, offer })),
     ];
     const selectors = listeners.flatMap(({ node, service, offer }): Selector[] => {
-      if (distribution === 'broadcast') return [{ audience: Audience.All, service, node }];
+      if (distribution === 'broadcast' && offer.traits & HEARS)
+        return [{ audience: Audience.All, service, node }];
       return [
         offer.traits & Trait.HearsForService ? { audience: Audience.Service, service } : [],
         offer.traits & Trait.HearsForReplica ? { audience: Audience.Replica, service, node } : [],

@@ -1,3 +1,4 @@
+import type { Access } from '../access/access.js';
 import type { Feature, PeerIdentity } from '../link/hello.js';
 import type { LinkPlugin } from '../link/link.js';
 import type { CopyTracker } from '../link/link-sender.js';
@@ -17,6 +18,7 @@ import type { Destination } from './destination.js';
 import { Directory } from './directory.js';
 import { verdictOn } from './patience.js';
 import { Peers } from './peers.js';
+import { Permits } from './permits.js';
 import { RestartBuffer } from './restart-buffer.js';
 import { RouteTable, type RouteTableParts } from './route-table.js';
 import type { RoutedCopy } from './routed-copy.js';
@@ -39,6 +41,7 @@ export interface RouterParts
   /** This node, with the offers that it makes to itself. */
   readonly self: NodeDescription;
   readonly identity: PeerIdentity;
+  readonly access: Access;
   readonly plugins: readonly (BalancerPlugin & LinkPlugin)[];
 }
 
@@ -51,6 +54,8 @@ export class Router implements CopyTracker {
   readonly waiting: WaitingRoom;
   readonly blockages: Blockages;
   readonly balancer: Balancer;
+  readonly access: Access;
+  readonly permits: Permits;
   /** Called when the directory has changed, before waiting copies move. */
   readonly onChange = new Set<() => void>();
   /** Once the node has closed: the error of all that is sent from then on. */
@@ -65,7 +70,7 @@ export class Router implements CopyTracker {
   #isReviewDue = false;
 
   constructor(parts: RouterParts) {
-    const { clock, monitor, self, limits, plugins } = (this.#parts = parts);
+    const { clock, monitor, self, limits, plugins, access } = (this.#parts = parts);
     const departures = new Departures(clock, limits.restartGraceMs);
     const directory = (this.directory = new Directory(self, departures, (id) =>
       this.peers.linkState(id),
@@ -75,6 +80,7 @@ export class Router implements CopyTracker {
       ...parts,
       outbox: this.outbox,
       router: this,
+      listed: (id) => directory.get(id),
       onGoodbye: (id) => directory.markLeaving(id),
       onChange: () => this.reconsider(),
     });
@@ -83,6 +89,13 @@ export class Router implements CopyTracker {
     this.waiting = new WaitingRoom(clock, this.#restartBuffer, () => this.resume());
     this.blockages = new Blockages(parts);
     this.balancer = new Balancer(this.peers, this.blockages, plugins);
+    this.access = access;
+    this.permits = new Permits(access, directory);
+    access.onChange.add(() => {
+      directory.screenBy(access);
+      this.peers.review();
+      this.reconsider();
+    });
   }
 
   /** The copy's owner may hear of the outcome before this returns. */
@@ -261,6 +274,8 @@ export class Router implements CopyTracker {
   #give(copy: RoutedCopy, target: Target): void {
     const { destination, envelope } = copy;
     const { maxMessageBytes, id, distance } = target.node;
+    const denial = this.permits.ofPlaced(copy, target);
+    if (denial) return this.#fail(copy, denial.error, denial.isExcused);
     if (envelope.payload.size > maxMessageBytes) {
       const error = tooLarge(envelope.route, envelope.payload.size, maxMessageBytes);
       return this.#fail(copy, amend(error, { node: id }));
@@ -283,6 +298,11 @@ export class Router implements CopyTracker {
   /** As `#place`, for a copy none of whose targets can be reached. */
   #placeNowhere(copy: RoutedCopy): boolean {
     const { clock, limits } = this.#parts;
+    const denial = this.permits.ofUnplaced(copy);
+    if (denial) {
+      this.#fail(copy, denial.error, denial.isExcused);
+      return true;
+    }
     const verdict = verdictOn(copy, clock.now(), limits, this.directory);
     if (verdict.kind === 'fail') this.#fail(copy, verdict.error, copy.audience !== Audience.One);
     else if (verdict.kind === 'discard') {

@@ -1,3 +1,4 @@
+import type { Clearance } from '../access/clearance.js';
 import type { Channel } from '../link/link-sender.js';
 import type { Audience } from '../message/envelope.js';
 import type { NodeDescription, Offer } from '../rendezvous/offer.js';
@@ -15,6 +16,7 @@ export interface Target {
   readonly standsByFor: readonly Peer[];
   /** Its channel on the peer's link, once there is one. */
   channel: Channel | undefined;
+  clearance: Clearance | undefined;
 }
 
 /** Which of a route's targets a copy may go to. */

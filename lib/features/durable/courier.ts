@@ -87,7 +87,11 @@ export class Courier {
     this.#isWanted = isWanted;
     replicas.update(this.#subscription, book.replicasOf(service));
     const retired = routes.filter(({ isRetired }) => isRetired);
-    this.#routesNow = JSON.stringify([replicas.routes(), retired.map(({ id }) => id)]);
+    this.#routesNow = JSON.stringify([
+      replicas.routes(),
+      replicas.barred(),
+      retired.map(({ id }) => id),
+    ]);
     const missing = routes.filter(
       ({ route, isRetired }) => !isRetired && !replicas.subscribesTo(route),
     );

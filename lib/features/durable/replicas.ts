@@ -58,11 +58,20 @@ export class Replicas {
     return [...new Set(lanes.map(({ route }) => route))].toSorted();
   }
 
+  /** What the policy has taken out of the replicas' offers. It changes when a right does. */
+  barred(): string[] {
+    return [
+      ...new Set(this.#nodes.flatMap(({ barred = [] }) => Array.from(barred, String))),
+    ].toSorted();
+  }
+
   /** Whether some replica has a durable handler of this route, or of another version of it. */
   subscribesTo(route: string): boolean {
     const isDurable = ([own, { traits }]: [string, { traits: number }]): boolean =>
       (traits & Trait.Durable) !== 0 && (own === route || isOtherVersion(own, route));
-    return this.#nodes.some(({ offers }) => {
+    return this.#nodes.some(({ offers, barred }) => {
+      // What a handler is refused waits for its right, so its route must not be retired.
+      if (barred?.has(route)) return true;
       const offer = offers.get(route);
       return (offer && isDurable([route, offer])) || [...offers].some(isDurable);
     });

@@ -79,7 +79,7 @@ export class SubscriptionBook {
       if (!this.#examined.has(node)) this.#examine(node);
     }
     // A listener may be restarting just when its producer first starts. It is owed what comes meanwhile.
-    for (const { service, offers, agoMs } of this.ledger ? directory.departures.list() : []) {
+    for (const { service, offers, agoMs } of this.ledger ? directory.departed() : []) {
       if (!this.find(service) && !this.#running.has(this.nameOf(service)))
         this.#note(service, offers, agoMs, true);
     }

@@ -1,11 +1,4 @@
-import {
-  hasWildcards,
-  hears,
-  isListenerRoute,
-  patternOf,
-  routeName,
-} from '../../core/message/route.js';
-import { listenerRoute, withoutPartition } from '../../core/message/route.js';
+import { filterOf } from '../../core/message/route-filter.js';
 import { Listeners } from '../../core/monitoring/monitor.js';
 import type { Runtime } from '../../core/runtime/runtime.js';
 import { createNode, type NodeApi } from '../../node/node-api.js';
@@ -63,28 +56,4 @@ export class Bridge {
     this.#gateway.close();
     await this.far.close();
   }
-}
-
-/** A name means a pattern, or an identity in any version or in one; in any partition or in one. */
-function filterOf(entries: readonly string[]): (route: string) => boolean {
-  const names = new Set(entries);
-  const prefixes = entries
-    .filter((entry) => /[*>.]$/.test(entry))
-    .map((entry) => entry.replace(/[*>]$/, ''));
-  const wildcards = entries.filter(hasWildcards).map(listenerRoute);
-  return (route) => {
-    const pattern = patternOf(route);
-    const spellings = [pattern, routeName(withoutPartition(route)), routeName(route)];
-    // A wildcard crosses only if all that it can match does. So its words before the first `*` or `>`
-    // must start with one of the prefixes.
-    const fixed =
-      isListenerRoute(route) && hasWildcards(pattern)
-        ? pattern.replace(/(?<=^|\.)[*>](?:\..*)?$/s, '')
-        : pattern;
-    return (
-      spellings.some((name) => names.has(name)) ||
-      prefixes.some((prefix) => fixed.startsWith(prefix)) ||
-      wildcards.some((wildcard) => !hasWildcards(pattern) && hears(wildcard, pattern))
-    );
-  };
 }

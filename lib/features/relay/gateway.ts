@@ -58,7 +58,7 @@ export class Gateway {
       this.#changed();
       return job.giveBack(error);
     };
-    this.#relay = new Relay(near, far, { keepsSender, giveBack });
+    this.#relay = new Relay(near, far, { keepsSender, isBridge: keepsSender, giveBack });
     near.relay(relaying);
     for (const node of [near, far]) node.router.onChange.add(this.#changed);
   }
@@ -110,13 +110,14 @@ export class Gateway {
         return {
           ...node,
           offers,
+          barred: new Map([...(node.barred ?? [])].filter(([route]) => lets(route))),
           // A node that this gateway cannot reach is listed one step further, so senders prefer
           // another bridge.
           distance: node.distance + (peers.linkState(node.gateway.id) === 'down' ? 2 : 1),
           maxMessageBytes: Math.min(node.maxMessageBytes, maxMessageBytes),
         };
       })
-      .filter(({ offers }) => offers.size > 0);
+      .filter(({ offers, barred }) => offers.size + barred.size > 0);
   }
 
   #handlerOf(channel: string): Handler | undefined {

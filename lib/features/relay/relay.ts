@@ -9,10 +9,13 @@ import { routeName } from '../../core/message/route.js';
 import type { Span } from '../../core/monitoring/telemetry.js';
 import type { Destination } from '../../core/router/destination.js';
 import type { NodeApi } from '../../node/node-api.js';
+import { carriedUndo } from './carried-undo.js';
 
 export interface RelayOptions {
   /** Whether handlers see the original sender. If not, they see the far node as the sender. */
   readonly keepsSender: boolean;
+  /** Whether the far node is in another network, and not in this app's own. */
+  readonly isBridge?: boolean;
   /** The id under which callers know a node that an error names. */
   readonly rename?: (node: string) => string;
   /** Gives a job back whose route has gone from the far side. Returns false if it cannot. */
@@ -32,10 +35,13 @@ export class Relay {
 
   /** The execution that passes a job on. A request has exactly one destination. */
   prepare(job: JobControl, destinations: readonly Destination[]): Execution {
-    if (!job.envelope.replyTo) return { start: () => this.#forwardOneWay(job, destinations) };
+    const { near, far, options } = this;
+    const undo = job.envelope.undo && carriedUndo(job, { near, far, signsAll: !!options.isBridge });
+    if (undo instanceof KinoError) return { start: () => job.reject(undo) };
+    if (!job.envelope.replyTo) return { start: () => this.#forwardOneWay(job, destinations, undo) };
     let call: Call | undefined;
     return {
-      start: () => void (call = this.#forwardCall(job, destinations[0]!)),
+      start: () => void (call = this.#forwardCall(job, destinations[0]!, undo)),
       interrupt: () => {
         // That a caller was lost is no fault of the handler's replica.
         call?.cancel(job.signal.reason?.code === 'TIMEOUT' ? job.signal.reason : undefined);
@@ -52,19 +58,23 @@ export class Relay {
     return meter.counting(routeName(envelope.route), 'request');
   }
 
-  #forwardCall(job: JobControl, destination: Destination): Call {
-    const [envelope, span] = [this.#envelopeOf(job), this.#spanFor(job)];
-    const observer = new RelayedCall(job, this.options, (loss) => this.#stepLost(loss));
+  #forwardCall(job: JobControl, destination: Destination, undo: Envelope['undo']): Call {
+    const [envelope, span] = [this.#envelopeOf(job, undo), this.#spanFor(job)];
+    const observer = new RelayedCall(job, this.options, (loss) => this.#stepLost(job, loss));
     return this.far.messenger.forward(
       { envelope, destination, attempt: job.attempt, job, span },
       observer,
     );
   }
 
-  #forwardOneWay(job: JobControl, destinations: readonly Destination[]): void {
+  #forwardOneWay(
+    job: JobControl,
+    destinations: readonly Destination[],
+    undo: Envelope['undo'],
+  ): void {
     job.handOver();
     this.far.messenger.publish({
-      envelope: this.#envelopeOf(job),
+      envelope: this.#envelopeOf(job, undo),
       distribution: destinations,
       attempt: job.attempt,
       options: NO_OPTIONS,
@@ -72,7 +82,7 @@ export class Relay {
         lost: (loss) => {
           if (isGivenBack(job, loss.error, this.options)) return;
           this.far.deadLetters.report(loss.error, loss.step, loss.service);
-          this.#stepLost(loss);
+          this.#stepLost(job, loss);
         },
         finished: (failure) => job.complete(failure),
       },
@@ -80,17 +90,22 @@ export class Relay {
   }
 
   /** A step was lost on the far side. Its undo messages go out on the side that has their handlers. */
-  #stepLost(setback: Setback<Envelope>): void {
+  #stepLost({ envelope: { undo } }: JobControl, setback: Setback<Envelope>): void {
     const { routes } = this.far.router;
     const isFars = setback.step.undo?.every(({ route }) => routes.get(route).services.size > 0);
-    (isFars ? this.far : this.near).messenger.stepLost(setback);
+    if (isFars) this.far.messenger.stepLost(setback);
+    else this.near.messenger.stepLost({ ...setback, step: { ...setback.step, undo } });
   }
 
-  #envelopeOf({ envelope, trace, delivery, correlationId }: JobControl): Envelope {
-    // The origin of a durable message is its id, which must be the same at every attempt.
-    return this.options.keepsSender || isStored(envelope)
-      ? { ...envelope, trace, origin: delivery.origin }
-      : { ...envelope, trace, origin: undefined, correlationId };
+  #envelopeOf(job: JobControl, undo: Envelope['undo']): Envelope {
+    const { envelope, trace, delivery, correlationId } = job;
+    const { origin } = delivery;
+    // A warrant has been checked by now, unless it comes from a thread.
+    if (this.options.keepsSender) return { ...envelope, trace, undo, origin, warrant: undefined };
+    // The origin of a durable or a signed message is its id, which must always be the same.
+    return isStored(envelope) || envelope.warrant
+      ? { ...envelope, trace, undo, origin }
+      : { ...envelope, trace, undo, origin: undefined, correlationId };
   }
 }
 

@@ -48,7 +48,8 @@ export class Retries implements NodePlugin {
     // That the first handler is idempotent says nothing of the steps after it.
     const isIdempotent = step.hops === 0 && ((target?.offer.traits ?? 0) & Trait.Idempotent) !== 0;
     // A message that was refused as it is would be refused again, where a handler may do better.
-    const isHopeless = kind === 'failed' && error.code !== 'HANDLER_FAILED';
+    const isHopeless =
+      error.code === 'FORBIDDEN' || (kind === 'failed' && error.code !== 'HANDLER_FAILED');
     const isSafe = (!error.mayHaveRun || isIdempotent) && !isHopeless;
     const failures = ++tries.failures;
     const delayMs = this.#delay(tries.retry, { failures, error, isSafe }, envelope.deadline);

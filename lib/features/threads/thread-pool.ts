@@ -65,6 +65,7 @@ export class ThreadPool {
         ...settings,
         rendezvous: undefined,
         network: undefined,
+        credential: undefined,
         telemetry: undefined,
         restartGraceMs: 0,
       },
@@ -165,7 +166,7 @@ export class ThreadPool {
   /** A thread that starts while a service is away learns of that as a new node would. */
   #introduce(thread: Thread): void {
     if (!this.#directory) return;
-    const departures = this.#app.router.directory.departures.list();
+    const departures = this.#app.router.directory.departed();
     const frame = writeUpdate({ ...readUpdate(this.#directory), departures });
     thread.tell({ kind: 'routes', frame });
   }

@@ -42,6 +42,11 @@ export class Rollbacks {
   #sendNext(rollback: Rollback): void {
     const message = rollback.messages.pop();
     if (!message) return void this.#rollbacks.delete(rollback);
+    // It would go out as this node's own, although anyone could have written it.
+    if (!message.signature && this.parts.router.access.enforces) {
+      this.#report({ messages: [message], step: rollback.step }, 'FORBIDDEN', 'it is not signed.');
+      return this.#sendNext(rollback);
+    }
     this.parts.publisher.publish({
       envelope: this.#envelopeOf(message, rollback.step),
       distribution: 'unicast',
@@ -59,19 +64,21 @@ export class Rollbacks {
     }
   }
 
-  #envelopeOf({ route, payload, key, metadata }: UndoMessage, step: PreviousStep): Envelope {
+  #envelopeOf(message: UndoMessage, step: PreviousStep): Envelope {
+    const { route, payload, key, metadata, to, node, author, signature } = message;
     return new Envelope({
       route,
       serial: this.parts.encoder.nextSerial(),
       hops: step.hops + 1,
       payload,
       deadline: Infinity,
-      metadata: metadata ?? step.metadata,
+      metadata: signature ? metadata : (metadata ?? step.metadata),
       correlationId: step.correlationId,
       replyTo: undefined,
       key,
-      origin: undefined,
+      origin: signature ? author : undefined,
       trace: step.trace,
+      warrant: signature ? { to, node, signature } : undefined,
     });
   }
 }

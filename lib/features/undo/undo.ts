@@ -1,3 +1,4 @@
+import { signedUndo } from '../../core/access/signatures.js';
 import type { JobControl } from '../../core/actors/handler.js';
 import type { Outputs } from '../../core/actors/job-plugin.js';
 import { Envelope, sizeOfUndo, type UndoMessage } from '../../core/message/envelope.js';
@@ -126,10 +127,14 @@ export class Undo implements NodePlugin {
     const stack = this.#stacks.get(job) ?? { messages: [], hasPassedOn: false };
     const given = { route: routeOfMessage(message), value: message, options };
     const encoded = this.core.encoder.encode(given, Infinity, undefined, job.asStep);
-    const { route, payload, key } = encoded;
-    const metadata = encoded.metadata === job.envelope.metadata ? undefined : encoded.metadata;
-    const { to, node } = options;
-    const messages = [...stack.messages, { route, payload, key, to, node, metadata }];
+    const { route, payload, key, metadata, serial } = encoded;
+    const { nodeId: id, service, router } = this.core;
+    const { credential } = router.access;
+    const plain = { route, payload, key, to: options.to, node: options.node, metadata };
+    const added = credential
+      ? signedUndo(plain, { id, service, serial }, job.correlationId, credential)
+      : { ...plain, metadata: metadata === job.envelope.metadata ? undefined : metadata };
+    const messages = [...stack.messages, added];
     if (sizeOfUndo(messages) > MAX_UNDO_BYTES) {
       const limit = `A flow's undo messages may take ${MAX_UNDO_BYTES} bytes in all`;
       throw new KinoError('TOO_LARGE', `${limit}, and ${quoted(route)} does not fit.`);

@@ -2,10 +2,11 @@ import { KinoMessage } from '../../adapters/classes/kino-message.js';
 import type { Distribution, Message } from '../../core/message/envelope.js';
 import { type MessageClass } from '../../core/message/message-class.js';
 import { isTypedRoute, routeName, withoutPartition } from '../../core/message/route.js';
+import { DEFAULT_THRESHOLD } from '../../core/message/threshold.js';
 import type { NodeDescription } from '../../core/rendezvous/offer.js';
 import { waitFor } from '../../core/runtime/wait.js';
 import type { NodeApi } from '../../node/node-api.js';
-import { parseJson } from './json-input.js';
+import { parseJson } from '../../core/runtime/json-input.js';
 import { callOptionsOf, type MessageFlags } from './message-flags.js';
 import { readPayload } from './payload-input.js';
 import { ambiguous, lookUp, matchesOf, wantedBy } from './route-lookup.js';
@@ -53,7 +54,9 @@ export async function withMessage(
     const nodes = (): NodeDescription[] => router.directory.others();
     const wanted = wantedBy(pattern, distribution !== 'unicast', nodes());
     await waitFor(clock, wait, () => typeof lookUp(wanted, options, nodes()) === 'string');
-    const route = lookUp(wanted, options, nodes());
+    let route = lookUp(wanted, options, nodes());
+    // If its only handler lacks its right, the router is left to say so.
+    if (typeof route !== 'string') route = lookUp(wanted, options, nodes().map(withBarred));
     if (typeof route !== 'string') throw route;
     const value = parseJson(source, { allowsBigint: codecs.forRoute(route) === 'msgpack' });
     const expect = (flags.expect ?? []).map((name) => classFor(name, nodes()));
@@ -61,6 +64,12 @@ export async function withMessage(
   };
   const settings = { codec, listen, advertise, routeTimeoutMs: ROUTE_TIMEOUT_MS };
   await withNetwork(flags, async (tool) => use(await compose(tool)), settings);
+}
+
+function withBarred(node: NodeDescription): NodeDescription {
+  const offer = { traits: 0, threshold: DEFAULT_THRESHOLD };
+  const barred = Array.from(node.barred?.keys() ?? [], (route) => [route, offer] as const);
+  return { ...node, offers: new Map([...barred, ...node.offers]) };
 }
 
 /**

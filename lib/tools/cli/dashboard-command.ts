@@ -4,7 +4,8 @@ import { Guard } from '../dashboard/guard.js';
 import { DashboardServer } from '../dashboard/server.js';
 import { Watch } from '../dashboard/watch.js';
 import { addJoinOptions, toolNode, type JoinFlags } from './join.js';
-import { readText } from './text-input.js';
+import { requireInspect } from './session.js';
+import { readText } from '../../core/runtime/text-input.js';
 
 interface Flags extends JoinFlags {
   listen: string;
@@ -43,6 +44,7 @@ async function serve(flags: Flags): Promise<void> {
   for (const signal of ['SIGINT', 'SIGTERM']) process.once(signal, close);
   try {
     await node.start();
+    requireInspect(node);
   } catch (error) {
     close();
     throw error;

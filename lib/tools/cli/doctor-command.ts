@@ -1,5 +1,6 @@
 import { Option, type Command } from 'commander';
 import { quoted } from '../../core/message/route.js';
+import type { NodeReport } from '../../core/monitoring/reports.js';
 import { Trait } from '../../core/rendezvous/offer.js';
 import { describeError } from '../../core/runtime/log.js';
 import { claims } from '../../node/clashes.js';
@@ -8,26 +9,21 @@ import type { NodeInfo } from '../../node/stats.js';
 import { linkGroups, type LinkGroup } from '../inspect/link-groups.js';
 import { probeRendezvous, type Probe } from '../inspect/rendezvous-probe.js';
 import { listedNodes, problemWith, reportOf, SHUTTING_DOWN } from '../inspect/survey.js';
+import { judgeAccessFile, judgeRefusals } from './access-findings.js';
 import { parseDuration } from './duration.js';
+import type { Finding } from './finding.js';
 import { toolNode } from './join.js';
 import { counted, print, printJson } from './output.js';
 import { remedyForNode, remedyForRendezvous } from './remedies.js';
-import { addToolCommand, enter, type ToolFlags } from './session.js';
+import { addToolCommand, enter, requireInspect, type ToolFlags } from './session.js';
 
 type Flags = ToolFlags & { timeout: number };
-
-interface Finding {
-  readonly check: 'rendezvous' | 'secret' | 'join' | 'node' | 'bridge' | 'link' | 'route';
-  readonly status: 'ok' | 'warn' | 'fail';
-  readonly message: string;
-  readonly remedy?: string;
-}
 
 export function addDoctorCommand(program: Command): void {
   addToolCommand(
     program,
     'doctor',
-    'check the rendezvous, the secret, the address of each node, its links, bridges, and the routes',
+    'check the rendezvous, the secret, the access file, the address of each node, its links, bridges, and the routes',
   )
     .addOption(
       new Option('-t, --timeout <time>', 'how long each address has to answer')
@@ -57,9 +53,10 @@ async function examine(tool: NodeApi, timeoutMs: number): Promise<Finding[]> {
   const secret = tool.settings.secret
     ? 'The secret matches.'
     : 'No secret is set, and the rendezvous needs none.';
-  findings.push({ check: 'secret', status: 'ok', message: secret });
+  findings.push({ check: 'secret', status: 'ok', message: secret }, ...judgeAccessFile(probes));
   try {
     await enter(tool);
+    requireInspect(tool);
   } catch (error) {
     const remedy = hasLeader
       ? 'Put that right and run this again: no node has been checked.'
@@ -71,10 +68,12 @@ async function examine(tool: NodeApi, timeoutMs: number): Promise<Finding[]> {
     const remedy = 'Check that the services run, with this rendezvous and this secret.';
     findings.push({ check: 'node', status: 'warn', message: 'No node has joined.', remedy });
   }
+  const reports: NodeReport[] = [];
   return [
     ...findings,
-    ...(await Promise.all(nodes.map((node) => judgeNode(tool, node, timeoutMs)))).flat(),
+    ...(await Promise.all(nodes.map((node) => judgeNode(tool, node, timeoutMs, reports)))).flat(),
     ...judgeRoutes(tool),
+    ...judgeRefusals(tool, reports),
   ];
 }
 
@@ -132,17 +131,29 @@ function judgeRendezvous({ address, welcome, problem }: Probe, hasLeader: boolea
     };
   }
   return {
-    check: problem.includes('secret') ? 'secret' : 'rendezvous',
+    check: /credential|key/.test(problem)
+      ? 'access'
+      : problem.includes('secret')
+        ? 'secret'
+        : 'rendezvous',
     status: 'fail',
     message: `Cannot reach the rendezvous at ${address}: ${problem}.`,
     remedy: remedyForRendezvous(problem),
   };
 }
 
-async function judgeNode(tool: NodeApi, node: NodeInfo, timeoutMs: number): Promise<Finding[]> {
+/** It adds the node's report to `reports`. */
+async function judgeNode(
+  tool: NodeApi,
+  node: NodeInfo,
+  timeoutMs: number,
+  reports: NodeReport[],
+): Promise<Finding[]> {
   const where = `${node.id} at ${node.address}`;
   try {
-    const { stats, bridgeOutage } = await reportOf(tool, node.id, timeoutMs);
+    const report = await reportOf(tool, node.id, timeoutMs);
+    const { stats, bridgeOutage } = report;
+    reports.push(report);
     return [
       { check: 'node', status: 'ok', message: `${where} answers.` },
       ...(bridgeOutage === undefined ? [] : [judgeBridge(node, bridgeOutage)]),

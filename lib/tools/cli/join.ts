@@ -6,7 +6,7 @@ import { systemRuntime } from '../../core/runtime/runtime.js';
 import { createNode, type NodeApi } from '../../node/node-api.js';
 import { settingsOf, type NodeOptions } from '../../node/options.js';
 import { TOOL_SERVICE } from '../inspect/survey.js';
-import { addSecretOptions, readSecret, type SecretFlags } from './secret.js';
+import { addSecretOptions, readSecurity, type SecretFlags } from './secret.js';
 
 export interface JoinFlags extends SecretFlags {
   rendezvous: string;
@@ -26,10 +26,15 @@ const silent: LogSink = { log() {}, warn() {}, error() {} };
 
 /** A node for a tool, not yet started. It logs nothing: a tool says what matters itself. */
 export async function toolNode(flags: JoinFlags, more: NodeOptions = {}): Promise<NodeApi> {
-  const { rendezvous, insecure } = flags;
+  const { rendezvous } = flags;
   // Checked here too, so that the error names what its reader has typed.
   addressList(rendezvous, '--rendezvous or KINO_RENDEZVOUS');
-  const options = { rendezvous, insecure, secret: await readSecret(flags), service: TOOL_SERVICE };
+  const security = await readSecurity(flags);
+  const options = {
+    rendezvous,
+    ...security,
+    service: security.credential ? undefined : TOOL_SERVICE,
+  };
   // A command ends in a moment, so it cannot keep events for a service that is restarting.
   return createNode(
     settingsOf({ ...options, restartGraceMs: 0, fastPath: false, ...more }),

@@ -4,7 +4,7 @@ import { Trait, type Offer } from '../../core/rendezvous/offer.js';
 import type { NodeApi } from '../../node/node-api.js';
 import { listedNodes } from '../inspect/survey.js';
 import { print, printJson, table } from './output.js';
-import { addToolCommand, withNetwork, type ToolFlags } from './session.js';
+import { addToolCommand, inspecting, type ToolFlags } from './session.js';
 
 type Flags = ToolFlags & { service?: string };
 
@@ -19,7 +19,7 @@ export function addNodesCommand(program: Command): void {
   addToolCommand(program, 'nodes', 'list the nodes of the network')
     .option('--service <name>', 'only this service')
     .action((flags: Flags) =>
-      withNetwork(flags, async (tool) => {
+      inspecting(flags, async (tool) => {
         const nodes = listedNodes(tool).filter(
           ({ service }) => (flags.service ?? service) === service,
         );
@@ -40,7 +40,7 @@ export function addRoutesCommand(program: Command): void {
   addToolCommand(program, 'routes', 'list the routes, and who handles them')
     .option('--service <name>', 'only this service')
     .action((flags: Flags) =>
-      withNetwork(flags, async (tool) => {
+      inspecting(flags, async (tool) => {
         const routes = routesOf(tool).filter(
           ({ service }) => (flags.service ?? service) === service,
         );

@@ -1,6 +1,7 @@
 #!/usr/bin/env node
 import { createRequire } from 'node:module';
 import { Command } from 'commander';
+import { addAccessCommand } from './access-command.js';
 import { addDashboardCommand } from './dashboard-command.js';
 import { addDoctorCommand } from './doctor-command.js';
 import { addDurableCommand } from './durable-command.js';
@@ -36,6 +37,7 @@ addTopCommand(program);
 addDashboardCommand(program);
 addDoctorCommand(program);
 addDurableCommand(program);
+addAccessCommand(program);
 addRendezvousCommand(program);
 
 endQuietlyOnClosedPipe();

@@ -1,7 +1,7 @@
 import { existsSync, fstatSync } from 'node:fs';
-import type { JsonSource } from './json-input.js';
+import type { JsonSource } from '../../core/runtime/json-input.js';
 import { remark } from './output.js';
-import { readText } from './text-input.js';
+import { readText } from '../../core/runtime/text-input.js';
 
 const STDIN = 'standard input';
 const EMPTY: JsonSource = { name: 'the payload', text: '{}' };

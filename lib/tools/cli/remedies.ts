@@ -6,6 +6,18 @@ const SAME_SECRET =
 /** The first that matches the reason applies. */
 const RENDEZVOUS_REMEDIES: [RegExp, string][] = [
   [
+    /has no credential/,
+    'Set KINO_CREDENTIAL or --credential-file. "kino access add" makes a credential.',
+  ],
+  [
+    /does not list the key|is that of/,
+    'Check that the rendezvous has the access file that lists this key, and that it has not been revoked.',
+  ],
+  [
+    /lacks the key/,
+    `Check that the rendezvous runs with --access, and that this credential was made after its key. ${SAME_SECRET}`,
+  ],
+  [
     /this side has a secret/,
     'Unset KINO_SECRET and KINO_SECRET_FILE, or start the rendezvous with that secret.',
   ],
@@ -29,6 +41,9 @@ export function remedyForRendezvous(problem: string): string {
 }
 
 export function remedyForNode(address: string, problem: string): string {
+  if (/key|credential/.test(problem)) {
+    return 'Give that service a credential that the access file lists, and the same "secret".';
+  }
   if (/secret/.test(problem)) {
     return 'Give that service the same "secret", and check that no other program has its address.';
   }

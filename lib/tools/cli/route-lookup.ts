@@ -11,7 +11,7 @@ import {
 import { patternOf, quoted, routeName, withoutPartition } from '../../core/message/route.js';
 import type { NodeDescription } from '../../core/rendezvous/offer.js';
 import type { CallOptions } from '../../node/message-options.js';
-import { parseJson } from './json-input.js';
+import { parseJson } from '../../core/runtime/json-input.js';
 
 const MAX_SUGGESTIONS = 5;
 

@@ -1,9 +1,10 @@
 import { Option, type Command } from 'commander';
 import type { SecurityOptions } from '../../core/network/security.js';
-import { readText } from './text-input.js';
+import { readText } from '../../core/runtime/text-input.js';
 
 export interface SecretFlags {
   secretFile?: string;
+  credentialFile?: string;
   insecure?: boolean;
 }
 
@@ -15,23 +16,40 @@ export function addSecretOptions(command: Command): Command {
         'KINO_SECRET_FILE',
       ),
     )
+    .addOption(
+      new Option(
+        '--credential-file <path>',
+        'file that holds the credential; or set KINO_CREDENTIAL',
+      ).env('KINO_CREDENTIAL_FILE'),
+    )
     .option('--insecure', 'allow listening beyond loopback without a secret');
 }
 
 /** `KINO_PREVIOUS_SECRET` is for while a network changes its secret. */
-export async function readSecret({ secretFile }: SecretFlags): Promise<SecurityOptions['secret']> {
-  const { KINO_SECRET, KINO_PREVIOUS_SECRET } = process.env;
-  if (secretFile === '')
-    throw new Error('KINO_SECRET_FILE or --secret-file is empty. Name a file, or leave it out.');
-  const current =
-    secretFile === undefined
-      ? KINO_SECRET
-      : await readText(secretFile, `the secret file ${secretFile}`);
-  if (current?.trim() === '') {
-    const source = secretFile === undefined ? 'KINO_SECRET' : `The secret file ${secretFile}`;
-    throw new Error(`${source} is empty. Put the secret in it, or leave it out.`);
+export async function readSecurity(flags: SecretFlags): Promise<SecurityOptions> {
+  const { KINO_PREVIOUS_SECRET: previous } = process.env;
+  const current = await readPrivate('secret', flags.secretFile);
+  const credential = await readPrivate('credential', flags.credentialFile);
+  if (credential !== undefined && current === undefined)
+    throw new Error('A credential needs the secret too. Set KINO_SECRET or --secret-file.');
+  const secret = current !== undefined && previous ? ([current, previous] as const) : current;
+  return { secret, credential, insecure: flags.insecure };
+}
+
+async function readPrivate(
+  what: 'secret' | 'credential',
+  file: string | undefined,
+): Promise<string | undefined> {
+  const variable = `KINO_${what.toUpperCase()}`;
+  if (file === '')
+    throw new Error(`${variable}_FILE or --${what}-file is empty. Name a file, or leave it out.`);
+  const text =
+    file === undefined ? process.env[variable] : await readText(file, `the ${what} file ${file}`);
+  if (text?.trim() === '') {
+    const source = file === undefined ? variable : `The ${what} file ${file}`;
+    throw new Error(`${source} is empty. Put the ${what} in it, or leave it out.`);
   }
-  if (current?.includes('\0'))
-    throw new Error(`The secret file ${secretFile} is not text. Save it as UTF-8.`);
-  return current !== undefined && KINO_PREVIOUS_SECRET ? [current, KINO_PREVIOUS_SECRET] : current;
+  if (text?.includes('\0'))
+    throw new Error(`The ${what} file ${file} is not text. Save it as UTF-8.`);
+  return text;
 }

@@ -36,6 +36,19 @@ export async function withNetwork(
   }
 }
 
+/** As `withNetwork`, for a command that looks into the network. */
+export function inspecting(flags: JoinFlags, use: (tool: NodeApi) => Promise<void>): Promise<void> {
+  return withNetwork(flags, (tool) => {
+    requireInspect(tool);
+    return use(tool);
+  });
+}
+
+export function requireInspect({ router: { access } }: NodeApi): void {
+  const refusal = access.enforces && access.require(access.service, 'inspect');
+  if (refusal) throw refusal;
+}
+
 /** An app outlasts a rendezvous that is down. A command has someone waiting, and says so. */
 export async function enter(tool: NodeApi): Promise<void> {
   const { router } = tool;
@@ -49,6 +62,8 @@ export async function enter(tool: NodeApi): Promise<void> {
       .replace('without a "secret"', 'without a secret');
     throw new Error(message, { cause });
   });
+  const { exclusion } = router.access;
+  if (exclusion) throw new KinoError('FORBIDDEN', `${exclusion} ${remedyForRendezvous(exclusion)}`);
   if (!router.directory.hasNews) {
     const probes = await probeRendezvous(tool, PROBE_MS);
     if (!router.directory.hasNews && !probes.some(({ welcome }) => welcome))

@@ -6,7 +6,7 @@ import { Survey } from '../inspect/survey.js';
 import { parseDuration } from './duration.js';
 import { print, printJson } from './output.js';
 import { Screen } from './screen.js';
-import { addToolCommand, withNetwork, type ToolFlags } from './session.js';
+import { addToolCommand, inspecting, type ToolFlags } from './session.js';
 import { topLines } from './top-view.js';
 
 type Flags = ToolFlags & { once?: boolean; interval?: number };
@@ -29,7 +29,7 @@ export function addTopCommand(program: Command): void {
       if (interval < 100 || interval > LONGEST_INTERVAL_MS) {
         throw new Error(`--interval must be from 100ms to 20s, not ${interval}ms.`);
       }
-      await withNetwork(flags, (tool) => watch(tool, flags, interval));
+      await inspecting(flags, (tool) => watch(tool, flags, interval));
     });
 }
 

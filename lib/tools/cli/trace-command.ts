@@ -10,6 +10,7 @@ import { deliver, failureAmong } from './deliver.js';
 import { addMessageCommand, expectOption, type MessageFlags } from './message-flags.js';
 import { print, printJson } from './output.js';
 import { requestEach, type Answer } from './replies.js';
+import { requireInspect } from './session.js';
 import { traceLines } from './trace-view.js';
 
 type Flags = MessageFlags & { oneWay?: boolean; emit?: boolean; broadcast?: boolean };
@@ -34,6 +35,7 @@ export function addTraceCommand(program: Command): void {
 
 async function trace(composed: Composed, distribution: Distribution, flags: Flags): Promise<void> {
   const { tool, message, expect } = composed;
+  requireInspect(tool);
   const route = inPartition(message.route, message.options.partition);
   const flow = new FlowTrace(tool, expect.map(routeOfClass));
   await flow.prepare((offered) => offered === route || isTypedRoute(offered));

@@ -14,6 +14,9 @@ export interface View {
   readonly blocked: Excerpt<BlockedView>;
   /** Newest first. */
   readonly deadLetters: Excerpt<DeadLetterView>;
+  /** In a network with an access file: its mode, and what it has refused, the latest first. */
+  readonly access?:
+    { readonly mode: 'audit' | 'enforce'; readonly refusals: Excerpt<RefusalView> } | undefined;
   /** Those with parked messages first, and then those with old ones. */
   readonly backlogs: Excerpt<BacklogView>;
   readonly history: Timeline;
@@ -128,6 +131,15 @@ export interface DeadLetterView {
   readonly service: string;
   /** How many like it there are. This is the newest. */
   readonly times: number;
+}
+
+export interface RefusalView {
+  readonly service: string;
+  readonly right: string | undefined;
+  readonly subject: string;
+  readonly reason: string;
+  readonly times: number;
+  readonly agoMs: number;
 }
 
 /** What a durable producer has stored for one listener of one route. */

@@ -10,6 +10,8 @@ import { Roster } from './roster.js';
 import { blockedOf, deadLettersOf, excerptOf } from './trouble.js';
 import type { RendezvousView, View } from './view.js';
 
+type Summary = Omit<View, 'at' | 'rendezvous' | 'history'>;
+
 const INTERVAL_MS = 1_000;
 
 const NOTHING: Picture = {
@@ -21,6 +23,7 @@ const NOTHING: Picture = {
   traffic: [],
   blocked: [],
   deadLetters: [],
+  refusals: [],
 };
 
 /** Surveys the network every second, however many pages are open. */
@@ -30,7 +33,7 @@ export class Watch {
   readonly #roster = new Roster();
   readonly #alarms = new Alarms();
   readonly #backlogs = new Backlogs();
-  #summary = this.#summarise(NOTHING, []);
+  #summary: Summary;
   #rendezvous: RendezvousView = { state: 'connecting' };
   #problem: string | undefined;
   #next: Timer | undefined;
@@ -39,6 +42,7 @@ export class Watch {
   /** `tool` must not have started, or the news of its rendezvous is missed. */
   constructor(private readonly tool: NodeApi) {
     this.#survey = new Survey(tool);
+    this.#summary = this.#summarise(NOTHING, []);
     tool.listeners.add('rendezvousConnected', ({ address }) => {
       this.#rendezvous = { state: 'connected', leader: address };
     });
@@ -88,10 +92,8 @@ export class Watch {
     this.#summary = this.#summarise(picture, this.#summary.traffic);
   }
 
-  #summarise(
-    picture: Picture,
-    earlier: View['traffic'],
-  ): Omit<View, 'at' | 'rendezvous' | 'history'> {
+  #summarise(picture: Picture, earlier: View['traffic']): Summary {
+    const { policy } = this.tool.router.access;
     const blocked = blockedOf(picture);
     const traffic = trafficOf(
       picture,
@@ -107,6 +109,7 @@ export class Watch {
       routes: routesOf(picture, this.#history),
       blocked: excerptOf(blocked),
       deadLetters: deadLettersOf(picture),
+      access: policy && { mode: policy.mode, refusals: excerptOf(picture.refusals) },
       backlogs: this.#backlogs.view(),
     };
   }

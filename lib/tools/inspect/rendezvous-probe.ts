@@ -3,7 +3,6 @@ import { dialAddress, formatAddress, type Address } from '../../core/network/add
 import type { Host } from '../../core/network/network.js';
 import { zmqNetwork } from '../../core/network/zmq/zmq-network.js';
 import { readWelcome, type Welcome } from '../../core/rendezvous/protocol.js';
-import type { Clock } from '../../core/runtime/clock.js';
 import { describeError } from '../../core/runtime/log.js';
 import type { NodeApi } from '../../node/node-api.js';
 
@@ -15,12 +14,18 @@ export type Probe = { readonly address: string } & ProbeResult;
 /** Greets each rendezvous of a tool's settings and each member that they name, and registers at none. */
 export async function probeRendezvous(tool: NodeApi, timeoutMs: number): Promise<Probe[]> {
   const { id: owner, settings, runtime } = tool;
-  const { network = zmqNetwork, rendezvous = [], secret, peerTimeoutMs } = settings;
+  const { network = zmqNetwork, rendezvous = [], secret, credential, peerTimeoutMs } = settings;
   const secrets = secret?.() ?? [];
-  const host = await network.attach({ owner, secrets, timeoutMs: peerTimeoutMs, log: runtime.log });
+  const host = await network.attach({
+    owner,
+    secrets,
+    credential,
+    timeoutMs: peerTimeoutMs,
+    log: runtime.log,
+  });
   const probe = async (address: Address): Promise<ProbeResult> => {
     const ips = await host.resolve(address);
-    const answers = await Promise.all(ips.map((ip) => greet(host, ip, runtime.clock, timeoutMs)));
+    const answers = await Promise.all(ips.map((ip) => greet(tool, host, ip, timeoutMs)));
     // A name such as localhost may have one address that answers and one that does not.
     const problems = new Set(answers.map(({ problem }) => problem));
     return (
@@ -41,7 +46,9 @@ export async function probeRendezvous(tool: NodeApi, timeoutMs: number): Promise
   return [...given, ...(await probeAll(Array.from(named, (name) => dialAddress(name, 'member'))))];
 }
 
-function greet(host: Host, ip: Address, clock: Clock, timeoutMs: number): Promise<ProbeResult> {
+function greet(tool: NodeApi, host: Host, ip: Address, timeoutMs: number): Promise<ProbeResult> {
+  const { clock } = tool.runtime;
+  const { service, rendezvousKeys } = tool.router.access;
   return new Promise((resolve) => {
     const end = (answer: ProbeResult): void => {
       timer.cancel();
@@ -49,16 +56,20 @@ function greet(host: Host, ip: Address, clock: Clock, timeoutMs: number): Promis
       resolve(answer);
     };
     const timer = clock.after(timeoutMs, () => end({ problem: 'it does not answer' }));
-    const connection = host.dial(ip, {
-      closed: (problem) => end({ problem }),
-      frame(frame) {
-        try {
-          end({ welcome: readWelcome(frame) });
-        } catch (error) {
-          end({ problem: describeError(error) });
-        }
+    const connection = host.dial(
+      ip,
+      {
+        closed: (problem) => end({ problem }),
+        frame(frame) {
+          try {
+            end({ welcome: readWelcome(frame) });
+          } catch (error) {
+            end({ problem: describeError(error) });
+          }
+        },
       },
-    });
-    connection.send(greeting('rendezvous', {}));
+      rendezvousKeys,
+    );
+    connection.send(greeting('rendezvous', { node: { id: tool.id, service, address: '' } }));
   });
 }

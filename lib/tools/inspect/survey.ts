@@ -8,6 +8,7 @@ import type { NodeInfo } from '../../node/stats.js';
 import { Activity, type RouteActivity, type Throughput } from './activity.js';
 import { Attendance, type GoneReplica } from './attendance.js';
 import { gainsOf, type Gain } from './gains.js';
+import { refusalsIn, type SeenRefusal } from './refusals.js';
 import { RouteOwners } from './route-owners.js';
 import { unhandledRoutes, type UnhandledRoute } from './unhandled.js';
 
@@ -41,6 +42,7 @@ export interface Picture {
   }[];
   /** Newest first. */
   readonly deadLetters: readonly (RecentDeadLetter & { node: string })[];
+  readonly refusals: readonly SeenRefusal[];
 }
 
 /** Asks one node for its report. That also shows that its address can be reached. */
@@ -65,9 +67,13 @@ export function problemWith(tool: NodeApi, { id, address }: NodeInfo, error: unk
 
 /** The network without its tools, by service. */
 export function listedNodes(tool: NodeApi): NodeInfo[] {
+  const { policy } = tool.router.access;
+  // With a credential, a tool has the name of that.
+  const isTool = ({ service = '', routes }: NodeInfo): boolean =>
+    service === TOOL_SERVICE || (routes.length === 0 && !!policy?.allows(service, 'inspect'));
   return tool
     .nodes()
-    .filter(({ service }) => service !== TOOL_SERVICE)
+    .filter((node) => node.id !== tool.id && !isTool(node))
     .toSorted(
       (a, b) => (a.service ?? '').localeCompare(b.service ?? '') || a.id.localeCompare(b.id),
     );
@@ -105,6 +111,7 @@ export class Survey {
       traffic: this.#activity.traffic().filter(({ from }) => from !== TOOL_SERVICE),
       blocked: [...reports].flatMap(([from, report]) => blockedIn(from, report)),
       deadLetters,
+      refusals: refusalsIn([...reports.values()]),
     };
   }
 

@@ -20,11 +20,11 @@ export function withFastPath(host: IpHost, ports: PortRange, settings: HostSetti
   return {
     ...host,
 
-    dial(address, listener) {
+    dial(address, listener, keys) {
       const connection = create({
         connect: (...args) => isolated(() => connectDirectly(base.ip, isSecure, ...args)),
       });
-      const base = host.dial(address, connection);
+      const base = host.dial(address, connection, keys);
       return Object.assign(connection, { base, listener });
     },
 

@@ -79,6 +79,11 @@ export class SwitchingConnection implements Connection, ConnectionListener {
     this.#parts = parts;
   }
 
+  /** A direct socket is opened with a key that has come over ZeroMQ, so it leads to the same peer. */
+  get peerKey(): string | undefined {
+    return this.#base.peerKey;
+  }
+
   get path(): Path {
     return this.#outgoing ? { name: 'direct' } : { name: 'zeromq', problem: this.#problem };
   }

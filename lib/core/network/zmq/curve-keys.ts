@@ -1,4 +1,5 @@
-import { createPrivateKey, createPublicKey, scrypt } from 'node:crypto';
+import { scrypt } from 'node:crypto';
+import { privateKeyOf, publicBytesOf } from '../keys.js';
 
 export interface KeyPair {
   /** Both in Z85, as libzmq takes them. */
@@ -16,7 +17,6 @@ export interface CurveKeys {
 const SCRYPT = { N: 2 ** 15, r: 8, p: 1, maxmem: 64 * 1024 * 1024 };
 /** Fixed, since nodes have nothing but the secret in common. */
 const SALT = 'nestjs-kino/curve/1';
-const PKCS8_X25519_PREFIX = Buffer.from('302e020100300506032b656e04220420', 'hex');
 const Z85 = '0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#';
 
 /** An app may have many nodes, one for each client, and they seldom differ in their secret. */
@@ -43,10 +43,7 @@ function derive(secret: string): Promise<CurveKeys> {
 }
 
 function keyPair(seed: Buffer): KeyPair {
-  const key = Buffer.concat([PKCS8_X25519_PREFIX, seed]);
-  const privateKey = createPrivateKey({ key, format: 'der', type: 'pkcs8' });
-  const spki = createPublicKey(privateKey).export({ format: 'der', type: 'spki' });
-  return { publicKey: z85(spki.subarray(-32)), secretKey: z85(seed) };
+  return { publicKey: z85(publicBytesOf(privateKeyOf('x25519', seed))), secretKey: z85(seed) };
 }
 
 export function z85(bytes: Buffer): string {

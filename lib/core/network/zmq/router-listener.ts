@@ -3,8 +3,8 @@ import type { Event, Router } from 'zeromq';
 import type { Log } from '../../runtime/log.js';
 import { formatAddress, type Address } from '../address.js';
 import type { Accept, ConnectionListener, Listener } from '../network.js';
-import type { CurveKeys } from './curve-keys.js';
 import { hasDescriptors, requireDescriptors } from './descriptors.js';
+import { readProof } from './proof.js';
 import { receiveAll } from './receive-loop.js';
 import { handshakeProblem, watch } from './socket-events.js';
 import {
@@ -19,12 +19,20 @@ import {
 import { admitOnly } from './zap.js';
 import { setDisconnectMessage } from './zmq-internals.js';
 
+/** What one ROUTER listens with, and whom it admits. Keys for CURVE are in Z85. */
+export interface RouterKeys {
+  readonly secretKey: string;
+  readonly clientKeys: readonly string[];
+  /** The public key of the credential that `secretKey` is from. Only then can a dialler prove its own. */
+  readonly ownKey?: string;
+}
+
 interface RouterSettings {
   readonly zmq: Zmq;
-  readonly keys: CurveKeys | undefined;
+  readonly keys: RouterKeys | undefined;
   readonly timeoutMs: number;
   /** Where refused connections are reported. */
-  readonly log: Log | undefined;
+  readonly log: Log;
   /** Whether failed handshakes are reported too. See `HostSettings`. */
   readonly reportsHandshakes: boolean;
 }
@@ -40,12 +48,10 @@ export async function listenOnRouter(
 ): Promise<Listener> {
   const { zmq, keys, log, reportsHandshakes } = settings;
   const refused = (problem: string): void =>
-    log?.warnSparingly('handshake', `Refused a connection: ${problem}.`);
+    log.warnSparingly('handshake', `Refused a connection: ${problem}.`);
   const admission =
     keys &&
-    (await admitOnly(zmq, keys.client.publicKey, () =>
-      refused('the two sides have different secrets'),
-    ));
+    (await admitOnly(zmq, keys.clientKeys, () => refused('the two sides have different secrets')));
   const observe = (event: Event): void => {
     // A port probe ends with the first of these, and the admission above reports the second.
     if (event.type === 'handshake:error:other' || event.type === 'handshake:error:auth') return;
@@ -77,7 +83,7 @@ export async function listenOnRouter(
     await close();
     throw error;
   }
-  const peers = new RouterPeers(socket, accept);
+  const peers = new RouterPeers(socket, accept, keys?.ownKey);
   void receiveAll(socket, (parts) => peers.receive(parts));
   const port = Number(socket.lastEndpoint!.split(':').at(-1));
   return { address: { host: address.host, port }, close };
@@ -96,7 +102,7 @@ function createRouter(
     backlog: 4096,
     ...(keys && {
       curveServer: true,
-      curveSecretKey: keys.server.secretKey,
+      curveSecretKey: keys.secretKey,
       zapDomain,
       zapEnforceDomain: true,
     }),
@@ -115,7 +121,11 @@ class RouterPeers {
    */
   readonly #peers = new Map<string, ConnectionListener | null>();
 
-  constructor(socket: Router, accept: Accept) {
+  constructor(
+    socket: Router,
+    accept: Accept,
+    private readonly ownKey: string | undefined,
+  ) {
     this.#socket = socket;
     this.#accept = accept;
   }
@@ -125,11 +135,13 @@ class RouterPeers {
     const key = routingId.toString('latin1');
     const frame = fromParts(parts);
     if (isHangUp(frame)) return this.#end(key);
-    if (!this.#peers.has(key)) this.#open(key, Buffer.from(routingId));
-    this.#peers.get(key)?.frame(frame);
+    if (this.#peers.has(key)) return this.#peers.get(key)?.frame(frame);
+    const first = this.ownKey ? readProof(frame, this.ownKey, routingId) : undefined;
+    this.#open(key, Buffer.from(routingId), first?.peerKey);
+    this.#peers.get(key)?.frame(first?.frame ?? frame);
   }
 
-  #open(key: string, routingId: Buffer): void {
+  #open(key: string, routingId: Buffer, peerKey: string | undefined): void {
     // A send fails when the peer has gone. Its last frames may not have been read yet, so the
     // connection is reported as closed a little later.
     const unreachable = (): void => void setTimeout(() => this.#end(key), 100).unref();
@@ -141,7 +153,7 @@ class RouterPeers {
       send(HANG_UP);
       if (this.#peers.has(key)) this.#peers.set(key, null);
     };
-    this.#peers.set(key, this.#accept({ send, close }));
+    this.#peers.set(key, this.#accept({ send, close, peerKey }));
   }
 
   #end(key: string): void {

@@ -57,7 +57,11 @@ export function isDroppedHandshake(event: Event): boolean {
  * Explains a failed handshake, and returns `undefined` for any other event. To the side that dials,
  * a wrong secret looks like any dropped handshake, so that explanation says "probably".
  */
-export function handshakeProblem(event: Event, hasSecret: boolean): string | undefined {
+export function handshakeProblem(
+  event: Event,
+  hasSecret: boolean,
+  expectsKey = false,
+): string | undefined {
   if (!event.type.startsWith('handshake:error')) return undefined;
   const code = codeOf(event);
   if (code === 'ERR_ZMTP_MECHANISM_MISMATCH') {
@@ -69,6 +73,8 @@ export function handshakeProblem(event: Event, hasSecret: boolean): string | und
     return 'the two sides have different secrets';
   }
   if (code === 'EAGAIN') return 'it did not answer the handshake';
+  if (expectsKey)
+    return 'the handshake failed: the other side lacks the key that was expected, or the secret is wrong';
   return hasSecret
     ? 'the handshake failed, probably because the secret is wrong or the other side has none'
     : 'the handshake failed: the other side needs a secret, or is not nestjs-kino';

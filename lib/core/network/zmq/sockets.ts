@@ -1,6 +1,7 @@
 import { isMainThread } from 'node:worker_threads';
 import type * as zeromq from 'zeromq';
 import type { Log } from '../../runtime/log.js';
+import type { Credential } from '../credential.js';
 import type { CurveKeys } from './curve-keys.js';
 import { requireDescriptors } from './descriptors.js';
 
@@ -13,6 +14,8 @@ export interface SocketSettings {
   readonly zmq: Zmq;
   /** The keys of each secret, the current one first. */
   readonly keyring: readonly CurveKeys[];
+  readonly credential: Credential | undefined;
+  readonly keepsSharedKey: boolean;
   readonly timeoutMs: number;
   readonly log: Log;
   readonly reportsHandshakes: boolean;

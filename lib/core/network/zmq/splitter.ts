@@ -5,8 +5,8 @@ import type { Address } from '../address.js';
 import type { Listener } from '../network.js';
 
 /**
- * Puts several CURVE listeners behind one port, for while a network changes its secret. A socket
- * can have only one key, and a client must know it beforehand.
+ * Puts several CURVE listeners behind one port, for while a network changes its secret, and for a rendezvous
+ * that has a key of its own. A socket can have only one key, and a client must know it beforehand.
  *
  * What a client sends is copied to every listener. All reply with the same greeting, which the
  * client gets once. Only the listener with the right key says more, and it keeps the connection.

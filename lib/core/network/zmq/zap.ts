@@ -4,8 +4,8 @@ import type { Zmq } from './sockets.js';
 
 const ENDPOINT = 'inproc://zeromq.zap.01';
 
-/** For each listener's domain, the public key that may connect, and who hears of any other. */
-const admitted = new Map<string, { clientKey: string; refused?: () => void }>();
+/** For each listener's domain, the public keys that may connect, and who hears of any other. */
+const admitted = new Map<string, { clientKeys: readonly string[]; refused?: () => void }>();
 let handler: Reply | undefined;
 let domains = 0;
 /** Starts and stops of the handler, one at a time: a context has room for only one. */
@@ -17,17 +17,17 @@ export interface Admission {
 }
 
 /**
- * Admits only `clientKey` to the socket that takes the returned domain as its `zapDomain`. ZAP is
+ * Admits only `clientKeys` to the socket that takes the returned domain as its `zapDomain`. ZAP is
  * how libzmq asks the app whether a client may connect. Without a handler that answers, CURVE lets
  * in any client that knows the server's public key.
  */
 export async function admitOnly(
   zmq: Zmq,
-  clientKey: string,
+  clientKeys: readonly string[],
   refused?: () => void,
 ): Promise<Admission> {
   const domain = `kino-${domains++}`;
-  admitted.set(domain, { clientKey, refused });
+  admitted.set(domain, { clientKeys, refused });
   await adjustHandler(zmq).catch((error) => {
     admitted.delete(domain);
     throw error;
@@ -77,7 +77,7 @@ async function answer(socket: Reply): Promise<void> {
   try {
     for await (const [version, id, domain, , , , key] of socket) {
       const listener = admitted.get(String(domain));
-      const isMember = key?.length === 32 && listener?.clientKey === z85(key);
+      const isMember = key?.length === 32 && listener?.clientKeys.includes(z85(key));
       if (!isMember) listener?.refused?.();
       await socket.send([version!, id!, isMember ? '200' : '400', '', '', '']);
     }

@@ -6,29 +6,38 @@ import { isolated } from '../../runtime/async-context.js';
 import { describeError } from '../../runtime/log.js';
 import { formatAddress, type Address } from '../address.js';
 import { withFastPath, type IpHost } from '../fast-path/fast-path.js';
-import type { Accept, Listener, Network } from '../network.js';
-import { deriveKeys } from './curve-keys.js';
+import { SHARED_KEY, type Accept, type Listener, type Network } from '../network.js';
+import { deriveKeys, z85 } from './curve-keys.js';
 import { DealerConnection } from './dealer-connection.js';
-import { listenOnRouter } from './router-listener.js';
+import { listenOnRouter, type RouterKeys } from './router-listener.js';
 import { loadZmq, type SocketSettings } from './sockets.js';
 import { listenAsSplitter } from './splitter.js';
 
 /** TCP through ZeroMQ: one ROUTER to listen, and a DEALER for each connection dialled. */
 export const zmqNetwork: Network = {
   async attach(given) {
-    const { secrets, timeoutMs, log, fastPath, reportsHandshakes = false } = given;
+    const { secrets, credential, timeoutMs, log, fastPath } = given;
+    const { keepsSharedKey = false, reportsHandshakes = false } = given;
     const zmq = await loadZmq();
     if (secrets.length > 0 && !zmq.library.capability.curve) {
       throw new Error('The option "secret" needs CURVE, which this build of zeromq lacks.');
     }
     const keyring = await Promise.all(secrets.map(deriveKeys));
-    const settings = { zmq, keyring, timeoutMs, log, reportsHandshakes };
+    const settings = {
+      zmq,
+      keyring,
+      credential,
+      keepsSharedKey,
+      timeoutMs,
+      log,
+      reportsHandshakes,
+    };
     const first = async (address: Address): Promise<Address> => (await resolve(address))[0]!;
     const host: IpHost = {
       listen: (address, accept) =>
         isolated(async () => listen(settings, await first(address), accept)),
-      dial: (address, listener) =>
-        isolated(() => new DealerConnection(settings, resolve(address), listener)),
+      dial: (address, listener, keys = [SHARED_KEY]) =>
+        isolated(() => new DealerConnection(settings, resolve(address), listener, keys)),
       resolve,
       interfaceToward,
     };
@@ -41,19 +50,19 @@ async function listen(
   address: Address,
   accept: Accept,
 ): Promise<Listener> {
-  const { keyring, log } = settings;
+  const keyring = listeningKeys(settings);
   const routers: Listener[] = [];
   const closeRouters = async (): Promise<void> =>
     void (await Promise.all(routers.map((router) => router.close())));
   try {
     if (keyring.length < 2)
-      return await listenOnRouter({ ...settings, keys: keyring[0], log }, address, accept);
-    // Each secret gets a ROUTER on loopback, behind the splitter. Every connection is offered to
-    // both and refused by one, so refusals are not logged.
+      return await listenOnRouter({ ...settings, keys: keyring[0] }, address, accept);
+    // Each key gets a ROUTER on loopback, behind the splitter. Every connection is offered to
+    // all, and fails at all but one, so failed handshakes are not logged.
     for (const keys of keyring) {
       routers.push(
         await listenOnRouter(
-          { ...settings, keys, log: undefined, reportsHandshakes: false },
+          { ...settings, keys, reportsHandshakes: false },
           { host: '127.0.0.1', port: 0 },
           accept,
         ),
@@ -70,6 +79,20 @@ async function listen(
     const message = `Cannot listen on ${formatAddress(address)}: ${describeError(cause)} (${code}).`;
     throw Object.assign(new Error(message, { cause }), { code });
   }
+}
+
+function listeningKeys({ keyring, credential, keepsSharedKey }: SocketSettings): RouterKeys[] {
+  const shared = keyring.map(({ server, client }) => ({
+    secretKey: server.secretKey,
+    clientKeys: [client.publicKey],
+  }));
+  if (!credential) return shared;
+  const own = {
+    secretKey: z85(credential.curveSeed()),
+    clientKeys: shared.flatMap(({ clientKeys }) => clientKeys),
+    ownKey: credential.key,
+  };
+  return keepsSharedKey ? [own, ...shared] : [own];
 }
 
 /**

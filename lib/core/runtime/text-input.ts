@@ -2,7 +2,7 @@ import { readFile } from 'node:fs/promises';
 import { buffer } from 'node:stream/consumers';
 import { getSystemErrorMap } from 'node:util';
 import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
-import { describeError } from '../../core/runtime/log.js';
+import { describeError } from './log.js';
 
 /** UTF-8, or UTF-16 with its byte order mark, as PowerShell writes it. `name` is for errors. */
 export async function readText(from: string | NodeJS.ReadStream, name: string): Promise<string> {

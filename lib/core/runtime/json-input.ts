@@ -38,7 +38,7 @@ export function parseJson(source: JsonSource, { allowsBigint = false } = {}): un
   return valueOf(tree!);
 }
 
-function problemAt({ name, text }: JsonSource, offset: number, problem: string): Error {
+export function problemAt({ name, text }: JsonSource, offset: number, problem: string): Error {
   const lines = text.slice(0, offset).split(/\r\n?|\n/);
   const place = `line ${lines.length}, column ${lines.at(-1)!.length + 1}`;
   const [near] = text.slice(offset, offset + 24).split(/[\r\n]/);
