@@ -2,7 +2,7 @@
 import { arch, availableParallelism, platform } from 'node:os';
 import { Argument, Command } from 'commander';
 import { rowPrinter, type Figure } from '../resilience/figures.js';
-import { crowd, failover, peers, routes } from './rows.js';
+import { access, crowd, failover, peers, routes } from './rows.js';
 import { Site } from './site.js';
 
 const ROWS = {
@@ -11,6 +11,7 @@ const ROWS = {
   crowd200: (site: Site) => crowd(site, 200),
   routes,
   peers,
+  access,
 };
 type Name = keyof typeof ROWS;
 

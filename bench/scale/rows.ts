@@ -1,6 +1,7 @@
 import { atMost, exactly, KiB, mib, ms, note, timed, whole } from '../resilience/figures.js';
 import type { Figure } from '../resilience/figures.js';
-import { range, type Site } from './site.js';
+import { accessFile } from '../support/access.js';
+import { range, Site } from './site.js';
 
 const IDLE_MS = 10_000;
 /** Longer than a restarted member is silent, and than a new leader waits for its nodes. */
@@ -27,7 +28,7 @@ async function startHosts(site: Site) {
     Promise.all(
       hosts.map((host, turn) => {
         const share = services.filter((_, index) => index % HOSTS === turn);
-        return host.run('start', site.options, share, routesEach);
+        return host.run('start', site.options, share, routesEach, site.access?.credentials ?? {});
       }),
     );
   return { hosts, join };
@@ -54,6 +55,33 @@ export async function failover(site: Site): Promise<Figure[]> {
     note('kill -9 to a new node called, best of 9', ms(times[0]!)),
     note('  median', ms(times[4]!)),
     atMost('  worst', times[8]!, 3_000, ms),
+  ];
+}
+
+/** 200 nodes of 50 routes join at once, by turns with the secret alone and under an access file. */
+export async function access(): Promise<Figure[]> {
+  const services = names('service', 200);
+  const rights = services.map((service) => [service, { handle: [`${service}.*`] }]);
+  const file = accessFile({ caller: { send: ['*'] }, ...Object.fromEntries(rights) });
+  const times: [number[], number[]] = [[], []];
+  for (const turn of range(6)) {
+    const site = new Site(turn % 2 ? file : undefined);
+    try {
+      await site.start();
+      const [caller, { join }] = await Promise.all([site.caller(), startHosts(site)]);
+      const joined = join(services, 50).then(() => caller.run('waitFor', services.map(firstRoute)));
+      times[turn % 2]!.push((await timed(joined))[1]);
+    } finally {
+      await site.close();
+    }
+  }
+  const [plain, guarded] = times.map((each) => each.toSorted((a, b) => a - b)[1]!) as [
+    number,
+    number,
+  ];
+  return [
+    note('200 join with a secret, median of 3', ms(plain)),
+    atMost('  under an access file', guarded, 2 * plain, ms),
   ];
 }
 

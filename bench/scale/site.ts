@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { connect, createServer, type AddressInfo, type Server } from 'node:net';
 import { setTimeout as delay } from 'node:timers/promises';
+import type { AccessFile } from '../support/access.js';
 import { Child } from '../support/child.js';
 import type { Commands } from '../support/obey.js';
 import type { commands as callerCommands } from './programs/caller.js';
@@ -23,6 +24,9 @@ export class Site {
   readonly #closing = new AbortController();
   #cluster: string[] = [];
 
+  /** With `access`, its caller is the service `caller`. */
+  constructor(readonly access?: AccessFile) {}
+
   /** What a node needs in order to join. */
   get options() {
     return { rendezvous: this.#cluster, secret };
@@ -38,7 +42,12 @@ export class Site {
 
   async startMember(address: string): Promise<void> {
     const member = this.#spawn<typeof memberCommands>('member');
-    await member.run('start', { listen: address, cluster: this.#cluster, secret });
+    const security = {
+      secret,
+      access: this.access?.path,
+      credential: this.access?.credentials.rendezvous,
+    };
+    await member.run('start', { listen: address, cluster: this.#cluster, ...security });
     this.#members.set(address, member);
   }
 
@@ -52,7 +61,7 @@ export class Site {
 
   async caller(rendezvous = this.#cluster) {
     const caller = this.#spawn<typeof callerCommands>('caller');
-    await caller.run('start', { rendezvous, secret });
+    await caller.run('start', { rendezvous, secret, credential: this.access?.credentials.caller });
     return caller;
   }
 

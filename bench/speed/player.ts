@@ -65,8 +65,13 @@ async function atRate(perSecond: number, durationMs: number, call: () => Promise
 }
 
 export const commands = obey({
-  async rendezvous(port: number, hasSecret: boolean) {
-    const options = { listen: `${HOST}:${port}`, secret: hasSecret ? SECRET : undefined };
+  async rendezvous({ broker, access }: Venue, hasSecret: boolean) {
+    const options = {
+      listen: `${HOST}:${broker}`,
+      secret: hasSecret ? SECRET : undefined,
+      access: access?.path,
+      credential: access?.credentials.rendezvous,
+    };
     await NestFactory.createApplicationContext(RendezvousModule.forRoot(options), QUIET);
   },
 

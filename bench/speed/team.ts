@@ -3,9 +3,11 @@ import { once } from 'node:events';
 import { existsSync, readFileSync } from 'node:fs';
 import { connect } from 'node:net';
 import { setTimeout as delay } from 'node:timers/promises';
+import { accessFile } from '../support/access.js';
 import { Child } from '../support/child.js';
 import { freePorts } from '../support/ports.js';
 import { HOST, type Venue } from './contenders/contender.js';
+import { RIGHTS } from './contenders/kino.js';
 import { PEER_ENV } from './peers.js';
 import type { commands, Load } from './player.js';
 import type { Entry } from './works.js';
@@ -44,15 +46,20 @@ export class Team {
   constructor(readonly entry: Entry) {}
 
   async start(): Promise<void> {
-    const { contender, servers = 1, crowd, isKino, burst } = this.entry;
+    const { contender, servers = 1, crowd, isKino, burst, hasAccess } = this.entry;
     const [broker, ...ports] = await freePorts(servers + 1);
-    const venue: Venue = { broker: broker!, ports, crowd };
+    const venue: Venue = {
+      broker: broker!,
+      ports,
+      crowd,
+      access: hasAccess ? accessFile(RIGHTS) : undefined,
+    };
     const [program, args] = BROKERS[contender] ?? [];
     if (program) {
       this.#broker = spawn(program, args!(venue.broker), { env: BROKER_ENV, stdio: 'ignore' });
       await untilListening(venue.broker);
     }
-    if (isKino) await this.#spawn().run('rendezvous', venue.broker, contender.startsWith('secret'));
+    if (isKino) await this.#spawn().run('rendezvous', venue, contender.startsWith('secret'));
     await Promise.all(ports.map((_, index) => this.#spawn().run('serve', contender, venue, index)));
     const client = this.#spawn();
     await client.run('connect', contender, venue);

@@ -6,6 +6,8 @@ export interface Entry {
   readonly label: string;
   readonly contender: ContenderName;
   readonly isKino?: boolean;
+  /** Whether it runs under an access file. */
+  readonly hasAccess?: boolean;
   /** Whether its packages come from bench/peers. */
   readonly needsPeers?: boolean;
   readonly servers?: number;
@@ -44,6 +46,13 @@ const buffer = kino('kino, typed, Buffer', 'typed', { asBuffer: true });
 const amongWildcards = kino('kino, 100 wildcards', 'amongWildcards');
 const afterBurst = kino('kino, after a cold burst', 'patterns', { burst: 4_000 });
 const flow = kino('kino, flow', 'typed', { servers: 3 });
+
+const secretFlow = kino('kino, flow, secret', 'secretTyped', { servers: 3 });
+const guarded = (entry: Entry): Entry => ({
+  ...entry,
+  label: `${entry.label}, access`,
+  hasAccess: true,
+});
 
 const tcp: Entry = { label: 'Nest TCP', contender: 'tcp' };
 const tcpAfterBurst: Entry = { ...tcp, label: 'Nest TCP, after a cold burst', burst: 4_000 };
@@ -98,7 +107,25 @@ const few = (inFlight: number, plain: number, encrypted: number): Work => ({
   targets: [...aheadOfTcp(plain, encrypted), { of: patterns, against: peers, times: 1 }],
 });
 
+/** Each of these entries, and the same under an access file. */
+function withAccess(title: string, load: Load, plain: Entry[]): Work {
+  const pairs = plain.map((entry) => [entry, guarded(entry)] as const);
+  const targets = pairs.map(([without, within]) => ({
+    of: within,
+    against: [without],
+    times: 0.97,
+  }));
+  return { title, load, entries: pairs.flat(), targets };
+}
+
 export const WORKS: Record<string, Work> = {
+  access: withAccess('100-byte requests under an access file, 256 in flight', small(256), [
+    secret,
+    secretTyped,
+  ]),
+  accessFlow: withAccess('Flows under an access file, 256 in flight', small(256, 'flow'), [
+    secretFlow,
+  ]),
   '256': {
     title: '100-byte requests, 256 in flight',
     load: small(256),

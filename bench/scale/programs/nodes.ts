@@ -29,8 +29,17 @@ function startNode(options: KinoOptions, routes: number): Promise<void> {
 /** Any number of nodes, each with sockets of its own. */
 export const commands = obey({
   /** Starts a node for each service, all at once. Resolves when the rendezvous has listed them. */
-  async start(options: KinoOptions, services: string[], routes: number) {
-    await Promise.all(services.map((service) => startNode({ ...options, service }, routes)));
+  async start(
+    options: KinoOptions,
+    services: string[],
+    routes: number,
+    credentials: Record<string, string> = {},
+  ) {
+    await Promise.all(
+      services.map((service) =>
+        startNode({ ...options, service, credential: credentials[service] }, routes),
+      ),
+    );
   },
   /** The reason for each time that a node had joined, and then lost the rendezvous. */
   losses: () => losses,

@@ -1,3 +1,5 @@
+import type { AccessFile } from '../../support/access.js';
+
 export interface Payload {
   n: number;
   text: string | Buffer;
@@ -9,6 +11,7 @@ export interface Venue {
   ports: number[];
   /** The port of the broker or rendezvous, for a contender that has one. */
   broker: number;
+  access?: AccessFile;
   /** How many routes, on how many peers, for a crowd; and over how many of each the calls go. */
   crowd?: { routes: number; peers: number; usedRoutes: number; usedPeers: number };
 }

@@ -59,12 +59,22 @@ class ThirdStep {
   }
 }
 
-const optionsOf = ({ broker }: Venue, secret?: string) => ({
+/** What each service of the benchmark needs, where it runs under an access file. */
+export const RIGHTS = {
+  caller: { send: ['echo', 'first'], hear: ['echo', 'done'] },
+  server: { handle: ['echo'], hear: ['*'] },
+  step0: { handle: ['echo', 'first'], send: ['echo', 'second'] },
+  step1: { handle: ['second'], send: ['third'] },
+  step2: { handle: ['third'], send: ['done'] },
+};
+
+const optionsOf = ({ broker, access }: Venue, secret?: string, service = 'caller') => ({
+  credential: access?.credentials[service],
   rendezvous: `${HOST}:${broker}`,
   secret,
 });
 const serverOf = (venue: Venue, service: string, secret?: string) => ({
-  strategy: new ServerKino({ ...optionsOf(venue, secret), service }),
+  strategy: new ServerKino({ ...optionsOf(venue, secret, service), service }),
 });
 
 export function patterns(secret?: string): Contender {
