@@ -17,9 +17,8 @@ async function visit(): Promise<void> {
   await placeOrders(url);
   await showOutage(shop, url);
   if (!keepsRunning) return;
-  console.log(
-    `The shop is open until you press Ctrl-C. Try:\n\n  ${curlLines(url).join('\n  ')}\n`,
-  );
+  const lines = [...curlLines(url), `npx kino doctor ${shop.toolFlags}`];
+  console.log(`The shop is open until you press Ctrl-C. Try:\n\n  ${lines.join('\n  ')}\n`);
   await interrupted;
 }
 

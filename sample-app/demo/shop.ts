@@ -1,14 +1,16 @@
 import { once } from 'node:events';
 import { createServer } from 'node:net';
+import { join } from 'node:path';
+import { Keys, KINO_CLI } from './keys.js';
 import { Program, type ProgramOptions } from './program.js';
 
-/** What `npx kino` runs. */
-const KINO_CLI = new URL('tools/cli/main.js', import.meta.resolve('nestjs-kino'));
+const REPLICAS = ['notifications', 'orders', 'stock', 'stock', 'payments', 'payments', 'shipping'];
 
 /** The whole shop, as nine processes on this machine. */
 export class Shop {
   readonly #programs: Program[] = [];
-  #env: Record<string, string> = {};
+  readonly #keys = new Keys();
+  #rendezvous = '';
   #isClosed = false;
 
   /** Its latest process. */
@@ -16,27 +18,37 @@ export class Shop {
     return this.#programs.findLast(({ name }) => name === 'notifications')!;
   }
 
+  /** The flags with which `kino` joins, as the service `ops`. */
+  get toolFlags(): string {
+    const [secret, credential] = ['secret', 'ops'].map((name) => join(this.#keys.folder, name));
+    return `-r ${this.#rendezvous} --secret-file ${secret} --credential-file ${credential}`;
+  }
+
   /** Resolves to the gateway's URL. It takes any free port if `preferredPort` is 0 or in use. */
   async open(preferredPort: number): Promise<string> {
-    const rendezvous = await this.#start({
+    const keys = this.#keys;
+    // A service's credential pins the keys that the rendezvous has by then.
+    await keys.add('rendezvous');
+    await Promise.all(
+      Array.from(new Set(['gateway', 'ops', ...REPLICAS]), (name) => keys.add(name)),
+    );
+    this.#rendezvous = await this.#start({
       name: 'rendezvous',
       script: KINO_CLI,
-      args: ['rendezvous', '--listen', '127.0.0.1:0'],
+      args: ['rendezvous', '--listen', '127.0.0.1:0', '--access', keys.accessFile],
+      env: keys.envOf('rendezvous'),
       readyLine: /listening on (\S+)/,
     });
-    this.#env = { KINO_RENDEZVOUS: rendezvous };
     const port = (await isFree(preferredPort)) ? preferredPort : 0;
     // The order does not matter: a message waits for its handler to appear.
     const [url] = await Promise.all([
       this.#start({
         name: 'gateway',
         script: mainOf('gateway'),
-        env: { ...this.#env, PORT: String(port) },
+        env: { ...this.#envOf('gateway'), PORT: String(port) },
         readyLine: /Listening on (\S+)/,
       }),
-      ...['notifications', 'orders', 'stock', 'stock', 'payments', 'payments', 'shipping'].map(
-        (name) => this.#startService(name),
-      ),
+      ...REPLICAS.map((name) => this.#startService(name)),
     ]);
     return url;
   }
@@ -57,7 +69,11 @@ export class Shop {
 
   #startService(name: string): Promise<string> {
     const readyLine = /successfully started/;
-    return this.#start({ name, script: mainOf(name), env: this.#env, readyLine });
+    return this.#start({ name, script: mainOf(name), env: this.#envOf(name), readyLine });
+  }
+
+  #envOf(service: string): Record<string, string> {
+    return { KINO_RENDEZVOUS: this.#rendezvous, ...this.#keys.envOf(service) };
   }
 
   #start(options: ProgramOptions): Promise<string> {

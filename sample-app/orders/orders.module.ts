@@ -1,9 +1,10 @@
 import { Module } from '@nestjs/common';
 import { KinoModule } from 'nestjs-kino';
+import { NETWORK } from '../network.js';
 import { OrdersController } from './orders.controller.js';
 
 @Module({
-  imports: [KinoModule.forRoot({ service: 'orders', rendezvous: process.env.KINO_RENDEZVOUS })],
+  imports: [KinoModule.forRoot({ service: 'orders', ...NETWORK })],
   controllers: [OrdersController],
 })
 export class OrdersModule {}

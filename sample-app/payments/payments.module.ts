@@ -1,9 +1,10 @@
 import { Module } from '@nestjs/common';
 import { KinoModule } from 'nestjs-kino';
+import { NETWORK } from '../network.js';
 import { PaymentsController } from './payments.controller.js';
 
 @Module({
-  imports: [KinoModule.forRoot({ service: 'payments', rendezvous: process.env.KINO_RENDEZVOUS })],
+  imports: [KinoModule.forRoot({ service: 'payments', ...NETWORK })],
   controllers: [PaymentsController],
 })
 export class PaymentsModule {}

@@ -2,12 +2,13 @@ import { PGlite } from '@electric-sql/pglite';
 import { Module } from '@nestjs/common';
 import { KinoModule } from 'nestjs-kino';
 import { DurableModule } from 'nestjs-kino/postgres';
+import { NETWORK } from '../network.js';
 import { DatabaseModule } from './database.module.js';
 import { ShippingController } from './shipping.controller.js';
 
 @Module({
   imports: [
-    KinoModule.forRoot({ service: 'shipping', rendezvous: process.env.KINO_RENDEZVOUS }),
+    KinoModule.forRoot({ service: 'shipping', ...NETWORK }),
     DatabaseModule,
     DurableModule.forRootAsync({
       imports: [DatabaseModule],

@@ -1,9 +1,10 @@
 import { Module } from '@nestjs/common';
 import { KinoModule } from 'nestjs-kino';
+import { NETWORK } from '../network.js';
 import { StockController } from './stock.controller.js';
 
 @Module({
-  imports: [KinoModule.forRoot({ service: 'stock', rendezvous: process.env.KINO_RENDEZVOUS })],
+  imports: [KinoModule.forRoot({ service: 'stock', ...NETWORK })],
   controllers: [StockController],
 })
 export class StockModule {}

@@ -116,8 +116,8 @@ describe('the sample app', { timeout }, () => {
       expect(await prices.json()).toMatchObject({ beans: 1450 });
 
       // An event that is no order is a dead letter, and the shop stays open.
-      const [, rendezvous = ''] = await terminal.printed(/rendezvous .*listening on (\S+)/);
-      await runKino(['emit', 'shipping.shipped', '{"bad":1}', '-r', rendezvous]);
+      const [, flags = ''] = await terminal.printed(/npx kino doctor (.*)\n/);
+      await runKino(['emit', 'shipping.shipped', '{"bad":1}', ...flags.split(' ')]);
       await terminal.printed(/feed +\| shipped: not an order: \{"bad":1\}/);
       await terminal.printed(/Dead letter on "shipping.shipped@1"/);
       expect((await post(url, JSON.parse(body))).status).toBe(201);
