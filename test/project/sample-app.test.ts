@@ -72,8 +72,9 @@ describe('the sample app', { timeout }, () => {
       '4 x beans: shipped, $58.00',
       'gateway -> orders -> stock -> payments -> shipping -> gateway',
     ]);
-    expect(new Set(output.match(/payments-[0-9a-f]+/g)).size).toBe(2);
-    const [beans, kettle, , moreKettles, moreBeans] = output.match(/stock-[0-9a-f]+/g)!;
+    const paths = output.match(/.* -> .*/g)!.join();
+    expect(new Set(paths.match(/payments-[0-9a-f]+/g)).size).toBe(2);
+    const [beans, kettle, , moreKettles, moreBeans] = paths.match(/stock-[0-9a-f]+/g)!;
     expect([moreBeans, moreKettles]).toEqual([beans, kettle]);
     expect(output.match(/(?<=^feed +\| ).*/gm)?.toSorted()).toEqual([
       'cancelled: 1 x espresso-machine',

@@ -14,6 +14,8 @@ export interface SignedPolicy {
 }
 
 const MAX_REMEMBERED = 10_000;
+/** A peer chooses its routes, so none that is longer than this is kept in memory. */
+export const MAX_KEPT_LENGTH = 1_024;
 
 /** One list of one service. It remembers its answers, since it is asked for each message. */
 class Rule {
@@ -28,7 +30,8 @@ class Rule {
     let answer = this.#answers.get(subject);
     if (answer === undefined) {
       if (this.#answers.size >= MAX_REMEMBERED) this.#answers.clear();
-      this.#answers.set(subject, (answer = this.#covers(subject)));
+      answer = this.#covers(subject);
+      if (subject.length <= MAX_KEPT_LENGTH) this.#answers.set(subject, answer);
     }
     return answer;
   }

@@ -2,7 +2,7 @@ import { patternOf } from '../message/route.js';
 import type { Basics } from '../monitoring/basics.js';
 import type { RefusalEvent, Right } from '../monitoring/events.js';
 import type { RefusalTally } from '../monitoring/reports.js';
-import type { Policy } from './policy.js';
+import { MAX_KEPT_LENGTH, type Policy } from './policy.js';
 
 /** How many kinds of refusal a node keeps. Further ones are only counted. */
 export const MAX_TALLIES = 2_000;
@@ -65,7 +65,7 @@ export class RefusalLog {
   #count(name: string, describe: () => RefusalEvent, need?: Need): string {
     const { clock, log, monitor } = this.parts;
     const tally = this.#tallies.get(name)?.tally ?? { ...describe(), times: 0, at: 0 };
-    if (tally.times++ === 0 && this.#tallies.size < MAX_TALLIES)
+    if (tally.times++ === 0 && this.#tallies.size < MAX_TALLIES && name.length <= MAX_KEPT_LENGTH)
       this.#tallies.set(name, { tally, need });
     tally.at = clock.now();
     monitor.counters.refusals++;

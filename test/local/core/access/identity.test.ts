@@ -266,6 +266,17 @@ describe('the option credential', () => {
     expect(clientWith(options)).not.toThrow(line.slice(6, 30));
   });
 
+  it('gives the same key and signatures in every release, since users store it', () => {
+    const stored = Credential.check(
+      'kino1.eyJzZXJ2aWNlIjoib3JkZXJzIiwic2VlZCI6IkFBQUFBQUFBQUFBQUFBQUFBQUFBQUFBQUFBQUFBQUFBQUFBQUFBQUFBQUEiLCJwaW5zIjpbXX0',
+      'credential',
+    );
+    expect(stored.sign('policy', ['{}']).split('.')).toEqual([
+      'kfRDIvFLC94v5pDoBwtg6pXHAwQ-0_bmY05gDcIi0Iugiv4u-Dy3pifiTaDU6fnRfvjtD__0pJv1altuowX9_NA',
+      'XiKQqrF9DWvuco_0eC5dXxqH8fjYx_5MFSk2xW_3MJWdRF8X69DV1LW63xc_z_nW3aEgogptjwiHRNhwZKLQCg',
+    ]);
+  });
+
   it('may have been wrapped, or end in a line break', () => {
     const client = clientWith({ credential: `${line.slice(0, 40)}\r\n${line.slice(40)}\n` })();
     expect(client.nodeId).toMatch(/^orders-/);

@@ -123,6 +123,7 @@ function dial(features = '[]') {
       finished: ({ id }: Copy, code?: string) => heard.push(['finished', id, code]),
       returned: ({ id }: Copy, isRouteGone: boolean) => heard.push(['returned', id, isRouteGone]),
     },
+    access: { refusalOfPeer: ignore },
     peers: {
       opened: ignore,
       changed: ignore,
@@ -163,7 +164,7 @@ describe('a link', () => {
     expectBytes(
       frames[0]!,
       '4b 49 4e 4f <{"versions":[1],"purpose":"node","id":"a","service":"web","address":"127.0.0.1:1",' +
-        '"to":"b","windowBytes":65536,"isFull":false,"now":1000,"features":["window","stalled","overdraft","undo","body"]}>',
+        '"to":"b","windowBytes":65536,"isFull":false,"now":1000,"features":["window","stalled","overdraft","access","undo","body"]}>',
     );
     expect(link.state).toBe('open');
   });
@@ -250,7 +251,7 @@ describe('a link', () => {
 
   it('knows these error codes, and closes on any other', () => {
     expect(ERROR_CODES.join(' ')).toBe(
-      'NO_ROUTE AMBIGUOUS_ROUTE TIMEOUT CANCELLED PEER_LOST OVERLOADED TOO_LARGE BAD_MESSAGE HANDLER_FAILED FLOW_ENDED TOO_MANY_HOPS UNAVAILABLE CLOSED',
+      'NO_ROUTE AMBIGUOUS_ROUTE TIMEOUT CANCELLED PEER_LOST OVERLOADED TOO_LARGE BAD_MESSAGE HANDLER_FAILED FLOW_ENDED TOO_MANY_HOPS UNAVAILABLE CLOSED FORBIDDEN',
     );
     const { link, send, hear } = dial();
     send();
@@ -471,7 +472,7 @@ describe('the rendezvous', () => {
 
   it('numbers the traits', () => {
     expect(Object.entries(Trait).join(' ')).toBe(
-      'Answers,1 HearsForService,2 HearsForReplica,4 Drops,8 Idempotent,16 LocalOnly,32 Ephemeral,64 EventsOnly,128 Shared,256 HasRivals,512 Durable,1024',
+      'Answers,1 HearsForService,2 HearsForReplica,4 Drops,8 Idempotent,16 LocalOnly,32 Ephemeral,64 EventsOnly,128 Shared,256 HasRivals,512 Durable,1024 FromBeginning,2048',
     );
   });
 
