@@ -1,15 +1,18 @@
 import type { Policy } from '../core/access/policy.js';
 import { explain } from '../core/access/refusal-log.js';
-import { isListenerRoute } from '../core/message/route.js';
 import type { Core } from '../core/plugin.js';
-import { Trait, type Offer } from '../core/rendezvous/offer.js';
+import { likelyRight, type Offer } from '../core/rendezvous/offer.js';
 
 const NAMED_ROUTES = 20;
 
-/** The right that an offer most likely needs. Only its traffic shows whether it needs the other too. */
-export function likelyRight(route: string, { traits }: Offer): 'handle' | 'hear' {
-  const isForRequests = traits & Trait.Answers && !(traits & Trait.Durable);
-  return isForRequests && !isListenerRoute(route) ? 'handle' : 'hear';
+/** Whether a service lacks what a handler needs. One that is made for requests may be meant for events. */
+export function lacksRight(
+  policy: Policy,
+  service: string,
+  right: 'handle' | 'hear',
+  route: string,
+): boolean {
+  return !policy.allows(service, right, route) && !policy.allows(service, 'hear', route);
 }
 
 /** Logs the handlers of a node that the policy does not let its service offer, each once. */
@@ -27,10 +30,7 @@ export class BarredHandlerLog {
       return;
     this.#reviewed = { policy, revision };
     const lines = [...offers]
-      .filter(
-        ([route]) =>
-          !policy.allows(service, 'handle', route) && !policy.allows(service, 'hear', route),
-      )
+      .filter(([route, offer]) => lacksRight(policy, service, likelyRight(route, offer), route))
       .map(([subject, offer]) => {
         const reach = `${enforces ? 'Other' : 'In the mode "enforce", other'} services cannot reach a handler`;
         return `${reach}: ${explain({ service, right: likelyRight(subject, offer), subject })}`;

@@ -190,9 +190,14 @@ export class Membership implements Presence {
     const isNews = this.#isConnected || !this.#hasReportedLoss;
     router.directory.outage = `Cannot reach the rendezvous at ${address}: ${reason}.`;
     const { exclusion } = router.access;
+    const hint = reason.includes('lacks the key')
+      ? ' If the rendezvous has a new key, issue this credential again.'
+      : '';
     if (exclusion?.includes(reason)) log.error(`${exclusion} It keeps trying.`);
     else if (!router.balancer.isLeaving)
-      log.warn(`${router.directory.outage} Known routes keep working, and this node keeps trying.`);
+      log.warn(
+        `${router.directory.outage} Known routes keep working, and this node keeps trying.${hint}`,
+      );
     this.#isConnected = false;
     this.#hasReportedLoss = true;
     this.#stopDoubting();

@@ -4,6 +4,7 @@ import { CallMeter } from '../core/monitoring/call-meter.js';
 import { DeadLetters } from '../core/monitoring/dead-letters.js';
 import { Directory } from '../core/router/directory.js';
 import { Peers } from '../core/router/peers.js';
+import { Permits } from '../core/router/permits.js';
 import { RouteTable } from '../core/router/route-table.js';
 import type { Runtime } from '../core/runtime/runtime.js';
 import { Inspector } from './inspector.js';
@@ -32,6 +33,7 @@ export interface NodeApi extends Pick<
     readonly routes: Pick<RouteTable, 'get' | 'listeners' | 'stands'>;
     readonly peers: Pick<Peers, 'of' | 'linkState'>;
     readonly access: Readonly<Omit<Access, 'adopt' | 'onChange' | 'refusals'>>;
+    readonly permits: Pick<Permits, 'barringListeners'>;
     readonly onChange: Set<() => void>;
   };
   readonly messenger: Omit<Messenger, 'request' | 'stream' | 'send'>;

@@ -66,12 +66,10 @@ export function waitForRoutes(
     };
     const giveUp = (): void => {
       const selector = { service: options.to, node: options.node };
-      const [need] = missingRoutes(node, routes, options).flatMap(
-        (route) =>
-          router.permits.barring(route, { ...selector, audience: Audience.One }) ??
-          router.permits.barringListeners(route, options) ??
-          [],
-      );
+      const [need] = missingRoutes(node, routes, options).flatMap((route) => [
+        ...router.permits.barring(route, { ...selector, audience: Audience.One }),
+        ...router.permits.barringListeners(route, options),
+      ]);
       const refusal = need ? router.access.refuse(need) : router.access.excluded();
       fail(
         refusal?.code ?? 'NO_ROUTE',

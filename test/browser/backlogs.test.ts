@@ -49,11 +49,11 @@ describe('the dashboard’s card of durable backlogs', () => {
     await expect
       .poll(async () => {
         const { affectedRows } = await pglite.query(
-          `update kino.deliveries set created_at = now() - interval '2 hours'`,
+          `update kino.log set created_at = now() - interval '2 hours'`,
         );
         return affectedRows;
       })
-      .toBe(4);
+      .toBe(5);
 
     await textsOf(page, '#backlogs td').toEqual(
       [

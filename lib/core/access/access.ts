@@ -34,6 +34,11 @@ export class Access implements LinkGuard {
     this.refusals = new RefusalLog(parts);
   }
 
+  /** The policy, if this node has checked who signed it. */
+  get signedPolicy(): Policy | undefined {
+    return this.credential && this.policy;
+  }
+
   /** The keys of which a rendezvous must hold one. A policy replaces those that the credential pins. */
   get rendezvousKeys(): readonly string[] {
     if (!this.credential) return [SHARED_KEY];
@@ -42,13 +47,14 @@ export class Access implements LinkGuard {
 
   /**
    * Takes the policy that a rendezvous has sent, if that is newer. Otherwise returns its own, if that differs,
-   * for the rendezvous to take. Throws a `ProtocolError` unless a rendezvous has signed it.
+   * for the rendezvous to take. Of two with one serial, the one holds that the rendezvous `insists` on.
+   * Throws a `ProtocolError` unless a rendezvous has signed it.
    */
-  adopt(signed: SignedPolicy): SignedPolicy | undefined {
+  adopt(signed: SignedPolicy, insists: boolean): SignedPolicy | undefined {
     const { policy: old, credential } = this;
     if (signed.json === old?.json) return undefined;
     const policy = new Policy(signed.json, signed.signature);
-    if (credential && old && policy.serial <= old.serial) return old;
+    if (credential && old && policy.serial < old.serial + (insists ? 0 : 1)) return old;
     if (credential && !policy.isSignedByOneOf(this.rendezvousKeys))
       throw new ProtocolError('its policy is not signed with a key that this node trusts');
     this.policy = policy;

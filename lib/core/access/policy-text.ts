@@ -4,6 +4,8 @@ import { checkPolicy, PolicyError, type PolicyDocument } from './policy-document
 
 /** Reads the text of an access file. What it throws names the line. */
 export function parsePolicy(source: JsonSource): PolicyDocument {
+  const conflict = source.text.search(/^<{7}/m);
+  if (conflict >= 0) throw problemAt(source, conflict, 'a merge has left a conflict here');
   const value = parseJson(source);
   const tree = parseTree(source.text, [], { allowTrailingComma: true })!;
   // After a careless merge, the second of two entries would silently replace the first.

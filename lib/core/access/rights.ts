@@ -2,7 +2,7 @@ import { Audience, type Envelope, type Origin, type Reply } from '../message/env
 import type { KinoError } from '../message/kino-error.js';
 import { INSPECTION, quoted } from '../message/route.js';
 import type { Right } from '../monitoring/events.js';
-import { claimedSigner } from '../network/keys.js';
+import { claimedSigner, shortKey } from '../network/keys.js';
 import type { Access } from './access.js';
 import type { Need } from './refusal-log.js';
 
@@ -129,7 +129,7 @@ function refusalOfAuthor(
 ): KinoError | undefined {
   const signer = signature && access.policy!.ownerOf(claimedSigner(signature));
   if (signature !== undefined && !signer && access.enforces) {
-    const reason = `The undo message ${quoted(route)} is signed with a key that the access file does not list.`;
+    const reason = `The undo message ${quoted(route)} is signed with the key ${shortKey(signature)}, which the access file does not list. If that was only rotated, list it again until its flows have ended.`;
     return access.distrust(author?.service ?? from, reason);
   }
   const sender = signer || from;

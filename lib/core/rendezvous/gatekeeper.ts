@@ -54,14 +54,16 @@ export class Gatekeeper {
   }
 
   /** Throws a `Refusal` unless the caller may stay. */
-  admit(connection: Connection, { members, node }: Introduction): void {
+  admit(connection: Connection, { members, node, policySerial = 0 }: Introduction): void {
     const guest = {
       isMember: !!members,
       readsPolicy: !!node,
       node: node ?? NOBODY,
       hasJoined: false,
     };
-    this.#require(connection, guest);
+    // One that has a newer policy is judged when it registers, which is after it has sent that.
+    if (guest.isMember || policySerial <= this.#keeper.policy.serial)
+      this.#require(connection, guest);
     this.#guests.set(connection, guest);
   }
 
@@ -77,12 +79,16 @@ export class Gatekeeper {
 
   /** It comes before any news of other nodes, so that a node never has a peer without it. */
   sendPolicy(connection: Connection): void {
-    if (this.#guests.get(connection)?.readsPolicy)
-      connection.send(writePolicy(this.#keeper.policy));
+    const { policy } = this.#keeper;
+    const guest = this.#guests.get(connection);
+    const mayRead =
+      guest && (policy.mode === 'audit' || !policy.problemWith(guest.node, connection.peerKey));
+    if (mayRead && guest.readsPolicy) connection.send(writePolicy(policy));
   }
 
   heard(connection: Connection, policy: SignedPolicy): void {
-    this.#keeper.heard(policy, this.#guests.get(connection)!.node.id);
+    const isRival = this.#keeper.heard(policy, this.#guests.get(connection)!.node.id);
+    if (isRival) this.sendPolicy(connection);
   }
 
   /**

@@ -1,12 +1,11 @@
 import { greeting, Refusal } from '../link/greeting.js';
-import type { PeerIdentity } from '../link/hello.js';
 import { dialAddress, formatAddress, type Address } from '../network/address.js';
 import type { Connection, ConnectionListener, Host } from '../network/network.js';
 import type { Timer } from '../runtime/clock.js';
 import { describeError } from '../runtime/log.js';
 import type { Runtime } from '../runtime/runtime.js';
 import { backoffMs } from '../runtime/wait.js';
-import { readWelcome, type Location, type Welcome } from './protocol.js';
+import { readWelcome, type Introduction, type Location, type Welcome } from './protocol.js';
 
 /** Well under the time that a new registry waits for its nodes. */
 const RETRY = { firstMs: 50, maxMs: 400 };
@@ -21,7 +20,7 @@ export interface SearchParts {
   readonly host: Host;
   /** The keys of which a server must hold one. */
   keys(): readonly string[];
-  readonly node: PeerIdentity;
+  introduction(): Introduction;
   /** A leader has refused this node by the policy with this serial. */
   excluded(reason: string, serial: number): void;
   readonly runtime: Runtime;
@@ -112,7 +111,7 @@ export class LeaderSearch {
   }
 
   #dial(address: Address, name: string, location: Location | undefined): Connection {
-    const { host, keys, node, excluded, welcomed, found } = this.#parts;
+    const { host, keys, introduction, excluded, welcomed, found } = this.#parts;
     const giveUp = (reason: string, named: readonly string[] = []): void => {
       connection.close();
       this.#dials.delete(name);
@@ -146,7 +145,7 @@ export class LeaderSearch {
       },
       keys(),
     );
-    connection.send(greeting('rendezvous', { node }));
+    connection.send(greeting('rendezvous', introduction()));
     return connection;
   }
 }

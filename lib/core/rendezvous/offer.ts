@@ -1,4 +1,5 @@
 import type { PeerIdentity } from '../link/hello.js';
+import { isListenerRoute } from '../message/route.js';
 import type { FullThreshold } from '../message/threshold.js';
 
 /** What a node's handlers of one route do. */
@@ -32,8 +33,14 @@ export const Trait = {
 /** An offer has one of these, unless the policy has taken them out. */
 export const HEARS = Trait.HearsForService | Trait.HearsForReplica;
 
-/** What a node would take of a route, but may not. */
-export const Barred = { handle: 1, hear: 2 } as const;
+/** What a node would take of a route, but may not. The last says that its `likelyRight` is `hear`. */
+export const Barred = { handle: 1, hear: 2, mostLikelyHears: 4 } as const;
+
+/** The right that an offer most likely needs. Only its traffic shows whether it needs the other too. */
+export function likelyRight(route: string, { traits }: Offer): 'handle' | 'hear' {
+  const isForRequests = traits & Trait.Answers && !(traits & Trait.Durable);
+  return isForRequests && !isListenerRoute(route) ? 'handle' : 'hear';
+}
 
 /** A node's offer to take one route. The threshold is the credit that each sender starts with. */
 export interface Offer {

@@ -62,13 +62,20 @@ export class PolicyKeeper implements PolicyReader {
     this.runtime.log.error(`Refused the access file. ${this.fileProblem}`);
   }
 
-  /** A node has another policy than it was sent, and holds that to be the newer. */
-  heard({ json, signature }: SignedPolicy, node: string): void {
+  /**
+   * A node has another policy than this server. Returns true if that is a rival with the same serial, which
+   * the node is to give up.
+   */
+  heard({ json, signature }: SignedPolicy, node: string): boolean {
     const [own, theirs] = [this.policy, new Policy(json, signature)];
-    const isNewer = theirs.serial > own.serial || (theirs.serial === own.serial && this.#isFirst);
-    if (json === own.json || !isNewer || !theirs.isSignedByOneOf(own.rendezvousKeys)) return;
+    const isValid =
+      theirs.isSignedByOneOf(own.rendezvousKeys) &&
+      theirs.rendezvousKeys.includes(this.credential.key);
+    if (json === own.json || !isValid || theirs.serial < own.serial) return false;
+    if (theirs.serial === own.serial && !this.#isFirst) return true;
     this.#set(theirs, node);
     this.refused(notHigher(own, theirs));
+    return false;
   }
 
   close(): void {

@@ -83,6 +83,8 @@ export interface Introduction {
   readonly location?: Location;
   /** A node says who it is, which also shows that it can read a policy. One of 0.2.0 does not. */
   readonly node?: PeerIdentity;
+  /** That of the node's policy. If the leader's is lower, the node sends its own first. */
+  readonly policySerial?: number;
 }
 
 /** How the access file stands at a rendezvous. */
@@ -113,6 +115,7 @@ const checkIntroduction = shaped<Introduction>({
   members: optional(checkMembers),
   location: optional(checkLocation),
   node: optional(shaped<PeerIdentity>({ id: text, service: text, address: text })),
+  policySerial: optional(count),
 });
 const checkWelcome = shaped<Welcome>({
   isLeader: flag,

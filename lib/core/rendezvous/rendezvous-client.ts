@@ -14,7 +14,7 @@ import {
   writePolicy,
   writeRegistration,
 } from './protocol.js';
-import type { ClusterNews, Location, Update } from './protocol.js';
+import type { ClusterNews, Location, Update, Welcome } from './protocol.js';
 import type { Registration } from './registration.js';
 
 /** A leader that misses this many pings is about to lose its lease, or has lost it. */
@@ -82,7 +82,10 @@ export class RendezvousClient {
     this.#search = new LeaderSearch({
       host,
       runtime,
-      node: { id, service, address: ownAddress },
+      introduction: () => ({
+        node: { id, service, address: ownAddress },
+        policySerial: access.signedPolicy?.serial,
+      }),
       keys: () => access.rendezvousKeys,
       // A leader that has started with an old file soon learns better from other nodes.
       excluded: (reason, serial) =>
@@ -94,15 +97,14 @@ export class RendezvousClient {
         // A server that has only just joined its cluster may not list itself yet.
         else if (members.length > 0) this.#learn({ members: [...members, address], locations });
       },
-      found: (connection, address, { isClustered }) =>
-        this.#follow(connection, address, isClustered),
+      found: (connection, address, welcome) => this.#follow(connection, address, welcome),
       failed: (reasons) => {
         for (const [address, reason] of reasons) this.#report(address, reason);
       },
     });
   }
 
-  #follow(connection: Connection, address: string, isClustered: boolean): ConnectionListener {
+  #follow(connection: Connection, address: string, welcome: Welcome): ConnectionListener {
     const {
       access,
       runtime: { clock },
@@ -119,16 +121,21 @@ export class RendezvousClient {
       if (missed++ === MISSED_PINGS) closed('the leader has gone silent');
       else this.#timer = clock.after(PING_MS, tick);
     };
-    if (isClustered) tick();
+    if (welcome.isClustered) tick();
     this.#connection = connection;
+    // A leader with an old file may not even know this node's key.
+    const own = access.signedPolicy;
+    if (own && own.serial > (welcome.access?.serial ?? Infinity)) connection.send(writePolicy(own));
     connection.send(writeRegistration(this.#registration));
+    let lastPolicy: string | undefined;
     return {
       closed,
       frame: (frame) => {
         missed = 0;
         try {
           const [news, policy] = [readPing(frame), readPolicy(frame)];
-          const newer = policy && access.adopt(policy);
+          const newer = policy && access.adopt(policy, policy.json === lastPolicy);
+          lastPolicy = policy?.json ?? lastPolicy;
           if (newer) connection.send(writePolicy(newer));
           if (news) this.#learn(news);
           else if (!policy) this.#apply(readUpdate(frame), address);

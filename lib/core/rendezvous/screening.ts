@@ -2,14 +2,14 @@ import { isSenderOf, nameIn } from '../access/ids.js';
 import type { Policy } from '../access/policy.js';
 import { isListenerRoute } from '../message/route.js';
 import type { Departure } from './departures.js';
-import { Barred, HEARS, Trait, type NodeDescription, type Offer } from './offer.js';
+import { Barred, HEARS, likelyRight, Trait, type NodeDescription, type Offer } from './offer.js';
 
 /*
  * An offer without its right does not exist. It is taken out here, as the directory is read, so that
  * nothing which looks at offers needs to know of the policy.
  */
 
-type Allows = (right: keyof typeof Barred, route: string) => boolean;
+type Allows = (right: 'handle' | 'hear', route: string) => boolean;
 
 /** What the nodes of `reader` may believe of a node. Those of one service may always talk. */
 export function screenNode(
@@ -55,7 +55,9 @@ function screenOffers(
       traits = (traits | Trait.EventsOnly) & ~(Trait.Answers | Trait.HasRivals);
     if (!(allowed & Barred.hear)) traits &= ~HEARS;
     if (offered & allowed) offers.set(route, { ...offer, traits });
-    if (offered & ~allowed) barred.set(route, (barred.get(route) ?? 0) | (offered & ~allowed));
+    const hint = likelyRight(route, offer) === 'hear' ? Barred.mostLikelyHears : 0;
+    if (offered & ~allowed)
+      barred.set(route, (barred.get(route) ?? 0) | (offered & ~allowed) | hint);
   }
   return { offers, barred };
 }

@@ -155,6 +155,12 @@ export class FanOut implements CopyOwner, PayloadShare, Seeker {
       if (this.#suspects && this.#until === 'finished')
         this.#error ??= versions.repeatedMiss(this.envelope, this.#suspects);
     }
+    // A listener that lacks its right fails nothing, but it must not miss the event unnoticed.
+    let skipped: string | undefined;
+    if (typeof this.#distribution === 'string') {
+      for (const need of router.permits.barringListeners(route, this.options))
+        skipped = router.access.refusals.lacks(need, true);
+    }
     // A node that the rendezvous does not admit cannot know who listens.
     if (!hasNews) refusal ??= router.access.excluded();
     if (refusal) this.#report(this.#explain(refusal.code, refusal.message), to, false);
@@ -162,9 +168,8 @@ export class FanOut implements CopyOwner, PayloadShare, Seeker {
       const message = `Other nodes may listen to ${quoted(route)}${this.#where}, but none is known. ${outage}`;
       this.#report(this.#explain('UNAVAILABLE', message.trim()), to, true);
     } else if (!this.#newest && !this.#isServed) {
-      const need = router.permits.barringListeners(route, this.options);
-      const error = need
-        ? this.#explain('FORBIDDEN', router.access.refuse(need).message)
+      const error = skipped
+        ? this.#explain('FORBIDDEN', skipped)
         : this.#explain('NO_ROUTE', `Nothing${this.#where} listens to ${quoted(route)}.`);
       // Each service that hears another version gets a dead letter of its own, which says more.
       if (this.#suspects) this.#noteFailure(error, true);

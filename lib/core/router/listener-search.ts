@@ -63,7 +63,7 @@ export class ListenerSearch {
     if (!directory.isComplete) return false;
     if (hasListeners || !awaitsTarget || directory.isServing(options.node ?? options.to!))
       return true;
-    return permits.barringListeners(envelope.route, options) !== undefined;
+    return permits.barringListeners(envelope.route, options).length > 0;
   }
 
   /**

@@ -23,10 +23,21 @@ export interface Denial {
   readonly isExcused: boolean;
 }
 
+/** The barred offers at one epoch of the directory. */
+interface BarredOffers {
+  readonly epoch: number;
+  readonly byRoute: ReadonlyMap<string, NodeDescription[]>;
+  /** Those of the routes that stand for others too. */
+  readonly wide: readonly string[];
+  readonly ofEvents: Map<string, Need[]>;
+}
+
+const NONE: Need[] = [];
+const MAX_CACHED_ROUTES = 10_000;
+
 /** What the policy says of the copies that a router is about to send, or to keep waiting. */
 export class Permits {
-  /** The nodes with a barred offer, by its route, and those of the routes that stand for others too. */
-  #barred = { epoch: -1, byRoute: new Map<string, NodeDescription[]>(), wide: [] as string[] };
+  #barred: BarredOffers | undefined;
 
   constructor(
     private readonly access: Access,
@@ -60,43 +71,54 @@ export class Permits {
       (mayJudge ? refusalToSend(access, envelope, access.service, to) : undefined);
     if (own) return { error: own, isExcused: false };
     const need =
-      !hasTargets && !absence && directory.isComplete && this.barring(envelope.route, destination);
+      !hasTargets &&
+      !absence &&
+      directory.isComplete &&
+      this.barring(envelope.route, destination)[0];
     return need ? { error: access.refuse(need), isExcused: audience !== Audience.One } : undefined;
   }
 
-  /** The right for lack of which some node's offer to take this route does not count, if there is such a node. */
-  barring(route: string, { audience, service, node: id }: Selector): Need | undefined {
+  /** The rights for lack of which the offers of some nodes to take this route do not count. */
+  barring(route: string, { audience, service, node: id }: Selector): Need[] {
     const { byRoute, wide } = this.#index();
+    if (wide.length === 0 && !byRoute.has(route)) return NONE;
     const right = rightToTake(audience);
     const takes = right === 'handle' ? matchesWildcard : hears;
-    for (const offered of [route, ...wide.filter((each) => takes(each, route))]) {
-      const node = byRoute
-        .get(offered)
-        ?.find(
+    const needs = [route, ...wide.filter((each) => takes(each, route))].flatMap((offered) =>
+      (byRoute.get(offered) ?? [])
+        .filter(
           (each) =>
             each.barred!.get(offered)! & Barred[right] &&
             (service ?? each.service) === each.service &&
             (id ?? each.id) === each.id,
-        );
-      if (node) return needOf(this.access, node, right, offered);
-    }
-    return undefined;
+        )
+        .map((node) => needOf(this.access, node, right, offered)),
+    );
+    return [...new Map(needs.map((need) => [need.service, need])).values()];
   }
 
-  barringListeners(route: string, { to, node }: SendOptions): Need | undefined {
-    return this.barring(route, { audience: Audience.All, service: to, node });
+  /** As `barring`, for an event. It is asked for each, so the usual answer is kept. */
+  barringListeners(route: string, { to, node }: SendOptions): Need[] {
+    const { byRoute, ofEvents } = this.#index();
+    if (byRoute.size === 0) return NONE;
+    const selector = { audience: Audience.All, service: to, node };
+    if (to !== undefined || node !== undefined) return this.barring(route, selector);
+    if (ofEvents.size >= MAX_CACHED_ROUTES) ofEvents.clear();
+    const needs = ofEvents.get(route) ?? this.barring(route, selector);
+    ofEvents.set(route, needs);
+    return needs;
   }
 
-  #index(): { byRoute: Map<string, NodeDescription[]>; wide: string[] } {
+  #index(): BarredOffers {
     const { epoch } = this.directory;
-    if (this.#barred.epoch === epoch) return this.#barred;
+    if (this.#barred?.epoch === epoch) return this.#barred;
     const byRoute = new Map<string, NodeDescription[]>();
     for (const node of this.directory.others()) {
       for (const route of node.barred?.keys() ?? [])
         if (!byRoute.get(route)?.push(node)) byRoute.set(route, [node]);
     }
     const wide = [...byRoute.keys()].filter((each) => isListenerRoute(each) || hasWildcards(each));
-    this.#barred = { epoch, byRoute, wide };
+    this.#barred = { epoch, byRoute, wide, ofEvents: new Map() };
     return this.#barred;
   }
 }

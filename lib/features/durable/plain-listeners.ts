@@ -1,3 +1,4 @@
+import { explain } from '../../core/access/refusal-log.js';
 import { NO_OPTIONS } from '../../core/message/call-options.js';
 import { Audience } from '../../core/message/envelope.js';
 import { quoted } from '../../core/message/route.js';
@@ -20,7 +21,7 @@ export class PlainListeners {
   ) {}
 
   async serve(news: News): Promise<void> {
-    const { messenger, runtime } = this.node;
+    const { messenger, runtime, router } = this.node;
     const own = news.topics.filter(({ isOwn }) => isOwn);
     const heard = own.filter((topic) => this.#isHeard(topic));
     const wanted = new Map((messenger.isRecording ? own : heard).map((each) => [each.topic, each]));
@@ -31,7 +32,8 @@ export class PlainListeners {
     }
     for (const topic of own) {
       if (topic.error === null || heard.includes(topic)) continue;
-      const line = `Parked a message of ${quoted(topic.route)}. ${topic.error} "kino durable parked" lists it.`;
+      const [need] = router.permits.barringListeners(topic.route, NO_OPTIONS);
+      const line = `Parked a message of ${quoted(topic.route)}. ${topic.error} "kino durable parked" lists it.${need ? ` ${explain(need)}` : ''}`;
       runtime.log.warnSparingly(`parked ${topic.route}`, line);
     }
   }

@@ -106,7 +106,8 @@ async function revoke(
       throw new Error(
         `The rendezvous needs a key. Run "kino access add ${RENDEZVOUS}" first, and name the old one.`,
       );
-    return [{ path: pathOfKeys(service), set: keys.filter((key) => !revoked.includes(key)) }];
+    if (document.mode === 'audit') remark('The mode is "audit", so a revoked key still works.');
+    return revoked.map((key) => ({ path: pathOfKeys(service), remove: key }));
   });
   await print([
     `Revoked ${counted(revoked.length, 'key')} of "${service}": ${revoked.map(shortKey).join(', ')}.`,

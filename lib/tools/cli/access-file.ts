@@ -5,9 +5,9 @@ import type { PolicyDocument } from '../../core/access/policy-document.js';
 import { parsePolicy } from '../../core/access/policy-text.js';
 import { readText } from '../../core/runtime/text-input.js';
 
-/** A value to set in the access file, or one to add to a list there. */
+/** A value to set in the access file, or one to add to a list there, or to take off it. */
 export type Edit = { readonly path: JSONPath } & (
-  { readonly set: unknown } | { readonly add: string }
+  { readonly set: unknown } | { readonly add: string } | { readonly remove: string }
 );
 
 const LOCK = { tries: 100, pauseMs: 50 };
@@ -84,13 +84,18 @@ async function lock(path: string): Promise<FileHandle> {
   }
 }
 
+/** An entry goes to the front of its list. At the end it would come between the last one and its comment. */
 function edited(text: string, edit: Edit): string {
-  const hasList = findNodeAtLocation(parseTree(text)!, edit.path) !== undefined;
-  const [path, value] =
-    'set' in edit
-      ? [edit.path, edit.set]
-      : hasList
-        ? [[...edit.path, -1], edit.add]
-        : [edit.path, [edit.add]];
-  return applyEdits(text, modify(text, path, value, { formattingOptions }));
+  const list = findNodeAtLocation(parseTree(text)!, edit.path);
+  const set = (path: JSONPath, value: unknown): string =>
+    applyEdits(text, modify(text, path, value, { formattingOptions, isArrayInsertion: true }));
+  if ('set' in edit) return set(edit.path, edit.set);
+  if ('add' in edit) return list ? set([...edit.path, 0], edit.add) : set(edit.path, [edit.add]);
+  const { offset, length } = list!.children!.find(({ value }) => value.trim() === edit.remove)!;
+  // The comma after it goes too, even from behind a comment.
+  const rest = text
+    .slice(offset + length)
+    .replace(/^((?:\s|\/\/.*\r?\n|\/\*(?:(?!\*\/)[^])*\*\/)*),/, '$1');
+  const before = text.slice(0, offset);
+  return (/^\r?\n/.test(rest) ? before.replace(/\r?\n[ \t]*$/, '') : before) + rest;
 }

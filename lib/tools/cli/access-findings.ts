@@ -4,6 +4,7 @@ import type { NodeApi } from '../../node/node-api.js';
 import { missingRights } from '../inspect/needs.js';
 import { refusalsIn } from '../inspect/refusals.js';
 import type { Probe } from '../inspect/rendezvous-probe.js';
+import { TOOL_SERVICE } from '../inspect/survey.js';
 import type { Finding } from './finding.js';
 import { counted, formatMs } from './output.js';
 
@@ -68,7 +69,8 @@ export function judgeRefusals(
       ? `${stats.node} still has the policy with serial ${serial}.`
       : [];
   });
-  const refusals = refusalsIn(reports);
+  // In an audit, a tool without a credential would warn of itself.
+  const refusals = refusalsIn(reports).filter(({ service }) => service !== TOOL_SERVICE);
   const refused = refusals.map(({ reason, times, agoMs, isEnforced }) => {
     const when = `${counted(times, 'time')}, last ${formatMs(agoMs)} ago`;
     return `${isEnforced ? 'Refused' : 'Would refuse'} ${when}: ${reason}`;
@@ -77,7 +79,11 @@ export function judgeRefusals(
     .map(explain)
     .filter((line) => !refusals.some(({ reason }) => reason === line))
     .map((line) => `A handler lacks its right: ${line}`);
-  const lines = [...unproven, ...refused, ...offered];
+  const hasOperator = Object.values(policy.document.services).some(({ inspect }) => inspect);
+  const locked = hasOperator
+    ? []
+    : ['No service has "inspect", so in the mode "enforce" nobody could use the tools.'];
+  const lines = [...locked, ...unproven, ...refused, ...offered];
   const more =
     lines.length > MAX_LINES ? [warn(`There are ${lines.length - MAX_LINES} more.`, SUGGEST)] : [];
   return [...lines.slice(0, MAX_LINES).map((line) => warn(line)), ...more];

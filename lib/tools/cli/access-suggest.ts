@@ -33,12 +33,19 @@ export function suggest(flags: SuggestFlags): Promise<void> {
     ).filter(isListable);
     await print(JSON.stringify({ services: rulesOf(needs) }, undefined, 2).split('\n'));
     if (needs.length === 0) return remark('The network has used no right that it lacks.');
+    const guesses = needs
+      .filter(({ isGuess }) => isGuess)
+      .map(({ service, subject }) => `${subject} in "${service}"`);
+    if (guesses.length > 0)
+      remark(
+        `These handlers have had no message, so "handle" is a guess. One that is for an event needs "hear": ${guesses.join(', ')}.`,
+      );
     if (!flags.write)
       return remark(
         `Read these ${counted(needs.length, 'rule')}. "--write" adds them to ${flags.access}.`,
       );
     await editPolicyFile(flags.access, ({ services }) =>
-      needs.flatMap(({ service, right, subject }): Edit | Edit[] => {
+      needs.toReversed().flatMap(({ service, right, subject }): Edit | Edit[] => {
         const path = ['services', service, right];
         const entry = Object.hasOwn(services, service) ? services[service] : undefined;
         if (right === 'inspect') return entry?.inspect ? [] : { path, set: true };

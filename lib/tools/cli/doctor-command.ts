@@ -58,9 +58,10 @@ async function examine(tool: NodeApi, timeoutMs: number): Promise<Finding[]> {
     await enter(tool);
     requireInspect(tool);
   } catch (error) {
-    const remedy = hasLeader
-      ? 'Put that right and run this again: no node has been checked.'
-      : 'The cluster has no leader. Start its members that are down, and check that they reach each other.';
+    const remedy =
+      hasLeader || tool.router.access.exclusion
+        ? 'Put that right and run this again: no node has been checked.'
+        : 'The cluster has no leader. Start its members that are down, and check that they reach each other.';
     return [...findings, { check: 'join', status: 'fail', message: describeError(error), remedy }];
   }
   const nodes = listedNodes(tool).filter(({ via }) => !via);

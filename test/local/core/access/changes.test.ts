@@ -1,14 +1,18 @@
 import { mkdirSync, readFileSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { connect, createServer } from 'node:net';
 import { join } from 'node:path';
+import { pipeline } from 'node:stream';
 import { describe, expect, it } from 'vitest';
+import { greeting } from '../../../../lib/core/link/greeting.js';
 import { GuardedNetwork } from '../../../support/access.js';
-import type { App } from '../../../support/cluster.js';
+import { closeLater } from '../../../support/closing.js';
+import { startApp, type App } from '../../../support/cluster.js';
 import { logs } from '../../../support/logs.js';
 import { freePorts } from '../../../../bench/support/ports.js';
 import { answers } from '../../../support/scripted.js';
 import { ask } from '../../../support/traffic.js';
 import { failureOf, until } from '../../../support/waiting.js';
-import { Rogue } from './rogue.js';
+import { Ear, Rogue } from './rogue.js';
 
 const RIGHTS = { orders: { send: ['charge'] }, payments: { handle: ['charge'] }, ads: {} };
 const charges = [answers('charge', () => 'charged')];
@@ -121,6 +125,57 @@ describe('the highest policy', () => {
     await logged(/^error: Refused the access file.*"serial", 1, is not higher than 2/);
     expect((await revoked.register([]).answer()).refusal).toContain('does not list the key');
     expect(serialOf(await network.app('orders'))).toBe(2);
+  });
+
+  it('reaches a leader whose older file has none of the keys in use', async () => {
+    const network = new GuardedNetwork(RIGHTS);
+    const old = readFileSync(network.path);
+    const stolen = network.credentials.orders;
+    for (const service of ['orders', 'payments']) {
+      network.document.services[service].keys = [];
+      network.credentials[service] = network.issue(service);
+    }
+    network.save();
+    await setUp(network);
+    await network.server.close();
+    writeFileSync(network.path, old);
+    await network.serve();
+    await logged(/"serial", 1, is not higher than 2/);
+    const thief = await Rogue.start(network, 'orders', stolen);
+    expect((await thief.register([]).answer()).refusal).toContain('does not list the key');
+    const claim = greeting('rendezvous', { node: thief.identity, policySerial: 99 });
+    const liar = thief.dial(network.address, network.own.key, claim, new Ear());
+    await liar.answer();
+    expect(await ask((await network.app('orders')).client, 'charge')).toBe('charged');
+    expect(liar.frames).toHaveLength(1);
+  });
+
+  it('is one for all nodes, where two files have had one serial', async () => {
+    const network = new GuardedNetwork(RIGHTS);
+    const [first, rival] = [readFileSync(network.path, 'utf8'), join(network.folder, 'rival')];
+    writeFileSync(rival, first.replace('"send"', '"hear"'));
+    const addresses = (await freePorts(2)).map((port) => `127.0.0.1:${port}`);
+    network.address = addresses.join();
+    const apps: App[] = [];
+    for (const [index, access] of [network.path, rival].entries()) {
+      await network.serve({ listen: addresses[index], access }, 0);
+      const options = { ...network.options('orders'), rendezvous: addresses[index] };
+      apps.push(closeLater(await startApp({ options })));
+      if (index === 0) await network.server.close();
+    }
+    const mayCharge = (app: App) =>
+      (app.client as any).owner.node.router.access.policy.allows('orders', 'send', 'charge');
+    expect(apps.map(mayCharge)).toEqual([true, false]);
+    await network.server.close();
+    // Both nodes meet at one leader again.
+    const server = await network.serve({ listen: addresses[0], access: rival }, 0);
+    await until(() => logs.some((line) => line.includes('is not higher than 1')));
+    const proxy = createServer((socket) => {
+      const onward = connect(Number(server.address.split(':')[1]), '127.0.0.1');
+      pipeline(socket, onward, socket, () => {});
+    });
+    closeLater(proxy.listen(Number(addresses[1].split(':')[1]), '127.0.0.1'));
+    await until(() => apps.every(mayCharge));
   });
 
   it('holds against a file that was changed under its serial while the rendezvous was down', async () => {

@@ -95,7 +95,12 @@ describe('an event', () => {
     }
     const { client, deadLetters } = await network.app('orders', [], patient);
     const sure = client.with({ receipt: true });
+    const refusals = recorded(client, 'refused');
     await tell(sure, 'orders.placed');
+    expect(refusals).toMatchObject([{ service: 'ads', right: 'hear', subject: 'orders.placed' }]);
+    expect(logs).toContainEqual(
+      expect.stringContaining('cannot reach a handler: "ads" may not hear "orders.placed"'),
+    );
     expect(await failureOf(tell(client, 'orders.secret'))).toMatchObject(
       forbidden(toAdd('orders', 'send', 'orders.secret')),
     );

@@ -158,6 +158,10 @@ export class Rogue {
     return rogue;
   }
 
+  get identity() {
+    return { id: this.id, service: this.service, address: this.address };
+  }
+
   /** Every message that it has been sent. */
   get messages() {
     return this.links.flatMap(({ messages }) => messages);

@@ -50,7 +50,8 @@ describe.skipIf(process.platform === 'win32')('a process', () => {
     'keeps answering while its %s cannot accept a connection',
     async (listener) => {
       const { client, portOf } = await startStarved();
-      await ask(client, 'starve', 0);
+      // Again and again, since the first calls may still free a descriptor.
+      for (let count = 0; count < 50; count++) await ask(client, 'starve', 0);
       const waiting = connect(portOf(listener), '127.0.0.1');
       onTestFinished(() => void waiting.destroy());
       await once(waiting, 'connect');

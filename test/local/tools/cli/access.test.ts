@@ -56,10 +56,16 @@ it(
     ]);
 
     const [first, second] = added.map(({ stderr }) => /the key (\S+)/.exec(stderr)![1]);
+    writeFileSync(
+      path,
+      text().replace(RegExp(`("${second}[\\w-]+",?)`), '$1 // Held by the night shift\n'),
+    );
+    await access('add', 'orders');
     expect((await access('revoke', 'orders', first)).code).toBe(0);
     expect(
-      [first, second, 'Team Checkout', '"serial": 5'].map((each) => text().includes(each)),
+      [first, second, 'Team Checkout', '"serial": 6'].map((each) => text().includes(each)),
     ).toEqual([false, true, true, true]);
+    expect(text()).toMatch(RegExp(`${second}[\\w-]+",? // Held by the night shift`));
     const refused = await Promise.all([
       access('revoke', 'orders', first),
       access('revoke', 'rendezvous'),
@@ -158,7 +164,9 @@ it(
       ops: { inspect: true, send: ['quote', 'refund'] },
       orders: { send: ['quote'] },
       payments: { handle: ['quote'] },
+      mail: { handle: ['news'] },
     });
+    const mail = await network.app('mail', [hears('news', () => {})]);
     await network.app(
       'payments',
       ['quote', 'refund'].map((route) => answers(route, () => route)),
@@ -171,6 +179,10 @@ it(
       return { KINO_RENDEZVOUS: network.address, KINO_SECRET: SECRET, KINO_CREDENTIAL_FILE: file };
     };
     const as = (service: string, ...args: string[]) => run(args, { env: envOf(service) });
+
+    const suggested = JSON.parse((await as('ops', 'access', 'suggest')).stdout);
+    expect(suggested.services.mail).toEqual({ hear: ['news'] });
+    await network.stop(mail);
 
     for (const args of [['nodes'], ['trace', 'quote'], ['dashboard', '--listen', '127.0.0.1:0']])
       expect((await as('orders', ...args)).stderr).toMatch(/FORBIDDEN.*"inspect": true/);
