@@ -147,6 +147,19 @@ describe('a member with changed code, as a sender', () => {
   });
 });
 
+it("lets no member report another's step to a tool that traces", async () => {
+  const network = await GuardedNetwork.start({ ops: { inspect: true }, ads: {} });
+  const tool = await network.app('ops');
+  const steps: unknown[] = [];
+  (tool.client as any).owner.node.inspector.onStep = (step: unknown) => steps.push(step);
+  const rogue = await Rogue.start(network, 'ads');
+  const link = await rogue.link(tool);
+  const claims = { kind: 'step', node: 'payments-0123456789ab', service: 'payments' };
+  for (const node of [claims.node, rogue.id])
+    await link.send(INSPECTION, { payload: json({ ...claims, step: `${node}/1` }) });
+  expect(steps).toEqual([{ kind: 'step', step: `${rogue.id}/1`, node: rogue.id, service: 'ads' }]);
+});
+
 describe('a member with changed code, as a receiver', () => {
   const ROUTES = ['charge', 'placed', '>', listenerRoute('>'), listenerRoute('placed'), ORDER];
 
