@@ -2,7 +2,7 @@ import { Clearance } from '../core/access/clearance.js';
 import { isSenderOf } from '../core/access/ids.js';
 import { refusalToSend, refusalToTake } from '../core/access/rights.js';
 import { claimOf, isAuthentic, signerOfCallback } from '../core/access/signatures.js';
-import { simpleHandler, type Handler } from '../core/actors/handler.js';
+import { substitute, type Handler } from '../core/actors/handler.js';
 import { ProtocolError } from '../core/link/bytes.js';
 import type { Delivery } from '../core/link/link-receiver.js';
 import { Audience, FIRST_FLOW_ID, type Callback } from '../core/message/envelope.js';
@@ -28,11 +28,7 @@ export class AccessGuard implements NodePlugin {
 
   substituteFor(delivery: Delivery): Handler | undefined {
     const refusal = this.core.router.access.policy && this.#refusalOf(delivery);
-    if (!refusal) return undefined;
-    const route = delivery.channel.name;
-    return simpleHandler({ route, kind: 'event', options: {}, ignoresKeys: true }, (job) =>
-      job.reject(refusal),
-    );
+    return refusal && substitute(delivery, (job) => job.reject(refusal));
   }
 
   #refusalOf(delivery: Delivery): KinoError | undefined {

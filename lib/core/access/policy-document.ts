@@ -21,6 +21,11 @@ export interface PolicyDocument {
   readonly services: Readonly<Record<string, ServiceEntry>>;
 }
 
+/** A service may have a name such as `constructor`, which every object inherits. */
+export function entryIn({ services }: PolicyDocument, service: string): ServiceEntry | undefined {
+  return Object.hasOwn(services, service) ? services[service] : undefined;
+}
+
 type Path = readonly (string | number)[];
 
 /** A mistake in a policy, and the way to it from the top. */

@@ -133,3 +133,8 @@ export function simpleHandler(
 ): Handler {
   return { ...description, gates: [], prepare: (job) => ({ start: () => run(job) }) };
 }
+
+/** What a plug-in's `substituteFor` returns: `run` ends the delivery, and waits for no key. */
+export function substitute({ channel }: Delivery, run: (job: JobControl) => void): Handler {
+  return simpleHandler({ route: channel.name, kind: 'event', options: {}, ignoresKeys: true }, run);
+}

@@ -1,4 +1,4 @@
-import { simpleHandler, type Handler, type JobControl } from '../../core/actors/handler.js';
+import { substitute, type Handler, type JobControl } from '../../core/actors/handler.js';
 import type { Delivery } from '../../core/link/link-receiver.js';
 import { isStored } from '../../core/message/envelope.js';
 import { KinoError } from '../../core/message/kino-error.js';
@@ -40,7 +40,7 @@ export class Redelivery implements NodePlugin {
     const name = nameOf(delivery);
     const run = this.#runs.get(name);
     if (run || this.#successes.has(name) || this.#olderSuccesses.has(name)) {
-      return standIn(delivery, (job) => {
+      return substitute(delivery, (job) => {
         if (run?.jobs) (run.followers ??= []).push(job);
         else end(job, run?.error);
       });
@@ -51,7 +51,7 @@ export class Redelivery implements NodePlugin {
       (delivery.envelope.replyTo!.callback.crashes || this.core.clock.now() < suspect.isAloneUntil);
     if (!mustWait) return undefined;
     const message = 'This replica is trying a message that may have crashed another.';
-    return standIn(delivery, (job) => job.reject(new KinoError('OVERLOADED', message)));
+    return substitute(delivery, (job) => job.reject(new KinoError('OVERLOADED', message)));
   }
 
   jobQueued(job: JobControl): void {
@@ -99,10 +99,6 @@ export class Redelivery implements NodePlugin {
       `Attempt ${attempt} at a durable ${quoted(envelope.route)} failed (${code}). [messageId ${messageId}]`,
     );
   }
-}
-
-function standIn({ channel }: Delivery, run: (job: JobControl) => void): Handler {
-  return simpleHandler({ route: channel.name, kind: 'event', options: {}, ignoresKeys: true }, run);
 }
 
 function isDurable({ envelope, handler }: JobControl): boolean {

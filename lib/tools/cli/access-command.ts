@@ -1,6 +1,7 @@
 import { Argument, Option, type Command } from 'commander';
 import { coverOf } from '../../core/access/policy.js';
 import {
+  entryIn,
   LISTS,
   serviceName,
   type ListedRight,
@@ -95,8 +96,9 @@ async function revoke(
 ): Promise<void> {
   let revoked: string[] = [];
   await editPolicyFile(access, (document) => {
-    const { keys } =
-      service === RENDEZVOUS ? document.rendezvous : entryOf(document, service, access);
+    const entry = service === RENDEZVOUS ? document.rendezvous : entryIn(document, service);
+    if (!entry) throw new Error(`${access} does not list "${service}".`);
+    const { keys } = entry;
     revoked = keys.filter((key) => key.startsWith(start?.trim() ?? ''));
     if (revoked.length === 0)
       throw new Error(`"${service}" has no ${start ? 'such ' : ''}key in ${access}.`);
@@ -130,7 +132,7 @@ async function check(
     throw new Error(
       'Give a service, a right and a route, as in: kino access check orders send payments.charge',
     );
-  const entry = Object.hasOwn(services, service) ? services[service] : undefined;
+  const entry = entryIn(document, service);
   const subject = right === 'relay' || right === 'inspect' ? (name ?? '') : routeNamed(name!);
   const rule =
     right === 'inspect'
@@ -152,15 +154,6 @@ async function setMode(mode: PolicyDocument['mode'], { access }: Flags): Promise
     document.mode === mode ? [] : [{ path: ['mode'], set: mode }],
   );
   await print([`The mode of ${access} is "${mode}".`]);
-}
-
-function entryOf(
-  { services }: PolicyDocument,
-  service: string,
-  path: string,
-): { keys: readonly string[] } {
-  if (Object.hasOwn(services, service)) return services[service]!;
-  throw new Error(`${path} does not list "${service}".`);
 }
 
 function pathOfKeys(service: string): string[] {

@@ -1,4 +1,4 @@
-import { serviceName } from '../../core/access/policy-document.js';
+import { entryIn, serviceName } from '../../core/access/policy-document.js';
 import { MAX_TALLIES, type Need } from '../../core/access/refusal-log.js';
 import type { NodeReport } from '../../core/monitoring/reports.js';
 import { describeError } from '../../core/runtime/log.js';
@@ -44,10 +44,10 @@ export function suggest(flags: SuggestFlags): Promise<void> {
       return remark(
         `Read these ${counted(needs.length, 'rule')}. "--write" adds them to ${flags.access}.`,
       );
-    await editPolicyFile(flags.access, ({ services }) =>
+    await editPolicyFile(flags.access, (document) =>
       needs.toReversed().flatMap(({ service, right, subject }): Edit | Edit[] => {
         const path = ['services', service, right];
-        const entry = Object.hasOwn(services, service) ? services[service] : undefined;
+        const entry = entryIn(document, service);
         if (right === 'inspect') return entry?.inspect ? [] : { path, set: true };
         return entry?.[right].includes(subject) ? [] : { path, add: subject };
       }),
