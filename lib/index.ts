@@ -38,7 +38,7 @@ export type {
 } from './core/message/declared-reply.js';
 export { KinoError, type KinoErrorCode } from './core/message/kino-error.js';
 export { routeOf, type MessageClass, type MessageRoute } from './core/message/message-class.js';
-export type { Codec } from './core/message/payload.js';
+export type { Codec } from './core/message/codecs.js';
 export type { Threshold } from './core/message/threshold.js';
 export type {
   ChannelEvent,

@@ -1,31 +1,29 @@
-// Usage: npm run bench -- [work...] [--rounds 5] [--seconds 1] [--only label] [--chart file.svg]
+// Usage: npm run bench -- [work...] [--rounds 5] [--seconds 1] [--only label] [--seed 1] [--chart file.svg]
 import { writeFileSync } from 'node:fs';
 import { availableParallelism, machine, type } from 'node:os';
 import { parseArgs } from 'node:util';
 import { chart } from './chart.js';
 import { installPeers } from './peers.js';
-import { report, type Rounds } from './report.js';
+import { report, summary, type Rounds } from './report.js';
 import { missingBroker, Team, type Measurement } from './team.js';
 import { WORKS, type Entry, type Work } from './works.js';
 
-const WARM_UP_MS = 2_000;
-const WAKE_UP_MS = 400;
+const WARM_UP_MS = Number(process.env.WARM ?? 1_500);
+const WAKE_UP_MS = Number(process.env.WAKE ?? 300);
 
 const { values: flags, positionals } = parseArgs({
   allowPositionals: true,
   options: {
     rounds: { type: 'string', default: '5' },
     seconds: { type: 'string', default: '1' },
+    seed: { type: 'string', default: '1' },
     only: { type: 'string' },
     chart: { type: 'string' },
   },
 });
 const unknown = positionals.find((name) => !Object.hasOwn(WORKS, name));
 if (unknown) throw new Error(`No work "${unknown}". There are: ${Object.keys(WORKS).join(', ')}.`);
-const names =
-  positionals.length > 0
-    ? positionals
-    : ['256', '16', '4', '1', 'paced', 'events', 'large', 'flow', 'crowd'];
+const names = positionals.length > 0 ? positionals : Object.keys(WORKS);
 
 const hasPeers = installPeers();
 const skipped = new Map<string, string>();
@@ -50,8 +48,13 @@ async function run({ title, load, entries }: Work): Promise<Rounds> {
   }
   progress(`${title}: starting and warming up`);
   for (const entry of rounds.keys()) {
-    if (!teams.has(entry)) await teams.set(entry, new Team(entry)).get(entry)!.start();
+    if (!teams.has(entry))
+      await teams
+        .set(entry, new Team(entry, Number(flags.seed)))
+        .get(entry)!
+        .start();
     await teams.get(entry)!.measure(load, WARM_UP_MS);
+    await teams.get(entry)!.verify(load);
   }
   for (let round = 1; round <= Number(flags.rounds); round++) {
     progress(`${title}: round ${round} of ${flags.rounds}`);
@@ -78,10 +81,11 @@ try {
     const work = WORKS[name]!;
     const rounds = await run(work);
     console.log(`${report(work, rounds)}\n`);
-    if (name !== 'crowd' && name !== 'paced') results.push({ work, rounds });
+    results.push({ work, rounds });
   }
+  console.log(`${summary(results)}\n`);
   for (const [label, reason] of skipped) console.log(`Skipped ${label}: ${reason}.`);
-  if (flags.chart) writeFileSync(flags.chart, chart(results));
+  if (flags.chart) writeFileSync(flags.chart, chart(results.filter(({ work }) => work.isCharted)));
 } finally {
   await stopAll();
 }

@@ -1,14 +1,31 @@
 // One process of a contender: a server, the client, or kino's rendezvous.
 import 'reflect-metadata';
 import { setTimeout as delay } from 'node:timers/promises';
+import { isDeepStrictEqual } from 'node:util';
 import { NestFactory } from '@nestjs/core';
 import { RendezvousModule } from 'nestjs-kino';
 import { obey } from '../support/obey.js';
 import { bareZeromq } from './contenders/bare-zeromq.js';
-import { HOST, QUIET, type Caller, type Payload, type Venue } from './contenders/contender.js';
-import { amongWildcards, crowd, patterns, SECRET, typed } from './contenders/kino.js';
+import {
+  HOST,
+  QUIET,
+  type Caller,
+  type Payload,
+  type Query,
+  type Venue,
+} from './contenders/contender.js';
+import {
+  amongWildcards,
+  bridged,
+  crowd,
+  patterns,
+  SECRET,
+  traced,
+  typed,
+} from './contenders/kino.js';
 import { moleculer } from './contenders/moleculer.js';
 import { grpc, nats, redis, tcp, tcpCrowd, tls } from './contenders/nest.js';
+import { payloadsOf, type PayloadSpec } from './payloads.js';
 import { resolvePeers } from './peers.js';
 
 const CONTENDERS = {
@@ -17,6 +34,8 @@ const CONTENDERS = {
   typed: typed(),
   secretTyped: typed(SECRET),
   amongWildcards,
+  traced,
+  bridged,
   crowd,
   tcp,
   tls,
@@ -33,14 +52,12 @@ export type ContenderName = keyof typeof CONTENDERS;
 export interface Load {
   readonly call: keyof Caller;
   readonly inFlight: number;
-  readonly bytes: number;
-  readonly asBuffer?: boolean;
+  readonly payload: PayloadSpec;
   /** Starts calls at this rate, in place of one after another. */
   readonly perSecond?: number;
 }
 
-/** What `{"n":1234567,"text":""}` takes of a payload. */
-const FRAMING_BYTES = 23;
+const FETCHES = new Set<keyof Caller>(['fetch', 'observe', 'iterate']);
 const MAX_SAMPLES = 2 ** 20;
 
 let caller: Caller;
@@ -48,11 +65,25 @@ let lastN = 1_000_000;
 const events = { handled: 0, malformed: 0 };
 const samples = new Float64Array(MAX_SAMPLES);
 
-function isSame(reply: Payload, n: number, text: string | Buffer): boolean {
-  return (
-    reply.n === n &&
-    (typeof text === 'string' ? reply.text === text : text.equals(reply.text as Buffer))
-  );
+/** A `Date` comes back as text from some transports, and as itself from others. */
+const asJson = (value: unknown): unknown => JSON.parse(JSON.stringify(value));
+
+/** Makes call after call. Each reply's number and length are checked, and with `isStrict` all of it. */
+function callsOf({ call, payload: spec }: Load, seed: number) {
+  const payloads = payloadsOf(spec, seed) as { length: number }[];
+  const send = caller[call] as (sent: Payload | Query) => Promise<Payload>;
+  const isFetch = FETCHES.has(call);
+  return {
+    send: (n: number) =>
+      send(isFetch ? { n, spec, seed } : { n, data: payloads[n % payloads.length] }),
+    check(n: number, reply: Payload, isStrict = false): void {
+      if (call === 'emit') return;
+      const data = payloads[n % payloads.length]!;
+      const isRight = reply.n === n && (reply.data as typeof data).length === data.length;
+      if (!isRight || (isStrict && !isDeepStrictEqual(asJson(reply.data), asJson(data))))
+        throw new Error(`a wrong reply to ${n}`);
+    },
+  };
 }
 
 async function atRate(perSecond: number, durationMs: number, call: () => Promise<void>) {
@@ -77,9 +108,9 @@ export const commands = obey({
 
   serve(name: ContenderName, venue: Venue, index: number) {
     if (name === 'nats' || name === 'redis' || name === 'grpc') resolvePeers();
-    return CONTENDERS[name].serve(venue, index, ({ n, text }) => {
+    return CONTENDERS[name].serve(venue, index, ({ n, data }) => {
       events.handled++;
-      if (typeof n !== 'number' || typeof text !== 'string') events.malformed++;
+      if (typeof n !== 'number' || !(data as { length?: number }).length) events.malformed++;
     });
   },
 
@@ -88,26 +119,28 @@ export const commands = obey({
     caller = await CONTENDERS[name].connect(venue);
   },
 
-  /** Keeps `inFlight` calls going for `durationMs`, and checks every reply. */
-  async load({ call, inFlight, bytes, asBuffer, perSecond }: Load, durationMs: number) {
-    const letters = 'x'.repeat(bytes - FRAMING_BYTES);
-    const text = asBuffer ? Buffer.from(letters) : letters;
-    const send = caller[call]!;
+  /** Compares whole replies, which takes longer than the calls do. So it is not timed. */
+  async verify(load: Load, seed: number) {
+    const { send, check } = callsOf(load, seed);
+    if (load.call !== 'emit') for (let n = 0; n < 8; n++) check(n, await send(n), true);
+  },
+
+  /** Keeps `inFlight` calls going for `durationMs`. */
+  async load(load: Load, seed: number, durationMs: number) {
+    const { inFlight, perSecond } = load;
+    const { send, check } = callsOf(load, seed);
     const end = performance.now() + durationMs;
     let calls = 0;
     const keepOneGoing = async (): Promise<void> => {
       for (let now = performance.now(); now < end;) {
         const n = ++lastN;
-        const reply = await send({ n, text });
-        if (call !== 'emit' && !isSame(reply as Payload, n, text))
-          throw new Error(`a wrong reply to ${n}`);
+        check(n, await send(n));
         samples[calls++ % MAX_SAMPLES] = -now + (now = performance.now());
       }
     };
     const callOnce = async (): Promise<void> => {
       const [n, start] = [++lastN, performance.now()];
-      if (!isSame((await send({ n, text })) as Payload, n, text))
-        throw new Error(`a wrong reply to ${n}`);
+      check(n, await send(n));
       samples[calls++ % MAX_SAMPLES] = performance.now() - start;
     };
     if (perSecond) await atRate(perSecond, durationMs, callOnce);
@@ -118,7 +151,7 @@ export const commands = obey({
   /** V8 learns from a process's first calls how long objects live, and a burst misleads it. */
   async burst(calls: number) {
     for (let round = 0; round < 10; round++) {
-      await Promise.all(Array.from({ length: calls }, (_, n) => caller.request({ n, text: 'x' })));
+      await Promise.all(Array.from({ length: calls }, (_, n) => caller.echo({ n, data: 'x' })));
     }
   },
 

@@ -13,7 +13,10 @@ const short = (value: number): string =>
   value >= 100 ? whole(value) : value.toPrecision(value >= 10 ? 3 : 2);
 
 /** A work's figures and ratios, in Markdown. */
-export function report({ title, load, targets }: Work, rounds: Rounds): string {
+export function report(
+  { title, load, headlines = [], targets = [] }: Work,
+  rounds: Rounds,
+): string {
   const rows = Array.from(rounds, ([{ label }, measurements]) => {
     const of = (key: keyof Measurement): number => median(measurements.map((one) => one[key]));
     const rates = measurements.map(({ perSecond }) => perSecond);
@@ -29,11 +32,30 @@ export function report({ title, load, targets }: Work, rounds: Rounds): string {
     ...(load.call === 'emit' ? ['Lost'] : ['p50 ms', 'p99 ms']),
     'CPU µs each',
   ];
-  const ratios = targets.flatMap((target) => ratioLine(target, rounds) ?? []);
+  const ratios = [...headlines.flatMap((line) => line.targets), ...targets].flatMap(
+    (target) => ratioLine(target, rounds) ?? [],
+  );
   return [`### ${title}`, table(head, rows), ratios.join('\n')].join('\n\n');
 }
 
-function ratioLine({ of, against, times, by }: Target, rounds: Rounds): string | undefined {
+/** A line for each work, with its ratios to Nest TCP, without and with encryption. */
+export function summary(results: readonly { work: Work; rounds: Rounds }[]): string {
+  const rows = results.flatMap(({ work, rounds }) =>
+    (work.headlines ?? []).map(({ title, targets }) => [
+      title,
+      ...targets.map((target) => {
+        const ratio = compare(target, rounds)?.ratio;
+        return ratio === undefined ? '' : (target.by === 'cpu' ? 1 / ratio : ratio).toFixed(2);
+      }),
+    ]),
+  );
+  return table(['Work', 'Times Nest TCP', 'With `secret`, times Nest TCP with TLS'], rows);
+}
+
+function compare(
+  { of, against, by }: Target,
+  rounds: Rounds,
+): { best: Entry; ratio: number } | undefined {
   const score = (entry: Entry): number =>
     median(
       rounds
@@ -43,8 +65,13 @@ function ratioLine({ of, against, times, by }: Target, rounds: Rounds): string |
   const [best] = against
     .filter((entry) => rounds.has(entry))
     .toSorted((a, b) => score(b) - score(a));
-  if (!best || !rounds.has(of)) return undefined;
-  const ratio = score(of) / score(best);
+  return best && rounds.has(of) ? { best, ratio: score(of) / score(best) } : undefined;
+}
+
+function ratioLine(target: Target, rounds: Rounds): string | undefined {
+  const { of, times, by } = target;
+  const { best, ratio = 0 } = compare(target, rounds) ?? {};
+  if (!best) return undefined;
   const verdict = times === undefined ? '' : ratio >= times ? 'met' : 'MISSED';
   if (by === 'cpu')
     return `- ${of.label}: ${(1 / ratio).toFixed(2)} times the CPU of ${best.label} (target at most ${(1 / times!).toFixed(1)}: ${verdict})`;

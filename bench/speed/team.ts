@@ -43,13 +43,17 @@ export class Team {
   readonly #players: Child<typeof commands>[] = [];
   #broker: ChildProcess | undefined;
 
-  constructor(readonly entry: Entry) {}
+  constructor(
+    readonly entry: Entry,
+    private readonly seed: number,
+  ) {}
 
   async start(): Promise<void> {
     const { contender, servers = 1, crowd, isKino, burst, hasAccess } = this.entry;
-    const [broker, ...ports] = await freePorts(servers + 1);
+    const [broker, farBroker, ...ports] = await freePorts(servers + 2);
     const venue: Venue = {
       broker: broker!,
+      farBroker: farBroker!,
       ports,
       crowd,
       access: hasAccess ? accessFile(RIGHTS) : undefined,
@@ -66,11 +70,16 @@ export class Team {
     if (burst) await client.run('burst', burst);
   }
 
-  async measure(load: Load, durationMs: number): Promise<Measurement> {
+  verify(load: Load): Promise<void> {
+    return this.#players.at(-1)!.run('verify', { ...load, ...this.entry.load }, this.seed);
+  }
+
+  async measure(common: Load, durationMs: number): Promise<Measurement> {
+    const load = { ...common, ...this.entry.load };
     const [server, client] = this.#players.slice(-2);
     const cpuBefore = await this.#cpuMicros();
     const start = performance.now();
-    const calls = await client!.run('load', { ...load, asBuffer: this.entry.asBuffer }, durationMs);
+    const calls = await client!.run('load', load, this.seed, durationMs);
     const done = load.call === 'emit' ? await server!.run('handled', calls) : calls;
     const seconds = (performance.now() - start) / 1000;
     const cpuMicros = ((await this.#cpuMicros()) - cpuBefore) / done;

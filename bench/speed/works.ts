@@ -1,4 +1,5 @@
 import type { Venue } from './contenders/contender.js';
+import type { PayloadSpec } from './payloads.js';
 import type { ContenderName, Load } from './player.js';
 
 /** One line of a table. */
@@ -11,7 +12,8 @@ export interface Entry {
   /** Whether its packages come from bench/peers. */
   readonly needsPeers?: boolean;
   readonly servers?: number;
-  readonly asBuffer?: boolean;
+  /** How its load differs from that of its work. */
+  readonly load?: Partial<Load>;
   /** How many calls its processes start with, all at once. */
   readonly burst?: number;
   readonly crowd?: Venue['crowd'];
@@ -29,7 +31,10 @@ export interface Work {
   readonly title: string;
   readonly load: Load;
   readonly entries: readonly Entry[];
-  readonly targets: readonly Target[];
+  /** Its lines in the summary: against Nest TCP, and with a secret against Nest TCP with TLS. */
+  readonly headlines?: readonly { title: string; targets: readonly [Target, Target] }[];
+  readonly targets?: readonly Target[];
+  readonly isCharted?: boolean;
 }
 
 const kino = (label: string, contender: ContenderName, more?: Partial<Entry>): Entry => ({
@@ -42,7 +47,6 @@ const patterns = kino('kino', 'patterns');
 const typed = kino('kino, typed', 'typed');
 const secret = kino('kino, secret', 'secretPatterns');
 const secretTyped = kino('kino, typed, secret', 'secretTyped');
-const buffer = kino('kino, typed, Buffer', 'typed', { asBuffer: true });
 const amongWildcards = kino('kino, 100 wildcards', 'amongWildcards');
 const afterBurst = kino('kino, after a cold burst', 'patterns', { burst: 4_000 });
 const flow = kino('kino, flow', 'typed', { servers: 3 });
@@ -88,24 +92,75 @@ const tcpCrowd: Entry = {
   crowd: crowds[2]!.crowd,
 };
 
-const small = (inFlight: number, call: Load['call'] = 'request'): Load => ({
+/** With the field names around it, this is 100 bytes of JSON. */
+const SMALL: PayloadSpec = ['text', 77];
+const small = (inFlight: number, call: Load['call'] = 'echo'): Load => ({
   call,
   inFlight,
-  bytes: 100,
+  payload: SMALL,
 });
 
-/** kino against Nest TCP, and with a secret against Nest TCP with TLS. */
-const aheadOfTcp = (plain: number, encrypted: number): Target[] => [
-  { of: patterns, against: [tcp], times: plain },
-  { of: secret, against: [tls], times: encrypted },
+/** kino beside Nest TCP, which it is to beat `times` over, with and without encryption. */
+function race(
+  title: string,
+  load: Partial<Load> & Pick<Load, 'call'>,
+  times?: number,
+  encrypted = times,
+): Work {
+  const targets = [
+    { of: patterns, against: [tcp], times },
+    { of: secret, against: [tls], times: encrypted },
+  ] as const;
+  return {
+    title,
+    load: { inFlight: 16, payload: SMALL, ...load },
+    entries: [patterns, secret, tcp, tls],
+    headlines: [{ title, targets }],
+  };
+}
+
+/** The same, and as a typed message too. */
+function withTyped(work: Work): Work {
+  const [
+    {
+      targets: [plain, encrypted],
+    },
+  ] = work.headlines as [NonNullable<Work['headlines']>[number]];
+  const targets = [
+    { ...plain, of: typed },
+    { ...encrypted, of: secretTyped },
+  ] as const;
+  return {
+    ...work,
+    entries: [...work.entries, typed, secretTyped],
+    headlines: [...work.headlines!, { title: `${work.title}, typed`, targets }],
+  };
+}
+
+/** The same, beside the other transports too, and in the chart. */
+function withPeers(work: Work, others: readonly Entry[], more: readonly Entry[] = []): Work {
+  return {
+    ...work,
+    entries: [...new Set([...work.entries, ...others, ...more])],
+    targets: [{ of: patterns, against: others }],
+    isCharted: true,
+  };
+}
+
+/** What each feature costs: its rate beside that of a plain call with the same payload. */
+function features(title: string, load: Load, entries: readonly Entry[]): Work {
+  const targets = entries.map((of) => ({ of, against: [patterns] }));
+  return { title, load, entries: [patterns, ...entries], targets };
+}
+
+const calling = (call: Load['call'], label: string): Entry =>
+  kino(`kino, ${label}`, 'patterns', { load: { call } });
+const FEATURES = [
+  calling('keyed', 'keys'),
+  calling('receipt', 'receipts'),
+  kino('kino, OpenTelemetry', 'traced'),
+  kino('kino, bridge', 'bridged', { servers: 2 }),
 ];
-
-const few = (inFlight: number, plain: number, encrypted: number): Work => ({
-  title: `100-byte requests, ${inFlight} in flight`,
-  load: small(inFlight),
-  entries: [patterns, secret, ...peers, tls],
-  targets: [...aheadOfTcp(plain, encrypted), { of: patterns, against: peers, times: 1 }],
-});
 
 /** Each of these entries, and the same under an access file. */
 function withAccess(title: string, load: Load, plain: Entry[]): Work {
@@ -118,7 +173,72 @@ function withAccess(title: string, load: Load, plain: Entry[]): Work {
   return { title, load, entries: pairs.flat(), targets };
 }
 
+const fetching = (payload: PayloadSpec, inFlight = 16) =>
+  ({ call: 'fetch', payload, inFlight }) as const;
+const paced = race(
+  'CPU for each 100-byte call, at 1,000 a second',
+  { ...small(1), perSecond: 1_000 },
+  1,
+);
+
 export const WORKS: Record<string, Work> = {
+  rows5: withPeers(race('A reply of 5 rows', fetching(['orders', 5]), 2), withEvents),
+  rows100: withPeers(
+    withTyped(race('A reply of 100 rows', fetching(['orders', 100]), 2)),
+    withEvents,
+  ),
+  rows100alone: race('A reply of 100 rows, 1 in flight', fetching(['orders', 100], 1), 1.5),
+  rows2000: race('A reply of 2,000 rows, 4 in flight', fetching(['orders', 2_000], 4), 2),
+  echo: race('100 rows echoed', { call: 'echo', payload: ['orders', 100] }, 2),
+  entities: withTyped(race('A reply of 50 entities with dates', fetching(['articles', 50]))),
+  numbers: race('A reply of 2,000 numbers', fetching(['numbers', 2_000])),
+  counters: race('A reply of 500 keys that never repeat', fetching(['counters', 100])),
+  html: race('A reply of 40 KB of HTML', fetching(['html', 40_000]), 2),
+  text: race('64 KB in one string, echoed', { call: 'echo', payload: ['text', 65_536] }, 1.5),
+  events: withPeers(
+    race('Awaited events of 1 KB', { call: 'emit', payload: ['orders', 5], inFlight: 1 }, 2),
+    withEvents,
+    [amongWildcards],
+  ),
+  guarded: race('100 bytes, with a guard, an interceptor and metadata', { call: 'guarded' }, 1.4),
+  validated: race('100 bytes, with a ValidationPipe', { call: 'validated' }),
+  observable: race(
+    'An Observable of 2,000 rows',
+    { call: 'observe', payload: ['orders', 2_000] },
+    2,
+  ),
+  '1': withPeers(race('100 bytes, 1 in flight', small(1), 1), peers),
+  '16': race('100 bytes', small(16)),
+  '256': withPeers(withTyped(race('100 bytes, 256 in flight', small(256), 3, 2.5)), peers, [
+    afterBurst,
+    tcpAfterBurst,
+    bare,
+  ]),
+  paced: {
+    ...paced,
+    headlines: paced.headlines!.map(({ title, targets: [plain, encrypted] }) => ({
+      title,
+      targets: [
+        { ...plain, by: 'cpu' },
+        { ...encrypted, by: 'cpu' },
+      ],
+    })),
+  },
+  features: features('Features, with 100 bytes', small(16), FEATURES),
+  featuresLarge: features(
+    'Features, with 100 rows',
+    { call: 'echo', inFlight: 16, payload: ['orders', 100] },
+    FEATURES,
+  ),
+  streams: features('2,000 rows at once, and one by one', fetching(['orders', 2_000], 4), [
+    calling('observe', 'Observable'),
+    calling('iterate', 'stream'),
+  ]),
+  bytes: {
+    title: '1 MiB of bytes, 4 in flight',
+    load: { call: 'echo', inFlight: 4, payload: ['bytes', 2 ** 20] },
+    entries: [{ ...typed, label: 'kino, typed, echoed' }, calling('upload', 'uploaded')],
+  },
   access: withAccess('100-byte requests under an access file, 256 in flight', small(256), [
     secret,
     secretTyped,
@@ -126,45 +246,6 @@ export const WORKS: Record<string, Work> = {
   accessFlow: withAccess('Flows under an access file, 256 in flight', small(256, 'flow'), [
     secretFlow,
   ]),
-  '256': {
-    title: '100-byte requests, 256 in flight',
-    load: small(256),
-    entries: [patterns, typed, secret, secretTyped, afterBurst, ...peers, tls, tcpAfterBurst, bare],
-    targets: [
-      ...aheadOfTcp(2.7, 2.5),
-      { of: patterns, against: peers, times: 2 },
-      { of: typed, against: [patterns], times: 0.85 },
-      { of: afterBurst, against: [patterns], times: 0.85 },
-    ],
-  },
-  '16': few(16, 1.3, 1.3),
-  '4': few(4, 1.1, 1),
-  '1': few(1, 1, 1),
-  paced: {
-    title: '100-byte requests, 1,000 a second',
-    load: { ...small(1), perSecond: 1_000 },
-    entries: [patterns, secret, tcp, tls],
-    targets: [
-      { of: patterns, against: [tcp], times: 1, by: 'cpu' },
-      { of: secret, against: [tls], times: 1, by: 'cpu' },
-    ],
-  },
-  events: {
-    title: 'Awaited 100-byte events, counted when handled',
-    load: small(1, 'emit'),
-    entries: [patterns, secret, amongWildcards, ...withEvents, tls],
-    targets: [
-      ...aheadOfTcp(2.2, 2),
-      { of: patterns, against: withEvents, times: 2 },
-      { of: amongWildcards, against: [patterns] },
-    ],
-  },
-  large: {
-    title: '64 KB requests, 16 in flight',
-    load: { call: 'request', inFlight: 16, bytes: 64 * 1024 },
-    entries: [patterns, secret, buffer, ...peers, tls],
-    targets: [...aheadOfTcp(1.8, 1.1), { of: buffer, against: [tcp], times: 4 }],
-  },
   flow: {
     title: 'Three steps on three servers, 256 in flight',
     load: small(256, 'flow'),

@@ -10,7 +10,7 @@ import { Calls } from '../core/calls/calls.js';
 import { OneWaySender } from '../core/calls/one-way.js';
 import { Schedules } from '../core/calls/schedules.js';
 import { KinoError } from '../core/message/kino-error.js';
-import { Codecs } from '../core/message/payload.js';
+import { Codecs } from '../core/message/codecs.js';
 import { CallMeter } from '../core/monitoring/call-meter.js';
 import { containedTracer, sendObserverOf } from '../core/monitoring/contained-tracer.js';
 import { DeadLetters } from '../core/monitoring/dead-letters.js';

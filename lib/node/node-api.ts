@@ -1,5 +1,5 @@
 import { Access } from '../core/access/access.js';
-import { Codecs } from '../core/message/payload.js';
+import { Codecs } from '../core/message/codecs.js';
 import { CallMeter } from '../core/monitoring/call-meter.js';
 import { DeadLetters } from '../core/monitoring/dead-letters.js';
 import { Directory } from '../core/router/directory.js';

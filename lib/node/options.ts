@@ -1,6 +1,6 @@
 import { getHeapStatistics } from 'node:v8';
 import type { ContextHooks } from '../core/message/context.js';
-import type { Codec } from '../core/message/payload.js';
+import type { Codec } from '../core/message/codecs.js';
 import { checkThreshold, DEFAULT_THRESHOLD, type Threshold } from '../core/message/threshold.js';
 import type { Telemetry } from '../core/monitoring/telemetry.js';
 import { addressList, advertisedAddress, bindRange } from '../core/network/address.js';

@@ -1,6 +1,6 @@
 import 'reflect-metadata';
 import { expect, it } from 'vitest';
-import { Codecs } from '../../lib/core/message/payload.js';
+import { Codecs } from '../../lib/core/message/codecs.js';
 import { flatten } from '../../lib/adapters/classes/flatten.js';
 import { revive } from '../../lib/adapters/classes/revive.js';
 import { Receipt, range } from '../support/traffic.js';

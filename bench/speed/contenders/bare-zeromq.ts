@@ -24,7 +24,7 @@ export const bareZeromq: Contender = {
       }
     })();
     return {
-      request: (payload) =>
+      echo: (payload) =>
         new Promise((resolve) => {
           waiting.set(payload.n, resolve);
           void dealer.send(JSON.stringify(payload));

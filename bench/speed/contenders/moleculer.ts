@@ -1,13 +1,20 @@
 import { createRequire } from 'node:module';
 import { PEERS } from '../peers.js';
-import { HOST, type Contender, type Payload, type Venue } from './contender.js';
+import {
+  answerTo,
+  HOST,
+  type Contender,
+  type Payload,
+  type Query,
+  type Venue,
+} from './contender.js';
 
 interface Broker {
   transit: { tx: { getNodeAddress(): string } };
   createService(schema: object): void;
   start(): Promise<void>;
   waitForServices(name: string): Promise<void>;
-  call(action: string, payload: Payload): Promise<Payload>;
+  call(action: string, payload: Payload | Query): Promise<Payload>;
   emit(event: string, payload: Payload): Promise<unknown>;
 }
 
@@ -30,7 +37,10 @@ export const moleculer: Contender = {
     const broker = brokerOf(venue, 'server');
     broker.createService({
       name: 'bench',
-      actions: { echo: (ctx: { params: Payload }) => ctx.params },
+      actions: {
+        echo: (ctx: { params: Payload }) => ctx.params,
+        fetch: (ctx: { params: Query }) => answerTo(ctx.params),
+      },
       events: {
         event: { context: true, handler: (ctx: { params: Payload }) => handled(ctx.params) },
       },
@@ -42,7 +52,8 @@ export const moleculer: Contender = {
     await broker.start();
     await broker.waitForServices('bench');
     return {
-      request: (payload) => broker.call('bench.echo', payload),
+      echo: (payload) => broker.call('bench.echo', payload),
+      fetch: (query) => broker.call('bench.fetch', query),
       emit: (payload) => broker.emit('event', payload),
     };
   },

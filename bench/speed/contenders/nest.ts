@@ -1,15 +1,7 @@
 import { fileURLToPath } from 'node:url';
 import { Controller, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
-import {
-  ClientProxyFactory,
-  Ctx,
-  EventPattern,
-  GrpcMethod,
-  MessagePattern,
-  Payload,
-  Transport,
-} from '@nestjs/microservices';
+import { ClientProxyFactory, Ctx, GrpcMethod, Payload, Transport } from '@nestjs/microservices';
 import type {
   ClientGrpcProxy,
   ClientOptions,
@@ -18,55 +10,14 @@ import type {
 } from '@nestjs/microservices';
 import { firstValueFrom, type Observable } from 'rxjs';
 import { PEERS } from '../peers.js';
-import {
-  HOST,
-  QUIET,
-  type Caller,
-  type Contender,
-  type Payload as Body,
-  type Venue,
-} from './contender.js';
-
-/** The same controller serves on every Nest transport. `next` is the next step of a nested call. */
-export async function servePatterns(
-  options: MicroserviceOptions,
-  handled: (payload: Body) => void,
-  next?: ClientProxy,
-) {
-  @Controller()
-  class Patterns {
-    @MessagePattern('echo')
-    echo(@Payload() payload: Body, @Ctx() _context: unknown): Body {
-      return payload;
-    }
-
-    @EventPattern('event')
-    event(@Payload() payload: Body, @Ctx() _context: unknown): void {
-      handled(payload);
-    }
-
-    @MessagePattern('step')
-    step(@Payload() payload: Body, @Ctx() _context: unknown): Body | Promise<Body> {
-      return next ? firstValueFrom(next.send('step', payload)) : payload;
-    }
-  }
-  await listen(Patterns, options);
-}
+import { HOST, QUIET, type Contender, type Payload as Body, type Venue } from './contender.js';
+import { callPatterns, patternController } from './patterns.js';
 
 export async function listen(controller: new () => object, options: MicroserviceOptions) {
   @Module({ controllers: [controller] })
   class App {}
   const app = await NestFactory.createMicroservice(App, { ...options, ...QUIET });
   await app.listen();
-}
-
-export async function callPatterns(client: ClientProxy): Promise<Caller> {
-  await client.connect();
-  return {
-    request: (payload) => firstValueFrom(client.send('echo', payload)),
-    emit: (payload) => firstValueFrom(client.emit('event', payload), { defaultValue: undefined }),
-    flow: (payload) => firstValueFrom(client.send('step', payload)),
-  };
 }
 
 type Options = MicroserviceOptions & ClientOptions;
@@ -76,10 +27,12 @@ function builtIn(optionsOf: (venue: Venue, index: number) => object): Contender 
     ClientProxyFactory.create(optionsOf(venue, index) as Options) as ClientProxy;
   return {
     serve: (venue, index, handled) =>
-      servePatterns(
+      listen(
+        patternController(
+          handled,
+          index + 1 < venue.ports.length ? clientOf(venue, index + 1) : undefined,
+        ),
         optionsOf(venue, index) as Options,
-        handled,
-        index + 1 < venue.ports.length ? clientOf(venue, index + 1) : undefined,
       ),
     connect: (venue) => callPatterns(clientOf(venue, 0)),
   };
@@ -112,13 +65,13 @@ const crowdOf = ({ crowd, ports }: Venue) =>
   }));
 export const tcpCrowd: Contender = {
   async serve(venue, _, handled) {
-    for (const options of crowdOf(venue)) await servePatterns(options, handled);
+    for (const options of crowdOf(venue)) await listen(patternController(handled), options);
   },
   async connect(venue) {
     const callers = await Promise.all(
       crowdOf(venue).map((options) => callPatterns(ClientProxyFactory.create(options))),
     );
-    return { request: (payload) => callers[payload.n % callers.length]!.request(payload) };
+    return { echo: (payload) => callers[payload.n % callers.length]!.echo(payload) };
   },
 };
 
@@ -153,6 +106,6 @@ export const grpc: Contender = {
   async connect(venue) {
     const client = ClientProxyFactory.create(grpcOptions(venue)) as ClientGrpcProxy;
     const service = client.getService<{ echo(payload: Body): Observable<Body> }>('Echo');
-    return { request: (payload) => firstValueFrom(service.echo(payload)) };
+    return { echo: (payload) => firstValueFrom(service.echo(payload)) };
   },
 };

@@ -9,87 +9,89 @@ import {
 import { declaredClass, shapeOf, type Class, type Field, type Fields } from './class-shape.js';
 import { refuseArrayFields, refuseExtraFields, refuseOpaque } from './unsendable.js';
 
-/** A `Map` on its way out, which JSON would otherwise write as `{}`. */
-class FlatMap extends Map<unknown, unknown> {
-  toJSON(): never {
-    throw new TypeError('JSON cannot carry a Map');
-  }
-}
-
-class FlatSet extends Set<unknown> {
-  toJSON(): never {
-    throw new TypeError('JSON cannot carry a Set');
-  }
-}
-
 /** The `@Type` of the field that a value sits in, and the object that has that field. */
 interface Slot {
   readonly type: TypeMetadata;
   readonly owner: object;
 }
 
-/**
- * Copies a value into plain data for a codec: without excluded fields, with `toJSON` and
- * `toPlainOnly` transforms applied. Throws on whatever would not arrive as it was sent.
- */
-export function flatten(value: unknown): unknown {
-  return copy(value, 0, undefined);
+/** A value that is yet to be flattened, with the slot that it sits in. */
+class InSlot {
+  constructor(
+    readonly value: object,
+    readonly slot: Slot,
+  ) {}
 }
 
-/** `name` is the key or index that the value has in its owner, which `toJSON` is given. */
-function copy(value: unknown, depth: number, slot?: Slot, name: string | number = ''): unknown {
+/**
+ * Makes plain data of the top level of a value: without excluded fields, with `toJSON` and `toPlainOnly`
+ * transforms applied. A codec calls it again on all that the result holds, as JSON calls a replacer, so what
+ * is plain already is not copied. `name` is the value's key or index in its owner. It throws on whatever would
+ * not arrive as it was sent.
+ */
+export function flatten(value: unknown, name: string | number): unknown {
+  return value instanceof InSlot
+    ? level(value.value, name, value.slot, 0)
+    : level(value, name, undefined, 0);
+}
+
+/** `calls` counts the `toJSON` methods that have led to this value. */
+function level(
+  value: unknown,
+  name: string | number,
+  slot: Slot | undefined,
+  calls: number,
+): unknown {
   if (typeof value !== 'object' || value === null) {
     if (typeof value === 'function' || typeof value === 'symbol') {
       throw new TypeError(`a ${typeof value} cannot be sent`);
     }
     return value;
   }
-  const prototype = Object.getPrototypeOf(value);
-  const isLiteral = prototype === Object.prototype || prototype === null;
-  if (!isLiteral && !Array.isArray(value)) {
-    if (types.isDate(value)) {
-      refuseExtraFields(value, 'Date');
-      return new Date(value.getTime());
-    }
-    if (ArrayBuffer.isView(value) || types.isArrayBuffer(value)) return value;
-  }
-  if (depth >= MAX_DEPTH) throw tooDeep();
   if (Array.isArray(value)) {
     refuseArrayFields(value);
-    const items: unknown[] = [];
-    for (const item of value) items.push(copy(item, depth + 1, slot, items.length));
-    return items;
+    return slot ? Array.from(value, (item) => inSlot(item, slot)) : value;
   }
-  if (isLiteral) return copyObject(value, undefined, depth, name, slot);
+  const prototype = value.constructor === Object ? null : Object.getPrototypeOf(value);
+  if (prototype === null || prototype === Object.prototype)
+    return ofObject(value, undefined, name, slot, calls);
+  if (types.isDate(value)) {
+    refuseExtraFields(value, 'Date');
+    return new Date(value.getTime());
+  }
+  if (ArrayBuffer.isView(value) || types.isArrayBuffer(value)) return value;
   if (types.isSet(value)) {
     refuseExtraFields(value, 'Set');
-    return new FlatSet(Array.from(value, (v) => copy(v, depth + 1, slot)));
+    return new Set(Array.from(value, (item) => inSlot(item, slot)));
   }
   if (types.isMap(value)) {
     refuseExtraFields(value, 'Map');
-    const map = new FlatMap();
-    for (const [k, v] of value) map.set(copy(k, depth + 1, undefined), copy(v, depth + 1, slot));
-    return map;
+    return new Map(Array.from(value, ([key, item]) => [key, inSlot(item, slot)]));
   }
   // An object literal from another realm, as under jest, has no class of its own either.
   const own = Object.getPrototypeOf(prototype) ? prototype.constructor : undefined;
-  return copyObject(value, own, depth, name, slot);
+  return ofObject(value, own, name, slot, calls);
 }
 
-function copyObject(
+function inSlot(value: unknown, slot: Slot | undefined): unknown {
+  return slot && typeof value === 'object' && value !== null ? new InSlot(value, slot) : value;
+}
+
+function ofObject(
   value: object,
   own: Class | undefined,
-  depth: number,
   name: string | number,
-  slot?: Slot,
+  slot: Slot | undefined,
+  calls: number,
 ): unknown {
   const type = own ?? (slot && declaredClass(slot.type, value, slot.owner));
   let source = value as Fields;
   if (typeof source.toJSON === 'function') {
+    if (calls >= MAX_DEPTH) throw tooDeep();
     const json: unknown = source.toJSON(String(name));
     // The class's exclusions also hold for the object that its `toJSON` builds.
     if (Object.prototype.toString.call(json) !== '[object Object]') {
-      return copy(json, depth + 1, undefined);
+      return level(json, '', undefined, calls + 1);
     }
     source = json as Fields;
   } else if (own && types.isNativeError(value)) {
@@ -97,22 +99,20 @@ function copyObject(
   } else if (own || Symbol.asyncIterator in value) {
     refuseOpaque(value);
   }
+  if (!type) return source;
 
   const flat: Fields = {};
-  const shape = type && shapeOf(type);
-  const isInstance = shape && type !== Object && source === value;
+  const shape = shapeOf(type);
+  const isInstance = type !== Object && source === value;
   for (const key of Object.keys(source)) {
     if (isInstance) refuseReservedKey(key);
     else refusePrototypeKey(key);
-    if (shape) copyField(source, shape.ofProperty(key), flat, depth);
-    else flat[key] = copy(source[key], depth + 1, undefined, key);
+    copyField(source, shape.ofProperty(key), flat);
   }
-  if (shape && source === value) {
+  if (source === value) {
     for (const field of shape.exposed) {
       const isGetter = field.property in source && !Object.hasOwn(source, field.property);
-      if (isGetter && typeof source[field.property] !== 'function') {
-        copyField(source, field, flat, depth);
-      }
+      if (isGetter && typeof source[field.property] !== 'function') copyField(source, field, flat);
     }
   }
   const discriminator = slot?.type.options?.discriminator;
@@ -121,9 +121,9 @@ function copyObject(
   return flat;
 }
 
-function copyField(owner: Fields, field: Field, flat: Fields, depth: number): void {
+function copyField(owner: Fields, field: Field, flat: Fields): void {
   if (!field.leaves) return;
   const { property, type, onDeparture } = field;
   const value = onDeparture ? onDeparture(owner[property], owner) : owner[property];
-  flat[field.key] = copy(value, depth + 1, type && { type, owner }, field.key);
+  flat[field.key] = inSlot(value, type && { type, owner });
 }

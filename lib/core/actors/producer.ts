@@ -1,12 +1,13 @@
 import { Readable } from 'node:stream';
 import { ReadableStream } from 'node:stream/web';
-import { isObservable, of, Subject, switchMap, takeUntil, type Observable } from 'rxjs';
+import { isObservable, Observable, of, type Subscriber, type Subscription } from 'rxjs';
 import { currentContext, type AsyncContext } from '../runtime/async-context.js';
 import type { JobControl } from './handler.js';
 
 /** A producer that never has to wait still lets I/O in after this many values. */
 const VALUES_PER_TURN = 256;
 const NO_VALUE = Symbol('no value');
+const settled = Promise.resolve();
 
 /**
  * A handler's method that runs behind an Observable, as it does behind an interceptor. Unsubscribing
@@ -39,10 +40,13 @@ export function isAsyncIterable(value: unknown): value is AsyncIterable<unknown>
 export class Producer {
   readonly #job: JobControl;
   readonly #errors: IterationErrors;
-  readonly #unwanted = new Subject<void>();
   /** Set once it has subscribed to an Observable. */
   #method: HiddenMethod | undefined;
+  #subscriber: Subscriber<unknown> | undefined;
+  /** Set while it waits for the moment at which it can unsubscribe. */
+  #stopping: Subscription | undefined;
   #hasEmitted = false;
+  #isFlushDue = false;
   /** The latest value of an Observable. It waits to see if it is the last, which saves a reply. */
   #latest: unknown = NO_VALUE;
   /** Resolves to false if an iterable has thrown. An interceptor passes one on as a value. */
@@ -71,7 +75,19 @@ export class Producer {
   interrupt(): void {
     if (!this.#job.isUnwanted) return;
     this.#stopPulling?.();
-    this.#unwanted.next();
+    const subscriber = this.#subscriber;
+    if (!subscriber || subscriber.closed) return;
+    this.#stopping?.unsubscribe();
+    const whenStoppable = this.#hasEmitted ? of(true) : this.#method!.whenStoppable;
+    const stop = (): void => {
+      try {
+        subscriber.complete();
+      } catch (error) {
+        // A teardown has thrown.
+        this.#errors.explain(error);
+      }
+    };
+    subscriber.add((this.#stopping = whenStoppable.subscribe(stop)));
   }
 
   #subscribe(source: Observable<unknown>, method: HiddenMethod): void {
@@ -83,12 +99,9 @@ export class Producer {
       (value: T): void =>
         (method.context ?? subscribedIn).runInAsyncScope(task, undefined, value);
     const flush = inOwnContext<void>(() => this.#flush('more'));
-    const stop = this.#unwanted.pipe(
-      switchMap(() => (this.#hasEmitted ? of(true) : method.whenStoppable)),
-    );
     this.#method = method;
-    let isFlushDue = false;
-    source.pipe(takeUntil(stop)).subscribe({
+    // The subscriber is at hand before `source` runs, so that even a synchronous one can be stopped.
+    new Observable((subscriber) => source.subscribe((this.#subscriber = subscriber))).subscribe({
       next: inOwnContext((value) => {
         this.#hasEmitted = true;
         try {
@@ -97,8 +110,7 @@ export class Producer {
           // Even looking at a value runs the app's code, if the value is a proxy.
           job.threw(job.explain(error));
         }
-        if (!isFlushDue) job.clock.soon(() => ((isFlushDue = false), flush()));
-        isFlushDue = true;
+        this.#flushSoon(flush);
       }),
       error: inOwnContext((details) => {
         this.#flush('more');
@@ -108,6 +120,16 @@ export class Producer {
       complete: inOwnContext<void>(() => this.#end()),
     });
     this.interrupt();
+  }
+
+  /** Most Observables end right after their one value. That shows a microtask later, which is cheaper than `soon`. */
+  #flushSoon(flush: () => void): void {
+    if (this.#isFlushDue) return;
+    this.#isFlushDue = true;
+    void settled.then(() => {
+      this.#isFlushDue = this.#latest !== NO_VALUE;
+      if (this.#isFlushDue) this.#job.clock.soon(() => ((this.#isFlushDue = false), flush()));
+    });
   }
 
   #take(value: unknown): void {

@@ -99,7 +99,12 @@ export class Responder {
   /** Passes on a reply of another node's, as it came. */
   forward(reply: Reply): void {
     try {
-      if (!this.isOver) this.#send({ ...reply, callId: this.#replyTo!.id }, true);
+      if (this.isOver) return;
+      const { id: callId, callback } = this.#replyTo!;
+      const payload = this.#link()?.readsPacked
+        ? reply.payload
+        : this.parts.codecs.unpack(reply.payload, this.job.envelope.route, callback.maxBytes);
+      this.#send({ ...reply, callId, payload }, true);
     } catch (refusal) {
       this.dropBacklog();
       this.job.failed(refusal as KinoError);
@@ -223,7 +228,8 @@ export class Responder {
     const { callback } = this.#replyTo!;
     const codec = codecs.forReply(callback.codec);
     const maxBytes = Math.min(limits.maxMessageBytes, callback.maxBytes);
-    return codecs.encode(value, { route, codec, maxBytes, isPacket });
+    const packs = this.#link()?.readsPacked === true;
+    return codecs.encode(value, { route, codec, maxBytes, isPacket, packs });
   }
 
   #encodeOrNothing(value: unknown): Payload {

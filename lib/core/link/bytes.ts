@@ -4,15 +4,21 @@ import type { Check } from '../runtime/checks.js';
 export class ProtocolError extends Error {}
 
 const FIRST_CAPACITY = 1024;
-/** A buffer filled beyond this is given away rather than copied and kept. */
-const KEEP_BYTES = 32 * 1024;
+/** A frame up to this size is copied into Node's pool of small buffers. A larger one takes its buffer with it. */
+const COPY_BYTES = 4 * 1024 - 1;
+/** A large frame's buffer has at least this size, so that it fits most later frames too. */
+const LARGE_CAPACITY = 16 * 1024;
+const MAX_SPARES = 32;
 const MAX_VARINT_BYTES = 8;
 
 /** Builds one frame after another. Numbers are LEB128 varints; text and bytes follow their length. */
 export class Writer {
   readonly #reserved: number;
-  #buffer = Buffer.allocUnsafeSlow(FIRST_CAPACITY);
-  #length: number;
+  #small = Buffer.allocUnsafeSlow(FIRST_CAPACITY);
+  #buffer = this.#small;
+  /** Fresh memory costs more than filling it does. They are never shared, so no peer can get another's bytes. */
+  #spares: Buffer<ArrayBuffer>[] = [];
+  #length = 0;
 
   /** `reserved` bytes at the start of each frame are left for the caller to fill in. */
   constructor(reserved = 0) {
@@ -24,7 +30,7 @@ export class Writer {
   }
 
   number(value: number): this {
-    this.#makeRoom(MAX_VARINT_BYTES);
+    this.expect(MAX_VARINT_BYTES);
     const buffer = this.#buffer;
     let at = this.#length;
     for (; value > 0x7fffffff; value = Math.floor(value / 128))
@@ -36,40 +42,59 @@ export class Writer {
   }
 
   text(value: string, size = Buffer.byteLength(value), encoding?: BufferEncoding): this {
-    this.#makeRoom(MAX_VARINT_BYTES + size);
+    this.expect(MAX_VARINT_BYTES + size);
     this.number(size);
     this.#length += this.#buffer.write(value, this.#length, encoding);
     return this;
   }
 
   bytes(value: Uint8Array): this {
-    this.#makeRoom(MAX_VARINT_BYTES + value.length);
+    this.expect(MAX_VARINT_BYTES + value.length);
     this.number(value.length);
     this.#buffer.set(value, this.#length);
     this.#length += value.length;
     return this;
   }
 
-  /** The frame so far, which is never written to again: ZeroMQ sends it without copying. */
+  /** The frame so far, which is not written to again unless it is recycled: ZeroMQ sends it without copying. */
   take(): Buffer {
-    const length = this.#length;
+    const [buffer, length] = [this.#buffer, this.#length];
     this.#length = this.#reserved;
-    if (length <= KEEP_BYTES && this.#buffer.length <= 2 * KEEP_BYTES) {
-      const frame = Buffer.allocUnsafe(length);
-      this.#buffer.copy(frame, 0, 0, length);
-      return frame;
-    }
-    const frame = this.#buffer.subarray(0, length);
-    this.#buffer = Buffer.allocUnsafeSlow(FIRST_CAPACITY);
+    this.#buffer = this.#small;
+    if (buffer !== this.#small) return buffer.subarray(0, length);
+    const frame = Buffer.allocUnsafe(length);
+    buffer.copy(frame, 0, 0, length);
     return frame;
   }
 
-  #makeRoom(bytes: number): void {
-    const needed = this.#length + bytes;
-    if (needed <= this.#buffer.length) return;
-    const larger = Buffer.allocUnsafeSlow(Math.max(needed + 64, this.#buffer.length * 2));
-    this.#buffer.copy(larger, 0, 0, this.#length);
-    this.#buffer = larger;
+  /** Takes back a frame that its peer has read. */
+  recycle({ length, buffer }: Buffer): void {
+    if (length > COPY_BYTES && this.#spares.length < MAX_SPARES)
+      this.#spares.push(Buffer.from(buffer as ArrayBuffer));
+  }
+
+  /** Lets go of the memory that it has kept for later frames. */
+  trim(): void {
+    this.#spares.length = 0;
+  }
+
+  /** Makes room for this many more bytes. */
+  expect(bytes: number): void {
+    if (this.#length + bytes > this.#buffer.length) this.#grow(this.#length + bytes);
+  }
+
+  #grow(needed: number): void {
+    const old = this.#buffer;
+    if (needed <= COPY_BYTES) this.#buffer = this.#small = Buffer.allocUnsafeSlow(COPY_BYTES);
+    else {
+      // One that is far too large would hold memory that nothing accounts for.
+      const most = 4 * Math.max(needed, LARGE_CAPACITY);
+      const index = this.#spares.findLastIndex(({ length }) => length >= needed && length <= most);
+      const size = Math.max(LARGE_CAPACITY, Math.ceil(1.125 * needed), 2 * old.length);
+      this.#buffer = index < 0 ? Buffer.allocUnsafeSlow(size) : this.#spares.splice(index, 1)[0]!;
+      if (old !== this.#small) this.recycle(old);
+    }
+    old.copy(this.#buffer, 0, 0, this.#length);
   }
 }
 

@@ -9,10 +9,10 @@ export interface PeerIdentity {
 }
 
 /** What a node can do beyond the records that every node reads. Unknown names are ignored. */
-export type Feature = 'window' | 'stalled' | 'undo' | 'body' | 'overdraft' | 'access';
+export type Feature = 'window' | 'stalled' | 'undo' | 'body' | 'overdraft' | 'access' | 'packed';
 
 /** Those of every link. Each plug-in may add one. */
-export const FEATURES: readonly Feature[] = ['window', 'stalled', 'overdraft', 'access'];
+export const FEATURES: readonly Feature[] = ['window', 'stalled', 'overdraft', 'access', 'packed'];
 
 /** What each end of a link says first. */
 export interface Hello extends PeerIdentity {

@@ -106,6 +106,7 @@ export class LinkReceiver {
     const channel = this.readChannel(input);
     const record = readMessage(input, channel, from);
     const delivery = new Delivery(++this.#count, channel, from, record);
+    this.#wire.readMessage();
     if (!this.#isAccepting) return undefined;
 
     const { id, size, envelope } = delivery;

@@ -107,6 +107,8 @@ export class Link implements ConnectionListener {
   isBusy = false;
   /** The peer accepts no more messages, on any link. */
   isPeerLeaving = false;
+  /** Whether the peer takes packed payloads. That is not known before its greeting. */
+  readsPacked: boolean | undefined;
   /** Whether this is one of the two ends of the node's link to itself. */
   readonly isLocal: boolean;
   readonly sender: LinkSender;
@@ -168,7 +170,7 @@ export class Link implements ConnectionListener {
     const { failure } = reply;
     if (failure) reply = { ...reply, failure: { ...failure, code: this.codeFor(failure.code) } };
     writeReply(this.wire.record(RecordType.Reply), reply);
-    this.wire.wroteReply(reply.payload.size + REPLY_BYTES);
+    this.wire.wroteReply(reply.payload.size + REPLY_BYTES, reply.isLast);
     this.#countReplies();
   }
 
@@ -209,9 +211,9 @@ export class Link implements ConnectionListener {
   /** Called every `TICK_MS`. */
   tick(): void {
     this.#window?.tick();
+    this.wire.tick();
     if (this.isLocal) return;
     if (++this.#ticks % AGE_TICKS === 0) this.sender.reviewAges();
-    this.wire.acknowledgeSoon();
     this.#liveness.heard(this.#framesHeard);
     if (this.state === 'opening' || this.wire.isAwaitingAck) {
       if (this.#liveness.isOverdue()) this.#setBusy(true);
@@ -283,6 +285,9 @@ export class Link implements ConnectionListener {
     if (features.includes('window')) this.#window = this.#openWindow();
     this.state = 'open';
     this.isBusy = false;
+    this.readsPacked = features.includes('packed');
+    // What waits was admitted at its packed size, so the router must place it again.
+    if (!this.readsPacked) this.sender.recall();
     if (isFull) this.#setPressure(true);
     this.reportPressure();
     peers.opened(this);

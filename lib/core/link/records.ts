@@ -1,6 +1,15 @@
 import { ERROR_CODES, type KinoErrorCode } from '../message/kino-error.js';
-import { encodingOf, isHeldAsText, NOTHING, Payload, payloadOf } from '../message/payload.js';
+import { Packed } from '../message/msgpack-format.js';
+import {
+  encodingOf,
+  isHeldAsText,
+  isPacked,
+  NOTHING,
+  Payload,
+  payloadOf,
+} from '../message/payload.js';
 import { MAX_ROUTE_LENGTH } from '../message/route.js';
+import { BUNDLE_LENGTH, widthOf } from '../message/texts.js';
 import { ProtocolError, type Reader, type Writer } from './bytes.js';
 
 /** What a frame is made of. `docs/protocol.md` gives each record's fields. */
@@ -38,21 +47,57 @@ export function readErrorCode(input: Reader): KinoErrorCode {
 const CODECS = [NOTHING.codec, 'json', 'msgpack'];
 const NAMED_CODEC = 3;
 const PACKET_BIT = 4;
+const PACKED_BIT = 8;
 
-export function writePayload(out: Writer, { codec, body, size, isPacket }: Payload): void {
+export function writePayload(out: Writer, payload: Payload): void {
+  const { codec, body, size, isPacket } = payload;
   const known = CODECS.indexOf(codec);
-  out.number((known < 0 ? NAMED_CODEC : known) | (isPacket ? PACKET_BIT : 0));
+  const form = (known < 0 ? NAMED_CODEC : known) | (isPacket ? PACKET_BIT : 0);
+  if (isPacked(payload)) return writePacked(out.number(form | PACKED_BIT), payload.body, size);
+  out.number(form);
   if (known === 0) return;
   if (known < 0) out.text(codec);
   if (typeof body === 'string') out.text(body, size, encodingOf(codec));
-  else out.bytes(body);
+  else out.bytes(body as Buffer);
 }
 
 export function readPayload(input: Reader, maxBytes: number): Payload {
   const form = input.number();
   if ((form & NAMED_CODEC) === 0) return NOTHING;
   const codec = CODECS[form & NAMED_CODEC] ?? input.text(MAX_NAME_BYTES);
-  const [size, isPacket] = [input.size(maxBytes), (form & PACKET_BIT) !== 0];
+  const isPacket = (form & PACKET_BIT) !== 0;
+  if (form & PACKED_BIT) {
+    const size = input.number();
+    if (size > maxBytes) throw new ProtocolError(`${size} bytes came where ${maxBytes} may`);
+    return new Payload({ codec, body: readPacked(input, size), size, isPacket });
+  }
+  const size = input.size(maxBytes);
   if (!isHeldAsText(codec, size)) return payloadOf(codec, input.viewOf(size), isPacket);
   return new Payload({ codec, body: input.textOf(size, encodingOf(codec)), size, isPacket });
+}
+
+function writePacked(out: Writer, { structure, texts }: Packed, size: number): void {
+  out.expect(size);
+  out.number(size).text(structure, structure.length, 'latin1').number(texts.length);
+  for (const text of texts) {
+    const width = widthOf(text);
+    out.number(width).text(text, width * text.length, width === 1 ? 'latin1' : 'utf16le');
+  }
+}
+
+/** Its parts must fit in the `size` that it counts for. */
+function readPacked(input: Reader, size: number): Packed {
+  const structure = input.textOf(input.size(size), 'latin1');
+  const count = input.number();
+  // Any two texts in a row are more than a bundle.
+  if (count > 1 + (2 * size) / BUNDLE_LENGTH)
+    throw new ProtocolError('a payload has too many texts');
+  const texts = Array<string>(count);
+  for (let index = 0, left = size - structure.length; index < count; index++) {
+    const encoding = input.number() === 1 ? 'latin1' : 'utf16le';
+    const bytes = input.size(left);
+    texts[index] = input.textOf(bytes, encoding);
+    left -= bytes;
+  }
+  return new Packed(structure, texts);
 }

@@ -1,6 +1,7 @@
 import { checkMetadata } from '../message/call-options.js';
 import { sizeOfUndo, type Origin, type UndoMessage, type Warrant } from '../message/envelope.js';
 import { MAX_UNDO_BYTES } from '../message/limits.js';
+import { isPacked } from '../message/payload.js';
 import { count as whole, optional, shaped, text, type Check } from '../runtime/checks.js';
 import { parseChecked, ProtocolError, type Reader, type Writer } from './bytes.js';
 import { MAX_JSON_BYTES, readPayload, writePayload } from './records.js';
@@ -37,6 +38,7 @@ export function readUndo(input: Reader): UndoMessage[] {
   for (let count = input.number(), bytes = 0; count > 0; count--) {
     const headers = parseChecked(input.text(MAX_JSON_BYTES), 'an undo message', checkHeaders);
     const message = { ...headers, payload: readPayload(input, MAX_UNDO_BYTES) };
+    if (isPacked(message.payload)) throw new ProtocolError('an undo message is packed');
     bytes += sizeOfUndo([message]);
     if (bytes > MAX_UNDO_BYTES) throw new ProtocolError('undo messages are over their limit');
     messages.push(message);

@@ -9,9 +9,9 @@ const HEADER_BYTES = 13;
 
 /**
  * A frame leaves when it has half of the messages in flight, so that the peer works on it while the
- * next is filled. Fewer than the least are not worth a call into the addon.
+ * next is filled. Fewer than the least are not worth a system call.
  */
-const FRAME_PAYLOADS = { least: 32, most: 256 };
+const FRAME_PAYLOADS = { least: 4, most: 256 };
 const FRAME_BYTES = 32 * 1024;
 /** An acknowledgement waits for a frame that is going anyway, unless it is for this much. */
 const ACK_BYTES = 16 * 1024;
@@ -25,6 +25,7 @@ const NUDGE_MS = 10;
 
 /** What a frame carried, remembered until the peer acknowledges it. */
 class SentFrame {
+  bytes: Buffer | undefined;
   sentAt = 0;
   messages = 0;
   messageBytes = 0;
@@ -58,6 +59,7 @@ export class Wire {
   #payloads = 0;
   /** The most messages in flight of late. */
   #peak = 0;
+  #messagesInFrame = 0;
   #framesOwed = 0;
   #bytesOwed = 0;
   #sentAt: number;
@@ -87,23 +89,28 @@ export class Wire {
   }
 
   wroteMessage(bytes: number, inFlight: number): void {
-    this.#peak = Math.max(inFlight, this.#peak - 1 / 16);
     this.#messagesWritten++;
     this.#frame.messages++;
     this.#frame.messageBytes += bytes;
     this.unreadMessageBytes += bytes;
-    this.#wrotePayload(Math.max(FRAME_PAYLOADS.least, this.#peak / 2));
+    this.#noteInFlight(inFlight);
+    this.#wrotePayload(true);
   }
 
-  wroteReply(bytes: number): void {
+  /** The peer's frames have half of its messages in flight each, and so are answered one by one. */
+  readMessage(): void {
+    this.#noteInFlight(2 * ++this.#messagesInFrame);
+  }
+
+  wroteReply(bytes: number, isLast: boolean): void {
     this.#frame.replyBytes += bytes;
     this.unreadReplyBytes += bytes;
-    this.#wrotePayload(Infinity);
+    this.#wrotePayload(isLast);
   }
 
   /** For a record with a payload that is neither a message nor a reply. */
   wroteData(): void {
-    this.#wrotePayload(Infinity);
+    this.#wrotePayload(false);
   }
 
   /**
@@ -132,10 +139,12 @@ export class Wire {
       throw new ProtocolError('a frame has no header');
     }
     let ackedAt = -Infinity;
+    this.#messagesInFrame = 0;
     for (let acked = frame.readUInt32LE(1); acked > 0; acked--) {
       const sent = this.#unread.shift();
       if (!sent) throw new ProtocolError('a frame was acknowledged that was never sent');
       if (sent.listeners) this.#read.push(sent);
+      this.#out.recycle(sent.bytes!);
       ackedAt = sent.sentAt;
       this.messagesRead += sent.messages;
       this.unreadMessageBytes -= sent.messageBytes;
@@ -169,6 +178,12 @@ export class Wire {
     return now - peerNow - this.clockOffset;
   }
 
+  /** Called every `TICK_MS`. */
+  tick(): void {
+    this.#out.trim();
+    this.acknowledgeSoon();
+  }
+
   acknowledgeSoon(): void {
     if (this.#framesOwed > 0) this.#flushSoon();
   }
@@ -194,13 +209,19 @@ export class Wire {
     this.#framesOwed = this.#bytesOwed = this.#payloads = 0;
     // A frame of acknowledgements alone is not acknowledged, or the exchange would never end.
     if (hasRecords) {
+      this.#frame.bytes = frame;
       this.#unread.push(this.#frame);
       this.#frame = new SentFrame();
     }
     this.#send(frame);
   }
 
-  #wrotePayload(enough: number): void {
+  #noteInFlight(messages: number): void {
+    this.#peak = Math.max(messages, this.#peak - 1 / 16);
+  }
+
+  #wrotePayload(isInFlight: boolean): void {
+    const enough = isInFlight ? Math.max(FRAME_PAYLOADS.least, this.#peak / 2) : Infinity;
     if (
       ++this.#payloads >= Math.min(enough, FRAME_PAYLOADS.most) ||
       this.#out.length >= FRAME_BYTES

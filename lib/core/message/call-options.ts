@@ -53,7 +53,8 @@ export function checkMetadata(value: unknown, name: string): Metadata {
   if (Object.prototype.toString.call(value) !== '[object Object]') {
     refuse(name, 'an object of strings', value);
   }
-  for (const [key, text] of Object.entries(value as object)) {
+  for (const key of Object.keys(value as object)) {
+    const text = (value as Record<string, unknown>)[key];
     // An absent header, copied as it is, leaves its key out.
     if (typeof text !== 'string' && text !== undefined) {
       throw new TypeError(`"${name}.${key}" must be a string, not of type ${typeof text}.`);
@@ -97,7 +98,7 @@ export function checkDeliveryOptions(given: DeliveryOptions | undefined): Delive
 
 /** Metadata travels as JSON text, which a flow passes on without reading it. */
 export function encodeMetadata(added: Metadata, inherited: string | undefined): string {
-  const text = JSON.stringify({ ...(inherited && JSON.parse(inherited)), ...added });
+  const text = JSON.stringify(inherited ? { ...JSON.parse(inherited), ...added } : { ...added });
   if (text.length <= MAX_METADATA_LENGTH) return text;
   throw new KinoError(
     'TOO_LARGE',

@@ -9,6 +9,8 @@ export interface Message {
   readonly options: SendOptions;
   /** Whether `value` is a whole Nest packet, as a custom serializer left it. */
   readonly isPacket?: boolean;
+  /** Whether it is to be stored or signed, and so must be in a format that any node reads. */
+  readonly isKept?: boolean;
   readonly trace?: string | undefined;
   readonly hasBody?: boolean;
 }

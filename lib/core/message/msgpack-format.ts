@@ -10,6 +10,8 @@ export const Extension = {
   bigint: 0x42,
   /** Holds one unused byte. An array of keys and values, in turn, follows it. */
   map: 0x4b,
+  /** Only in a packed payload. Holds a shape's token. Its definition follows, and then the values of an object. */
+  shape: 0x72,
   /** Holds one unused byte. An array of the items follows it. */
   set: 0x73,
   /** Holds one of `BINARY_CODES`, and then the bytes. */
@@ -35,3 +37,21 @@ export const BINARY_CODES: Readonly<Record<string, number>> = {
 
 /** Up to this length, a loop over ASCII text is faster than a call into Node. */
 export const SHORT_TEXT = 31;
+
+/** In a packed payload, each of these tokens starts an object of one shape, as with msgpackr's records. */
+export const SHAPE_TOKENS = { first: 0x40, count: 64 } as const;
+
+/**
+ * A value in the packed form of MessagePack, which nodes use among themselves. Objects have shapes, and
+ * strings and bytes are only lengths, whose characters are in `texts`.
+ */
+export class Packed {
+  constructor(
+    /** It has a character for each byte. */
+    readonly structure: string,
+    readonly texts: readonly string[],
+  ) {}
+}
+
+/** Takes the place of each value that is not a string, a number, a boolean or `null`, as JSON's replacer does. */
+export type Replacer = (value: unknown, key: string | number) => unknown;

@@ -1,5 +1,8 @@
 import { MAX_DEPTH, refusePrototypeKey, tooDeep } from './limits.js';
-import { BINARY_CODES, Extension, SHORT_TEXT } from './msgpack-format.js';
+import { BINARY_CODES, Extension, SHAPE_TOKENS, SHORT_TEXT } from './msgpack-format.js';
+import type { Packed } from './msgpack-format.js';
+import { builderOf, readField, type ShapeBuilder, type ValueSource } from './shape-builders.js';
+import { TextReader } from './texts.js';
 
 const BINARY_KINDS = new Map(Object.entries(BINARY_CODES).map(([kind, code]) => [code, kind]));
 
@@ -9,52 +12,61 @@ const BINARY_KINDS = new Map(Object.entries(BINARY_CODES).map(([kind, code]) => 
  */
 const recentKeys: string[] = Array(4096).fill('');
 
-/** Reads one payload. Nothing is allocated by a length that the bytes only claim to have. */
-class MsgpackReader {
-  readonly #bytes: Buffer;
-  #at = 0;
+/** The structure of a packed payload is read from here, if it fits. Reading runs no code of the app's. */
+const scratch = Buffer.allocUnsafeSlow(256 * 1024);
+const scratchView = viewOf(scratch);
 
-  constructor(bytes: Buffer) {
+/** Reads one payload. What it allocates is in proportion to the bytes that are really there. */
+class MsgpackReader implements ValueSource {
+  readonly isJson: boolean;
+  readonly #bytes: Buffer;
+  readonly #view: DataView;
+  readonly #end: number = 0;
+  /** Only a packed payload has texts and shapes. */
+  readonly #texts: TextReader | undefined;
+  readonly #shapes: ShapeBuilder[] = [];
+  #at = 0;
+  /** Each item of an array takes a byte at least, so all arrays together cannot have more than there are bytes. */
+  #itemsLeft = 0;
+  /** What the keys of its objects may still count for. */
+  #weightLeft = 0;
+
+  constructor(bytes: Buffer, end: number, texts?: TextReader, size = 0, isJson = false) {
+    this.isJson = isJson;
     this.#bytes = bytes;
+    this.#view = bytes === scratch ? scratchView : viewOf(bytes);
+    this.#itemsLeft = this.#end = end;
+    this.#texts = texts;
+    this.#weightLeft = size;
   }
 
   read(): unknown {
-    const value = this.#value(0);
-    if (this.#at !== this.#bytes.length) throw invalid();
+    const value = this.value(0);
+    if (this.#at !== this.#end || this.#texts?.isAtEnd === false) throw invalid();
     return value;
   }
 
-  /** Passes over `size` bytes, and returns where they begin. */
-  #take(size: number): number {
-    const start = this.#at;
-    this.#at += size;
-    if (this.#at > this.#bytes.length) throw invalid();
-    return start;
-  }
-
-  #byte(): number {
-    return this.#bytes[this.#take(1)]!;
-  }
-
-  /** An unsigned number of 1, 2 or 4 bytes, for a `scale` of 0, 1 or 2. */
-  #unsigned(scale: number): number {
-    return this.#bytes.readUIntBE(this.#take(1 << scale), 1 << scale);
-  }
-
-  #value(depth: number): unknown {
-    const bytes = this.#bytes;
+  /** The commonest tokens come first. */
+  value(depth: number): unknown {
     const token = this.#byte();
-    if (token < 0x80) return token;
-    if (token < 0x90) return this.#object(token - 0x80, depth);
-    if (token < 0xa0) return this.#array(token - 0x90, depth);
+    if (token < SHAPE_TOKENS.first) return token;
+    if (token < 0x80) return this.#texts ? this.#record(token, depth) : token;
+    if (token < 0xa0) {
+      return token < 0x90 ? this.#object(token - 0x80, depth) : this.#array(token - 0x90, depth);
+    }
     if (token < 0xc0) return this.#text(token - 0xa0);
+    return this.#other(token, depth);
+  }
+
+  #other(token: number, depth: number): unknown {
+    const bytes = this.#bytes;
     if (token === 0xc0) return null;
     if (token === 0xc1) throw invalid();
     if (token <= 0xc3) return token === 0xc3;
-    if (token <= 0xc6) return Buffer.from(this.#copy(this.#unsigned(token - 0xc4)));
+    if (token <= 0xc6) return this.#copy(this.#unsigned(token - 0xc4));
     if (token <= 0xc9) return this.#extension(this.#unsigned(token - 0xc7), depth);
     if (token === 0xca) return bytes.readFloatBE(this.#take(4));
-    if (token === 0xcb) return bytes.readDoubleBE(this.#take(8));
+    if (token === 0xcb) return this.#view.getFloat64(this.#take(8));
     if (token <= 0xce) return this.#unsigned(token - 0xcc);
     if (token === 0xcf) return bytes.readBigUInt64BE(this.#take(8));
     if (token <= 0xd2) return bytes.readIntBE(this.#take(1 << (token - 0xd0)), 1 << (token - 0xd0));
@@ -66,20 +78,66 @@ class MsgpackReader {
     return token - 0x100;
   }
 
-  #text(size: number): string {
-    return this.#bytes.toString(undefined, this.#take(size), this.#at);
+  /** Passes over `size` bytes, and returns where they begin. */
+  #take(size: number): number {
+    const start = this.#at;
+    this.#at += size;
+    if (this.#at > this.#end) throw invalid();
+    return start;
   }
 
-  /** A copy, since the frame's bytes are shared with other messages. */
-  #copy(size: number): ArrayBuffer {
-    return new Uint8Array(this.#bytes.subarray(this.#take(size), this.#at)).buffer;
+  #byte(): number {
+    return this.#bytes[this.#take(1)]!;
+  }
+
+  /** An unsigned number of 1, 2 or 4 bytes, for a `scale` of 0, 1 or 2. */
+  #unsigned(scale: number): number {
+    const at = this.#take(1 << scale);
+    if (scale === 0) return this.#bytes[at]!;
+    return scale === 1 ? this.#view.getUint16(at) : this.#view.getUint32(at);
+  }
+
+  #text(length: number): string {
+    if (!this.#texts) return this.#bytes.toString(undefined, this.#take(length), this.#at);
+    const text = this.#texts.take(length);
+    if (text === undefined) throw invalid();
+    return text;
+  }
+
+  /** Bytes that have their memory to themselves. */
+  #copy(size: number): Buffer {
+    if (!this.#texts)
+      return Buffer.from(new Uint8Array(this.#bytes.subarray(this.#take(size), this.#at)).buffer);
+    const text = this.#text(size);
+    const bytes = Buffer.allocUnsafeSlow(size);
+    bytes.write(text, 'latin1');
+    return bytes;
   }
 
   #array(length: number, depth: number): unknown[] {
     if (depth >= MAX_DEPTH) throw tooDeep();
-    const items: unknown[] = [];
-    while (items.length < length) items.push(this.#value(depth + 1));
+    if ((this.#itemsLeft -= length) < 0) throw invalid();
+    const items: unknown[] = Array(length);
+    for (let index = 0; index < length; index++) items[index] = this.value(depth + 1);
     return items;
+  }
+
+  #record(token: number, depth: number): object {
+    const shape = this.#shapes[token - SHAPE_TOKENS.first];
+    if (!shape || (this.#weightLeft -= shape.weight) < 0) throw invalid();
+    if (depth >= MAX_DEPTH) throw tooDeep();
+    return shape.build(this, depth + 1);
+  }
+
+  /** Defines a shape, and reads its first object. */
+  #definition(depth: number): object {
+    const token = this.#byte();
+    const id = token - SHAPE_TOKENS.first;
+    const shape =
+      this.#byte() === 0xc5 && builderOf(this.#view, this.#take(this.#unsigned(1)), this.#at);
+    if (!shape || id < 0 || id >= SHAPE_TOKENS.count) throw invalid();
+    this.#shapes[id] = shape;
+    return this.#record(token, depth);
   }
 
   #object(size: number, depth: number): object {
@@ -87,8 +145,8 @@ class MsgpackReader {
     const object: Record<string, unknown> = {};
     for (; size > 0; size--) {
       const key = this.#key(depth + 1);
-      refusePrototypeKey(key);
-      object[key] = this.#value(depth + 1);
+      if (!this.isJson) refusePrototypeKey(key);
+      readField(object, key, this, depth + 1);
     }
     return object;
   }
@@ -96,8 +154,8 @@ class MsgpackReader {
   #key(depth: number): string {
     const bytes = this.#bytes;
     const size = (bytes[this.#at] ?? 0) - 0xa0;
-    if (size < 0 || size > SHORT_TEXT) {
-      const key = this.#value(depth);
+    if (size < 0 || size > SHORT_TEXT || this.#texts) {
+      const key = this.value(depth);
       if (typeof key !== 'string' && typeof key !== 'number') throw invalid();
       return String(key);
     }
@@ -120,6 +178,7 @@ class MsgpackReader {
     const extension = this.#byte();
     if (extension === Extension.timestamp) return this.#date(size);
     if (size === 0) throw invalid();
+    if (extension === Extension.shape && size === 1 && this.#texts) return this.#definition(depth);
     if (extension === Extension.binary) return this.#binary(size - 1);
     const start = this.#take(size);
     if (extension === Extension.undefined) return undefined;
@@ -155,12 +214,16 @@ class MsgpackReader {
   #binary(size: number): unknown {
     const kind = BINARY_KINDS.get(this.#byte());
     if (!kind) throw invalid();
-    const buffer = this.#copy(size);
+    const { buffer } = this.#copy(size);
     if (kind === 'ArrayBuffer') return buffer;
     const View = Reflect.get(globalThis, kind);
     if (size % (View.BYTES_PER_ELEMENT ?? 1) !== 0) throw invalid();
     return new View(buffer);
   }
+}
+
+function viewOf({ buffer, byteOffset, length }: Buffer): DataView {
+  return new DataView(buffer, byteOffset, length);
 }
 
 function dateOf(seconds: number, nanoseconds: number): Date {
@@ -173,5 +236,13 @@ function invalid(): Error {
 }
 
 export function fromMsgpack(bytes: Buffer): unknown {
-  return new MsgpackReader(bytes).read();
+  return new MsgpackReader(bytes, bytes.length).read();
+}
+
+/** `size` is what the payload has been counted as. */
+export function fromPacked({ structure, texts }: Packed, size: number, isJson: boolean): unknown {
+  const bytes =
+    structure.length > scratch.length ? Buffer.allocUnsafeSlow(structure.length) : scratch;
+  const end = bytes.write(structure, 'latin1');
+  return new MsgpackReader(bytes, end, new TextReader(texts), size, isJson).read();
 }

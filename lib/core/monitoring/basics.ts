@@ -1,5 +1,5 @@
 import type { ContextHooks } from '../message/context.js';
-import type { Codecs } from '../message/payload.js';
+import type { Codecs } from '../message/codecs.js';
 import type { Runtime } from '../runtime/runtime.js';
 import type { Signals } from '../runtime/signals.js';
 import type { DeadLetters } from './dead-letters.js';

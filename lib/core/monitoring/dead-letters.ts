@@ -6,7 +6,7 @@ import {
 } from '../message/envelope.js';
 import type { KinoError } from '../message/kino-error.js';
 import { classOfRoute } from '../message/message-class.js';
-import type { Codecs } from '../message/payload.js';
+import type { Codecs } from '../message/codecs.js';
 import { quoted, routeName } from '../message/route.js';
 import { isolated } from '../runtime/async-context.js';
 import type { Log } from '../runtime/log.js';

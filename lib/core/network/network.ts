@@ -12,6 +12,7 @@ export const SHARED_KEY = '';
 export const NO_KEY = 'the access file lists no key for it';
 
 export interface ConnectionListener {
+  /** The frame may be written over once this has returned. */
   frame(frame: Buffer): void;
   /** The last call, made once, after every frame that arrived. Not made after a local `close`. */
   closed(reason: string): void;
@@ -34,7 +35,7 @@ export interface Connection {
   readonly features?: readonly string[];
   /** Takes the features that the other end's greeting lists. */
   agree?(peerFeatures: readonly string[]): void;
-  /** Never blocks and never throws. The frame must stay unchanged, and not start with 0 or 2. */
+  /** Never blocks and never throws. The frame must stay unchanged until the other end has read it, and not start with 0 or 2. */
   send(frame: Buffer): void;
   /** Frames already sent are delivered if the other end is there. */
   close(): void;

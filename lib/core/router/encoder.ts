@@ -45,7 +45,8 @@ export class Encoder {
       }
       const codec = codecs.forRoute(route);
       const maxBytes = limits.maxMessageBytes;
-      const payload = codecs.encode(value, { route, codec, maxBytes, isPacket });
+      const packs = !message.isKept;
+      const payload = codecs.encode(value, { route, codec, maxBytes, isPacket, packs });
       const added = this.#metadataOf(options);
       return new Envelope({
         route,

@@ -17,9 +17,9 @@ export class RestartBuffer {
   constructor(private readonly outbox: Outbox) {}
 
   /** Events that may be dropped get only half of the room, so that they cannot take it from the others. */
-  hasRoomFor({ size, destination }: RoutedCopy): boolean {
+  hasRoomFor({ heldSize, destination }: RoutedCopy): boolean {
     const roomBytes = this.outbox.maxBytes / (destination.drops ? 4 : 2);
-    return this.account.bytes + size + OVERHEAD_BYTES <= roomBytes;
+    return this.account.bytes + heldSize + OVERHEAD_BYTES <= roomBytes;
   }
 
   /** Takes a copy that waits for a service which is away, unless it has it already. */
@@ -27,12 +27,12 @@ export class RestartBuffer {
     if (copy.isBuffered) return;
     const isKept = this.hasRoomFor(copy);
     copy.isBuffered = true;
-    this.outbox.add(this.account, copy.size + OVERHEAD_BYTES, 0);
+    this.outbox.add(this.account, copy.heldSize + OVERHEAD_BYTES, 0);
     if (isKept) copy.owner.progressed?.(copy, 'kept');
   }
 
   remove(copy: RoutedCopy): void {
-    if (copy.isBuffered) this.outbox.remove(this.account, copy.size + OVERHEAD_BYTES, 0);
+    if (copy.isBuffered) this.outbox.remove(this.account, copy.heldSize + OVERHEAD_BYTES, 0);
     copy.isBuffered = false;
   }
 }

@@ -3,6 +3,7 @@ import type { Channel, Copy } from '../link/link-sender.js';
 import { sizeOf, type Audience, type Envelope } from '../message/envelope.js';
 import type { KinoError } from '../message/kino-error.js';
 import type { Outcome, Setback } from '../message/outcome.js';
+import type { Payload } from '../message/payload.js';
 import type { Destination } from './destination.js';
 import type { Target } from './target.js';
 
@@ -46,7 +47,10 @@ export class RoutedCopy implements Copy {
   /** The part of `addressedTo` that its key picks, or all of that if it has no key. */
   destination: Destination;
   readonly audience: Audience;
-  readonly size: number;
+  /** What it counts for on a link, and what in the outbox. They differ once it has been unpacked. */
+  size: number;
+  readonly heldSize: number;
+  unpacked: Payload | undefined;
   /** When it first had to wait. */
   waitingSince = 0;
   /** Whether the `RestartBuffer` counts it. */
@@ -85,7 +89,18 @@ export class RoutedCopy implements Copy {
     this.wasLost = attempt > 1;
     this.destination = addressedTo;
     this.audience = addressedTo.audience;
-    this.size = sizeOf(envelope);
+    this.size = this.heldSize = sizeOf(envelope);
+  }
+
+  /** The payload as it is to be written. */
+  get payload(): Payload {
+    return this.unpacked ?? this.envelope.payload;
+  }
+
+  /** Has it go as `plain` from now on. No link may have it meanwhile. */
+  unpackAs(plain: Payload): void {
+    this.size += plain.size - this.payload.size;
+    this.unpacked = plain;
   }
 
   /** Whether this message, or an earlier step of its flow, can have run. */

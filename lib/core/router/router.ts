@@ -7,7 +7,7 @@ import { Outbox } from '../link/outbox.js';
 import { Audience, OVERHEAD_BYTES } from '../message/envelope.js';
 import { amend, type KinoError, type KinoErrorCode } from '../message/kino-error.js';
 import { setbackOf, type Outcome } from '../message/outcome.js';
-import { tooLarge } from '../message/payload.js';
+import { isPacked, surelyFits } from '../message/payload.js';
 import { routeName } from '../message/route.js';
 import type { Basics } from '../monitoring/basics.js';
 import { Departures } from '../rendezvous/departures.js';
@@ -101,7 +101,7 @@ export class Router implements CopyTracker {
   /** The copy's owner may hear of the outcome before this returns. */
   send(copy: RoutedCopy): void {
     const destination = (copy.destination = this.#destinationOf(copy));
-    const { size, share } = copy;
+    const { heldSize: size, share } = copy;
     const { route, account, absence } = destination;
     const ownBytes = (share?.copiesHeld ? 0 : size) + OVERHEAD_BYTES;
     if (this.closure) return this.#fail(copy, this.closure);
@@ -259,7 +259,7 @@ export class Router implements CopyTracker {
     const refusal = this.closure ?? (destination.rivals && ambiguous(destination));
     const target = refusal ? undefined : this.balancer.choose(copy);
     if (refusal) this.#fail(copy, refusal);
-    else if (target) this.#give(copy, target);
+    else if (target) return this.#offer(copy, target);
     else if (destination.drops && destination.hasTargets)
       this.#fail(copy, dropped(destination), true);
     else if (!destination.local && !destination.remote.some(isReachable))
@@ -271,15 +271,32 @@ export class Router implements CopyTracker {
     return true;
   }
 
-  #give(copy: RoutedCopy, target: Target): void {
-    const { destination, envelope } = copy;
-    const { maxMessageBytes, id, distance } = target.node;
+  /** As `#place`, for a copy that `target` has room for, as long as it is packed. */
+  #offer(copy: RoutedCopy, target: Target): boolean {
+    const { maxMessageBytes, id } = target.node;
     const denial = this.permits.ofPlaced(copy, target);
-    if (denial) return this.#fail(copy, denial.error, denial.isExcused);
-    if (envelope.payload.size > maxMessageBytes) {
-      const error = tooLarge(envelope.route, envelope.payload.size, maxMessageBytes);
-      return this.#fail(copy, amend(error, { node: id }));
+    if (denial) {
+      this.#fail(copy, denial.error, denial.isExcused);
+      return true;
     }
+    const { payload, envelope } = copy;
+    const isUnreadable = target.peer.link?.readsPacked === false && isPacked(payload);
+    if (isUnreadable || !surelyFits(payload, maxMessageBytes)) {
+      try {
+        copy.unpackAs(this.#parts.codecs.unpack(payload, envelope.route, maxMessageBytes));
+      } catch (error) {
+        this.#fail(copy, amend(error as KinoError, { node: id }));
+        return true;
+      }
+      // Its size has changed, and now that it is plain, any target can read it.
+      if (!this.balancer.admits(target, copy)) return this.#place(copy);
+    }
+    this.#give(copy, target);
+    return true;
+  }
+
+  #give(copy: RoutedCopy, target: Target): void {
+    const { destination } = copy;
     if (copy.state === 'waiting') this.waiting.remove(copy);
     const channel = this.balancer.channelOf(target, destination.route);
     destination.unreachableSince = undefined;
@@ -287,10 +304,10 @@ export class Router implements CopyTracker {
     copy.target = target;
     copy.link = target.peer.link;
     // A gateway's acknowledgement would say nothing of the node behind it.
-    copy.needsAcknowledgement = copy.owner.needsAcknowledgement && distance === 0;
+    copy.needsAcknowledgement = copy.owner.needsAcknowledgement && target.node.distance === 0;
     this.#parts.counters.sent++;
     channel.sender.take(copy, channel);
-    this.#countLinked(copy.size + OVERHEAD_BYTES);
+    this.#countLinked(copy.heldSize + OVERHEAD_BYTES);
     // A copy on extra credit holds up its producer, which a listener that drops must never do.
     if (copy.isOverdrawn && destination.drops) this.written(copy);
   }
@@ -344,13 +361,17 @@ export class Router implements CopyTracker {
   #enqueue(copy: RoutedCopy): void {
     const destination = this.#destinationOf(copy);
     if (destination !== copy.destination) {
-      this.outbox.move(copy.destination.account, destination.account, copy.size + OVERHEAD_BYTES);
+      this.outbox.move(
+        copy.destination.account,
+        destination.account,
+        copy.heldSize + OVERHEAD_BYTES,
+      );
       copy.destination = destination;
     }
     this.waiting.add(copy);
   }
 
-  #leaveLink({ destination: { route }, size }: RoutedCopy): void {
+  #leaveLink({ destination: { route }, heldSize: size }: RoutedCopy): void {
     this.#countLinked(-size - OVERHEAD_BYTES);
     if (this.waiting.routes.has(route)) this.waiting.changed.add(route);
   }
@@ -369,7 +390,7 @@ export class Router implements CopyTracker {
   }
 
   #release(copy: RoutedCopy): void {
-    const { destination, size, share, state } = copy;
+    const { destination, heldSize: size, share, state } = copy;
     if (state === 'waiting') this.waiting.remove(copy);
     copy.state = 'over';
     if (state === 'new') return;

@@ -86,7 +86,8 @@ export function options<C extends Checks>(checks: C): Check<Checked<C>> {
       throw new TypeError(`"${name}" must be an object.`);
     }
     const checked: Record<string, unknown> = {};
-    for (const [key, given] of Object.entries(value)) {
+    for (const key of Object.keys(value)) {
+      const given: unknown = Reflect.get(value, key);
       const check = Object.hasOwn(checks, key) ? checks[key] : undefined;
       if (!check) {
         const known = Object.keys(checks).join(', ');

@@ -71,7 +71,7 @@ export class MessageWriter {
     const span = node.tracer?.sending(routeName(route), storing.distribution, options.parent);
     try {
       const envelopes = versions.map((each) =>
-        node.messenger.encode({ ...each, trace: span?.trace }),
+        node.messenger.encode({ ...each, trace: span?.trace, isKept: true }),
       );
       const row = this.#rowOf(envelopes, options.to, storing);
       const columns = COLUMNS.filter((column) => row[column] !== undefined);

@@ -1,5 +1,6 @@
 import { Envelope, type Origin } from '../../core/message/envelope.js';
-import { bufferOf, payloadOf, type Codecs } from '../../core/message/payload.js';
+import { type Codecs } from '../../core/message/codecs.js';
+import { bufferOf, payloadOf } from '../../core/message/payload.js';
 
 /** What decides which handlers take a message. */
 export interface Address {

@@ -68,6 +68,6 @@ export function threadAddress(slot: number): string {
 /** An envelope that was posted to another thread has its payload as a plain `Uint8Array`. */
 export function restoreEnvelope(posted: Envelope): Envelope {
   const { payload } = posted;
-  const body = typeof payload.body === 'string' ? payload.body : bufferOf(payload.body);
+  const body = ArrayBuffer.isView(payload.body) ? bufferOf(payload.body) : payload.body;
   return { ...posted, payload: { ...payload, body } };
 }

@@ -125,7 +125,7 @@ export class Undo implements NodePlugin {
   /** Throws a `KinoError` if the message cannot travel. */
   #add(job: JobControl, { message, options }: ActorOutput): void {
     const stack = this.#stacks.get(job) ?? { messages: [], hasPassedOn: false };
-    const given = { route: routeOfMessage(message), value: message, options };
+    const given = { route: routeOfMessage(message), value: message, options, isKept: true };
     const encoded = this.core.encoder.encode(given, Infinity, undefined, job.asStep);
     const { route, payload, key, metadata, serial } = encoded;
     const { nodeId: id, service, router } = this.core;

@@ -1,4 +1,4 @@
-import { Codecs } from '../../core/message/payload.js';
+import { Codecs } from '../../core/message/codecs.js';
 import type { DurableBacklog } from '../../core/monitoring/events.js';
 import type {
   DurableMessage,

@@ -30,9 +30,12 @@ export function connectDirectly(
   opening: Opening,
 ): Abort {
   const pskCallback = () => ({ psk: key, identity: ticket.toString('hex') });
-  const socket = isSecure
-    ? tls.connect({ ...TLS, host, port, pskCallback, checkServerIdentity: () => undefined })
-    : connectLean(host, port);
+  const callback = (length: number): true =>
+    socket.emit('data', readBuffer.subarray(0, length)) || true;
+  const options = { host, port, onread: { buffer: readBuffer, callback } };
+  const socket: Socket = isSecure
+    ? tls.connect({ ...TLS, ...options, pskCallback, checkServerIdentity: () => undefined })
+    : connect(options);
   socket.setNoDelay();
   let isOpen = false;
   socket.on('error', (error: NodeJS.ErrnoException) => {
@@ -61,21 +64,11 @@ function readToTheEnd(socket: Socket): Socket {
   } satisfies Pick<Socket, '_write' | '_writev'>);
 }
 
-/** Reads are synchronous, so every socket can use this one. */
-const readBuffer = Buffer.allocUnsafeSlow(64 * 1024);
-
 /**
- * A socket that emits `data` as any other. Node would allocate 64 KiB for each read
- * and pass it through a stream, which is a twentieth of a small call's time.
+ * A dialler's socket reads into this, and emits `data` as any other. Node would allocate 64 KiB for each read and
+ * pass it through a stream. Reads are synchronous, so every socket can use this one.
  */
-function connectLean(host: string, port: number): Socket {
-  const callback = (length: number): true => {
-    socket.emit('data', Buffer.from(readBuffer.subarray(0, length)));
-    return true;
-  };
-  const socket: Socket = connect({ host, port, onread: { buffer: readBuffer, callback } });
-  return socket;
-}
+const readBuffer = Buffer.allocUnsafeSlow(256 * 1024);
 
 export interface DirectPortSettings {
   readonly host: string;

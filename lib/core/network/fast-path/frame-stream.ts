@@ -16,6 +16,7 @@ export interface ByteStream {
   cork(): void;
   uncork(): void;
   destroy(): unknown;
+  /** A chunk may be written over once its listener has returned. */
   on(event: 'data', listener: (chunk: Buffer) => void): unknown;
   on(event: 'close', listener: () => void): unknown;
 }
@@ -39,14 +40,15 @@ export class FrameStream {
   #reportedRead = 0;
   #chunksAtTick = 0;
   #silentTicks = 0;
-  /** The start of a frame that has not arrived whole, and how much it must grow to be looked at. */
-  #partial: Buffer[] = [];
+  /** It holds the start of a frame that has not arrived whole, and is kept for the next such while they come. */
+  #partial = NO_FRAME;
   #partialBytes = 0;
-  #neededBytes = 0;
 
   constructor(socket: ByteStream) {
     this.#socket = socket;
-    socket.on('data', (chunk) => (this.#early ? this.#early.push(chunk) : this.#take(chunk)));
+    socket.on('data', (chunk) =>
+      this.#early ? this.#early.push(Buffer.from(chunk)) : this.#take(chunk),
+    );
     socket.resume?.();
   }
 
@@ -75,6 +77,7 @@ export class FrameStream {
   tick(): number {
     const hasHeard = this.chunks > this.#chunksAtTick;
     this.#chunksAtTick = this.chunks;
+    if (this.#partialBytes === 0) this.#partial = NO_FRAME;
     if (hasHeard && (this.read !== this.#reportedRead || this.#partialBytes > 0)) {
       this.#write(NO_FRAME);
     }
@@ -106,32 +109,48 @@ export class FrameStream {
 
   #take(chunk: Buffer): void {
     this.chunks++;
-    if (this.#partialBytes > 0) {
-      this.#partial.push(chunk);
-      this.#partialBytes += chunk.length;
-      if (this.#partialBytes < this.#neededBytes) return;
-      chunk = Buffer.concat(this.#partial, this.#partialBytes);
-      this.#partial = [];
-      this.#partialBytes = 0;
-    }
     for (let at = 0; at < chunk.length && this.#receive;) {
       const left = chunk.length - at;
-      const length = left < HEADER_BYTES ? 0 : chunk.readUInt32LE(at);
-      if (length > MAX_FRAME_BYTES) return this.destroy();
-      if (left < HEADER_BYTES + length) {
-        this.#partial.push(chunk.subarray(at));
-        this.#partialBytes = left;
-        this.#neededBytes = HEADER_BYTES + length;
-        return;
-      }
-      const newlyRead = (chunk.readUInt32LE(at + 4) - this.acknowledged) >>> 0;
-      if (newlyRead > this.unread.length) return this.destroy();
-      for (let count = newlyRead; count > 0; count--) this.unread.shift();
-      this.acknowledged = (this.acknowledged + newlyRead) >>> 0;
-      at += HEADER_BYTES + length;
-      if (length === 0) continue;
-      this.read = (this.read + 1) >>> 0;
-      this.#receive(chunk.subarray(at - length, at));
+      const size = this.#partialBytes > 0 || left < HEADER_BYTES ? Infinity : sizeAt(chunk, at);
+      if (size <= left) this.#pass(chunk, at, (at += size));
+      else at = this.#gather(chunk, at);
     }
   }
+
+  /** Adds to the partial frame, up to the end of its header or of itself. Returns how far it has read the chunk. */
+  #gather(chunk: Buffer, at: number): number {
+    const held = this.#partialBytes;
+    const size = held < HEADER_BYTES ? HEADER_BYTES : sizeAt(this.#partial, 0);
+    const count = Math.min(size - held, chunk.length - at);
+    if (held + count > this.#partial.length) {
+      // It grows with what has really arrived, and not by what a header claims.
+      const larger = Buffer.allocUnsafeSlow(Math.ceil(Math.min(1.125 * size, 8 * (held + count))));
+      this.#partial.copy(larger, 0, 0, held);
+      this.#partial = larger;
+    }
+    this.#partialBytes += chunk.copy(this.#partial, held, at, at + count);
+    const whole = this.#partialBytes < HEADER_BYTES ? HEADER_BYTES : sizeAt(this.#partial, 0);
+    if (whole > HEADER_BYTES + MAX_FRAME_BYTES) this.destroy();
+    else if (this.#partialBytes === whole) {
+      this.#partialBytes = 0;
+      this.#pass(this.#partial, 0, whole);
+    }
+    return at + count;
+  }
+
+  /** Takes a header and its frame. */
+  #pass(bytes: Buffer, start: number, end: number): void {
+    const newlyRead = (bytes.readUInt32LE(start + 4) - this.acknowledged) >>> 0;
+    if (newlyRead > this.unread.length) return this.destroy();
+    for (let count = newlyRead; count > 0; count--) this.unread.shift();
+    this.acknowledged = (this.acknowledged + newlyRead) >>> 0;
+    if (end - start === HEADER_BYTES) return;
+    this.read = (this.read + 1) >>> 0;
+    this.#receive!(bytes.subarray(start + HEADER_BYTES, end));
+  }
+}
+
+/** The size of the header at `at`, with its frame. */
+function sizeAt(bytes: Buffer, at: number): number {
+  return HEADER_BYTES + bytes.readUInt32LE(at);
 }

@@ -19,7 +19,8 @@ import {
   type Reply,
 } from '../../../../lib/core/message/envelope.js';
 import { ERROR_CODES } from '../../../../lib/core/message/kino-error.js';
-import { bytesOf, Codecs, NOTHING, payloadOf } from '../../../../lib/core/message/payload.js';
+import { Codecs } from '../../../../lib/core/message/codecs.js';
+import { bytesOf, NOTHING, payloadOf } from '../../../../lib/core/message/payload.js';
 import { flatten } from '../../../../lib/adapters/classes/flatten.js';
 import { revive } from '../../../../lib/adapters/classes/revive.js';
 import { DEFAULT_THRESHOLD } from '../../../../lib/core/message/threshold.js';
@@ -164,7 +165,7 @@ describe('a link', () => {
     expectBytes(
       frames[0]!,
       '4b 49 4e 4f <{"versions":[1],"purpose":"node","id":"a","service":"web","address":"127.0.0.1:1",' +
-        '"to":"b","windowBytes":65536,"isFull":false,"now":1000,"features":["window","stalled","overdraft","access","undo","body"]}>',
+        '"to":"b","windowBytes":65536,"isFull":false,"now":1000,"features":["window","stalled","overdraft","access","packed","undo","body"]}>',
     );
     expect(link.state).toBe('open');
   });
@@ -433,6 +434,25 @@ describe('a payload', () => {
     const payload = encode(value, 'msgpack');
     expectBytes(bytesOf(payload), literal);
     expect(codecs.decode(payloadOf('msgpack', bytes(literal), false), 'sum')).toEqual(value);
+  });
+
+  it('that is packed', () => {
+    const value = [{ a: 'é' }, { a: 100 }, { a: undefined }, { a: '名' }];
+    // The first object shows the writer the key, and the second defines the shape.
+    const literal =
+      '09 23 17 94 81a1a1 d47240 c50005<["a"]> cc64 40d40000 40a1 01 02 06 6100 e900 0d54';
+    const payload = codecs.encode(value, {
+      route: 'sum',
+      codec: 'json',
+      maxBytes: 999,
+      packs: true,
+    });
+    expectBytes(
+      written((out) => writePayload(out, payload)),
+      literal,
+    );
+    const read = readWhole(literal, (input) => readPayload(input, 999));
+    expect(codecs.decode(read, 'sum')).toStrictEqual([{ a: 'é' }, { a: 100 }, {}, { a: '名' }]);
   });
 });
 

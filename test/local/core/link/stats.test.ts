@@ -44,7 +44,7 @@ onNetworks('stats()', (cluster) => {
     ]);
     const client = await cluster.client({ to: 'worker' });
     // As JSON, each is 1,000 bytes.
-    const replies = range(5).map(() => ask(client, 'work', 'x'.repeat(998)));
+    const replies = range(5).map(() => ask(client, 'work', 'x'.repeat(997)));
     await roundTrip(client, worker);
 
     expect(client.stats()).toMatchObject({

@@ -5,11 +5,13 @@ import { addExtension, Packr } from 'msgpackr';
 import { KinoError } from 'nestjs-kino';
 import { describe, expect, it } from 'vitest';
 import { flatten } from '../../../../lib/adapters/classes/flatten.js';
-import { toJson } from '../../../../lib/core/message/json-codec.js';
 import { MAX_DEPTH } from '../../../../lib/core/message/limits.js';
-import { bytesOf, Codecs } from '../../../../lib/core/message/payload.js';
+import { Codecs } from '../../../../lib/core/message/codecs.js';
+import { bytesOf } from '../../../../lib/core/message/payload.js';
+import { plainCopy } from '../../../../lib/core/message/plain-copy.js';
 import { revive } from '../../../../lib/adapters/classes/revive.js';
 import { mutated, SEEDED } from '../../../support/arbitraries.js';
+import { richValue } from './rich-values.js';
 
 const codecs = new Codecs(undefined, { flatten, revive });
 const encode = (value: unknown, codec: string) =>
@@ -17,33 +19,6 @@ const encode = (value: unknown, codec: string) =>
 const decode = (body: Buffer | string, codec: string) =>
   codecs.decode({ codec, body, size: body.length, isPacket: false }, 'r');
 const roundTrip = (value: unknown, codec: string) => codecs.decode(encode(value, codec), 'r');
-
-const text = fc.string({ unit: 'grapheme' });
-const { value: richValue } = fc.letrec((tie) => ({
-  value: fc.oneof(
-    { maxDepth: 4 },
-    fc.oneof(
-      fc.constantFrom(undefined, null, true, false),
-      fc.double(),
-      fc.maxSafeInteger(),
-      fc.bigInt({ min: -(2n ** 200n), max: 2n ** 200n }),
-      text,
-      fc.date({ noInvalidDate: true }),
-      fc.uint8Array().map((bytes) => Buffer.from(bytes)),
-      fc.uint8Array(),
-      fc.float64Array(),
-      fc.bigInt64Array(),
-    ),
-    fc.array(tie('value')),
-    fc.array(tie('value')).map((items) => new Set(items)),
-    fc.array(fc.tuple(tie('value'), tie('value'))).map((entries) => new Map(entries)),
-    fc.dictionary(
-      fc.string().filter((key) => key !== '__proto__' && key !== 'constructor'),
-      tie('value'),
-      { noNullPrototype: true },
-    ),
-  ),
-}));
 
 function nested(depth: number, core: unknown) {
   let value = core;
@@ -63,7 +38,7 @@ function decodesOrRefuses(body: Buffer | string, codec: string) {
 
 describe('MessagePack on the wire', () => {
   addExtension({
-    Class: (flatten(new Map()) as object).constructor,
+    Class: (plainCopy(new Map(), flatten) as object).constructor,
     type: 0x4b,
     write: (map: Map<unknown, unknown>) => [...map].flat(),
     read: (items) => items,
@@ -76,7 +51,7 @@ describe('MessagePack on the wire', () => {
   });
   const expectSameBytes = (value: unknown) => {
     const body = bytesOf(encode([value], 'msgpack'));
-    expect(body.toString('hex')).toBe(msgpackr.pack(flatten([value])).toString('hex'));
+    expect(body.toString('hex')).toBe(msgpackr.pack(plainCopy([value], flatten)).toString('hex'));
     expect(inspect(decode(body, 'msgpack'), { depth: null })).toBe(
       inspect([value], { depth: null }),
     );
@@ -122,22 +97,6 @@ describe('the codecs', () => {
     fc.assert(
       fc.property(fc.jsonValue({ stringUnit: 'binary' }), (value) => {
         expect(roundTrip(value, 'json')).toEqual(JSON.parse(JSON.stringify(value)));
-      }),
-      SEEDED,
-    );
-  });
-
-  it('write the same text as JSON itself around a long string', () => {
-    const long = fc.string({ unit: 'binary' }).map((end) => 'x'.repeat(1024) + end);
-    const odd = fc.constantFrom(undefined, new Date(0), { toJSON: (key: string) => key }, () => {});
-    const key = fc.oneof(
-      fc.string({ unit: 'binary' }),
-      fc.constantFrom('__proto__', 'toJSON', '1'),
-    );
-    fc.assert(
-      fc.property(fc.array(fc.tuple(key, fc.oneof(long, odd, fc.jsonValue()))), (entries) => {
-        const value = Object.fromEntries(entries);
-        expect(toJson(value)).toBe(JSON.stringify(value));
       }),
       SEEDED,
     );

@@ -4,6 +4,7 @@ import { Exclude, Expose, Transform, Type } from 'class-transformer';
 import { ActorResult, create, KinoMessage } from 'nestjs-kino';
 import { describe, expect, it } from 'vitest';
 import { flatten } from '../../../../lib/adapters/classes/flatten.js';
+import { plainCopy } from '../../../../lib/core/message/plain-copy.js';
 import { closeLater } from '../../../support/closing.js';
 import { startApp } from '../../../support/cluster.js';
 import { handling } from '../../../support/handlers.js';
@@ -173,5 +174,5 @@ describe('create', () => {
 it("gives a typed message's toJSON its key, as JSON does", () => {
   const named = { toJSON: (key: string) => `at ${key}` };
   const value = { a: named, list: [0, named] };
-  expect(flatten(value)).toEqual(JSON.parse(JSON.stringify(value)));
+  expect(plainCopy(value, flatten)).toEqual(JSON.parse(JSON.stringify(value)));
 });

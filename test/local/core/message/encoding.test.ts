@@ -1,7 +1,7 @@
 import { expect, it } from 'vitest';
 import { Reader, Writer } from '../../../../lib/core/link/bytes.js';
 import { readPayload, writePayload } from '../../../../lib/core/link/records.js';
-import { Codecs } from '../../../../lib/core/message/payload.js';
+import { Codecs } from '../../../../lib/core/message/codecs.js';
 import { flatten } from '../../../../lib/adapters/classes/flatten.js';
 import { revive } from '../../../../lib/adapters/classes/revive.js';
 

@@ -77,7 +77,7 @@ export class End {
       close: () => void ((this.isBaseOpen = false), this.peer.incoming.push(null)),
     };
     this.connection.listener = {
-      frame: (frame) => void this.received.push(frame),
+      frame: (frame) => void this.received.push(Buffer.from(frame)),
       closed: () => void this.endings.push(this.received.length),
     };
     this.connection.agree(['fastPath']);

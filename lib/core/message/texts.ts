@@ -1,0 +1,72 @@
+/*
+ * A packed payload keeps its strings apart from its structure, joined into a few texts. A call into Node
+ * costs as much as copying a thousand characters, so that saves a call for each string. And nothing in a text
+ * is escaped or converted: it travels in Latin-1 if it can, and otherwise in UTF-16, as V8 holds it.
+ */
+
+/**
+ * A text is one string, or several with at most this many characters in all. A string that is read is a slice
+ * of its text, so this is also the most that it keeps alive.
+ */
+export const BUNDLE_LENGTH = 2_048;
+
+/** V8 knows whether a string has one byte for each character, and then answers this at once. */
+// oxlint-disable-next-line no-control-regex
+const BEYOND_LATIN_1 = /[^\0-\xff]/;
+
+/** How many bytes each character of a text takes. */
+export function widthOf(text: string): 1 | 2 {
+  return BEYOND_LATIN_1.test(text) ? 2 : 1;
+}
+
+/** Joins the strings of one payload. */
+export class TextWriter {
+  readonly #texts: string[] = [];
+  /** It starts with a character that is cut off again. That copies even a lone string, which may be a slice of a huge one. */
+  #bundle = ' ';
+  #room = BUNDLE_LENGTH;
+
+  add(text: string): void {
+    if (text.length > this.#room) this.end();
+    this.#room -= text.length;
+    this.#bundle += text;
+  }
+
+  /** Ends the last text, and returns them all. */
+  end(): readonly string[] {
+    if (this.#room < BUNDLE_LENGTH) this.#texts.push(this.#bundle.slice(1));
+    this.#bundle = ' ';
+    this.#room = BUNDLE_LENGTH;
+    return this.#texts;
+  }
+}
+
+/** Takes the strings of one payload out of its texts. */
+export class TextReader {
+  readonly #texts: readonly string[];
+  #next = 0;
+  #text = '';
+  #at = 0;
+
+  constructor(texts: readonly string[]) {
+    this.#texts = texts;
+  }
+
+  get isAtEnd(): boolean {
+    return this.#at === this.#text.length && this.#next === this.#texts.length;
+  }
+
+  /** The next string, or nothing if the texts do not have one of that length. */
+  take(length: number): string | undefined {
+    if (this.#at + length > this.#text.length && !this.#advance(length)) return undefined;
+    return this.#text.slice(this.#at, (this.#at += length));
+  }
+
+  #advance(length: number): boolean {
+    const text = this.#texts[this.#next++];
+    if (text === undefined || this.#at < this.#text.length) return false;
+    this.#text = text;
+    this.#at = 0;
+    return length === text.length || (length < text.length && text.length <= BUNDLE_LENGTH);
+  }
+}
