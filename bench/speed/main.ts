@@ -1,21 +1,21 @@
-// Usage: npm run bench -- [work...] [--rounds 5] [--seconds 1] [--only label] [--seed 1] [--chart file.svg]
+// Usage: npm run bench -- [work...] [--rounds 5] [--seconds 1] [--warm-up 1.5] [--only label] [--seed 1] [--chart file.svg]
 import { writeFileSync } from 'node:fs';
 import { availableParallelism, machine, type } from 'node:os';
 import { parseArgs } from 'node:util';
 import { chart } from './chart.js';
 import { installPeers } from './peers.js';
-import { report, summary, type Rounds } from './report.js';
-import { missingBroker, Team, type Measurement } from './team.js';
+import { report, startUpTable, summary, type Rounds } from './report.js';
+import { missingBroker, Team, type Measurement, type StartUp } from './team.js';
 import { WORKS, type Entry, type Work } from './works.js';
 
-const WARM_UP_MS = Number(process.env.WARM ?? 1_500);
-const WAKE_UP_MS = Number(process.env.WAKE ?? 300);
+const WAKE_UP_MS = 200;
 
 const { values: flags, positionals } = parseArgs({
   allowPositionals: true,
   options: {
     rounds: { type: 'string', default: '5' },
     seconds: { type: 'string', default: '1' },
+    'warm-up': { type: 'string', default: '1.5' },
     seed: { type: 'string', default: '1' },
     only: { type: 'string' },
     chart: { type: 'string' },
@@ -29,6 +29,8 @@ const hasPeers = installPeers();
 const skipped = new Map<string, string>();
 /** Kept from one work to the next. They are idle while another team is measured. */
 const teams = new Map<Entry, Team>();
+
+const startUps = new Map<string, StartUp[]>();
 
 function canRun(entry: Entry): boolean {
   const missing = entry.needsPeers && !hasPeers ? 'its package' : missingBroker(entry);
@@ -48,12 +50,13 @@ async function run({ title, load, entries }: Work): Promise<Rounds> {
   }
   progress(`${title}: starting and warming up`);
   for (const entry of rounds.keys()) {
-    if (!teams.has(entry))
-      await teams
-        .set(entry, new Team(entry, Number(flags.seed)))
-        .get(entry)!
-        .start();
-    await teams.get(entry)!.measure(load, WARM_UP_MS);
+    if (!teams.has(entry)) {
+      const team = new Team(entry, Number(flags.seed));
+      teams.set(entry, team);
+      const startUp = await team.start();
+      if (!entry.burst) startUps.set(entry.label, [...(startUps.get(entry.label) ?? []), startUp]);
+    }
+    await teams.get(entry)!.measure(load, Number(flags['warm-up']) * 1000);
     await teams.get(entry)!.verify(load);
   }
   for (let round = 1; round <= Number(flags.rounds); round++) {
@@ -83,7 +86,7 @@ try {
     console.log(`${report(work, rounds)}\n`);
     results.push({ work, rounds });
   }
-  console.log(`${summary(results)}\n`);
+  console.log(`${startUpTable(startUps)}\n\n${summary(results)}\n`);
   for (const [label, reason] of skipped) console.log(`Skipped ${label}: ${reason}.`);
   if (flags.chart) writeFileSync(flags.chart, chart(results.filter(({ work }) => work.isCharted)));
 } finally {

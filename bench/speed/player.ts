@@ -114,9 +114,14 @@ export const commands = obey({
     });
   },
 
-  async connect(name: ContenderName, venue: Venue) {
+  /** With `isCold` it makes no call. */
+  async connect(name: ContenderName, venue: Venue, isCold: boolean) {
     if (name === 'nats' || name === 'redis' || name === 'grpc') resolvePeers();
+    const start = performance.now();
     caller = await CONTENDERS[name].connect(venue);
+    const connected = performance.now();
+    if (!isCold) await caller.echo({ n: 0, data: 'first' });
+    return { connectMs: connected - start, firstCallMs: performance.now() - connected };
   },
 
   /** Compares whole replies, which takes longer than the calls do. So it is not timed. */

@@ -1,4 +1,4 @@
-import type { Measurement } from './team.js';
+import type { Measurement, StartUp } from './team.js';
 import type { Entry, Target, Work } from './works.js';
 
 /** The rounds of each entry that ran. */
@@ -36,6 +36,16 @@ export function report(
     (target) => ratioLine(target, rounds) ?? [],
   );
   return [`### ${title}`, table(head, rows), ratios.join('\n')].join('\n\n');
+}
+
+/** How long each client took to connect, and then for its first call. */
+export function startUpTable(startUps: ReadonlyMap<string, readonly StartUp[]>): string {
+  const rows = Array.from(startUps, ([label, all]) => [
+    label,
+    short(median(all.map(({ connectMs }) => connectMs))),
+    short(median(all.map(({ firstCallMs }) => firstCallMs))),
+  ]);
+  return table(['Start-up', 'Connect ms', 'First call ms'], rows);
 }
 
 /** A line for each work, with its ratios to Nest TCP, without and with encryption. */

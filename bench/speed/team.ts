@@ -22,6 +22,11 @@ export interface Measurement {
   readonly lost: number;
 }
 
+export interface StartUp {
+  readonly connectMs: number;
+  readonly firstCallMs: number;
+}
+
 const BROKERS: Record<string, [program: string, args: (port: number) => string[]]> = {
   nats: ['nats-server', (port) => ['--addr', HOST, '--port', `${port}`]],
   redis: ['redis-server', (port) => ['--bind', HOST, '--port', `${port}`, '--save', '']],
@@ -48,7 +53,7 @@ export class Team {
     private readonly seed: number,
   ) {}
 
-  async start(): Promise<void> {
+  async start(): Promise<StartUp> {
     const { contender, servers = 1, crowd, isKino, burst, hasAccess } = this.entry;
     const [broker, farBroker, ...ports] = await freePorts(servers + 2);
     const venue: Venue = {
@@ -66,8 +71,9 @@ export class Team {
     if (isKino) await this.#spawn().run('rendezvous', venue, contender.startsWith('secret'));
     await Promise.all(ports.map((_, index) => this.#spawn().run('serve', contender, venue, index)));
     const client = this.#spawn();
-    await client.run('connect', contender, venue);
+    const startUp = await client.run('connect', contender, venue, Boolean(burst));
     if (burst) await client.run('burst', burst);
+    return startUp;
   }
 
   verify(load: Load): Promise<void> {

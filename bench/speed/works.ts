@@ -195,6 +195,11 @@ export const WORKS: Record<string, Work> = {
   counters: race('A reply of 500 keys that never repeat', fetching(['counters', 100])),
   html: race('A reply of 40 KB of HTML', fetching(['html', 40_000]), 2),
   text: race('64 KB in one string, echoed', { call: 'echo', payload: ['text', 65_536] }, 1.5),
+  longText: race('2 MB in one string, echoed, 4 in flight', {
+    call: 'echo',
+    payload: ['text', 2_000_000],
+    inFlight: 4,
+  }),
   events: withPeers(
     race('Awaited events of 1 KB', { call: 'emit', payload: ['orders', 5], inFlight: 1 }, 2),
     withEvents,

@@ -6,7 +6,15 @@ import {
   refuseReservedKey,
   tooDeep,
 } from '../../core/message/limits.js';
-import { declaredClass, shapeOf, type Class, type Field, type Fields } from './class-shape.js';
+import { isSameList } from '../../core/message/shapes.js';
+import {
+  declaredClass,
+  shapeOf,
+  type Class,
+  type ClassShape,
+  type Field,
+  type Fields,
+} from './class-shape.js';
 import { refuseArrayFields, refuseExtraFields, refuseOpaque } from './unsendable.js';
 
 /** The `@Type` of the field that a value sits in, and the object that has that field. */
@@ -14,6 +22,20 @@ interface Slot {
   readonly type: TypeMetadata;
   readonly owner: object;
 }
+
+/** What becomes of the fields of an object with these keys. */
+interface Layout {
+  readonly type: Class;
+  readonly keys: readonly string[];
+  readonly fields: readonly Field[];
+  /** The exposed members that it inherits. */
+  readonly getters: readonly Field[];
+  /** Whether no decorator changes anything, so that the object needs no copy. */
+  readonly isVerbatim: boolean;
+}
+
+/** By prototype, that of the latest instance. */
+const layouts = new WeakMap<object, Layout>();
 
 /** A value that is yet to be flattened, with the slot that it sits in. */
 class InSlot {
@@ -55,6 +77,14 @@ function level(
   const prototype = value.constructor === Object ? null : Object.getPrototypeOf(value);
   if (prototype === null || prototype === Object.prototype)
     return ofObject(value, undefined, name, slot, calls);
+  // Whether it is built in, and whether it can be sent, was settled for an earlier instance with these keys.
+  const layout = layouts.get(prototype);
+  if (
+    layout &&
+    typeof (value as Fields).toJSON !== 'function' &&
+    isSameList(layout.keys, Object.keys(value))
+  )
+    return ofFields(value as Fields, layout, slot);
   if (types.isDate(value)) {
     refuseExtraFields(value, 'Date');
     return new Date(value.getTime());
@@ -101,21 +131,39 @@ function ofObject(
   }
   if (!type) return source;
 
-  const flat: Fields = {};
-  const shape = shapeOf(type);
-  const isInstance = type !== Object && source === value;
-  for (const key of Object.keys(source)) {
-    if (isInstance) refuseReservedKey(key);
-    else refusePrototypeKey(key);
-    copyField(source, shape.ofProperty(key), flat);
-  }
-  if (source === value) {
-    for (const field of shape.exposed) {
-      const isGetter = field.property in source && !Object.hasOwn(source, field.property);
-      if (isGetter && typeof source[field.property] !== 'function') copyField(source, field, flat);
-    }
-  }
+  const layout = layoutOf(source, shapeOf(type), source === value);
+  if (own && source === value) layouts.set(Object.getPrototypeOf(value), layout);
+  return ofFields(source, layout, slot);
+}
+
+/** `isOriginal` is false for the object that a `toJSON` has built in place of an instance. */
+function layoutOf(source: Fields, shape: ClassShape, isOriginal: boolean): Layout {
+  const keys = Object.keys(source);
+  keys.forEach(isOriginal && shape.type !== Object ? refuseReservedKey : refusePrototypeKey);
+  const getters = isOriginal
+    ? shape.exposed.filter(({ property }) => property in source && !Object.hasOwn(source, property))
+    : [];
+  const fields = keys.map((key) => shape.ofProperty(key));
+  const isVerbatim =
+    getters.length === 0 &&
+    fields.every(
+      ({ leaves, key, property, type, onDeparture }) =>
+        leaves && key === property && !type && !onDeparture,
+    );
+  return { type: shape.type, keys, fields, getters, isVerbatim };
+}
+
+function ofFields(
+  source: Fields,
+  { type, fields, getters, isVerbatim }: Layout,
+  slot: Slot | undefined,
+): Fields {
   const discriminator = slot?.type.options?.discriminator;
+  if (isVerbatim && !discriminator) return source;
+  const flat: Fields = {};
+  for (const field of fields) copyField(source, field, flat);
+  for (const field of getters)
+    if (typeof source[field.property] !== 'function') copyField(source, field, flat);
   const subType = discriminator?.subTypes.find((candidate) => candidate.value === type);
   if (subType) flat[discriminator!.property] = subType.name;
   return flat;

@@ -89,8 +89,8 @@ function writePacked(out: Writer, { structure, texts }: Packed, size: number): v
 function readPacked(input: Reader, size: number): Packed {
   const structure = input.textOf(input.size(size), 'latin1');
   const count = input.number();
-  // Any two texts in a row are more than a bundle.
-  if (count > 1 + (2 * size) / BUNDLE_LENGTH)
+  // Any three texts in a row are longer than a bundle.
+  if (count > 2 + (3 * size) / BUNDLE_LENGTH)
     throw new ProtocolError('a payload has too many texts');
   const texts = Array<string>(count);
   for (let index = 0, left = size - structure.length; index < count; index++) {

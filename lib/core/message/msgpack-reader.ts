@@ -108,9 +108,8 @@ class MsgpackReader implements ValueSource {
   #copy(size: number): Buffer {
     if (!this.#texts)
       return Buffer.from(new Uint8Array(this.#bytes.subarray(this.#take(size), this.#at)).buffer);
-    const text = this.#text(size);
-    const bytes = Buffer.allocUnsafeSlow(size);
-    bytes.write(text, 'latin1');
+    const bytes = this.#texts.takeBytes(size);
+    if (!bytes) throw invalid();
     return bytes;
   }
 

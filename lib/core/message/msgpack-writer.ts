@@ -3,7 +3,7 @@ import { types } from 'node:util';
 import { MAX_DEPTH, refusePrototypeKey, tooDeep } from './limits.js';
 import { BINARY_CODES, Extension, Packed, SHAPE_TOKENS, SHORT_TEXT } from './msgpack-format.js';
 import type { Replacer } from './msgpack-format.js';
-import { Place, type Shape, type ShapeTree } from './shapes.js';
+import { isSameList, Place, type Shape, type ShapeTree } from './shapes.js';
 import { TextWriter, widthOf } from './texts.js';
 
 /** Every payload is written into one chunk, which grows as needed, and is kept up to the second size. */
@@ -302,7 +302,7 @@ class MsgpackWriter {
     if (depth >= MAX_DEPTH) throw tooDeep();
     const keys = Object.keys(object);
     let shape = place?.last;
-    if (place && !shape?.has(keys))
+    if (place && !(shape && isSameList(shape.keys, keys)))
       shape = place.last = keys.length > 0 ? this.#tree!.find(keys) : undefined;
     if (!shape) return this.#map(object, keys, depth + 1, place && new Place());
     this.#weight += shape.weight;
@@ -372,7 +372,7 @@ class MsgpackWriter {
   }
 
   #bytes(bytes: Buffer): void {
-    if (this.#tree) this.#texts.add(bytes.toString('latin1'));
+    if (this.#tree) this.#texts.addBytes(bytes);
     else this.#raw(bytes);
   }
 }

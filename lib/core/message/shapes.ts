@@ -46,13 +46,12 @@ export class Shape {
     this.weight = weightOf(keys);
     this.definition = new TextEncoder().encode(JSON.stringify(keys));
   }
+}
 
-  has(keys: readonly string[]): boolean {
-    const own = this.keys;
-    if (keys.length !== own.length) return false;
-    for (let index = 0; index < own.length; index++) if (keys[index] !== own[index]) return false;
-    return true;
-  }
+export function isSameList(one: readonly string[], other: readonly string[]): boolean {
+  if (one.length !== other.length) return false;
+  for (let index = 0; index < one.length; index++) if (one[index] !== other[index]) return false;
+  return true;
 }
 
 /** A node of a tree in which the path to a shape is its keys. */

@@ -10,6 +10,9 @@
  */
 export const BUNDLE_LENGTH = 2_048;
 
+/** Bytes are cut into pieces of this size, which V8 allocates and collects as cheaply as any small object. */
+const PIECE_BYTES = 64 * 1024;
+
 /** V8 knows whether a string has one byte for each character, and then answers this at once. */
 // oxlint-disable-next-line no-control-regex
 const BEYOND_LATIN_1 = /[^\0-\xff]/;
@@ -30,6 +33,14 @@ export class TextWriter {
     if (text.length > this.#room) this.end();
     this.#room -= text.length;
     this.#bundle += text;
+  }
+
+  /** A character for each byte. Many bytes are texts of their own, which saves copying them again. */
+  addBytes(bytes: Buffer): void {
+    if (bytes.length <= BUNDLE_LENGTH) return this.add(bytes.toString('latin1'));
+    this.end();
+    for (let at = 0; at < bytes.length; at += PIECE_BYTES)
+      this.#texts.push(bytes.toString('latin1', at, at + PIECE_BYTES));
   }
 
   /** Ends the last text, and returns them all. */
@@ -60,6 +71,19 @@ export class TextReader {
   take(length: number): string | undefined {
     if (this.#at + length > this.#text.length && !this.#advance(length)) return undefined;
     return this.#text.slice(this.#at, (this.#at += length));
+  }
+
+  /** The next bytes, with their memory to themselves; or nothing, if the texts do not have that many. */
+  takeBytes(size: number): Buffer | undefined {
+    const pieces: string[] = [];
+    for (let left = size; left > 0; left -= PIECE_BYTES) {
+      const piece = this.take(Math.min(left, PIECE_BYTES));
+      if (piece === undefined) return undefined;
+      pieces.push(piece);
+    }
+    const bytes = Buffer.allocUnsafeSlow(size);
+    pieces.forEach((piece, index) => bytes.write(piece, index * PIECE_BYTES, 'latin1'));
+    return bytes;
   }
 
   #advance(length: number): boolean {

@@ -104,7 +104,12 @@ export class BodyWriter {
         this.#state = 'over';
         return sendChunk(link!, id, undefined);
       }
-      const chunk = codecs.encode(value, { route: this.call.route, codec: 'msgpack', maxBytes });
+      const chunk = codecs.encode(value, {
+        route: this.call.route,
+        codec: 'msgpack',
+        maxBytes,
+        packs: link!.readsPacked,
+      });
       this.#window.sent(chunk.size);
       sendChunk(link!, id, chunk);
     }

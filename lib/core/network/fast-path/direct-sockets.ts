@@ -20,6 +20,8 @@ const TLS: tls.SecureContextOptions = {
 /** Sockets that have shown no ticket yet, beyond one for each invitation. The oldest makes room. */
 const MAX_STRANGERS = 32;
 
+const YIELD = { bytes: 64 * 1024, slowTurnMs: 5, restFactor: 20 };
+
 /** An error is always followed by `close`, which is where it is dealt with. */
 const ignore = (): void => {};
 
@@ -47,9 +49,37 @@ export function connectDirectly(
     // The other end moves as soon as it has the ticket. Node polls a new socket only from the next turn
     // of its event loop, which in a loaded process may be seconds away.
     if (!isSecure) setImmediate(() => socket.write(ticket));
-    opening.opened(readToTheEnd(socket));
+    opening.opened(prepared(socket));
   });
   return () => socket.destroy();
+}
+
+function prepared(socket: Socket): Socket {
+  if (socket instanceof tls.TLSSocket) yieldToWrites(socket);
+  return readToTheEnd(socket);
+}
+
+/**
+ * Node makes one TLS write in each turn of the event loop, and ends a turn only when it has read all that has
+ * come. The two ends of a busy socket would thus take turns to wait for each other. So this one ends the turn
+ * once enough waits to be written, unless turns are slow, as they are in a process that has other work to do.
+ */
+function yieldToWrites(socket: Socket): void {
+  let pausedAt: number | undefined;
+  let notBefore = 0;
+  const resume = (): void => void socket.resume();
+  socket.on('data', () => {
+    if (socket.isPaused() || (pausedAt === undefined && socket.writableLength < YIELD.bytes))
+      return;
+    const now = performance.now();
+    if (pausedAt !== undefined && now - pausedAt > YIELD.slowTurnMs)
+      notBefore = now + YIELD.restFactor * (now - pausedAt);
+    pausedAt = undefined;
+    if (socket.writableLength < YIELD.bytes || now < notBefore) return;
+    pausedAt = now;
+    socket.pause();
+    setImmediate(resume);
+  });
 }
 
 /**
@@ -148,7 +178,7 @@ export class DirectPort {
       if (!invited) return this.#dismiss(socket);
       strangers.delete(socket);
       this.#withdraw(name);
-      invited.opening.opened(readToTheEnd(proven));
+      invited.opening.opened(prepared(proven));
     };
     if (this.#settings.isSecure) this.#shakeHands(socket, admit);
     else readTicket(socket, (ticket) => admit(ticket.toString('hex'), socket));

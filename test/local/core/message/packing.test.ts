@@ -165,6 +165,14 @@ describe("a typed message's packed payload", () => {
     );
   });
 
+  it('carries bytes of any size, each with its memory to itself', () => {
+    const sizes = [0, 1, 2_048, 2_049, 65_536, 65_537, 3, 200_000];
+    const sent = sizes.flatMap((size) => ['名', Buffer.alloc(size, 'éa\0b')]);
+    const arrived = roundTrip(sent, 'msgpack');
+    assert.deepStrictEqual(arrived, sent);
+    expect(arrived.filter(Buffer.isBuffer).map(({ buffer }) => buffer.byteLength)).toEqual(sizes);
+  });
+
   it.each([
     ['half a character', ['a\ude00b'], 'lone surrogate'],
     ['two halves in two strings', ['\ud83d', '\ude00'], 'lone surrogate'],
