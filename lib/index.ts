@@ -14,7 +14,7 @@ export {
   KinoHttpExceptionFilter,
   KinoRpcExceptionFilter,
 } from './adapters/nest/exception-filters.js';
-export type { CarriedHttpException, CarriedKinoError } from './adapters/nest/exception-filters.js';
+export type { CarriedHttpException, CarriedKinoError } from './core/message/carried-errors.js';
 export { hasHttpStatus, type HttpStatusDetails } from './adapters/nest/http-status.js';
 export { KinoContext, type Sender } from './adapters/nest/kino-context.js';
 export { KINO_OPTIONS, KinoModule, type KinoAsyncOptions } from './adapters/nest/kino-module.js';

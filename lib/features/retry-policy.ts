@@ -38,7 +38,7 @@ export interface FailedTry {
   readonly isSafe: boolean;
 }
 
-/** The wait before the next try, if there is to be one. A `when` that throws says no. */
+/** The wait before the next try, if there is to be one. A `when` that throws says no, and so does a handler that fails with `{ park: true }`. */
 export function retryDelayMs(
   retry: RetryOptions,
   { failures, error, isSafe }: FailedTry,
@@ -47,6 +47,7 @@ export function retryDelayMs(
 ): number | undefined {
   const { attempts, delayMs: firstMs = 100 } = retry;
   const ask = (): boolean => (retry.when ? retry.when(error) : isSafe);
+  if (Object(error.details).park === true) return undefined;
   if (failures >= attempts || !log.contain('The "when" of a retry', ask)) return undefined;
   return backoffMs(failures - 1, { firstMs, maxMs: Math.max(firstMs, maxDelayMs) }, random);
 }

@@ -3,6 +3,7 @@ import { flatten } from '../adapters/classes/flatten.js';
 import { revive } from '../adapters/classes/revive.js';
 import { Access } from '../core/access/access.js';
 import { NAMELESS } from '../core/access/ids.js';
+import { Gate } from '../core/actors/gate.js';
 import type { Handler } from '../core/actors/handler.js';
 import { HandlerTable, type HandlerSource } from '../core/actors/handler-table.js';
 import { Inbox } from '../core/actors/inbox.js';
@@ -195,6 +196,11 @@ export class KinoNode {
 
   handlersOf(route: string): readonly Handler[] {
     return this.#handlers.handlersOf(route);
+  }
+
+  /** For the `gates` of its handlers. */
+  gate(concurrency: number): Gate {
+    return new Gate(concurrency, this.core.inbox.scheduler);
   }
 
   /** This node can send to the handlers at once, and others once it is announced. */

@@ -57,6 +57,11 @@ export class Messenger {
     return this.core.calls.start(message, wanted, observer);
   }
 
+  /** Resolves when the message has come as far as its options ask. */
+  tell(message: Message, distribution: Distribution): Promise<void> {
+    return this.core.oneWay.send(message, distribution);
+  }
+
   /** Sends an encoded message as a call of this node's. */
   forward(forwarding: Forwarding, observer: CallObserver): Call {
     return this.core.calls.forward(forwarding, observer);
@@ -145,7 +150,7 @@ export class Messenger {
     toMessage = compose,
   ): Promise<void> {
     try {
-      return this.core.oneWay.send(toMessage(instance, checkCallOptions(given)), distribution);
+      return this.tell(toMessage(instance, checkCallOptions(given)), distribution);
     } catch (misuse) {
       return Promise.reject(misuse);
     }

@@ -13,7 +13,7 @@ import { Messenger } from './messenger.js';
 import type { Settings } from './options.js';
 
 type Life = 'start' | 'announce' | 'drain' | 'close' | 'halt' | 'onDrain' | 'status';
-type Offering = 'handlersOf' | 'relay' | 'reannounce';
+type Offering = 'handlersOf' | 'addHandlers' | 'gate' | 'relay' | 'reannounce';
 type Listing = 'others' | 'has' | 'get' | 'offering' | 'departed';
 type Reporting = 'listeners' | 'nodes' | 'stats' | 'statsSources' | 'workSources' | 'tracer';
 

@@ -98,13 +98,18 @@ function level(
     refuseExtraFields(value, 'Map');
     return new Map(Array.from(value, ([key, item]) => [key, inSlot(item, slot)]));
   }
-  // An object literal from another realm, as under jest, has no class of its own either.
-  const own = Object.getPrototypeOf(prototype) ? prototype.constructor : undefined;
-  return ofObject(value, own, name, slot, calls);
+  return ofObject(value, ownClassOf(value), name, slot, calls);
+}
+
+/** An object literal has none, also one from another realm, as under jest. */
+function ownClassOf(value: object): Class | undefined {
+  const prototype = Object.getPrototypeOf(value);
+  return prototype && Object.getPrototypeOf(prototype) ? prototype.constructor : undefined;
 }
 
 function inSlot(value: unknown, slot: Slot | undefined): unknown {
-  return slot && typeof value === 'object' && value !== null ? new InSlot(value, slot) : value;
+  const isBare = typeof value === 'object' && value !== null && !(value instanceof InSlot);
+  return slot && isBare ? new InSlot(value, slot) : value;
 }
 
 function ofObject(
@@ -121,9 +126,13 @@ function ofObject(
     const json: unknown = source.toJSON(String(name));
     // The class's exclusions also hold for the object that its `toJSON` builds.
     if (Object.prototype.toString.call(json) !== '[object Object]') {
-      return level(json, '', undefined, calls + 1);
+      return level(json, '', slot, calls + 1);
     }
+    // So do those of its own class, if it has one.
+    const other = ownClassOf(json as object);
     source = json as Fields;
+    if (other && other !== type)
+      source = ofFields(source, layoutOf(source, shapeOf(other), true), undefined);
   } else if (own && types.isNativeError(value)) {
     source = { ...source, name: value.name, message: value.message };
   } else if (own || Symbol.asyncIterator in value) {
@@ -159,12 +168,22 @@ function ofFields(
   slot: Slot | undefined,
 ): Fields {
   const discriminator = slot?.type.options?.discriminator;
-  if (isVerbatim && !discriminator) return source;
-  const flat: Fields = {};
-  for (const field of fields) copyField(source, field, flat);
-  for (const field of getters)
-    if (typeof source[field.property] !== 'function') copyField(source, field, flat);
   const subType = discriminator?.subTypes.find((candidate) => candidate.value === type);
+  // An entity may stand in a field that is declared as another class. What that one excludes stays out too.
+  const declared = slot && !subType ? declaredClass(slot.type, source, slot.owner) : undefined;
+  const isForeign =
+    declared?.prototype &&
+    declared !== Object &&
+    declared !== type &&
+    !(source instanceof declared);
+  if (isVerbatim && !subType && !isForeign) return source;
+  const flat: Fields = {};
+  const copy = (field: Field): void => {
+    if (!isForeign || shapeOf(declared).ofProperty(field.property).leaves)
+      copyField(source, field, flat);
+  };
+  for (const field of fields) copy(field);
+  for (const field of getters) if (typeof source[field.property] !== 'function') copy(field);
   if (subType) flat[discriminator!.property] = subType.name;
   return flat;
 }

@@ -4,79 +4,28 @@ import type { ArgumentsHost, ExceptionFilter, HttpServer } from '@nestjs/common'
 import { BaseExceptionFilter } from '@nestjs/core';
 import { BaseRpcExceptionFilter, RpcException } from '@nestjs/microservices';
 import { throwError } from 'rxjs';
-import { ERROR_CODES, KinoError, type KinoErrorCode } from '../../core/message/kino-error.js';
+import {
+  afterRun,
+  carried as carriedData,
+  httpStatusOf,
+  type Carried,
+} from '../../core/message/carried-errors.js';
 import { printable } from '../../core/runtime/log.js';
 import { boundToItself } from './behind-proxies.js';
 
-/** What `KinoRpcExceptionFilter` makes of an `HttpException`. */
-export interface CarriedHttpException {
-  readonly status: 'error';
-  readonly message: string;
-  readonly statusCode: number;
-  /** The exception's body, with a `ValidationPipe`'s field errors if it has them. */
-  readonly response: string | object;
-}
-
-/** What `KinoRpcExceptionFilter` makes of the `KinoError` of a nested call. */
-export interface CarriedKinoError extends Pick<
-  KinoError,
-  'code' | 'message' | 'route' | 'node' | 'mayHaveRun' | 'details'
-> {
-  readonly status: 'error';
-}
-
-type Carried = CarriedHttpException | CarriedKinoError;
-
 /** The error as a handler's caller is to get it, if it is one of those that travel between services. */
 export function carriedFromHandler(exception: unknown): Carried | undefined {
-  const error = carried(exception);
-  // Whatever became of the nested call, the handler that made it has run: a retry is not safe.
-  return error && 'mayHaveRun' in error ? { ...error, mayHaveRun: true } : error;
+  return afterRun(carried(exception));
 }
 
 function carried(error: unknown): Carried | undefined {
-  if (error instanceof HttpException) {
-    return {
-      status: 'error',
-      message: error.message,
-      statusCode: error.getStatus(),
-      response: error.getResponse(),
-    };
-  }
-  if (error instanceof KinoError) {
-    const { code, message, route, node, mayHaveRun, details } = error;
-    const nested = (mayHaveRun ? carriedFromHandler : carried)(details);
-    return nested ?? { status: 'error', code, message, route, node, mayHaveRun, details };
-  }
-  // A `send` gives its caller the plain object that a filter produced.
-  if (error instanceof Error) return undefined;
-  const { status, statusCode, response, message, code, mayHaveRun } = Object(error);
-  const hasStatus = Number.isInteger(statusCode) && statusCode >= 200 && statusCode < 600;
-  const isHttp = hasStatus && response !== undefined;
-  const isKino = ERROR_CODES.includes(code) && typeof mayHaveRun === 'boolean';
-  if (status === 'error' && (isHttp || isKino)) return error as Carried;
-  // Nest honours `RpcException({ statusCode, message })` after a `send`, so a `request` does too.
-  if (!hasStatus || statusCode < 400 || typeof message !== 'string') return undefined;
-  return { status: 'error', message, statusCode, response: { statusCode, message } };
-}
-
-/** A service could not be reached, or could not take the message. */
-const OUTAGES: readonly KinoErrorCode[] = [
-  'NO_ROUTE',
-  'UNAVAILABLE',
-  'OVERLOADED',
-  'PEER_LOST',
-  'CLOSED',
-];
-
-function httpStatusOf({ code, mayHaveRun }: CarriedKinoError): number {
-  if (code === 'TIMEOUT') return 504;
-  // Clients and proxies take a 503 as leave to try again, which is safe only if nothing has run.
-  if (OUTAGES.includes(code)) return mayHaveRun ? 502 : 503;
-  // These are the fault of the HTTP request only if it was refused before anything ran.
-  if (code === 'BAD_MESSAGE' && !mayHaveRun) return 400;
-  if (code === 'TOO_LARGE' && !mayHaveRun) return 413;
-  return 500;
+  if (!(error instanceof HttpException)) return carriedData(error);
+  return {
+    status: 'error',
+    message: error.message,
+    statusCode: error.getStatus(),
+    response: error.getResponse(),
+  };
 }
 
 interface FrameworkResponse {

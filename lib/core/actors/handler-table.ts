@@ -48,6 +48,7 @@ class HandlerGroup {
         (handlers.every(({ options }) => options.idempotent) ? Trait.Idempotent : 0) |
         (handlers.every(({ options }) => options.local) ? Trait.LocalOnly : 0) |
         (handlers.every(({ traits = 0 }) => traits & Trait.Ephemeral) ? Trait.Ephemeral : 0) |
+        (handlers.every(({ traits = 0 }) => traits & Trait.EitherKind) ? Trait.EitherKind : 0) |
         (listeners.some(({ options }) => options.durable) ? Trait.Durable : 0) |
         (listeners.some(({ options }) => Object(options.durable).from) ? Trait.FromBeginning : 0) |
         (answering.length === 0 ? Trait.EventsOnly : 0) |

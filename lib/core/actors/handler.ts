@@ -66,6 +66,12 @@ export interface Execution extends ReplyFormat {
  */
 export type OutputKind = 'last' | 'more' | 'paced';
 
+/**
+ * `lost` is for a message that may have run, in a node that is closing. Its sender is told nothing, and when the
+ * link closes, does what it would after a crash.
+ */
+export type Unfinished = 'unstarted' | 'lost';
+
 /** What an execution may know of its job, and do with it. */
 export interface JobControl {
   /** Whether its handler has started and not yet ended. */
@@ -107,8 +113,8 @@ export interface JobControl {
   room(): Promise<void> | undefined;
   /** Returns the message's credit although the handler goes on. */
   detach(): void;
-  /** Leaves the message to its sender, as one that has not run. Returns false if that cannot be. */
-  giveBack(error: KinoError): boolean;
+  /** Leaves the message to its sender, by default as one that has not run. Returns false if that cannot be. */
+  giveBack(error: KinoError, how?: Unfinished): boolean;
   /** Makes another node responsible for the message. Returns the way to pass its answers back. */
   handOver(): Pick<Responder, 'isOver' | 'forward' | 'report' | 'stop'>;
   /** What the caller is told of an error that no exception filter has seen. */

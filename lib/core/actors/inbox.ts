@@ -7,7 +7,7 @@ import type { FullThreshold } from '../message/threshold.js';
 import { IdTable } from '../runtime/id-table.js';
 import { holdsUpDeeperJob } from './deadlock.js';
 import { KeyGates } from './gate.js';
-import type { Handler } from './handler.js';
+import type { Handler, Unfinished } from './handler.js';
 import type { HandlerTable } from './handler-table.js';
 import { Job, type JobOwner, type JobParts } from './job.js';
 import { Scheduler, TaskQueue } from './scheduler.js';
@@ -169,11 +169,15 @@ export class Inbox implements DeliverySink, JobOwner {
   }
 
   /** Returns an unstarted message to its sender. If the link closes first, `error` is a dead letter. */
-  giveBack({ link, delivery, envelope, siblings }: Job, error: KinoError): boolean {
+  giveBack(
+    { link, delivery, envelope, siblings }: Job,
+    error: KinoError,
+    how: Unfinished = 'unstarted',
+  ): boolean {
     if (link.state !== 'open' || link.isLocal || delivery.isFinished) return false;
     const { deadLetters, nodeId, service } = this.#parts;
-    this.#finish(siblings[0]!, 'unstarted');
-    if (!envelope.replyTo || envelope.hops > 0) {
+    this.#finish(siblings[0]!, how);
+    if (how === 'unstarted' && (!envelope.replyTo || envelope.hops > 0)) {
       const facts = { route: routeName(envelope.route), node: nodeId, mayHaveRun: true };
       link.wire.whenRead((isRead) => {
         if (!isRead) deadLetters.report(amend(error, facts), envelope, service, delivery.origin);

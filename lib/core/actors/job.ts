@@ -13,7 +13,7 @@ import { heapBytesOf } from '../runtime/heap-bytes.js';
 import { describeError } from '../runtime/log.js';
 import { FlowStep, type FlowStepParts } from './flow-step.js';
 import type { Admitter } from './gate.js';
-import type { Handler, JobControl, OutputKind } from './handler.js';
+import type { Handler, JobControl, OutputKind, Unfinished } from './handler.js';
 import { HandlerRun, type RunObserver } from './handler-run.js';
 import { expired, handlerFailed, stuckWarning, timedOut } from './job-errors.js';
 import { TRANSITIONS, type JobEvent, type JobState } from './job-state.js';
@@ -31,7 +31,7 @@ export interface JobOwner {
   settled(job: Job): void;
   /** It may have stopped needing its credit, or be `done`. */
   progressed(job: Job): void;
-  giveBack(job: Job, error: KinoError): boolean;
+  giveBack(job: Job, error: KinoError, how?: Unfinished): boolean;
   holdsUpDeeperJob(job: Job): boolean;
 }
 
@@ -228,8 +228,8 @@ export class Job implements JobControl, Task {
     this.#step('detach');
   }
 
-  giveBack(error: KinoError): boolean {
-    return this.parts.inbox.giveBack(this, error);
+  giveBack(error: KinoError, how?: Unfinished): boolean {
+    return this.parts.inbox.giveBack(this, error, how);
   }
 
   handOver(): Responder {

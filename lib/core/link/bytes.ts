@@ -94,7 +94,8 @@ export class Writer {
       this.#buffer = index < 0 ? Buffer.allocUnsafeSlow(size) : this.#spares.splice(index, 1)[0]!;
       if (old !== this.#small) this.recycle(old);
     }
-    old.copy(this.#buffer, 0, 0, this.#length);
+    // A spare keeps its first bytes. A connection may yet repeat it as a frame that its peer knows to skip.
+    old.copy(this.#buffer, this.#reserved, this.#reserved, this.#length);
   }
 }
 

@@ -12,8 +12,8 @@ import type { Wire } from './wire.js';
 /** What the names of one link's channels may add up to, each counted as at least 128 bytes. */
 const MAX_CHANNEL_BYTES = 8 * 1024 * 1024;
 
-/** What became of a delivery: it was handled, it goes back to its sender, or it failed. */
-export type Finish = 'done' | 'unstarted' | KinoErrorCode;
+/** What became of a delivery: it was handled, it goes back to its sender, it failed, or its sender is left to find it lost. */
+export type Finish = 'done' | 'unstarted' | 'lost' | KinoErrorCode;
 
 /** Says how much a sender may have unfinished on a channel, or that nothing handles it. */
 export interface CreditLimits {
@@ -142,7 +142,7 @@ export class LinkReceiver {
     else channel.load.remove(size, envelope.hops);
     if (how === 'done') this.#wire.record(RecordType.Done).number(id);
     else if (how === 'unstarted') this.#wire.record(RecordType.Return).number(id);
-    else this.#wire.record(RecordType.Failed).number(id).text(how);
+    else if (how !== 'lost') this.#wire.record(RecordType.Failed).number(id).text(how);
   }
 
   /** Tells the sender how many messages were accepted. It takes all later ones elsewhere. */

@@ -8,6 +8,7 @@ import {
   badMessage,
   bytesOf,
   isPacked,
+  maxPackedBytes,
   NOTHING,
   Payload,
   payloadOf,
@@ -119,12 +120,12 @@ export class Codecs {
     const history = this.#histories.of(route);
     if (!history.favoursPacking(codec === 'json')) {
       const payload = this.#plain(value, codec, isPacket);
-      history.note(payload.size, maxBytes);
+      history.note(payload.size, maxPackedBytes(codec, maxBytes));
       return payload;
     }
     const packing = pack(value, codec === 'json' ? AS_JSON : this.#asMsgpack, this.#shapes);
     if (!packing) return NOTHING;
-    history.note(packing.size, maxBytes, packing.looseKeys);
+    history.note(packing.size, maxPackedBytes(codec, maxBytes), packing.looseKeys);
     return new Payload({ codec, body: packing.body, size: packing.size, isPacket });
   }
 

@@ -41,6 +41,9 @@ export const SHORT_TEXT = 31;
 /** In a packed payload, each of these tokens starts an object of one shape, as with msgpackr's records. */
 export const SHAPE_TOKENS = { first: 0x40, count: 64 } as const;
 
+/** In packed JSON, the value of a field that is left out. MessagePack itself has no use for this token. */
+export const ABSENT = 0xc1;
+
 /**
  * A value in the packed form of MessagePack, which nodes use among themselves. Objects have shapes, and
  * strings and bytes are only lengths, whose characters are in `texts`.

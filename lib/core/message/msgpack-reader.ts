@@ -1,7 +1,8 @@
 import { MAX_DEPTH, refusePrototypeKey, tooDeep } from './limits.js';
-import { BINARY_CODES, Extension, SHAPE_TOKENS, SHORT_TEXT } from './msgpack-format.js';
+import { ABSENT, BINARY_CODES, Extension, SHAPE_TOKENS, SHORT_TEXT } from './msgpack-format.js';
 import type { Packed } from './msgpack-format.js';
 import { builderOf, readField, type ShapeBuilder, type ValueSource } from './shape-builders.js';
+import { weightOf } from './shapes.js';
 import { TextReader } from './texts.js';
 
 const BINARY_KINDS = new Map(Object.entries(BINARY_CODES).map(([kind, code]) => [code, kind]));
@@ -18,7 +19,7 @@ const scratchView = viewOf(scratch);
 
 /** Reads one payload. What it allocates is in proportion to the bytes that are really there. */
 class MsgpackReader implements ValueSource {
-  readonly isJson: boolean;
+  readonly #isJson: boolean;
   readonly #bytes: Buffer;
   readonly #view: DataView;
   readonly #end: number = 0;
@@ -32,7 +33,7 @@ class MsgpackReader implements ValueSource {
   #weightLeft = 0;
 
   constructor(bytes: Buffer, end: number, texts?: TextReader, size = 0, isJson = false) {
-    this.isJson = isJson;
+    this.#isJson = isJson;
     this.#bytes = bytes;
     this.#view = bytes === scratch ? scratchView : viewOf(bytes);
     this.#itemsLeft = this.#end = end;
@@ -42,8 +43,14 @@ class MsgpackReader implements ValueSource {
 
   read(): unknown {
     const value = this.value(0);
-    if (this.#at !== this.#end || this.#texts?.isAtEnd === false) throw invalid();
+    if (this.#at !== this.#end || this.#weightLeft < 0 || this.#texts?.isAtEnd === false)
+      throw invalid();
     return value;
+  }
+
+  omits(key: string): boolean {
+    if (this.#isJson) this.#weightLeft += weightOf(key);
+    return this.#isJson;
   }
 
   /** The commonest tokens come first. */
@@ -61,7 +68,8 @@ class MsgpackReader implements ValueSource {
   #other(token: number, depth: number): unknown {
     const bytes = this.#bytes;
     if (token === 0xc0) return null;
-    if (token === 0xc1) throw invalid();
+    if (token === ABSENT && this.#isJson) return undefined;
+    if (token === ABSENT) throw invalid();
     if (token <= 0xc3) return token === 0xc3;
     if (token <= 0xc6) return this.#copy(this.#unsigned(token - 0xc4));
     if (token <= 0xc9) return this.#extension(this.#unsigned(token - 0xc7), depth);
@@ -123,7 +131,8 @@ class MsgpackReader implements ValueSource {
 
   #record(token: number, depth: number): object {
     const shape = this.#shapes[token - SHAPE_TOKENS.first];
-    if (!shape || (this.#weightLeft -= shape.weight) < 0) throw invalid();
+    if (!shape) throw invalid();
+    this.#weightLeft -= shape.weight;
     if (depth >= MAX_DEPTH) throw tooDeep();
     return shape.build(this, depth + 1);
   }
@@ -144,7 +153,7 @@ class MsgpackReader implements ValueSource {
     const object: Record<string, unknown> = {};
     for (; size > 0; size--) {
       const key = this.#key(depth + 1);
-      if (!this.isJson) refusePrototypeKey(key);
+      if (!this.#isJson) refusePrototypeKey(key);
       readField(object, key, this, depth + 1);
     }
     return object;

@@ -1,9 +1,16 @@
 /// <reference lib="es2024.string" />
 import { types } from 'node:util';
 import { MAX_DEPTH, refusePrototypeKey, tooDeep } from './limits.js';
-import { BINARY_CODES, Extension, Packed, SHAPE_TOKENS, SHORT_TEXT } from './msgpack-format.js';
+import {
+  ABSENT,
+  BINARY_CODES,
+  Extension,
+  Packed,
+  SHAPE_TOKENS,
+  SHORT_TEXT,
+} from './msgpack-format.js';
 import type { Replacer } from './msgpack-format.js';
-import { isSameList, Place, type Shape, type ShapeTree } from './shapes.js';
+import { isSameList, Place, weightOf, type Shape, type ShapeTree } from './shapes.js';
 import { TextWriter, widthOf } from './texts.js';
 
 /** Every payload is written into one chunk, which grows as needed, and is kept up to the second size. */
@@ -21,6 +28,9 @@ const OBJECT: Tokens = [undefined, 0xde, 0xdf];
 /** Enough for any header, number or date, and for short text. */
 const ROOM = SHORT_TEXT + 1;
 
+/** A payload with more shapes than this has too few objects of each to gain by them. */
+const USUAL_SHAPES = 24;
+
 type Fields = Record<string, unknown>;
 
 /** Which values a payload has, and how the app's become those. */
@@ -35,7 +45,7 @@ export interface Packing {
   readonly body: Packed;
   /** It counts every key of every object, so that a limit on it also limits what the value unpacks to. */
   readonly size: number;
-  /** How many keys had to travel beside their values. */
+  /** How many keys had no shape, or one that was not worth defining. */
   readonly looseKeys: number;
 }
 
@@ -132,19 +142,23 @@ class MsgpackWriter {
       this.#reserve(ROOM);
       if (typeof value === 'string') this.#text(value);
       else if (typeof value === 'number') this.#number(value);
-      else if (shape) this.#item(value, shape.keys[index]!, depth, shape.places[index]);
+      else if (shape) this.#item(value, shape.keys[index]!, depth, shape.places[index], true);
       else this.#item(value, index, depth, place);
     }
   }
 
-  #item(given: unknown, key: string | number, depth: number, place: Place | undefined): void {
+  #item(
+    given: unknown,
+    key: string | number,
+    depth: number,
+    place: Place | undefined,
+    isInShape = false,
+  ): void {
     const value = isSimple(given) ? given : this.#replace(given, key);
-    // What JSON leaves out of an object is `undefined` here, and its reader leaves it out.
-    this.#value(
-      value === undefined && this.#isJson && typeof key === 'number' ? null : value,
-      depth,
-      place,
-    );
+    if (value !== undefined || !this.#isJson) return this.#value(value, depth, place);
+    this.#reserve(1);
+    this.#byte(typeof key === 'number' ? 0xc0 : ABSENT);
+    if (isInShape) this.#weight -= weightOf(key as string);
   }
 
   /** Only a packed payload has places. */
@@ -313,6 +327,7 @@ class MsgpackWriter {
 
   /** When the numbers run out, the oldest is given anew. */
   #define(shape: Shape): void {
+    if (this.#definitions >= USUAL_SHAPES) this.#looseKeys += shape.keys.length;
     shape.id = this.#definitions++ % SHAPE_TOKENS.count;
     this.#shapes[shape.id] = shape;
     this.#tag(Extension.shape, SHAPE_TOKENS.first + shape.id);

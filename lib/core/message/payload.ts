@@ -33,11 +33,16 @@ export function isPacked(payload: Payload): payload is Payload & { readonly body
 }
 
 /**
- * A limit holds for the plain form, so that it is the same toward every peer. That is at most about twice the
- * size of the packed one, so only a payload beyond half of the limit has to be unpacked to be judged.
+ * A limit holds for the plain form, so that it is the same toward every peer. This is the largest packed size
+ * whose plain form is sure to fit: a byte may become `false,` in JSON, or two bytes of UTF-8 in MessagePack.
  */
+export function maxPackedBytes(codec: string, maxBytes: number): number {
+  return maxBytes / (codec === 'json' ? 6 : 2);
+}
+
+/** If not, it has to be unpacked to be judged. */
 export function surelyFits(payload: Payload, maxBytes: number): boolean {
-  return payload.size <= (isPacked(payload) ? maxBytes / 2 : maxBytes);
+  return payload.size <= (isPacked(payload) ? maxPackedBytes(payload.codec, maxBytes) : maxBytes);
 }
 
 /** Makes a payload of a copy of encoded bytes. */

@@ -24,8 +24,8 @@ class RouteHistory {
   }
 
   /** `looseKeys` is known only if the payload was packed. */
-  note(size: number, maxBytes: number, looseKeys?: number): void {
-    this.#isNearLimit = size > maxBytes / 2;
+  note(size: number, maxPackedBytes: number, looseKeys?: number): void {
+    this.#isNearLimit = size > maxPackedBytes;
     this.#small = size < SMALL.bytes ? Math.min(this.#small + 1, SMALL.payloads) : 0;
     if (looseKeys !== undefined)
       this.#looseKeys = looseKeys * LOOSE.bytes > size ? this.#looseKeys + looseKeys : 0;

@@ -8,8 +8,8 @@ const ENTRY_BYTES = 128;
 
 /** Gives the values of an object, one after the other. */
 export interface ValueSource {
-  /** Whether a field that is `undefined` is left out, as in JSON. */
-  readonly isJson: boolean;
+  /** Whether this field, whose value was `undefined`, is to be left out, as in JSON. */
+  omits(key: string): boolean;
   value(depth: number): unknown;
 }
 
@@ -22,7 +22,7 @@ const INHERITED = new Set(Object.getOwnPropertyNames(Object.prototype)).add('__p
 /** Gives an object its next field, as `JSON.parse` would. */
 export function readField(object: Fields, key: string, source: ValueSource, depth: number): void {
   const value = source.value(depth);
-  if (value === undefined && source.isJson) return;
+  if (value === undefined && source.omits(key)) return;
   if (!INHERITED.has(key)) object[key] = value;
   else
     Object.defineProperty(object, key, {
@@ -40,7 +40,7 @@ export class ShapeBuilder {
   #Compiled: Builder | undefined;
 
   constructor(private readonly keys: readonly string[]) {
-    this.weight = weightOf(keys);
+    this.weight = keys.reduce((sum, key) => sum + weightOf(key), 0);
   }
 
   build(source: ValueSource, depth: number): Fields {
@@ -63,7 +63,7 @@ function compile(keys: readonly string[]): Builder | undefined {
   const names = keys.map((_, index) => `key${index}`);
   const steps = names.map(
     (name) =>
-      `if ((value = source.value(depth)) !== undefined || !source.isJson) this[${name}] = value;`,
+      `if ((value = source.value(depth)) !== undefined || !source.omits(${name})) this[${name}] = value;`,
   );
   const source = `return function (source, depth) { let value; ${steps.join(' ')} }; // ${++compiled}`;
   try {

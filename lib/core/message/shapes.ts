@@ -20,9 +20,9 @@ export function isShape(keys: readonly unknown[]): keys is string[] {
   return keys.length <= MAX_KEYS && keys.every(fits);
 }
 
-/** What the keys of an object count for in the size of its payload. It is about what MessagePack takes for them. */
-export function weightOf(keys: readonly string[]): number {
-  return keys.reduce((sum, key) => sum + 1 + key.length, 0);
+/** What a key counts for in the size of its payload, each time that an object has it. */
+export function weightOf(key: string): number {
+  return 1 + key.length;
 }
 
 /** Where objects occur: under one key of one shape. The next object there mostly has the shape of the last. */
@@ -43,7 +43,7 @@ export class Shape {
   constructor(keys: readonly string[]) {
     this.keys = keys;
     this.places = keys.map(() => new Place());
-    this.weight = weightOf(keys);
+    this.weight = keys.reduce((sum, key) => sum + weightOf(key), 0);
     this.definition = new TextEncoder().encode(JSON.stringify(keys));
   }
 }

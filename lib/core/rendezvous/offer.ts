@@ -28,6 +28,8 @@ export const Trait = {
   Durable: 1024,
   /** A new durable subscription wants all that its producers have retained. */
   FromBeginning: 2048,
+  /** They take both the pattern and the typed message of this name, as a sidecar's do. */
+  EitherKind: 4096,
 } as const;
 
 /** An offer has one of these, unless the policy has taken them out. */

@@ -31,6 +31,7 @@ export class RouteTable {
   readonly #routes = new Map<string, Route>();
   /** Offers that are out of date: their node has returned a message for lack of a handler. */
   readonly #stale = new WeakSet<Offer>();
+  readonly #unlisted = new WeakMap<NodeDescription, Offer>();
   /** The earliest time at which a cached route must stop waiting for a service that is away. */
   #reviewAt = Infinity;
   #sweepAt = SLACK;
@@ -93,10 +94,9 @@ export class RouteTable {
   }
 
   /** The node has returned a message for lack of a handler. Its next registration will say what it has. */
-  markStale({ node }: Target, route: string): void {
-    const offer = node.offers.get(route);
+  markStale({ node, offer }: Target, route: string): void {
     // This node's own offers are always up to date.
-    if (offer && node !== this.parts.directory.self) this.#stale.add(offer);
+    if (node !== this.parts.directory.self) this.#stale.add(node.offers.get(route) ?? offer);
   }
 
   /** Whether an offer in the directory still holds, by what this node has seen for itself. */
@@ -160,7 +160,7 @@ export class RouteTable {
       : directory.offering(route);
     return nodes.map((node) => ({
       node,
-      offer: unlisted ?? node.offers.get(route)!,
+      offer: unlisted ? this.#ownCopy(node, unlisted) : node.offers.get(route)!,
       peer: peers.of(node.gateway),
       isLocal: node === directory.self,
       channelName: route,
@@ -168,6 +168,13 @@ export class RouteTable {
       channel: undefined,
       clearance: undefined,
     }));
+  }
+
+  /** A node in another language may return what every node is taken to offer. Only its own offer is then stale. */
+  #ownCopy(node: NodeDescription, offer: Offer): Offer {
+    const copy = this.#unlisted.get(node) ?? { ...offer };
+    this.#unlisted.set(node, copy);
+    return copy;
   }
 
   #sweep(): void {

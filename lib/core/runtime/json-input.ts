@@ -4,6 +4,8 @@ import { parseTree, printParseErrorCode, type Node, type ParseError } from 'json
 export interface JsonSource {
   readonly name: string;
   readonly text: string;
+  /** Whether its bytes are known to have been sound, so that a U+FFFD in it is meant. */
+  readonly isVerified?: boolean;
 }
 
 const PROBLEMS: Partial<Record<ReturnType<typeof printParseErrorCode>, string>> = {
@@ -12,13 +14,21 @@ const PROBLEMS: Partial<Record<ReturnType<typeof printParseErrorCode>, string>> 
   UnexpectedEndOfString: 'the string is not closed on its line',
 };
 
+/** A number that a double may not hold. Some strings match too, and only take the slower way. */
+const LONG_NUMBER = /(?:^|[:,[\s])-?(?:\d{16}\d*(?![\d.])|[\d.]+e\+?\d{3})/i;
+
 /** Allows comments and trailing commas. Refuses what it could only read as another value. */
 export function parseJson(source: JsonSource, { allowsBigint = false } = {}): unknown {
   const { text } = source;
+  const undecoded = source.isVerified ? -1 : text.search(/[\0\ufffd]/u);
+  if (undecoded >= 0) throw problemAt(source, undecoded, 'not UTF-8 text; save it as UTF-8');
+  try {
+    if (!LONG_NUMBER.test(text)) return JSON.parse(text);
+  } catch {
+    // It has a comment, or a mistake whose place the other parser can tell.
+  }
   const errors: ParseError[] = [];
   const tree = parseTree(text, errors, { allowTrailingComma: true });
-  const undecoded = text.search(/[\0\ufffd]/u);
-  if (undecoded >= 0) throw problemAt(source, undecoded, 'not UTF-8 text; save it as UTF-8');
   if (errors[0]) {
     const name = printParseErrorCode(errors[0].error);
     const problem = PROBLEMS[name] ?? name.replace(/\B[A-Z]/g, ' $&').toLowerCase();

@@ -1,15 +1,15 @@
-import { KinoMessage } from '../../adapters/classes/kino-message.js';
 import type { Distribution, Message } from '../../core/message/envelope.js';
 import { type MessageClass } from '../../core/message/message-class.js';
 import { isTypedRoute, routeName, withoutPartition } from '../../core/message/route.js';
-import { DEFAULT_THRESHOLD } from '../../core/message/threshold.js';
 import type { NodeDescription } from '../../core/rendezvous/offer.js';
 import { waitFor } from '../../core/runtime/wait.js';
 import type { NodeApi } from '../../node/node-api.js';
 import { parseJson } from '../../core/runtime/json-input.js';
 import { callOptionsOf, type MessageFlags } from './message-flags.js';
 import { readPayload } from './payload-input.js';
-import { ambiguous, lookUp, matchesOf, wantedBy } from './route-lookup.js';
+import { ambiguous, lookUp, matchesOf, wantedBy, withBarred } from '../messages/route-lookup.js';
+import type { Composed } from '../messages/replies.js';
+import { classNamed } from '../messages/typed-names.js';
 import { withNetwork } from './session.js';
 
 /**
@@ -24,13 +24,6 @@ export interface Order {
   readonly payload: string | undefined;
   readonly distribution: Distribution;
   readonly flags: MessageFlags;
-}
-
-/** A message that is ready to go. */
-export interface Composed {
-  readonly tool: NodeApi;
-  readonly message: Message;
-  readonly expect: readonly MessageClass[];
 }
 
 /** Joins the network, and runs `use` with the message. */
@@ -66,12 +59,6 @@ export async function withMessage(
   await withNetwork(flags, async (tool) => use(await compose(tool)), settings);
 }
 
-function withBarred(node: NodeDescription): NodeDescription {
-  const offer = { traits: 0, threshold: DEFAULT_THRESHOLD };
-  const barred = Array.from(node.barred?.keys() ?? [], (route) => [route, offer] as const);
-  return { ...node, offers: new Map([...barred, ...node.offers]) };
-}
-
 /**
  * An expected message seldom has a handler whose route shows its version. The default is 1, as in
  * `@KinoMessage`.
@@ -80,8 +67,5 @@ function classFor(name: string, nodes: readonly NodeDescription[]): MessageClass
   const matches = matchesOf({ name, mayBeTyped: true, isEvent: true }, nodes);
   const [known, ...others] = new Set(matches.filter(isTypedRoute).map(withoutPartition));
   if (others.length > 0) throw ambiguous(name, [known!, ...others]);
-  const [, identity = name, version] = /^(.+)@([^@]+)$/.exec(known ? routeName(known) : name) ?? [];
-  const type = class {};
-  KinoMessage(identity, { version })(type);
-  return type;
+  return classNamed(known ? routeName(known) : name);
 }

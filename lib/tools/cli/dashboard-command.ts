@@ -5,7 +5,7 @@ import { DashboardServer } from '../dashboard/server.js';
 import { Watch } from '../dashboard/watch.js';
 import { addJoinOptions, toolNode, type JoinFlags } from './join.js';
 import { requireInspect } from './session.js';
-import { readText } from '../../core/runtime/text-input.js';
+import { readToken } from './secret.js';
 
 interface Flags extends JoinFlags {
   listen: string;
@@ -30,7 +30,7 @@ export function addDashboardCommand(program: Command): void {
 
 async function serve(flags: Flags): Promise<void> {
   const listen = bindAddress(flags.listen, '--listen');
-  const token = await readToken(flags);
+  const token = await readToken('KINO_DASHBOARD_TOKEN', flags.tokenFile);
   const guard = new Guard({ host: listen.host, allowedHosts: flags.allowHost, token });
   const node = await toolNode(flags);
   const watch = new Watch(node);
@@ -52,14 +52,4 @@ async function serve(flags: Flags): Promise<void> {
   watch.start();
   const url = `http://${formatAddress({ host: isWildcard(host) ? 'localhost' : host, port })}/`;
   console.log(`The dashboard is at ${url}${token ? ' and asks for its token.' : ''}`);
-}
-
-/** Like the secret, a token has no flag: it would show in the list of processes. */
-async function readToken({ tokenFile }: Flags): Promise<string | undefined> {
-  const { KINO_DASHBOARD_TOKEN } = process.env;
-  return (
-    tokenFile === undefined
-      ? KINO_DASHBOARD_TOKEN
-      : await readText(tokenFile, `the token file ${tokenFile}`)
-  )?.trim();
 }

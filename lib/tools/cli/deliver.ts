@@ -3,7 +3,7 @@ import { KinoError } from '../../core/message/kino-error.js';
 import { quoted, routeName } from '../../core/message/route.js';
 import type { Loss } from '../../core/router/fan-out.js';
 import type { TracedStep } from '../inspect/flow-trace.js';
-import type { Composed } from './compose.js';
+import type { Composed } from '../messages/replies.js';
 
 /** Sends a one-way message, and waits until every copy is finished. Rejects if one is lost. */
 export function deliver(

@@ -8,9 +8,15 @@ import type { NodeApi } from '../../node/node-api.js';
 import type { NodeInfo } from '../../node/stats.js';
 import { linkGroups, type LinkGroup } from '../inspect/link-groups.js';
 import { probeRendezvous, type Probe } from '../inspect/rendezvous-probe.js';
-import { listedNodes, problemWith, reportOf, SHUTTING_DOWN } from '../inspect/survey.js';
+import {
+  declinesInquiries,
+  listedNodes,
+  problemWith,
+  reportOf,
+  SHUTTING_DOWN,
+} from '../inspect/survey.js';
 import { judgeAccessFile, judgeRefusals } from './access-findings.js';
-import { parseDuration } from './duration.js';
+import { parseDuration } from '../duration.js';
 import type { Finding } from './finding.js';
 import { toolNode } from './join.js';
 import { counted, print, printJson } from './output.js';
@@ -161,6 +167,8 @@ async function judgeNode(
       ...linkGroups(stats, listedNodes(tool)).map((group) => judgeLinks(node, group)),
     ];
   } catch (error) {
+    if (declinesInquiries(tool, node))
+      return [{ check: 'node', status: 'ok', message: `${where} answers, and gives no reports.` }];
     const problem = problemWith(tool, node, error);
     if (problem === SHUTTING_DOWN || !tool.router.directory.has(node.id)) {
       return [{ check: 'node', status: 'warn', message: `${where} is leaving the network.` }];

@@ -6,7 +6,7 @@ import type {
   SubscriptionFilter,
 } from '../../features/durable/reports.js';
 import { decodeStored, type StoredMessage } from '../../features/durable/stored-message.js';
-import { toJsonText } from './json-output.js';
+import { toJsonText } from '../messages/json-output.js';
 import { print, printJson, table, type OutputFlags } from './output.js';
 
 type Flags = OutputFlags & SubscriptionFilter;

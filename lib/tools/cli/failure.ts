@@ -1,6 +1,6 @@
 import { KinoError, type KinoErrorCode } from '../../core/message/kino-error.js';
 import { describeError } from '../../core/runtime/log.js';
-import { toJsonText } from './json-output.js';
+import { errorJson, toJsonText } from '../messages/json-output.js';
 import { remark } from './output.js';
 
 /** The transport's messages name options. On the command line those are flags. */
@@ -14,14 +14,12 @@ export function reportFailure(error: unknown, asJson: boolean): void {
   process.exitCode = 1;
   if (!(error instanceof KinoError)) {
     const message = describeError(error);
-    return remark(asJson ? toJsonText({ error: { message } }) : `kino: ${message}`);
+    return remark(asJson ? errorJson(error) : `kino: ${message}`);
   }
-  const { code, route, node, mayHaveRun, details } = error;
+  const { code, details } = error;
   const wording = WORDING[code];
   const message = wording ? error.message.replace(...wording) : error.message;
-  if (asJson) {
-    return remark(toJsonText({ error: { code, message, route, node, mayHaveRun, details } }));
-  }
+  if (asJson) return remark(errorJson(error, message));
   remark(`kino: ${code}: ${message}`);
   if (saysMore(details, message)) remark(`details: ${toJsonText(details)}`);
 }

@@ -11,6 +11,7 @@ import { addNodesCommand, addRoutesCommand } from './list-commands.js';
 import { endQuietlyOnClosedPipe } from './output.js';
 import { addRendezvousCommand } from './rendezvous-command.js';
 import { addSendCommand } from './send-command.js';
+import { addSidecarCommand } from './sidecar-command.js';
 import { addTopCommand } from './top-command.js';
 import { addTraceCommand } from './trace-command.js';
 
@@ -39,6 +40,7 @@ addDoctorCommand(program);
 addDurableCommand(program);
 addAccessCommand(program);
 addRendezvousCommand(program);
+addSidecarCommand(program);
 
 endQuietlyOnClosedPipe();
 program.parseAsync().catch((error) => reportFailure(error, wantsJson));

@@ -1,7 +1,7 @@
 import { InvalidArgumentError, Option, type Command } from 'commander';
 import type { Metadata } from '../../core/message/call-options.js';
 import { checkCallOptions, type CallOptions } from '../../node/message-options.js';
-import { parseDuration } from './duration.js';
+import { parseDuration } from '../duration.js';
 import { addToolCommand, type ToolFlags } from './session.js';
 
 export interface MessageFlags

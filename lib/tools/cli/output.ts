@@ -1,5 +1,5 @@
 import { printable } from '../../core/runtime/log.js';
-import { toJsonText } from './json-output.js';
+import { toJsonText } from '../messages/json-output.js';
 
 export interface OutputFlags {
   json?: boolean;

@@ -53,3 +53,13 @@ async function readPrivate(
     throw new Error(`The ${what} file ${file} is not text. Save it as UTF-8.`);
   return text;
 }
+
+/** Like the secret, a token has no flag: it would show in the list of processes. A file outranks the variable. */
+export async function readToken(
+  variable: string,
+  file: string | undefined,
+): Promise<string | undefined> {
+  return (
+    file === undefined ? process.env[variable] : await readText(file, `the token file ${file}`)
+  )?.trim();
+}

@@ -1,9 +1,9 @@
 import type { Command } from 'commander';
 import { withMessage } from './compose.js';
-import { toJsonText } from './json-output.js';
+import { toJsonText } from '../messages/json-output.js';
 import { addMessageCommand, expectOption, type MessageFlags } from './message-flags.js';
 import { print } from './output.js';
-import { requestEach } from './replies.js';
+import { requestEach } from '../messages/replies.js';
 
 type Flags = MessageFlags & { withType?: boolean };
 

@@ -3,7 +3,7 @@ import { Option, type Command } from 'commander';
 import type { NodeApi } from '../../node/node-api.js';
 import { WINDOW_MS } from '../inspect/activity.js';
 import { Survey } from '../inspect/survey.js';
-import { parseDuration } from './duration.js';
+import { parseDuration } from '../duration.js';
 import { print, printJson } from './output.js';
 import { Screen } from './screen.js';
 import { addToolCommand, inspecting, type ToolFlags } from './session.js';

@@ -5,11 +5,12 @@ import { routeOfClass } from '../../core/message/message-class.js';
 import { inPartition, isTypedRoute, routeName } from '../../core/message/route.js';
 import { waitFor } from '../../core/runtime/wait.js';
 import { everyStep, FlowTrace, type TracedStep } from '../inspect/flow-trace.js';
-import { withMessage, type Composed } from './compose.js';
+import type { Composed } from '../messages/replies.js';
+import { withMessage } from './compose.js';
 import { deliver, failureAmong } from './deliver.js';
 import { addMessageCommand, expectOption, type MessageFlags } from './message-flags.js';
 import { print, printJson } from './output.js';
-import { requestEach, type Answer } from './replies.js';
+import { requestEach, type Answer } from '../messages/replies.js';
 import { requireInspect } from './session.js';
 import { traceLines } from './trace-view.js';
 

@@ -1,7 +1,7 @@
 import type { TracedStep } from '../inspect/flow-trace.js';
-import { toJsonText } from './json-output.js';
+import { toJsonText } from '../messages/json-output.js';
 import { formatMs, table } from './output.js';
-import type { Answer } from './replies.js';
+import type { Answer } from '../messages/replies.js';
 
 export interface TraceResult {
   readonly route: string;

@@ -1,8 +1,7 @@
-import { createHash, timingSafeEqual } from 'node:crypto';
 import { isIP } from 'node:net';
 import { isLoopback } from '../../core/network/address.js';
+import { Token } from '../token.js';
 
-const MIN_TOKEN_LENGTH = 16;
 const HOST = /^(?:\[([\da-f:.]+)\]|([\w.-]+))(?::\d{1,5})?$/i;
 
 export interface GuardOptions {
@@ -17,7 +16,7 @@ export interface GuardOptions {
 export class Guard {
   readonly #names: string[];
   readonly #isExposed: boolean;
-  readonly #digest: Buffer | undefined;
+  readonly #token: Token | undefined;
 
   constructor({ host, allowedHosts = [], token }: GuardOptions) {
     this.#names = [host, ...allowedHosts.map(allowedName)];
@@ -29,12 +28,7 @@ export class Guard {
           'KINO_DASHBOARD_TOKEN or --token-file; `openssl rand -hex 24` makes a good one.',
       );
     }
-    if (token !== undefined && (token.length < MIN_TOKEN_LENGTH || /[^!-~]/.test(token))) {
-      throw new Error(
-        `The dashboard's token must be at least ${MIN_TOKEN_LENGTH} characters of ASCII, without spaces.`,
-      );
-    }
-    this.#digest = token === undefined ? undefined : digestOf(token);
+    this.#token = token === undefined ? undefined : new Token(token, "The dashboard's token");
   }
 
   /**
@@ -48,10 +42,7 @@ export class Guard {
   }
 
   admits(authorization: string | undefined): boolean {
-    if (!this.#digest) return true;
-    const [, token = ''] = /^Bearer (.+)$/i.exec(authorization ?? '') ?? [];
-    // Digests have one length, so the time taken does not reveal even that of the token.
-    return timingSafeEqual(digestOf(token), this.#digest);
+    return this.#token?.admits(authorization) ?? true;
   }
 }
 
@@ -64,8 +55,4 @@ function allowedName(host: string): string {
   const name = nameIn(host);
   if (name !== undefined) return name;
   throw new Error(`--allow-host takes a name such as "kino.example.com", not "${host}".`);
-}
-
-function digestOf(token: string): Buffer {
-  return createHash('sha256').update(token).digest();
 }

@@ -18,7 +18,7 @@ export const TOOL_SERVICE = 'kino-cli';
 const ANSWER_MS = 900;
 
 export interface SurveyedNode extends NodeInfo {
-  /** Undefined if it did not answer, or lies beyond a bridge. */
+  /** Undefined if it did not answer, gives no reports, or lies beyond a bridge. */
   readonly report: Pick<NodeReport, 'stats' | 'isDraining' | 'bridgeOutage'> | undefined;
   readonly problem: string | undefined;
 }
@@ -55,6 +55,13 @@ export function inquire(tool: NodeApi, node: string, value: Inquiry, timeoutMs =
 }
 
 export const SHUTTING_DOWN = 'it is shutting down';
+
+/** Whether a node has returned an inquiry, as one in another language may. That still shows that it can be reached. */
+export function declinesInquiries({ router }: NodeApi, { id, address }: NodeInfo): boolean {
+  const isConnected = router.peers.of({ id, address, service: '' }).state === 'connected';
+  const isAsked = router.routes.get(INSPECTION).targets.some(({ node }) => node.id === id);
+  return isConnected && router.directory.has(id) && !isAsked;
+}
 
 /** Why a node gave no report. */
 export function problemWith(tool: NodeApi, { id, address }: NodeInfo, error: unknown): string {
@@ -116,7 +123,8 @@ export class Survey {
   }
 
   async #ask(node: NodeInfo, reports: Map<string, NodeReport>): Promise<SurveyedNode> {
-    if (node.via) return { ...node, report: undefined, problem: undefined };
+    const unreported = { ...node, report: undefined, problem: undefined };
+    if (node.via || declinesInquiries(this.tool, node)) return unreported;
     try {
       const report = await reportOf(this.tool, node.id);
       const { stats, isDraining, bridgeOutage } = report;
@@ -124,7 +132,8 @@ export class Survey {
       this.#attendance.answered(node);
       return { ...node, report: { stats, isDraining, bridgeOutage }, problem: undefined };
     } catch (error) {
-      return { ...node, report: undefined, problem: problemWith(this.tool, node, error) };
+      if (declinesInquiries(this.tool, node)) return unreported;
+      return { ...unreported, problem: problemWith(this.tool, node, error) };
     }
   }
 

@@ -440,7 +440,7 @@ describe('a payload', () => {
     const value = [{ a: 'é' }, { a: 100 }, { a: undefined }, { a: '名' }];
     // The first object shows the writer the key, and the second defines the shape.
     const literal =
-      '09 23 17 94 81a1a1 d47240 c50005<["a"]> cc64 40d40000 40a1 01 02 06 6100 e900 0d54';
+      '09 1f 15 94 81a1a1 d47240 c50005<["a"]> cc64 40c1 40a1 01 02 06 6100 e900 0d54';
     const payload = codecs.encode(value, {
       route: 'sum',
       codec: 'json',
@@ -492,7 +492,7 @@ describe('the rendezvous', () => {
 
   it('numbers the traits', () => {
     expect(Object.entries(Trait).join(' ')).toBe(
-      'Answers,1 HearsForService,2 HearsForReplica,4 Drops,8 Idempotent,16 LocalOnly,32 Ephemeral,64 EventsOnly,128 Shared,256 HasRivals,512 Durable,1024 FromBeginning,2048',
+      'Answers,1 HearsForService,2 HearsForReplica,4 Drops,8 Idempotent,16 LocalOnly,32 Ephemeral,64 EventsOnly,128 Shared,256 HasRivals,512 Durable,1024 FromBeginning,2048 EitherKind,4096',
     );
   });
 

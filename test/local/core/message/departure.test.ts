@@ -176,3 +176,33 @@ it("gives a typed message's toJSON its key, as JSON does", () => {
   const value = { a: named, list: [0, named] };
   expect(plainCopy(value, flatten)).toEqual(JSON.parse(JSON.stringify(value)));
 });
+
+it('leaves out an excluded field of what a toJSON returns, and of a stranger in a typed field', () => {
+  class Login {
+    name = 'ada';
+    @Exclude() password = 'hunter2';
+  }
+  class Entity {
+    name = 'ada';
+    password = 'hunter2';
+  }
+  class Holder {
+    @Type(() => Login) login: unknown;
+  }
+  const holding = (login: unknown) => Object.assign(new Holder(), { login });
+  const values = [
+    { toJSON: () => new Login() },
+    Object.assign(new Entity(), { toJSON: () => new Login() }),
+    holding(new Entity()),
+    holding([new Entity(), new Entity()]),
+    holding({ toJSON: () => [{ ...new Login() }] }),
+  ];
+  const name = { name: 'ada' };
+  expect(plainCopy(values, flatten)).toEqual([
+    name,
+    name,
+    { login: name },
+    { login: [name, name] },
+    { login: [name] },
+  ]);
+});

@@ -143,6 +143,23 @@ describe("a pattern's packed payload", () => {
     expect(calls).toEqual(times(5, () => ['getter', 'price']).flat());
   });
 
+  it('counts for about what JSON would where fields are undefined', () => {
+    const unset = Object.fromEntries(times(25, (n) => [`optionalField${n}`, undefined]));
+    const value = rows(500).map((row) => ({ ...row, ...unset }));
+    expect(roundTrip(value, 'json')).toEqual(rows(500));
+    expect(pack(value, 'json').size).toBeLessThan(1.5 * JSON.stringify(value).length);
+  });
+
+  it.each([[null], [false], [1 / 3], ['\x01'.repeat(50)]])(
+    'is refused over the limit of its JSON, as a list of %j',
+    (item) => {
+      const value = times(1_000, () => item);
+      const { length } = JSON.stringify(value);
+      expect(shared.decode(pack(value, 'json', shared, length), 'r')).toEqual(value);
+      expect(() => pack(value, 'json', shared, length - 1)).toThrow('over maxMessageBytes');
+    },
+  );
+
   it('refuses a bigint, as JSON does', () => {
     for (const value of [1n, [Object(1n)], { a: { toJSON: () => 1n } }])
       expect(() => pack(value, 'json')).toThrow('BigInt');
@@ -214,19 +231,23 @@ describe.each(['json', 'msgpack'])('packed %s', (codec) => {
     );
   });
 
-  it('stops on a route whose keys never repeat, and starts again when they do', () => {
-    const codecs = newCodecs();
-    let keys = 0;
-    const isSentPacked = (value) =>
-      isPacked(codecs.encode(value, { route: 'r', codec, maxBytes: Infinity, packs: true }));
-    const unique = () => times(100, () => ({ [`key-${++keys}`]: 1, [`key-${++keys}`]: 2 }));
-    expect(
-      times(600, () => isSentPacked(unique()))
-        .slice(100)
-        .filter(Boolean).length,
-    ).toBeLessThan(4);
-    expect(times(300, () => isSentPacked(rows(200))).at(-1)).toBe(true);
-  });
+  it.each([Infinity, 1_000])(
+    'stops on a route whose keys come from %d, and starts again when they repeat',
+    (pool) => {
+      const codecs = newCodecs();
+      let keys = 0;
+      const isSentPacked = (value) =>
+        isPacked(codecs.encode(value, { route: 'r', codec, maxBytes: Infinity, packs: true }));
+      const unique = () =>
+        times(100, () => ({ [`key-${++keys % pool}`]: 1, [`key-${++keys % pool}`]: 2 }));
+      expect(
+        times(600, () => isSentPacked(unique()))
+          .slice(200)
+          .filter(Boolean).length,
+      ).toBeLessThan(4);
+      expect(times(300, () => isSentPacked(rows(200))).at(-1)).toBe(true);
+    },
+  );
 
   it('is decoded or refused, whatever has happened to its bytes', () => {
     const sound = richValue.map((value) =>

@@ -218,3 +218,14 @@ describe('kino doctor, on routes', () => {
     ]);
   });
 });
+
+it('counts a node that returns its inquiries as reachable, and asks it only once', async () => {
+  const { server, id } = await serve('foreign');
+  let inquiries = 0;
+  server.unwrap<any>().inspector.handlerOf = () => void inquiries++;
+  const other = await serve('native');
+  const { code, stdout } = await kino(['doctor', '--timeout', '1s'], { KINO_SECRET: secret });
+  expect([code, inquiries]).toEqual([0, 1]);
+  expect(stdout).toMatch(new RegExp(`${id} at \\S+ answers, and gives no reports`));
+  expect(stdout).toMatch(new RegExp(`${other.id} at \\S+ answers\\.`));
+});

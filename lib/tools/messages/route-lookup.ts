@@ -6,10 +6,12 @@ import {
   isListenerRoute,
   isTypedRoute,
   isWildcardRoute,
+  listenerRoute,
   matchesWildcard,
 } from '../../core/message/route.js';
 import { patternOf, quoted, routeName, withoutPartition } from '../../core/message/route.js';
-import type { NodeDescription } from '../../core/rendezvous/offer.js';
+import { DEFAULT_THRESHOLD } from '../../core/message/threshold.js';
+import { Trait, type NodeDescription } from '../../core/rendezvous/offer.js';
 import type { CallOptions } from '../../node/message-options.js';
 import { parseJson } from '../../core/runtime/json-input.js';
 
@@ -52,7 +54,17 @@ export function lookUp(
   const routes = matches.map(withoutPartition);
   const exact = routes.find((route) => isTypedRoute(route) && routeName(route) === wanted.name);
   if (exact !== undefined || routes.length === 1) return exact ?? routes[0]!;
-  if (routes.length > 1) throw ambiguous(wanted.name, routes);
+  if (routes.length > 1) {
+    // A handler that takes both kinds of a name does not say which is meant.
+    const isMeant = (route: string): boolean =>
+      chosen.some(({ offers }) => {
+        const offer = offers.get(route) ?? offers.get(listenerRoute(route));
+        return offer !== undefined && !(offer.traits & Trait.EitherKind);
+      });
+    const [meant = wanted.name, ...others] = matches.filter(isMeant).map(withoutPartition);
+    if (others.length > 0) throw ambiguous(wanted.name, [meant, ...others]);
+    return meant;
+  }
   const route = inPartition(wanted.name, partition);
   const takes = wanted.isEvent ? hears : matchesWildcard;
   if (chosen.some(({ offers }) => [...offers.keys()].some((each) => takes(each, route))))
@@ -62,6 +74,13 @@ export function lookUp(
   const what = wanted.isEvent ? 'Nothing listens to' : 'No handler for';
   const message = `${what} ${quoted(route)}${where}. ${adviceOn(wanted, nodes)}`;
   return new KinoError('NO_ROUTE', message, { route: routeName(route) });
+}
+
+/** The node with the routes that it would offer if it had the right, so that the router can say that it lacks that. */
+export function withBarred(node: NodeDescription): NodeDescription {
+  const offer = { traits: 0, threshold: DEFAULT_THRESHOLD };
+  const barred = Array.from(node.barred?.keys() ?? [], (route) => [route, offer] as const);
+  return { ...node, offers: new Map([...barred, ...node.offers]) };
 }
 
 export function ambiguous(name: string, routes: readonly string[]): KinoError {

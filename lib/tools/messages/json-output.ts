@@ -1,3 +1,13 @@
+import { KinoError } from '../../core/message/kino-error.js';
+import { describeError } from '../../core/runtime/log.js';
+
+/** A failure as scripts get it. */
+export function errorJson(error: unknown, message = describeError(error)): string {
+  if (!(error instanceof KinoError)) return toJsonText({ error: { message } });
+  const { code, route, node, mayHaveRun, details } = error;
+  return toJsonText({ error: { code, message, route, node, mayHaveRun, details } });
+}
+
 /** JSON for any value that MessagePack carries. */
 export function toJsonText(value: unknown, indent?: number): string {
   return JSON.stringify(value, replace, indent) ?? 'null';

@@ -1,7 +1,16 @@
 import type { CallObserver } from '../../core/calls/call.js';
+import type { Message } from '../../core/message/envelope.js';
+import type { MessageClass } from '../../core/message/message-class.js';
 import { KinoError } from '../../core/message/kino-error.js';
 import { quoted, routeName } from '../../core/message/route.js';
-import type { Composed } from './compose.js';
+import type { NodeApi } from '../../node/node-api.js';
+
+/** A message that is ready to go. */
+export interface Composed {
+  readonly tool: NodeApi;
+  readonly message: Message;
+  readonly expect: readonly MessageClass[];
+}
 
 export interface Answer {
   /** `identity@version`, if the value is a typed message. */
@@ -13,6 +22,7 @@ export interface Answer {
 export function requestEach(
   { tool, message, expect }: Composed,
   take: (answer: Answer, isLast: boolean) => Promise<void> | void,
+  wanted: 'stream' | 'value' = 'stream',
 ): Promise<void> {
   return new Promise((resolve, reject) => {
     const observer: CallObserver = {
@@ -31,6 +41,6 @@ export function requestEach(
         Promise.resolve(taking).then(() => (isLast ? resolve() : call.took(reply)), reject);
       },
     };
-    tool.messenger.call(message, expect.length > 0 ? expect : 'stream', observer);
+    tool.messenger.call(message, expect.length > 0 ? expect : wanted, observer);
   });
 }

@@ -1,0 +1,143 @@
+import { setTimeout as delay } from 'node:timers/promises';
+import type { Execution, JobControl } from '../../core/actors/handler.js';
+import { NO_OPTIONS } from '../../core/message/call-options.js';
+import { Audience, isStored } from '../../core/message/envelope.js';
+import { KinoError } from '../../core/message/kino-error.js';
+import { quoted } from '../../core/message/route.js';
+import type { NodeApi } from '../../node/node-api.js';
+import { toJsonText } from '../messages/json-output.js';
+import { finishWith } from './answers.js';
+import { REFUSES_TOKEN, type App, type Exchange } from './app.js';
+import { headersOf } from './headers.js';
+
+/** How often a request is sent that an app which is up does not read. Mostly it has just closed an idle connection. */
+const MAX_SENDS = 4;
+/** A process that dies closes its sockets one after the other. */
+const DYING_MS = 50;
+
+/** One life of the app, from when it is found up until it is found down. */
+export interface AppLife {
+  readonly app: App;
+  /** The node that makes the app's calls. It outlasts this life. */
+  readonly caller: NodeApi;
+  readonly isOver: boolean;
+  /** Looks at the app now. */
+  check(): Promise<void>;
+  /** The app has refused the sidecar. */
+  refused(problem: string): void;
+}
+
+/** One run of a job, which is a request to the app. */
+export class AppRun implements Execution {
+  #body = '';
+  #sends = 0;
+  #close: (() => void) | undefined;
+
+  constructor(
+    private readonly job: JobControl,
+    private readonly life: AppLife,
+    private readonly path: string,
+  ) {}
+
+  start(): void {
+    const { job } = this;
+    const { payload, route, hasBody } = job.envelope;
+    if (hasBody)
+      return job.reject(
+        new KinoError(
+          'BAD_MESSAGE',
+          `${quoted(route)} is behind a sidecar, which takes no uploads.`,
+        ),
+      );
+    try {
+      const value = job.decode();
+      const data: unknown = payload.isPacket ? Object(value).data : value;
+      this.#body = payload.codec === 'json' ? JSON.stringify(data ?? null) : toJsonText(data);
+    } catch (error) {
+      if (!(error instanceof KinoError)) throw error;
+      return job.reject(error);
+    }
+    this.#send();
+  }
+
+  /** The app cannot be stopped, only left. So a key stays taken until the app answers, or the job is given up. */
+  interrupt(): void {
+    const { job } = this;
+    if (job.envelope.key !== undefined && job.outcome.kind !== 'unknown' && this.#close) return;
+    this.#close?.();
+    job.complete();
+  }
+
+  #send(): void {
+    const { job, life } = this;
+    // A turn later the node has said goodbye, so that the sender takes the message to another replica.
+    if (life.isOver) return job.clock.nextTurn(() => this.#giveBack());
+    this.#sends++;
+    this.#close = life.app.post(this.path, headersOf(job), this.#body, (exchange) => {
+      this.#close = undefined;
+      if (typeof exchange === 'object' && exchange.status !== 401) finishWith(job, exchange);
+      else this.#recover(exchange).catch((error) => job.fail(job.explain(error)));
+    });
+  }
+
+  async #recover(exchange: Exchange): Promise<void> {
+    const { job, life } = this;
+    if (typeof exchange === 'object') life.refused(REFUSES_TOKEN);
+    else {
+      if (exchange === 'cut') await delay(DYING_MS);
+      await life.check();
+    }
+    if (!job.isAtWork) return;
+    if (exchange !== 'cut' && (life.isOver || this.#sends < MAX_SENDS)) return this.#send();
+    if (!life.isOver)
+      return job.fail({
+        status: 'error',
+        message: 'The app closed the connection without an answer.',
+      });
+    const error = new KinoError(
+      'PEER_LOST',
+      `The app went down while it had ${quoted(job.envelope.route)}.`,
+    );
+    if (!job.giveBack(error, 'lost')) job.failed(error);
+    job.complete();
+  }
+
+  /** The app has not had the message. */
+  #giveBack(): void {
+    const { job } = this;
+    if (!job.isAtWork) return;
+    const error = new KinoError(
+      'UNAVAILABLE',
+      `The app that handles ${quoted(job.envelope.route)} is down.`,
+    );
+    if (job.giveBack(error) || this.#passOn()) job.complete();
+    else job.reject(error);
+  }
+
+  /** Its sender has gone, or is this very node. Unless someone will send it again, it goes to another replica from here. */
+  #passOn(): boolean {
+    const { envelope, delivery, handler, correlationId } = this.job;
+    const { messenger, router, settings } = this.life.caller;
+    const { audience, origin } = delivery;
+    const isForAnyReplica = audience === Audience.One || audience === Audience.Service;
+    if (!isForAnyReplica || isStored(envelope) || (envelope.replyTo && envelope.hops === 0))
+      return false;
+    const caller = this.job.handOver();
+    const destination = router.routes
+      .get(handler.route)
+      .destination({ audience, service: settings.service });
+    messenger.publish({
+      envelope: { ...envelope, origin, correlationId },
+      distribution: [destination],
+      options: NO_OPTIONS,
+      observer: {
+        lost: (loss) => {
+          this.life.caller.deadLetters.report(loss.error, loss.step, loss.service);
+          messenger.stepLost(loss);
+        },
+      },
+    });
+    caller.stop();
+    return true;
+  }
+}
