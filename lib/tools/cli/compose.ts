@@ -1,4 +1,4 @@
-import type { Distribution, Message } from '../../core/message/envelope.js';
+import type { Distribution } from '../../core/message/envelope.js';
 import { type MessageClass } from '../../core/message/message-class.js';
 import { isTypedRoute, routeName, withoutPartition } from '../../core/message/route.js';
 import type { NodeDescription } from '../../core/rendezvous/offer.js';

@@ -14,7 +14,7 @@ export function addSendCommand(program: Command): void {
     .action((pattern: string, payload: string | undefined, flags: Flags) =>
       withMessage({ pattern, payload, flags, distribution: 'unicast' }, (composed) => {
         let count = 0;
-        return requestEach(composed, (answer, isLast) => {
+        return requestEach(composed, (answer, { isLast }) => {
           const isOnly = count++ === 0 && isLast;
           const indent = isOnly && process.stdout.isTTY && !flags.json ? 2 : undefined;
           return print(toJsonText(flags.withType ? answer : answer.value, indent).split('\n'));

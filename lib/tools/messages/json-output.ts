@@ -8,6 +8,11 @@ export function errorJson(error: unknown, message = describeError(error)): strin
   return toJsonText({ error: { code, message, route, node, mayHaveRun, details } });
 }
 
+/** As `toJsonText`, for a value that was decoded from this codec. That is several times as fast if it was JSON. */
+export function jsonFrom(codec: string, value: unknown): string {
+  return codec === 'json' ? JSON.stringify(value ?? null) : toJsonText(value);
+}
+
 /** JSON for any value that MessagePack carries. */
 export function toJsonText(value: unknown, indent?: number): string {
   return JSON.stringify(value, replace, indent) ?? 'null';

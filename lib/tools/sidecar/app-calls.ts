@@ -1,9 +1,10 @@
 import { once } from 'node:events';
 import type { IncomingHttpHeaders, ServerResponse } from 'node:http';
+import type { Reply } from '../../core/message/envelope.js';
 import { KinoError } from '../../core/message/kino-error.js';
 import { describeError } from '../../core/runtime/log.js';
 import type { NodeApi } from '../../node/node-api.js';
-import { toJsonText } from '../messages/json-output.js';
+import { jsonFrom } from '../messages/json-output.js';
 import { requestEach, type Answer, type Composed } from '../messages/replies.js';
 import { classNamed } from '../messages/typed-names.js';
 import { jsonIn } from './bodies.js';
@@ -34,20 +35,20 @@ export class AppCalls {
   }
 
   async send(call: AppCall, response: ServerResponse): Promise<void> {
-    const leaving = new AbortController();
-    response.on('close', () => response.writableEnded || leaving.abort());
     const composed = await this.#compose(call, false);
-    composed.message.options.signal = leaving.signal;
-    if (/\btext\/event-stream\b/i.test(call.headers.accept ?? ''))
-      return stream(composed, response, leaving.signal);
-    let answer: Answer = { type: undefined, value: undefined };
-    await requestEach(composed, (given) => void (answer = given), 'value');
-    if (leaving.signal.aborted) return;
-    const text = toJsonText(answer.value);
+    if (response.closed) return;
+    const onStart = (cancel: () => void): void => void response.on('close', cancel);
+    if (/\btext\/event-stream\b/i.test(call.headers.accept ?? '')) return stream(composed, response, onStart);
+    let text = 'null';
+    const take = ({ type, value }: Answer, { payload }: Reply): void => {
+      text = jsonFrom(payload.codec, value);
+      if (type !== undefined) response.setHeader('kino-type', toHeader(type));
+    };
+    await requestEach(composed, take, { wanted: 'value', onStart });
+    if (response.closed) return;
     const bytes = Buffer.byteLength(text);
     this.budget.take(bytes, bytes, true);
     response.on('close', () => this.budget.give(bytes));
-    if (answer.type !== undefined) response.setHeader('kino-type', toHeader(answer.type));
     response
       .writeHead(200, { 'content-type': 'application/json', 'content-length': bytes })
       .end(text);
@@ -72,11 +73,14 @@ export class AppCalls {
       const options = { ...callOptionsIn(headers), receipt: wantsReceipt(query, isEvent) };
       const types = isEvent ? [] : (fromHeader(headers, 'Kino-Expect')?.split(',') ?? []);
       const expect = types.map((type) => classNamed(type.trim()));
-      // A mistake in the JSON is worth knowing of whatever the state of the network.
-      let value = jsonIn(body, true);
-      const route = await this.#names.routeOf(percentDecoded(name, 'The route'), isEvent, options);
-      if (tool.codecs.forRoute(route) === 'json' && /\d{16}/.test(body.toString('latin1')))
-        value = jsonIn(body, false);
+      const given = percentDecoded(name, 'The route');
+      let route = this.#names.known(given, isEvent, options);
+      if (route === undefined) {
+        // A mistake in the JSON is worth knowing of whatever the state of the network.
+        jsonIn(body, true);
+        route = await this.#names.find(given, isEvent, options);
+      }
+      const value = jsonIn(body, tool.codecs.forRoute(route) === 'msgpack');
       return { tool, message: { route, value: value === undefined ? {} : value, options }, expect };
     } catch (cause) {
       throw cause instanceof KinoError
@@ -102,20 +106,17 @@ function wantsReceipt(query: string, isEvent: boolean): boolean {
 async function stream(
   composed: Composed,
   response: ServerResponse,
-  signal: AbortSignal,
-): Promise<void> {
+  onStart: (cancel: () => void) => void): Promise<void> {
   let drained: Promise<void> | undefined;
   const write = (event: string): Promise<void> | undefined => {
     if (!response.headersSent)
       response.writeHead(200, { 'content-type': 'text/event-stream', 'cache-control': 'no-store' });
     if (response.write(event)) return drained;
-    return (drained ??= once(response, 'drain', { signal }).then(() => void (drained = undefined)));
+    return (drained ??= once(response, 'drain').then(() => void (drained = undefined)));
   };
-  await requestEach(composed, ({ type, value }) =>
-    write(
-      `${type === undefined ? '' : `event: ${toHeader(type)}\n`}data: ${toJsonText(value)}\n\n`,
-    ),
-  );
+  const take = ({ type, value }: Answer, { payload }: Reply): Promise<void> | undefined =>
+    write(`${type === undefined ? '' : `event: ${toHeader(type)}\n`}data: ${jsonFrom(payload.codec, value)}\n\n`);
+  await requestEach(composed, take, { onStart });
   await write('event: end\ndata: null\n\n');
   response.end();
 }

@@ -5,7 +5,7 @@ import { Audience, isStored } from '../../core/message/envelope.js';
 import { KinoError } from '../../core/message/kino-error.js';
 import { quoted } from '../../core/message/route.js';
 import type { NodeApi } from '../../node/node-api.js';
-import { toJsonText } from '../messages/json-output.js';
+import { jsonFrom } from '../messages/json-output.js';
 import { finishWith } from './answers.js';
 import { REFUSES_TOKEN, type App, type Exchange } from './app.js';
 import { headersOf } from './headers.js';
@@ -52,7 +52,7 @@ export class AppRun implements Execution {
     try {
       const value = job.decode();
       const data: unknown = payload.isPacket ? Object(value).data : value;
-      this.#body = payload.codec === 'json' ? JSON.stringify(data ?? null) : toJsonText(data);
+      this.#body = jsonFrom(payload.codec, data);
     } catch (error) {
       if (!(error instanceof KinoError)) throw error;
       return job.reject(error);

@@ -30,33 +30,28 @@ export class RouteNames {
     });
   }
 
+  known(name: string, isEvent: boolean, options: CallOptions): string | undefined {
+    return this.#known.get(keyOf(name, isEvent, options));
+  }
+
   /** A request waits for a handler to appear, and an event only for the directory. */
-  async routeOf(name: string, isEvent: boolean, options: CallOptions): Promise<string> {
-    const key = `${isEvent}\n${options.to}\n${options.partition}\n${name}`;
-    const known = this.#known.get(key);
-    if (known !== undefined) return known;
+  async find(name: string, isEvent: boolean, options: CallOptions): Promise<string> {
     const { settings, runtime, router } = this.node;
-    let found: string | KinoError;
-    let lookedAt: unknown;
+    let found = this.#lookUp(name, isEvent, options);
+    let lookedAt = this.#nodes;
     const isSettled = (): boolean => {
-      if (!lookedAt || lookedAt !== this.#nodes) found = this.#lookUp(name, isEvent, options);
+      if (lookedAt !== this.#nodes) found = this.#lookUp(name, isEvent, options);
       lookedAt = this.#nodes;
       return typeof found === 'string' || (isEvent && router.directory.isComplete);
     };
-    await waitFor(
-      runtime.clock,
-      Math.min(settings.routeTimeoutMs, options.timeoutMs ?? Infinity),
-      isSettled,
-    );
-    if (typeof found! === 'string') {
+    await waitFor(runtime.clock, Math.min(settings.routeTimeoutMs, options.timeoutMs ?? Infinity), isSettled);
+    if (typeof found === 'string') {
       if (this.#known.size >= MAX_REMEMBERED) this.#known.clear();
-      if (lookedAt === this.#nodes) this.#known.set(key, found);
+      if (lookedAt === this.#nodes) this.#known.set(keyOf(name, isEvent, options), found);
       return found;
     }
-    if (!isEvent)
-      throw router.directory.outage
-        ? new KinoError('UNAVAILABLE', router.directory.outage)
-        : found!;
+    const { outage } = router.directory;
+    if (!isEvent) throw outage ? new KinoError('UNAVAILABLE', outage) : found;
     // The router makes a dead letter of an event that nobody hears.
     const wanted = wantedBy(name, true, []);
     return wanted.mayBeTyped && hasVersion(name) ? typedRouteNamed(name) : wanted.name;
@@ -88,4 +83,8 @@ export class RouteNames {
       .map(({ service, offers }) => ({ ...directory.self, service, offers }));
     return [...directory.others().map(withBarred), ...away];
   }
+}
+
+function keyOf(name: string, isEvent: boolean, { to, partition }: CallOptions): string {
+  return `${isEvent}\n${to}\n${partition}\n${name}`;
 }

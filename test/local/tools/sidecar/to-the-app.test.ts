@@ -228,10 +228,11 @@ describe('an app that comes and goes', () => {
     };
     const [one, two] = [await replica(routes, handle), await replica(routes, handle)];
     const client = await cluster.client();
-    let [count, isOver] = [0, false];
+    let count = 0;
+    const load = new AbortController();
     const loading = Promise.all(
       range(40).map(async () => {
-        for (let n; !isOver;) expect(await ask(client, 'call', (n = count++))).toBe(n);
+        for (let n; !load.signal.aborted;) expect(await ask(client, 'call', (n = count++))).toBe(n);
       }),
     );
     for (const each of [one, two, one, two]) {
@@ -243,7 +244,7 @@ describe('an app that comes and goes', () => {
     }
     await until(() => two.app.requests.length > 100);
     expect(await one.sidecar.stop()).toEqual({ code: 0, signal: null });
-    isOver = true;
+    load.abort();
     await loading;
     expect(runs.toSorted((a, b) => a - b)).toEqual(range(count));
   });
