@@ -1,6 +1,6 @@
 import type { ServiceView, View } from '../lib/tools/dashboard/view.js';
 import { classes, svg } from './dom.js';
-import { counted, failureShare, isFailing, rate, serviceName } from './format.js';
+import { counted, failureShare, isFailing, queueText, rate, serviceName } from './format.js';
 import type { Point, Size } from './geometry.js';
 
 const ruler = document.createElement('canvas').getContext('2d')!;
@@ -48,7 +48,10 @@ function conditionOf(service: ServiceView, { traffic }: View): { tone: string; w
   const count = (wanted: string) => service.replicas.filter(({ state }) => state === wanted).length;
   const lost = service.goneReplicas.filter(({ isLost }) => isLost).length;
   const pace = rate(service.perSecond);
-  if (service.isGone) return { tone: 'failing gone', words: 'gone' };
+  // There is room for one count beside a word.
+  const held = queueText(service.parked > 0 ? { ...service, waiting: 0 } : service);
+  if (service.isGone) return { tone: 'failing gone', words: held ? `gone · ${held}` : 'gone' };
+  if (held) return { tone: 'failing', words: `${service.isDown ? 'down' : pace} · ${held}` };
   if (count('silent')) return { tone: 'failing', words: `${count('silent')} not answering` };
   if (count('cut off')) return { tone: 'failing', words: 'other side is down' };
   if (isFailing(service)) {

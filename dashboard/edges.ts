@@ -1,7 +1,7 @@
 import type { TrafficView } from '../lib/tools/dashboard/view.js';
 import { classes, svg } from './dom.js';
 import { shapeOf, type Placement } from './edge-shape.js';
-import { failureShare, rate, serviceName } from './format.js';
+import { amount, failureShare, queueText, rate, serviceName } from './format.js';
 import { edgeKey, type Point } from './geometry.js';
 
 /** Where edges have no lanes, up to this many each have a label. Beyond it, those in trouble and the busiest few do. */
@@ -17,7 +17,7 @@ export interface Drawing extends Placement {
 export function drawEdges(traffic: readonly TrafficView[], drawing: Drawing) {
   const { focus, layout, box } = drawing;
   const isNear = ({ from, to }: TrafficView) => focus === undefined || [from, to].includes(focus);
-  const isInTrouble = (edge: TrafficView) => edge.isBlocked || edge.hasFailed;
+  const isInTrouble = (edge: TrafficView) => edge.isBlocked || toneOf(edge) === 'failing';
   const weight = (edge: TrafficView) => 2 * Number(isNear(edge)) + Number(isInTrouble(edge));
   const ranked = traffic.toSorted((a, b) => weight(b) - weight(a) || b.perSecond - a.perSecond);
   const isFew = traffic.filter(isNear).length <= FEW;
@@ -43,7 +43,11 @@ export function drawEdges(traffic: readonly TrafficView[], drawing: Drawing) {
       svg(
         'g',
         { class: classes('edge', tone, !isNear(edge) && 'faded'), 'data-key': edgeKey(edge) },
-        svg('title', {}, `${ends}: ${rate(edge.perSecond)}, ${failureShare(edge)} failed`),
+        svg(
+          'title',
+          {},
+          `${ends}: ${rate(edge.perSecond)}, ${queueText(edge) || `${failureShare(edge)} failed`}`,
+        ),
         svg('path', { class: 'line', d: line, 'stroke-width': width.toFixed(1) }),
         svg('path', { class: 'arrow', d: arrow }),
       ),
@@ -59,12 +63,18 @@ export function drawEdges(traffic: readonly TrafficView[], drawing: Drawing) {
 
 function toneOf(edge: TrafficView): string {
   if (edge.isBlocked) return 'blocked';
-  if (edge.hasFailed) return 'failing';
+  if (edge.hasFailed || edge.waiting + edge.parked > 0) return 'failing';
   return edge.perSecond > 0 ? 'flowing' : 'idle';
 }
 
 function labelAt({ x, y }: Point, edge: TrafficView, tone: string): Element {
-  const text = edge.perSecond > 0 ? rate(edge.perSecond) : edge.isBlocked ? 'blocked' : 'failed';
+  const pace = edge.perSecond > 0 ? rate(edge.perSecond) : edge.isBlocked ? 'blocked' : 'failed';
+  const text =
+    edge.waiting > 0
+      ? `${amount(edge.waiting)} wait`
+      : edge.parked > 0 && edge.perSecond === 0
+        ? 'parked'
+        : pace;
   const width = 12 + text.length * 6;
   return svg(
     'g',

@@ -1,4 +1,4 @@
-import type { Rates } from '../lib/tools/dashboard/view.js';
+import type { Queued, Rates } from '../lib/tools/dashboard/view.js';
 
 const compact = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 });
 
@@ -25,6 +25,13 @@ export function failureShare({ perSecond, failuresPerSecond }: Rates): string {
 /** A busy route nearly always has some failure, and that should not paint the graph red. */
 export function isFailing({ perSecond, failuresPerSecond }: Rates): boolean {
   return failuresPerSecond > 0 && failuresPerSecond >= perSecond / 100;
+}
+
+/** Empty if nothing is held up. */
+export function queueText({ waiting, parked }: Queued): string {
+  return [waiting > 0 && `${amount(waiting)} waiting`, parked > 0 && `${amount(parked)} parked`]
+    .filter(Boolean)
+    .join(' · ');
 }
 
 export function age(ms: number): string {

@@ -16,6 +16,8 @@ export interface Spacing {
   readonly rowGap: number;
   /** The width that there is to fill. */
   readonly width: number;
+  /** The height that can be seen without scrolling. */
+  readonly height?: number;
 }
 
 export interface Layout extends Size {

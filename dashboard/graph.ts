@@ -10,6 +10,8 @@ const COMPACT = { box: { width: 160, height: 26 }, columnGap: 84, rowGap: 9 };
 const MANY_EDGES = 100;
 const MARGIN = 22;
 const MAX_SCALE = 1.1;
+const ABOVE_GRAPH = 210;
+const MIN_HEIGHT = 380;
 
 /** The services and the traffic between them. Boxes move only when one or an edge comes or goes. */
 export class ServiceGraph {
@@ -18,8 +20,11 @@ export class ServiceGraph {
 
   show(view: View, selected: string | undefined, hovered: string | undefined): void {
     const isCompact = view.services.length > FEW_SERVICES;
-    find('main').classList.toggle('crowded', isCompact);
-    if (view.services.length === 0) return show(this.#element, emptiness(view));
+    if (view.services.length === 0) {
+      find('main').classList.remove('crowded');
+      this.#arranged = undefined;
+      return show(this.#element, emptiness(view));
+    }
 
     const spacing = isCompact ? COMPACT : ROOMY;
     const { box } = spacing;
@@ -42,7 +47,14 @@ export class ServiceGraph {
     );
     const { lines, labels } = drawEdges(view.traffic, { layout, box, focus });
     const [width, height] = [layout.width + 2 * MARGIN, layout.height + 2 * MARGIN];
-    const scale = Math.max(MIN_SCALE, Math.min(MAX_SCALE, this.#element.clientWidth / width));
+    const scale = Math.max(
+      MIN_SCALE,
+      Math.min(
+        MAX_SCALE,
+        this.#element.clientWidth / width,
+        isCompact ? Infinity : visibleHeight() / height,
+      ),
+    );
     const frame = {
       class: classes(
         isCompact && 'compact',
@@ -59,13 +71,34 @@ export class ServiceGraph {
 
   #layoutOf({ services, traffic }: View, spacing: typeof ROOMY): Layout {
     const names = services.map(({ name }) => name);
-    const width = this.#element.offsetWidth - 2 * MARGIN;
-    const key = JSON.stringify([names, traffic.map(edgeKey).toSorted(), Math.floor(width / 50)]);
-    if (this.#arranged?.key !== key) {
-      this.#arranged = { key, layout: arrange(names, traffic, { ...spacing, width }) };
+    const main = find('main');
+    const height = visibleHeight() - 2 * MARGIN;
+    const room = [main.offsetWidth, height].map((length) => Math.floor(length / 50));
+    const key = JSON.stringify([names, traffic.map(edgeKey).toSorted(), room]);
+    if (this.#arranged?.key === key) return this.#arranged.layout;
+    // With the class `crowded`, the graph has the whole width, and the lists go below it.
+    const arranged = (isCrowded: boolean): Layout => {
+      main.classList.toggle('crowded', isCrowded);
+      return arrange(names, traffic, {
+        ...spacing,
+        height,
+        width: this.#element.offsetWidth - 2 * MARGIN,
+      });
+    };
+    let layout = arranged(spacing === COMPACT);
+    if (spacing === ROOMY && layout.height > height) {
+      const wide = arranged(true);
+      if (wide.height < layout.height) layout = wide;
+      else main.classList.remove('crowded');
     }
-    return this.#arranged.layout;
+    this.#arranged = { key, layout };
+    return layout;
   }
+}
+
+/** What the window has left below the totals and the heading. */
+function visibleHeight(): number {
+  return Math.max(MIN_HEIGHT, innerHeight - ABOVE_GRAPH);
 }
 
 function emptiness({ rendezvous }: View): Element {

@@ -47,10 +47,15 @@ export function arrange(
 }
 
 /** From left to right, or from top to bottom if that fits the window better. */
-function smallFlow(names: string[], edges: TrafficView[], { box, width }: Spacing): Layout {
+function smallFlow(
+  names: string[],
+  edges: TrafficView[],
+  { box, width, height = Infinity }: Spacing,
+): Layout {
   const right = inLanes(names, edges, box, 'right');
   if (right.width * COMFORTABLE_SCALE <= width) return right;
   const down = inLanes(names, edges, box, 'down');
+  if (down.height > height && right.width * MIN_SCALE <= width) return right;
   return down.width < right.width ? down : right;
 }
 

@@ -18,6 +18,8 @@ const filter = find<HTMLInputElement>('#filter');
 let view: View | undefined;
 let selection: Selection = {};
 let hovered: string | undefined;
+/** A finger leaves `:hover` behind where it has tapped, so only a mouse counts as pointing. */
+let hasMouse = true;
 
 function hear(news: News): void {
   if (news.kind === 'view') view = news.view;
@@ -49,7 +51,7 @@ function render(): void {
   showScope(view, selection);
   // Until the server has sent the series that was chosen, the one at hand belongs to another title.
   showPlots(view.history.series === seriesOf(view, selection) ? view.history : undefined);
-  showRoutes(view, selection, filter.value, order);
+  showRoutes(view, selection, filter.value, order, hasMouse);
 }
 
 function select(next: Selection): void {
@@ -58,9 +60,17 @@ function select(next: Selection): void {
   render();
 }
 
-function sortBy(column: Column): void {
-  order.choose(column);
+/** Without a column, the failing routes come first again. */
+function sortBy(column: Column | undefined): void {
+  if (column) order.choose(column);
+  else order.reset();
   render();
+}
+
+function toggleRoute(route: string): void {
+  select({ ...selection, route: route === selection.route ? undefined : route });
+  // On a phone the plots are a screen or more above the table.
+  if (selection.route && !hasMouse) find('#over-time').scrollIntoView();
 }
 
 function dropWhatLeft({ services, routes }: View): void {
@@ -76,9 +86,9 @@ function pointedAt({ target }: Event, kind: 'service' | 'route' | 'column'): str
 function choose(event: Event): void {
   const [service, route] = [pointedAt(event, 'service'), pointedAt(event, 'route')];
   const column = pointedAt(event, 'column') as Column | undefined;
-  if (column) sortBy(column);
+  if (column || (event.target as Element).id === 'failing-first') sortBy(column);
   else if (service !== undefined) select(service === selection.service ? {} : { service });
-  else if (route) select({ ...selection, route: route === selection.route ? undefined : route });
+  else if (route) toggleRoute(route);
   else if ((event.target as Element).id === 'show-all') select({});
 }
 
@@ -93,8 +103,11 @@ find('#graph').addEventListener('keydown', (event) => {
   event.preventDefault();
   choose(event);
 });
-find('#graph').addEventListener('mouseover', (event) => hover(pointedAt(event, 'service')));
-find('#graph').addEventListener('mouseleave', () => hover(undefined));
+document.addEventListener('pointerover', (event) => {
+  hasMouse = event.pointerType === 'mouse';
+  hover(hasMouse ? pointedAt(event, 'service') : undefined);
+});
+find('#graph').addEventListener('pointerleave', () => hover(undefined));
 find('#login').addEventListener('submit', (event) => {
   event.preventDefault();
   feed.unlock(find<HTMLInputElement>('#token').value);

@@ -1,13 +1,12 @@
 import type { Rates, RendezvousView, View } from '../lib/tools/dashboard/view.js';
 import { classes, find, html, show } from './dom.js';
 import { age, amount, counted, failureShare, isFailing } from './format.js';
-import { failureCount } from './route-order.js';
 
 /** A dead letter older than this is no longer an alarm. */
 const FRESH_MS = 60_000;
 
 export function showTotals(view: View): void {
-  const { at, messages, services, blocked, deadLetters } = view;
+  const { at, messages, services, blocked, deadLetters, waiting, parked } = view;
   const nodes = services.flatMap(({ replicas }) => replicas);
   const silent = nodes.filter(({ state }) => state === 'silent').length;
   const lost = services
@@ -27,6 +26,12 @@ export function showTotals(view: View): void {
     tile('Messages', amount(messages.perSecond), 'a second', false),
     errorsTile(view),
     tile(
+      'Waiting',
+      amount(waiting),
+      parked > 0 && `and ${amount(parked)} parked`,
+      waiting + parked > 0 && 'failing',
+    ),
+    tile(
       'Blocked channels',
       `${blocked.total}`,
       senders > 0 && `from ${counted(senders, 'node')}`,
@@ -42,11 +47,11 @@ export function showTotals(view: View): void {
 }
 
 /** One failed call may stand for several messages that went well, so this shows the worse share. */
-function errorsTile({ calls, messages, routes }: View): Element {
+function errorsTile({ calls, messages }: View): Element {
   const shareOf = ({ perSecond, failuresPerSecond }: Rates) => failuresPerSecond / (perSecond || 1);
   const isOfCalls = shareOf(calls) >= shareOf(messages);
   const worse = isOfCalls ? calls : messages;
-  const earlier = routes.reduce((sum, route) => sum + failureCount(route), 0);
+  const earlier = messages.failedLately;
   if (worse.failuresPerSecond === 0 && earlier > 0) {
     return tile('Errors', amount(earlier), 'in the last minute', 'failing');
   }

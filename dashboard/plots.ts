@@ -13,6 +13,8 @@ interface Spec {
 
 const HEIGHT = 132;
 const MIN_SPAN_S = 30;
+/** What a time of day takes up on an axis, at most. */
+const CLOCK_WIDTH = 56;
 /** Steps that the formats show without rounding. */
 const STEPS = [0.01, 0.1, 1, 10, 100, 1e3, 1e4, 1e5, 1e6].flatMap((unit) => [
   unit,
@@ -68,7 +70,7 @@ function createPlot({ title, format, lines }: Spec): (timeline: Timeline | undef
   const options: uPlot.Options = {
     width: 0,
     height: HEIGHT,
-    padding: [10, 22, 0, 0],
+    padding: [10, CLOCK_WIDTH / 2, 0, 0],
     legend: { show: false },
     cursor: { y: false, drag: { x: false }, sync: { key: 'time' }, points: { show: false } },
     scales: {
@@ -76,7 +78,13 @@ function createPlot({ title, format, lines }: Spec): (timeline: Timeline | undef
       y: { range: (_, __, highest) => [0, highest ? highest * 1.15 : 1] },
     },
     axes: [
-      { ...axis, size: 24, space: 84, grid: { show: false }, values: (_, at) => at.map(clock) },
+      {
+        ...axis,
+        size: 24,
+        splits: timesOn,
+        grid: { show: false },
+        values: (_, at) => at.map(clock),
+      },
       {
         ...axis,
         size: 58,
@@ -118,6 +126,12 @@ function colour(name: string): () => string {
 function spanOf({ data: [at] }: uPlot): [number, number] {
   const last = at[at.length - 1] ?? Date.now() / 1000;
   return [Math.min(at[0] ?? last, last - MIN_SPAN_S), last];
+}
+
+/** Both ends, and what fits between them. Round times may all fall outside a narrow plot. */
+function timesOn(plot: uPlot, _axis: number, first: number, last: number): number[] {
+  const gaps = Math.max(1, Math.floor(plot.bbox.width / uPlot.pxRatio / (1.6 * CLOCK_WIDTH)));
+  return Array.from({ length: gaps + 1 }, (_, index) => first + ((last - first) * index) / gaps);
 }
 
 function clock(seconds: number): string {

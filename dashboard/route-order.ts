@@ -17,8 +17,14 @@ export function failureCount({ failures }: RouteView): number {
   return failures.reduce((sum, { times }) => sum + times, 0);
 }
 
-export function isInTrouble({ failures, isUnhandled, deadLetterCode }: RouteView): boolean {
-  return isUnhandled || failures.length > 0 || deadLetterCode !== undefined;
+export function isInTrouble({
+  failures,
+  isUnhandled,
+  deadLetterCode,
+  waiting,
+  parked,
+}: RouteView): boolean {
+  return isUnhandled || failures.length + waiting + parked > 0 || deadLetterCode !== undefined;
 }
 
 /** The order of the table's rows. Until a column is chosen it does not depend on rates, so rows stay put. */
@@ -32,6 +38,16 @@ export class RouteOrder {
     const isName = column === 'route' || column === 'service';
     const isAscending = this.#chosen?.column === column ? !this.#chosen.isAscending : isName;
     this.#chosen = { column, isAscending };
+    this.#places.clear();
+  }
+
+  get isChosen(): boolean {
+    return this.#chosen !== undefined;
+  }
+
+  /** Back to the failing first. */
+  reset(): void {
+    this.#chosen = undefined;
     this.#places.clear();
   }
 

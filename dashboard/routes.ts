@@ -1,9 +1,11 @@
 import type { Latency, RouteView, View } from '../lib/tools/dashboard/view.js';
 import { classes, find, html, show, svg } from './dom.js';
-import { amount, duration, failureShare, rate, serviceName } from './format.js';
+import { amount, duration, failureShare, queueText, rate, serviceName } from './format.js';
 import { failureCount, isInTrouble, type Column, type RouteOrder } from './route-order.js';
 
 const MAX_ROWS = 200;
+/** Failures that are this close in time count as equally recent. */
+const NOW_MS = 3_000;
 const TREND = { width: 120, height: 20, samples: 30 };
 
 export interface Selection {
@@ -26,8 +28,10 @@ export function showRoutes(
   selection: Selection,
   filter: string,
   order: RouteOrder,
+  hasMouse: boolean,
 ): void {
   const element = find('#routes');
+  find('#failing-first').hidden = !order.isChosen;
   const wanted = filter.trim().toLowerCase();
   const inScope = view.routes.filter(
     ({ service }) => selection.service === undefined || service === selection.service,
@@ -39,7 +43,8 @@ export function showRoutes(
     const text = inScope.length > 0 ? 'No route matches.' : emptinessOf(selection);
     return show(element, html('p', { class: 'empty' }, text));
   }
-  const isAimedAt = element.querySelector('tbody:hover, tbody :focus-visible') !== null;
+  const isAimedAt =
+    element.querySelector(`${hasMouse ? 'tbody:hover, ' : ''}tbody :focus-visible`) !== null;
   const rows = order.arrange(matching, isAimedAt).slice(0, MAX_ROWS);
   const hidden = matching.length - rows.length;
   show(
@@ -114,12 +119,17 @@ function rowOf(route: RouteView, selection: Selection): Element {
 
 /** The share that is failing now, or else how many have failed in the last minute. */
 function errorsOf(route: RouteView): string {
-  const [worst] = route.failures;
-  if (route.isUnhandled) return 'no handler';
-  if (!worst) return route.deadLetterCode ?? '–';
+  const held = queueText(route);
+  if (route.isUnhandled) return held ? `no handler · ${held}` : 'no handler';
+  if (held) return held;
+  // The code that occurs now, and not one of which there were more a minute ago.
+  const [latest] = route.failures.toSorted(
+    (a, b) => Math.floor(a.agoMs / NOW_MS) - Math.floor(b.agoMs / NOW_MS),
+  );
+  if (!latest) return route.deadLetterCode ?? '–';
   const extent =
     route.failuresPerSecond > 0 ? failureShare(route) : `${amount(failureCount(route))} ×`;
-  return `${extent} ${worst.code}`;
+  return `${extent} ${latest.code}`;
 }
 
 function trendOf(rates: readonly number[]): Element {

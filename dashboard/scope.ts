@@ -46,12 +46,11 @@ function replicaOf({ id, address, state, problem, unfinished, links = [] }: Repl
     address,
     state !== 'up' && state,
     unfinished !== undefined && `${amount(unfinished)} unfinished`,
-    ...links.map((group) => `${amount(group.peers.length)} ${wayOf(group)}`),
+    ...links.map(detailOf),
     problem,
   ];
   const text = facts.filter(Boolean).join(' · ');
-  const title = links.map(detailOf).join('\n');
-  return html('p', { class: `pill ${TONES[state]}`, title }, html('code', {}, id), text);
+  return html('p', { class: `pill ${TONES[state]}` }, html('code', {}, id), text);
 }
 
 function wayOf({ path }: LinksView): string {

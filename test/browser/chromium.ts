@@ -1,6 +1,6 @@
 import { existsSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
-import { chromium, type Browser, type Page } from 'playwright-core';
+import { chromium, type Browser, type BrowserContextOptions, type Page } from 'playwright-core';
 import { afterAll, beforeAll, expect, onTestFinished } from 'vitest';
 
 function findChromium(): string {
@@ -20,8 +20,8 @@ export function useChromium() {
   });
   afterAll(() => browser.close());
 
-  return async (url: string) => {
-    const page = await browser.newPage({ viewport: { width: 1360, height: 860 } });
+  return async (url: string, options: BrowserContextOptions = {}) => {
+    const page = await browser.newPage({ viewport: { width: 1360, height: 860 }, ...options });
     const faults: string[] = [];
     page.on('pageerror', (error) => faults.push(error.message));
     page.on('console', (line) => {

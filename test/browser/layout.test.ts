@@ -14,7 +14,8 @@ const SAMPLE = {
   orders: ['stock'],
   stock: ['payments', 'stock'],
   payments: ['shipping', 'stock', 'gateway'],
-  shipping: ['orders', 'gateway'],
+  shipping: ['orders', 'gateway', 'notifications'],
+  notifications: [],
 };
 const EDGES = Object.values(SAMPLE).flat().length;
 
@@ -69,6 +70,9 @@ describe('the dashboard’s page, with the sample’s services', () => {
         .locator('#graph, #routes')
         .evaluateAll((all) => all.map((each) => each.scrollWidth - each.clientWidth));
       expect({ width, overflows }).toEqual({ width, overflows: [0, 0] });
+      const { y, height } = (await page.locator('#graph svg').boundingBox())!;
+      if (width >= 1280)
+        expect({ width, isInView: y + height <= 768 }).toEqual({ width, isInView: true });
       expect({ width, muddled: await muddledArrows(page) }).toEqual({ width, muddled: [] });
     }
   });

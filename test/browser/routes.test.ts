@@ -58,7 +58,7 @@ describe('the dashboard’s routes', () => {
 
     await textsOf(page, '#routes tr.failing :is(button, .errors)').toEqual([
       'missing',
-      'no handler',
+      expect.stringMatching(/^no handler · \d+ waiting$/),
     ]);
     await textsOf(page, '#failures b').toEqual([expect.stringMatching(/^NO_ROUTE ×\d+$/)]);
     await textsOf(page, '#totals .failing :is(dt, span)').toEqual(['Errors', 'of calls']);

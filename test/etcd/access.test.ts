@@ -57,6 +57,18 @@ describe('a member with a password', () => {
     expect([member.server.isLeader, terms()]).toEqual([true, 1]);
   });
 
+  it('leads before authentication is enabled, and goes on after that', async () => {
+    const etcd = await startEtcd();
+    const proxy = await startStrictProxy(etcd.hosts);
+    const member = await startCandidate({ hosts: proxy.hosts, auth, ttlSeconds });
+    await electedAmong([member]);
+    await requireUsers(etcd);
+    await until(() => proxy.counts.logins >= 2);
+    const renewals = proxy.counts.keepAlives;
+    await until(() => proxy.counts.keepAlives >= renewals + 3);
+    expect([member.server.isLeader, terms()]).toEqual([true, 1]);
+  });
+
   it('keeps leading when a change to the users makes its token void', async () => {
     const { etcd, proxy, member, renewals } = await startLeader([newAuthority().jwtFlag('10m')]);
     await etcd.admin((client) => client.user('another').create('password'), ROOT);

@@ -13,6 +13,7 @@ const SORT_BY_CREATION = 2n;
 
 /** The calls that the election makes, to one of etcd's hosts. Field numbers are those of etcd's `rpc.proto`. */
 export class EtcdHost {
+  /** Empty while etcd has authentication switched off. */
   #token: string | undefined;
   #loggingIn: Promise<string> | undefined;
 
@@ -65,7 +66,7 @@ export class EtcdHost {
    */
   async #call(method: string, fields: ProtoFields): Promise<ProtoMessage> {
     if (!this.login) return this.#send(method, fields);
-    if (this.#token) {
+    if (this.#token !== undefined) {
       try {
         return await this.#send(method, fields, this.#token);
       } catch (error) {
@@ -76,7 +77,8 @@ export class EtcdHost {
     const { username, password } = this.login();
     // etcd hashes the password for each login, which is slow, so calls share one that is under way.
     this.#loggingIn ??= this.#send('Auth/Authenticate', { 1: username, 2: password })
-      .then((answer) => (this.#token = answer.text(2)))
+      .then((answer) => answer.text(2), noTokenIfOpen)
+      .then((token) => (this.#token = token))
       .finally(() => (this.#loggingIn = undefined));
     return this.#send(method, fields, await this.#loggingIn);
   }
@@ -87,4 +89,10 @@ export class EtcdHost {
     const isStream = method === KEEP_ALIVE;
     return new ProtoMessage(await this.channel.call({ path, message, token, isStream }));
   }
+}
+
+/** Clients get their passwords before authentication is enabled, or they would be shut out at that moment. */
+function noTokenIfOpen(error: unknown): string {
+  if (isRefusal(error) && error.message.includes('authentication is not enabled')) return '';
+  throw error;
 }

@@ -9,7 +9,7 @@ import {
 } from '../../core/runtime/checks.js';
 
 export interface EtcdElectionOptions {
-  /** etcd's members, as `host:port` or `https://host:port`, in a list or separated by commas. */
+  /** etcd's members, as `host:port` or `https://host:port`, in a list or separated by commas. The default port is 2379. */
   hosts: string | readonly string[];
   /** Servers with the same name form one cluster. Default: `nestjs-kino`. */
   name?: string;
@@ -92,7 +92,8 @@ function urlsOf(given: unknown, hasCredentials: boolean): URL[] {
 
 function urlOf(host: string, hasCredentials: boolean): URL {
   const [, scheme, address] = /^(https?:\/\/)?([^/@]+)\/?$/.exec(host) ?? [];
-  const url = `${hasCredentials || scheme === 'https://' ? 'https' : 'http'}://${address}`;
+  const port = /:\d+$/.test(address ?? '') ? '' : ':2379';
+  const url = `${hasCredentials || scheme === 'https://' ? 'https' : 'http'}://${address}${port}`;
   if (address && URL.canParse(url)) return new URL(url);
   const shown = host.replace(/[^/]*@/, '***@');
   return refuse('hosts', 'addresses such as "etcd:2379" or "https://10.0.0.5:2379"', shown);

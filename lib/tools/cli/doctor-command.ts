@@ -1,9 +1,6 @@
 import { Option, type Command } from 'commander';
-import { quoted } from '../../core/message/route.js';
 import type { NodeReport } from '../../core/monitoring/reports.js';
-import { Trait } from '../../core/rendezvous/offer.js';
 import { describeError } from '../../core/runtime/log.js';
-import { claims } from '../../node/clashes.js';
 import type { NodeApi } from '../../node/node-api.js';
 import type { NodeInfo } from '../../node/stats.js';
 import { linkGroups, type LinkGroup } from '../inspect/link-groups.js';
@@ -21,7 +18,11 @@ import type { Finding } from './finding.js';
 import { toolNode } from './join.js';
 import { counted, print, printJson } from './output.js';
 import { remedyForNode, remedyForRendezvous } from './remedies.js';
+import { judgeMissingHandlers, judgeRivals } from './route-findings.js';
 import { addToolCommand, enter, requireInspect, type ToolFlags } from './session.js';
+
+/** A service that has left within this time is reported. */
+const LATELY_MS = 600_000;
 
 type Flags = ToolFlags & { timeout: number };
 
@@ -37,7 +38,7 @@ export function addDoctorCommand(program: Command): void {
         .default(3_000, '3s'),
     )
     .action(async (flags: Flags) => {
-      const tool = await toolNode(flags);
+      const tool = await toolNode(flags, { restartGraceMs: LATELY_MS });
       const checks = await examine(tool, flags.timeout).finally(() => tool.halt());
       const failures = checks.filter(({ status }) => status === 'fail');
       await (flags.json
@@ -79,35 +80,10 @@ async function examine(tool: NodeApi, timeoutMs: number): Promise<Finding[]> {
   return [
     ...findings,
     ...(await Promise.all(nodes.map((node) => judgeNode(tool, node, timeoutMs, reports)))).flat(),
-    ...judgeRoutes(tool),
+    ...judgeRivals(tool),
+    ...judgeMissingHandlers(tool, reports),
     ...judgeRefusals(tool, reports),
   ];
-}
-
-/** A warning, since a route that carries only events, or is always sent with `to`, works as it is. */
-function judgeRoutes(tool: NodeApi): Finding[] {
-  const claimants = new Map<string, Set<string>>();
-  const messages = new Set<string>();
-  for (const { service, offers } of tool.router.directory.others()) {
-    for (const [route, offer] of offers) {
-      if (!claims(route, offer)) continue;
-      claimants.set(route, (claimants.get(route) ?? new Set<string>()).add(`"${service}"`));
-      if (offer.traits & Trait.HasRivals) {
-        messages.add(
-          `Several methods in "${service}" handle ${quoted(route)}; its log names them.`,
-        );
-      }
-    }
-  }
-  for (const [route, services] of claimants) {
-    const names = [...services].toSorted().join(', ');
-    if (services.size > 1) messages.add(`Several services handle ${quoted(route)}: ${names}.`);
-  }
-  const remedy =
-    'A request that could mean either fails with AMBIGUOUS_ROUTE. Give a handler that only listens the option "eventsOnly", or an interchangeable one "shared".';
-  return [...messages]
-    .toSorted()
-    .map((message) => ({ check: 'route', status: 'warn', message, remedy }));
 }
 
 /** A member names its leader first, and its list after that. */

@@ -1,11 +1,11 @@
 import type { DurableBacklog } from '../../core/monitoring/events.js';
 import { WINDOW_MS } from '../inspect/activity.js';
 import type { SurveyedNode } from '../inspect/survey.js';
-import { excerptOf } from './trouble.js';
-import type { BacklogView, Excerpt } from './view.js';
+import type { BacklogView } from './view.js';
 
 /** A message that has waited this long is old. A producer logs a growing backlog from the same age. */
 const OLD_MS = 30_000;
+const UNDISPATCHED_MS = 5_000;
 
 interface ProducerFigures {
   readonly rows: readonly DurableBacklog[];
@@ -32,9 +32,9 @@ export class Backlogs {
     }
   }
 
-  view(): Excerpt<BacklogView> {
+  rows(): BacklogView[] {
     const views = [...this.#producers].flatMap(([producer, { rows, reportedAt }]) =>
-      rows.map(({ service, route, backlog, oldestMs, parked }) => ({
+      rows.filter(isWorthARow).map(({ service, route, backlog, oldestMs, parked }) => ({
         producer,
         listener: service ?? undefined,
         route,
@@ -45,7 +45,7 @@ export class Backlogs {
         staleMs: reportedAt < this.#now ? this.#now - reportedAt : undefined,
       })),
     );
-    return excerptOf(views.toSorted(byUrgency));
+    return views.toSorted(byUrgency);
   }
 }
 
@@ -61,6 +61,11 @@ function rowsByService(nodes: readonly SurveyedNode[]): Map<string, DurableBackl
     found.set(service, Array.isArray(rows) ? rows.filter(isBacklog) : []);
   }
   return found;
+}
+
+/** Every message is without a listener for a moment. A row for those would come and go. */
+function isWorthARow({ service, parked, oldestMs }: DurableBacklog): boolean {
+  return Boolean(service) || parked > 0 || oldestMs >= UNDISPATCHED_MS;
 }
 
 /** A report comes from another process, which may run another version, so its shape is checked. */

@@ -32,9 +32,16 @@ export class History {
     this.#at = new Float64Array(samples);
   }
 
-  record(at: number, routes: readonly Sample[]): void {
+  /** `totals` are the rates of series of several routes, where those are not just the sums. */
+  record(
+    at: number,
+    routes: readonly Sample[],
+    totals: ReadonlyMap<string, Rates> = new Map(),
+  ): void {
     const slot = this.#count++ % this.samples;
     const sums = sumsOf(routes);
+    for (const [id, { perSecond, failuresPerSecond }] of totals)
+      sums.set(id, { ...sums.get(id), perSecond, failuresPerSecond });
     this.#at[slot] = at;
     for (const [id, { activeAt }] of this.#series) {
       if (this.#count - activeAt >= this.samples) this.#series.delete(id);

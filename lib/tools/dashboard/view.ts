@@ -1,12 +1,12 @@
 /** What the server tells the page. It imports nothing, since the page is compiled without Node. */
-export interface View {
+export interface View extends Queued {
   /** The server's `Date.now()`. */
   readonly at: number;
   readonly rendezvous: RendezvousView;
   /** Why the latest survey failed, if it did. */
   readonly problem?: string;
   /** All messages, and all requests as their callers saw them end. */
-  readonly messages: Rates;
+  readonly messages: Rates & { readonly failedLately: number };
   readonly calls: Rates;
   readonly services: readonly ServiceView[];
   readonly traffic: readonly TrafficView[];
@@ -37,6 +37,12 @@ export interface Rates {
   readonly failuresPerSecond: number;
 }
 
+/** Messages that wait for a handler which is down or far behind, and durable ones that wait for an operator. */
+export interface Queued {
+  readonly waiting: number;
+  readonly parked: number;
+}
+
 export interface Latency {
   /** Time in the handler. */
   readonly p50Ms?: number;
@@ -46,7 +52,7 @@ export interface Latency {
   readonly callerP99Ms?: number;
 }
 
-export interface ServiceView extends Rates {
+export interface ServiceView extends Rates, Queued {
   /** Empty for the clients that have no service name. */
   readonly name: string;
   readonly series: string;
@@ -55,6 +61,8 @@ export interface ServiceView extends Rates {
   readonly goneReplicas: readonly GoneReplicaView[];
   /** It has no replica left. */
   readonly isGone: boolean;
+  /** No replica offers a route. */
+  readonly isDown: boolean;
   /** At some time in the last minute, at least 1% of its messages failed. */
   readonly hasFailed: boolean;
 }
@@ -84,7 +92,7 @@ export interface LinksView {
   readonly peers: readonly string[];
 }
 
-export interface TrafficView extends Rates {
+export interface TrafficView extends Rates, Queued {
   readonly from: string;
   readonly to: string;
   readonly isBlocked: boolean;
@@ -92,7 +100,7 @@ export interface TrafficView extends Rates {
   readonly hasFailed: boolean;
 }
 
-export interface RouteView extends Rates, Latency {
+export interface RouteView extends Rates, Latency, Queued {
   readonly route: string;
   /** Absent if no one service is known to handle it. */
   readonly service?: string;

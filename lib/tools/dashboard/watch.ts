@@ -4,11 +4,12 @@ import type { NodeApi } from '../../node/node-api.js';
 import { Survey, type Picture } from '../inspect/survey.js';
 import { Alarms } from './alarms.js';
 import { Backlogs } from './backlogs.js';
-import { History } from './history.js';
-import { routesOf, sumOfRates, trafficOf } from './rates.js';
+import { History, seriesId } from './history.js';
+import { queuesOf, sumOfQueues } from './queues.js';
+import { routesOf, trafficOf } from './rates.js';
 import { Roster } from './roster.js';
 import { blockedOf, deadLettersOf, excerptOf } from './trouble.js';
-import type { RendezvousView, View } from './view.js';
+import type { Rates, RendezvousView, View } from './view.js';
 
 type Summary = Omit<View, 'at' | 'rendezvous' | 'history'>;
 
@@ -18,7 +19,10 @@ const NOTHING: Picture = {
   nodes: [],
   gone: [],
   calls: { perSecond: 0, failuresPerSecond: 0 },
+  messages: { perSecond: 0, failuresPerSecond: 0, failedLately: 0 },
+  services: [],
   routes: [],
+  waiting: [],
   unhandled: [],
   traffic: [],
   blocked: [],
@@ -84,33 +88,39 @@ export class Watch {
   }
 
   #take(picture: Picture): void {
-    this.#history.record(Date.now(), picture.routes);
+    const totals = new Map<string, Rates>(
+      picture.services.map((rates) => [seriesId(rates.service), rates]),
+    );
+    this.#history.record(Date.now(), picture.routes, totals.set(seriesId(), picture.messages));
     const now = this.tool.runtime.clock.now();
-    this.#roster.update(now, picture);
     this.#alarms.advanceTo(now);
     this.#backlogs.update(now, picture.nodes);
+    this.#roster.update(now, picture, queuesOf(picture, this.#backlogs.rows()));
     this.#summary = this.#summarise(picture, this.#summary.traffic);
   }
 
   #summarise(picture: Picture, earlier: View['traffic']): Summary {
     const { policy } = this.tool.router.access;
     const blocked = blockedOf(picture);
+    const queues = queuesOf(picture, this.#backlogs.rows());
     const traffic = trafficOf(
       picture,
+      queues,
       blocked.map(({ from, to }) => ({ from: from.service, to: to.service })),
       earlier,
       this.#alarms,
     ).filter(({ from, to }) => this.#roster.has(from) && this.#roster.has(to));
     return {
-      messages: sumOfRates(picture.routes),
+      messages: picture.messages,
+      ...sumOfQueues(queues),
       calls: picture.calls,
-      services: this.#roster.services(picture, this.#alarms),
+      services: this.#roster.services(picture, queues, this.#alarms),
       traffic,
-      routes: routesOf(picture, this.#history),
+      routes: routesOf(picture, queues, this.#history),
       blocked: excerptOf(blocked),
       deadLetters: deadLettersOf(picture),
       access: policy && { mode: policy.mode, refusals: excerptOf(picture.refusals) },
-      backlogs: this.#backlogs.view(),
+      backlogs: excerptOf(this.#backlogs.rows()),
     };
   }
 }

@@ -40,7 +40,11 @@ export interface Interval {
   readonly gains: readonly Gain[];
 }
 
-type DatedGain = Gain & { readonly at: number };
+/** `share` is how much of it falls into its interval. A node or the tool may have stood still, and missed surveys. */
+type DatedGain = Gain & { readonly at: number; readonly share: number };
+
+/** A rate is not worked out from a shorter time than this. */
+const MIN_SPAN_MS = 200;
 
 /** Turns the intervals of the last minute into rates, percentiles and lists of failures. */
 export class Activity {
@@ -63,6 +67,18 @@ export class Activity {
   calls(): Throughput {
     const isCall = ({ side, from }: Gain): boolean => side === 'caller' && from !== undefined;
     return this.#throughputOf(this.#gains().filter(isCall));
+  }
+
+  messages(): Throughput & { failedLately: number } {
+    const gains = this.#gains();
+    return { ...this.#throughputOf(gains), failedLately: failuresAmong(gains, failuresIn) };
+  }
+
+  services(): (Throughput & { service: string })[] {
+    return groups(this.#gains(), ({ service }) => [service]).flatMap((gains) => {
+      const { service } = gains[0]!;
+      return service === undefined ? [] : { service, ...this.#throughputOf(gains) };
+    });
   }
 
   /** The busiest first. */
@@ -101,9 +117,12 @@ export class Activity {
 
   #throughputOf(gains: readonly DatedGain[]): Throughput {
     const recent = gains.filter(({ at }) => this.#now - at < WINDOW_MS.rates);
-    const rateOf = (measure: (gain: Gain) => number): number =>
-      sumOf(countedOnce(recent, measure), measure) / this.#seconds();
-    return { perSecond: rateOf(messagesIn), failuresPerSecond: rateOf(failuresIn) };
+    const handled = (gain: DatedGain): number => gain.messages * gain.share;
+    return {
+      perSecond: sumOf(countedOnce(recent, handled), handled) / this.#seconds(),
+      failuresPerSecond:
+        failuresAmong(recent, (gain) => failuresIn(gain) * gain.share) / this.#seconds(),
+    };
   }
 
   #failuresOf(gains: readonly DatedGain[]): RecentFailure[] {
@@ -121,7 +140,13 @@ export class Activity {
   }
 
   #gains(): DatedGain[] {
-    return this.#intervals.flatMap(({ gains, end }) => gains.map((gain) => ({ ...gain, at: end })));
+    return this.#intervals.flatMap(({ gains, start, end }) =>
+      gains.map((gain) => ({
+        ...gain,
+        at: end,
+        share: (end - start) / Math.max(gain.spanMs, Math.min(MIN_SPAN_MS, end - start)),
+      })),
+    );
   }
 
   #seconds(): number {
@@ -130,7 +155,6 @@ export class Activity {
   }
 }
 
-const messagesIn = ({ messages }: Gain): number => messages;
 const failuresIn = ({ codes }: Gain): number => totalOf(codes);
 
 /**
@@ -138,11 +162,23 @@ const failuresIn = ({ codes }: Gain): number => totalOf(codes);
  * timeout, and a caller does not see a one-way message succeed. So for each route and sender, this
  * keeps the side that has counted more.
  */
-function countedOnce(gains: readonly DatedGain[], measure: (gain: Gain) => number): DatedGain[] {
+function countedOnce(
+  gains: readonly DatedGain[],
+  measure: (gain: DatedGain) => number,
+): DatedGain[] {
   return groups(gains, ({ route, from }) => [route, from]).flatMap((both) => {
     const callers = both.filter(({ side }) => side === 'caller');
     const handlers = both.filter(({ side }) => side === 'handler');
     return sumOf(callers, measure) >= sumOf(handlers, measure) ? callers : handlers;
+  });
+}
+
+/** A later step of a flow that fails is counted at that step, and again by the flow's caller, which names the step. */
+function failuresAmong(gains: readonly DatedGain[], measure: (gain: DatedGain) => number): number {
+  const byStep = groups(countedOnce(gains, measure), ({ route, step = route }) => [step]);
+  return sumOf(byStep, (alike) => {
+    const named = alike.filter(({ step }) => step !== undefined);
+    return Math.max(sumOf(named, measure), sumOf(alike, measure) - sumOf(named, measure));
   });
 }
 

@@ -14,12 +14,15 @@ export interface Gain {
   readonly messages: number;
   readonly codes: CodeCounts;
   readonly durations: Histogram;
+  /** How long the counting took, by the node's own clock. */
+  readonly spanMs: number;
 }
 
 /** What a node of `service` has counted since its report `before`. */
 export function gainsOf(service: string, before: NodeReport, after: NodeReport): Gain[] {
   // A node that has started to count anew has counted all that it reports since `before`.
   const base = before.since === after.since ? before : { tallies: [], calls: [] };
+  const spanMs = after.now - Math.max(before.now, after.since);
   const handled = paired(base.tallies, after.tallies, ({ from, route }) => [from, route]).map(
     ([old, tally]): Gain => ({
       side: 'handler',
@@ -29,6 +32,7 @@ export function gainsOf(service: string, before: NodeReport, after: NodeReport):
       messages: tally.handled - (old?.handled ?? 0),
       codes: minus(tally.codes, old?.codes),
       durations: minus(tally.durations, old?.durations),
+      spanMs,
     }),
   );
   const namesOf = (tally: CallTally) => [tally.service, tally.step, tally.route];
@@ -41,6 +45,7 @@ export function gainsOf(service: string, before: NodeReport, after: NodeReport):
     messages: tally.calls - (old?.calls ?? 0),
     codes: minus(tally.codes, old?.codes),
     durations: minus(tally.durations, old?.durations),
+    spanMs,
   }));
   return [...handled, ...called.filter(({ messages }) => messages > 0)];
 }

@@ -10,7 +10,7 @@ import { Attendance, type GoneReplica } from './attendance.js';
 import { gainsOf, type Gain } from './gains.js';
 import { refusalsIn, type SeenRefusal } from './refusals.js';
 import { RouteOwners } from './route-owners.js';
-import { unhandledRoutes, type UnhandledRoute } from './unhandled.js';
+import { unhandledRoutes, waitingAt, type UnhandledRoute, type Waiting } from './unhandled.js';
 
 /** The service name of the command line and the dashboard, which leave themselves out of view. */
 export const TOOL_SERVICE = 'kino-cli';
@@ -29,7 +29,11 @@ export interface Picture {
   readonly gone: readonly GoneReplica[];
   /** All requests, as their callers saw them end. */
   readonly calls: Throughput;
+  /** All messages, and those of each service. A flow that fails counts once, though two routes show it. */
+  readonly messages: Throughput & { readonly failedLately: number };
+  readonly services: readonly (Throughput & { service: string })[];
   readonly routes: readonly RouteActivity[];
+  readonly waiting: readonly Waiting[];
   readonly unhandled: readonly UnhandledRoute[];
   /** By sending and handling service. An empty name stands for nameless nodes. */
   readonly traffic: readonly (Throughput & { from: string; to: string })[];
@@ -113,7 +117,12 @@ export class Survey {
       nodes,
       gone: this.#attendance.gone(),
       calls: this.#activity.calls(),
+      messages: this.#activity.messages(),
+      services: this.#activity.services(),
       routes,
+      waiting: nodes.flatMap((node) =>
+        waitingAt(node.service ?? '', reports.get(node.id), this.#owners),
+      ),
       unhandled: unhandledRoutes(routes, [...reports.values()], this.#owners),
       traffic: this.#activity.traffic().filter(({ from }) => from !== TOOL_SERVICE),
       blocked: [...reports].flatMap(([from, report]) => blockedIn(from, report)),
@@ -159,9 +168,9 @@ export class Survey {
 }
 
 /** A step of a flow that has no handler is counted by no node, except as the failure of the flow's caller. */
-function missingStepOf({ step, codes: { NO_ROUTE: times } }: Gain): Gain[] {
+function missingStepOf({ step, spanMs, codes: { NO_ROUTE: times } }: Gain): Gain[] {
   if (step === undefined || times === undefined) return [];
-  const names = { route: step, from: undefined, service: undefined };
+  const names = { route: step, from: undefined, service: undefined, spanMs };
   return [{ side: 'caller', ...names, messages: times, codes: { NO_ROUTE: times }, durations: {} }];
 }
 

@@ -37,7 +37,33 @@ export function unhandledRoutes(
   return [...found.values()];
 }
 
+/** The messages that one node of the service `from` holds for a route without a handler. */
+export interface Waiting extends SoughtRoute {
+  readonly from: string;
+  readonly messages: number;
+}
+
+export function waitingAt(
+  from: string,
+  report: NodeReport | undefined,
+  owners: RouteOwners,
+): Waiting[] {
+  return (report ? awaitedBy(report) : [])
+    .map(({ route, service = owners.serviceOf(route), messages }) => ({
+      from,
+      route,
+      service,
+      messages,
+    }))
+    .filter(
+      ({ route, service }) =>
+        !NEVER_LISTED.includes(route) &&
+        !owners.isOffered(route, service) &&
+        !owners.hasWildcardFor(route),
+    );
+}
+
 /** A route with a channel has a handler, even if that is `local` and so in nobody's list. */
-function awaitedBy({ stats: { waiting, channels } }: NodeReport): SoughtRoute[] {
+function awaitedBy({ stats: { waiting, channels } }: NodeReport): NodeReport['stats']['waiting'] {
   return waiting.filter(({ route }) => !channels.some((channel) => channel.route === route));
 }

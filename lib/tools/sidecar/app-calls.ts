@@ -38,7 +38,8 @@ export class AppCalls {
     const composed = await this.#compose(call, false);
     if (response.closed) return;
     const onStart = (cancel: () => void): void => void response.on('close', cancel);
-    if (/\btext\/event-stream\b/i.test(call.headers.accept ?? '')) return stream(composed, response, onStart);
+    if (/\btext\/event-stream\b/i.test(call.headers.accept ?? ''))
+      return stream(composed, response, onStart);
     let text = 'null';
     const take = ({ type, value }: Answer, { payload }: Reply): void => {
       text = jsonFrom(payload.codec, value);
@@ -106,7 +107,8 @@ function wantsReceipt(query: string, isEvent: boolean): boolean {
 async function stream(
   composed: Composed,
   response: ServerResponse,
-  onStart: (cancel: () => void) => void): Promise<void> {
+  onStart: (cancel: () => void) => void,
+): Promise<void> {
   let drained: Promise<void> | undefined;
   const write = (event: string): Promise<void> | undefined => {
     if (!response.headersSent)
@@ -115,7 +117,9 @@ async function stream(
     return (drained ??= once(response, 'drain').then(() => void (drained = undefined)));
   };
   const take = ({ type, value }: Answer, { payload }: Reply): Promise<void> | undefined =>
-    write(`${type === undefined ? '' : `event: ${toHeader(type)}\n`}data: ${jsonFrom(payload.codec, value)}\n\n`);
+    write(
+      `${type === undefined ? '' : `event: ${toHeader(type)}\n`}data: ${jsonFrom(payload.codec, value)}\n\n`,
+    );
   await requestEach(composed, take, { onStart });
   await write('event: end\ndata: null\n\n');
   response.end();

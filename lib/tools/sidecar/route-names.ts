@@ -44,7 +44,11 @@ export class RouteNames {
       lookedAt = this.#nodes;
       return typeof found === 'string' || (isEvent && router.directory.isComplete);
     };
-    await waitFor(runtime.clock, Math.min(settings.routeTimeoutMs, options.timeoutMs ?? Infinity), isSettled);
+    await waitFor(
+      runtime.clock,
+      Math.min(settings.routeTimeoutMs, options.timeoutMs ?? Infinity),
+      isSettled,
+    );
     if (typeof found === 'string') {
       if (this.#known.size >= MAX_REMEMBERED) this.#known.clear();
       if (lookedAt === this.#nodes) this.#known.set(keyOf(name, isEvent, options), found);

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { createServer, type AddressInfo, type Socket } from 'node:net';
-import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
+import { afterEach, beforeEach, describe, expect, it, onTestFinished } from 'vitest';
 import { startApp, startRendezvous } from '../../../support/cluster.js';
 import { startBridges } from '../../features/relay/networks.js';
 import { closeLater } from '../../../support/closing.js';
@@ -14,8 +14,8 @@ import { until } from '../../../support/waiting.js';
 
 const secret = 'a sécret that only this test uses';
 let rendezvous: Awaited<ReturnType<typeof startRendezvous>>;
-beforeAll(async () => void (rendezvous = await startRendezvous({ secret })));
-afterAll(() => rendezvous.close());
+beforeEach(async () => void (rendezvous = await startRendezvous({ secret })));
+afterEach(() => rendezvous.close());
 
 const kino = (args: string[], env?: NodeJS.ProcessEnv) =>
   run([...args, '--rendezvous', rendezvous.address], { env });
@@ -228,4 +228,26 @@ it('counts a node that returns its inquiries as reachable, and asks it only once
   expect([code, inquiries]).toEqual([0, 1]);
   expect(stdout).toMatch(new RegExp(`${id} at \\S+ answers, and gives no reports`));
   expect(stdout).toMatch(new RegExp(`${other.id} at \\S+ answers\\.`));
+});
+
+it('reports a route whose handlers have all gone, as a failure once messages wait for it', async () => {
+  const { address } = closeLater(await startRendezvous());
+  const start = async (service, controllers) =>
+    closeLater(
+      await startApp({ options: { rendezvous: address, service, gracePeriodMs: 0 }, controllers }),
+    );
+  const [mail, { client }] = [
+    await start('mail', [answers('mail.send', () => 1)]),
+    await start('shop', []),
+  ];
+  const findings = async () =>
+    JSON.parse((await run(['doctor', '--json', '-r', address])).stdout).checks.filter(
+      ({ check }) => check === 'route',
+    );
+  expect(await findings()).toEqual([]);
+  await mail.close();
+  const message = expect.stringContaining('The handlers of "mail.send" in "mail" have all gone');
+  expect(await findings()).toMatchObject([{ status: 'warn', message }]);
+  client.emit('mail.send', {});
+  expect(await findings()).toMatchObject([{ status: 'fail', message }]);
 });

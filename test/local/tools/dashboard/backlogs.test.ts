@@ -1,5 +1,6 @@
 import { describe, expect, it } from 'vitest';
 import { Backlogs } from '../../../../lib/tools/dashboard/backlogs.js';
+import { excerptOf } from '../../../../lib/tools/dashboard/trouble.js';
 import type { SurveyedNode } from '../../../../lib/tools/inspect/survey.js';
 import { range } from '../../../support/traffic.js';
 
@@ -20,7 +21,7 @@ const replica = (durable: unknown, service = 'orders') =>
 
 function viewAt(now: number, nodes: SurveyedNode[], backlogs = new Backlogs()) {
   backlogs.update(now, nodes);
-  return backlogs.view();
+  return excerptOf(backlogs.rows());
 }
 
 describe('the dashboard’s durable backlogs', () => {
@@ -73,8 +74,18 @@ describe('the dashboard’s durable backlogs', () => {
     const nodes = [
       replica('text', 'a'),
       replica({ length: 1 }, 'b'),
-      replica([null, 7, {}, ...wrong, row('news', { service: null })]),
+      replica([null, 7, {}, ...wrong, row('news')]),
     ];
-    expect(viewAt(0, nodes).items).toMatchObject([{ route: 'news', listener: undefined }]);
+    expect(viewAt(0, nodes).items).toMatchObject([{ route: 'news' }]);
+  });
+
+  it('have a row without a listener only for messages that stay without one', () => {
+    const rows = [
+      row('in passing', { service: null, oldestMs: 4_999 }),
+      row('unheard', { service: null, oldestMs: 5_000 }),
+    ];
+    expect(viewAt(0, [replica(rows)]).items).toMatchObject([
+      { route: 'unheard', listener: undefined },
+    ]);
   });
 });

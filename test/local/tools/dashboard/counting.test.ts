@@ -14,7 +14,7 @@ function gain(more: Partial<Gain> = {}, durationsMs: number[] = []): Gain {
   const durations = {};
   for (const ms of durationsMs) count(durations, ms);
   const names = { route: 'find', from: 'web', service: 'users' };
-  return { side: 'caller', ...names, messages: 1, codes: {}, durations, ...more };
+  return { side: 'caller', ...names, messages: 1, codes: {}, durations, spanMs: 1_000, ...more };
 }
 
 describe('a node’s count of its calls', () => {
@@ -75,6 +75,10 @@ describe('a tool’s figures', () => {
     expect(after([gain({ codes: { TIMEOUT: 1 } })], [gain({ side: 'handler' })])).toMatchObject([
       { perSecond: 0.5, failuresPerSecond: 0.5 },
     ]);
+  });
+
+  it('spread what a node counted while the tool stood still over the time that it took', () => {
+    expect(after([gain({ messages: 600, spanMs: 60_000 })])).toMatchObject([{ perSecond: 10 }]);
   });
 
   it('take percentiles over ten seconds', () => {

@@ -10,7 +10,10 @@ const empty: Picture = {
   nodes: [],
   gone: [],
   calls: { perSecond: 0, failuresPerSecond: 0 },
+  messages: { perSecond: 0, failuresPerSecond: 0, failedLately: 0 },
+  services: [],
   routes: [],
+  waiting: [],
   unhandled: [],
   traffic: [],
   blocked: [],
@@ -74,7 +77,7 @@ describe('the dashboard’s view', () => {
 
   it('has the way of each link, and leaves out those to tools', () => {
     const nodeWith = (id: string, links: object[]) =>
-      ({ id, service: id, report: { stats: { inbox: {}, links } } }) as unknown as SurveyedNode;
+      ({ id, service: id, routes: [], report: { stats: { inbox: {}, links } } }) as unknown as SurveyedNode;
     const nodes = [
       nodeWith('a', [
         { node: 'b', state: 'open', path: 'direct' },
@@ -86,9 +89,9 @@ describe('the dashboard’s view', () => {
     ];
     const roster = new Roster();
     const picture = { ...empty, nodes };
-    roster.update(0, picture);
+    roster.update(0, picture, []);
     expect(
-      roster.services(picture, new Alarms()).map(({ replicas }) => replicas[0]!.links),
+      roster.services(picture, [], new Alarms()).map(({ replicas }) => replicas[0]!.links),
     ).toEqual([
       [
         { path: 'direct', peers: ['b'] },
@@ -109,14 +112,14 @@ describe('the dashboard’s view', () => {
       report: undefined,
       problem: undefined,
     };
-    roster.update(0, { ...empty, nodes: [node] });
+    roster.update(0, { ...empty, nodes: [node] }, []);
 
-    roster.update(60_000, empty);
-    expect(roster.services(empty, new Alarms())).toMatchObject([
+    roster.update(60_000, empty, []);
+    expect(roster.services(empty, [], new Alarms())).toMatchObject([
       { name: 'orders', isGone: true, replicas: [] },
     ]);
-    roster.update(60_001, empty);
-    expect(roster.services(empty, new Alarms())).toEqual([]);
+    roster.update(60_001, empty, []);
+    expect(roster.services(empty, [], new Alarms())).toEqual([]);
   });
 
   it('keeps a service that has left for as long as it is called, and none that never was', () => {
@@ -125,12 +128,12 @@ describe('the dashboard’s view', () => {
       { route: 'charge', service: 'payments', wasOffered: true },
       { route: 'charge', service: 'a typo', wasOffered: false },
     ];
-    for (const at of [0, 600_000]) roster.update(at, { ...empty, unhandled });
-    expect(roster.services(empty, new Alarms())).toMatchObject([
+    for (const at of [0, 600_000]) roster.update(at, { ...empty, unhandled }, []);
+    expect(roster.services(empty, [], new Alarms())).toMatchObject([
       { name: 'payments', isGone: true },
     ]);
-    roster.update(601_000, empty);
-    expect(roster.services(empty, new Alarms())).toEqual([]);
+    roster.update(601_000, empty, []);
+    expect(roster.services(empty, [], new Alarms())).toEqual([]);
   });
 });
 
