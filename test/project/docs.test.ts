@@ -61,7 +61,8 @@ describe('the documentation', () => {
   }, 120_000);
 
   it.each(pages)('has no broken link in $path', ({ path, text }) => {
-    const links = Array.from(text.matchAll(/\]\((?!https?:)([^)]+)\)/g), ([, link]) => link);
+    const prose = text.replace(/^```.*?^```$/gms, '');
+    const links = Array.from(prose.matchAll(/\]\((?!https?:)([^)]+)\)/g), ([, link]) => link);
     const broken = links.filter((link) => {
       const [file, anchor] = link.split('#');
       const target = join(root, file ? join(dirname(path), file) : path);

@@ -77,7 +77,12 @@ describe('the dashboard’s view', () => {
 
   it('has the way of each link, and leaves out those to tools', () => {
     const nodeWith = (id: string, links: object[]) =>
-      ({ id, service: id, routes: [], report: { stats: { inbox: {}, links } } }) as unknown as SurveyedNode;
+      ({
+        id,
+        service: id,
+        routes: [],
+        report: { stats: { inbox: {}, links } },
+      }) as unknown as SurveyedNode;
     const nodes = [
       nodeWith('a', [
         { node: 'b', state: 'open', path: 'direct' },
