@@ -259,8 +259,8 @@ export class KinoNode {
   }
 
   /** Stops taking messages from other nodes, and waits for those that it has accepted. */
-  drain(): Promise<void> {
-    return this.#shutdown.drain();
+  drain(gracePeriodMs?: number): Promise<void> {
+    return this.#shutdown.drain(gracePeriodMs);
   }
 
   /** Drains, fails the calls that still wait, delivers what it owes, and closes its sockets. */

@@ -34,9 +34,9 @@ export class Shutdown {
     return this.#draining !== undefined;
   }
 
-  drain(): Promise<void> {
+  drain(gracePeriodMs = this.core.limits.gracePeriodMs): Promise<void> {
     // Deferred, so that the registration which it announces already says that the node is draining.
-    return (this.#draining ??= Promise.resolve().then(() => this.#drain()));
+    return (this.#draining ??= Promise.resolve().then(() => this.#drain(gracePeriodMs)));
   }
 
   close(): Promise<void> {
@@ -48,9 +48,8 @@ export class Shutdown {
     return (this.#closing ??= this.#stop(error));
   }
 
-  async #drain(): Promise<void> {
-    const { nodeId, clock, router, inbox, schedules, limits } = this.core;
-    const { gracePeriodMs } = limits;
+  async #drain(gracePeriodMs: number): Promise<void> {
+    const { nodeId, clock, router, inbox, schedules } = this.core;
     const deadline = clock.now() + gracePeriodMs;
     schedules.abandon();
     for (const listener of this.node.onDrain) listener();

@@ -267,6 +267,10 @@ export class Job implements JobControl, Task {
     this.responder.report({ kind: 'failed', step, error });
   }
 
+  lost(error: KinoError): void {
+    this.#report('unknown', error);
+  }
+
   complete(failure?: KinoError): void {
     if (!this.isAtWork) return;
     const run = this.#run!;

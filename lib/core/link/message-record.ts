@@ -214,3 +214,6 @@ export function featureNeededBy({ undo, hasBody, warrant }: Envelope): Feature |
 export function isRepeatable({ undo, hasBody }: Envelope): boolean {
   return !undo && !hasBody;
 }
+
+/** How often a repeatable message is sent at most, if its handler is idempotent and keeps being lost. */
+export const MAX_ATTEMPTS = 3;

@@ -11,6 +11,7 @@ import type { Clock } from '../runtime/clock.js';
 import type { Destination } from './destination.js';
 import type { Absence, Directory } from './directory.js';
 import type { Peers } from './peers.js';
+import { withoutReplacedRoutes } from './replaced-routes.js';
 import { Route } from './route.js';
 import type { IndirectTargets, Target } from './target.js';
 
@@ -73,8 +74,9 @@ export class RouteTable {
   /** Wildcards are matched once for each route and change of the directory, not for each event. */
   listeners(name: string, distribution: 'emit' | 'broadcast'): readonly Destination[] {
     const route = this.get(name);
-    return (route.fanOut[distribution] ??= [route, ...this.#listenerRoutesOf(name)].flatMap(
-      (each) => each.listeners(distribution),
+    return (route.fanOut[distribution] ??= withoutReplacedRoutes(
+      [route, ...this.#listenerRoutesOf(name)].flatMap((each) => each.listeners(distribution)),
+      (each) => this.#open(each).targets.map(({ node }) => node),
     ));
   }
 

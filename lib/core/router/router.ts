@@ -2,7 +2,7 @@ import type { Access } from '../access/access.js';
 import type { Feature, PeerIdentity } from '../link/hello.js';
 import type { LinkPlugin } from '../link/link.js';
 import type { CopyTracker } from '../link/link-sender.js';
-import { isRepeatable } from '../link/message-record.js';
+import { isRepeatable, MAX_ATTEMPTS } from '../link/message-record.js';
 import { Outbox } from '../link/outbox.js';
 import { Audience, OVERHEAD_BYTES } from '../message/envelope.js';
 import { amend, type KinoError, type KinoErrorCode } from '../message/kino-error.js';
@@ -32,9 +32,6 @@ import {
 } from './routing-errors.js';
 import { isReachable, type Target } from './target.js';
 import { WaitingRoom } from './waiting-room.js';
-
-/** How often a message is delivered to an `idempotent` handler whose node keeps being lost. */
-const MAX_ATTEMPTS = 3;
 
 export interface RouterParts
   extends Basics, Pick<RouteTableParts, 'indirectTargets' | 'unlistedOffers'> {
@@ -339,8 +336,11 @@ export class Router implements CopyTracker {
 
   /** A deploy may bring a service back with another handler for an event, such as a wildcard. */
   #followRedeclared(): void {
-    const hasChanged = ({ absence }: Destination): boolean =>
-      absence !== undefined && this.directory.isServing(absence.service);
+    const hasChanged = ({ absence, audience, service, hasTargets }: Destination): boolean => {
+      const isForService = audience === Audience.Service && !hasTargets;
+      const awaited = absence?.service ?? (isForService ? service : undefined);
+      return awaited !== undefined && this.directory.isServing(awaited);
+    };
     for (const route of this.waiting.routes.keys()) this.routes.get(route);
     if (!this.waiting.list().some(({ destination }) => hasChanged(destination))) return;
     const copies = this.waiting.copies(0).filter(({ destination }) => hasChanged(destination));

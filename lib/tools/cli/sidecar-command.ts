@@ -1,9 +1,11 @@
 import { InvalidArgumentError, Option, type Command } from 'commander';
 import { bindAddress, formatAddress } from '../../core/network/address.js';
+import type { NodeOptions } from '../../node/options.js';
 import { appUrl } from '../sidecar/app.js';
 import {
   bindingsOf,
   checkPath,
+  NODE_KEYS,
   readConfig,
   SECTIONS,
   type Config,
@@ -78,28 +80,13 @@ async function settingsFrom(flags: Flags, isRendezvousDefault: boolean): Promise
   const file = flags.config === undefined ? {} : await readConfig(flags.config);
   const sections = SECTIONS.map((section) => [section, { ...file[section], ...flags[section] }]);
   const config: Config = { ...file, ...flags, ...Object.fromEntries(sections) };
-  const {
-    service,
-    advertise,
-    fastPath,
-    timeoutMs,
-    maxMessageBytes,
-    gracePeriodMs,
-    restartGraceMs,
-  } = config;
-  const node = {
+  const node: NodeOptions = {
+    ...Object.fromEntries(NODE_KEYS.map((key) => [key, config[key]])),
     ...(await readSecurity(flags)),
     rendezvous: (isRendezvousDefault && file.rendezvous) || flags.rendezvous,
     listen: config.nodeListen,
-    service,
-    advertise,
-    fastPath,
-    timeoutMs,
-    maxMessageBytes,
-    gracePeriodMs,
-    restartGraceMs,
   };
-  if (service === undefined && node.credential === undefined)
+  if (node.service === undefined && node.credential === undefined)
     throw new Error('Give --service: the name that the replicas of the app share.');
   const bindings = bindingsOf(config);
   if (config.app === undefined && (bindings.length > 0 || config.appHealth !== undefined))
@@ -145,6 +132,7 @@ function addEndpoint(
 ): Record<string, Endpoint> {
   const [, route, path] = /^(.+?)\s*=\s*(\/.*)$/s.exec(text.trim()) ?? [];
   if (route === undefined) throw new InvalidArgumentError('Write it as route=/path.');
+  if (/,[^/]+=\//.test(path!)) throw new InvalidArgumentError('Repeat the flag for each route.');
   if (Object.hasOwn(earlier, route)) throw new InvalidArgumentError('That route is given twice.');
   return { ...earlier, [route]: { path: checkPath(path, route) } };
 }

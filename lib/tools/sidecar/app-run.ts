@@ -1,5 +1,6 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import type { Execution, JobControl } from '../../core/actors/handler.js';
+import { isRepeatable, MAX_ATTEMPTS } from '../../core/link/message-record.js';
 import { NO_OPTIONS } from '../../core/message/call-options.js';
 import { Audience, isStored } from '../../core/message/envelope.js';
 import { KinoError } from '../../core/message/kino-error.js';
@@ -7,8 +8,10 @@ import { quoted } from '../../core/message/route.js';
 import type { NodeApi } from '../../node/node-api.js';
 import { jsonFrom } from '../messages/json-output.js';
 import { finishWith } from './answers.js';
-import { REFUSES_TOKEN, type App, type Exchange } from './app.js';
+import { REFUSES_TOKEN, type Answer, type App, type Exchange } from './app.js';
 import { headersOf } from './headers.js';
+import type { KeyLocks } from './key-locks.js';
+import type { TokenVerdicts } from './token-verdicts.js';
 
 /** How often a request is sent that an app which is up does not read. Mostly it has just closed an idle connection. */
 const MAX_SENDS = 4;
@@ -20,6 +23,9 @@ export interface AppLife {
   readonly app: App;
   /** The node that makes the app's calls. It outlasts this life. */
   readonly caller: NodeApi;
+  /** These two outlast it as well. */
+  readonly keys: KeyLocks;
+  readonly token: TokenVerdicts;
   readonly isOver: boolean;
   /** Looks at the app now. */
   check(): Promise<void>;
@@ -31,6 +37,7 @@ export interface AppLife {
 export class AppRun implements Execution {
   #body = '';
   #sends = 0;
+  #drops = 0;
   #close: (() => void) | undefined;
 
   constructor(
@@ -64,7 +71,10 @@ export class AppRun implements Execution {
   interrupt(): void {
     const { job } = this;
     if (job.envelope.key !== undefined && job.outcome.kind !== 'unknown' && this.#close) return;
-    this.#close?.();
+    if (this.#close) {
+      this.#close();
+      this.#leaveApp();
+    }
     job.complete();
   }
 
@@ -72,12 +82,42 @@ export class AppRun implements Execution {
     const { job, life } = this;
     // A turn later the node has said goodbye, so that the sender takes the message to another replica.
     if (life.isOver) return job.clock.nextTurn(() => this.#giveBack());
+    const { key } = job.envelope;
+    if (key !== undefined && !life.keys.take(key, () => job.isAtWork && this.#send())) return;
     this.#sends++;
-    this.#close = life.app.post(this.path, headersOf(job), this.#body, (exchange) => {
-      this.#close = undefined;
-      if (typeof exchange === 'object' && exchange.status !== 401) finishWith(job, exchange);
-      else this.#recover(exchange).catch((error) => job.fail(job.explain(error)));
-    });
+    this.#close = life.app.post(
+      this.path,
+      headersOf(job, job.attempt + this.#drops),
+      this.#body,
+      (exchange) => {
+        this.#leaveApp();
+        if (typeof exchange === 'object' && !this.#refusesToken(exchange)) this.#finish(exchange);
+        else this.#recover(exchange).catch((error) => job.fail(job.explain(error)));
+      },
+    );
+  }
+
+  #leaveApp(): void {
+    const { key } = this.job.envelope;
+    this.#close = undefined;
+    if (key !== undefined) this.life.keys.release(key);
+  }
+
+  #refusesToken({ status }: Answer): boolean {
+    if (status === 401) return this.life.token.blamesToken(this.job.messageId);
+    this.life.token.accepted();
+    return false;
+  }
+
+  #finish(answer: Answer): void {
+    const { job, life, path } = this;
+    const { status } = answer;
+    // A 4xx that reaches a caller is an ordinary answer.
+    if (status >= 300 && !(status >= 400 && status < 500 && job.envelope.replyTo)) {
+      const line = `The app answered ${status} at ${path}, to the message ${job.messageId}.`;
+      life.caller.runtime.log.warnSparingly(path, line);
+    }
+    finishWith(job, answer);
   }
 
   async #recover(exchange: Exchange): Promise<void> {
@@ -89,16 +129,25 @@ export class AppRun implements Execution {
     }
     if (!job.isAtWork) return;
     if (exchange !== 'cut' && (life.isOver || this.#sends < MAX_SENDS)) return this.#send();
-    if (!life.isOver)
-      return job.fail({
-        status: 'error',
-        message: 'The app closed the connection without an answer.',
-      });
+    if (!life.isOver) return this.#dropped();
     const error = new KinoError(
       'PEER_LOST',
       `The app went down while it had ${quoted(job.envelope.route)}.`,
     );
-    if (!job.giveBack(error, 'lost')) job.failed(error);
+    if (!job.giveBack(error, 'lost')) job.lost(error);
+    job.complete();
+  }
+
+  /** The app is up, but has closed this connection. Mostly one of its workers has died, after doing who knows what. */
+  #dropped(): void {
+    const { job } = this;
+    const { envelope, handler } = job;
+    if (handler.options.idempotent && isRepeatable(envelope) && ++this.#drops < MAX_ATTEMPTS)
+      return this.#send();
+    const message = `The app closed the connection without an answer to ${quoted(envelope.route)}.`;
+    // A one-way message may have a `retry`, which is for a handler's failures.
+    if (!envelope.replyTo && !envelope.undo) return job.fail({ status: 'error', message });
+    job.lost(new KinoError('PEER_LOST', message));
     job.complete();
   }
 

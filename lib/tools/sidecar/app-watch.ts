@@ -1,10 +1,13 @@
 import type { Handler } from '../../core/actors/handler.js';
 import { Trait } from '../../core/rendezvous/offer.js';
 import { describeError } from '../../core/runtime/log.js';
+import { waitFor } from '../../core/runtime/wait.js';
 import type { NodeApi } from '../../node/node-api.js';
 import type { App } from './app.js';
 import { AppRun, type AppLife } from './app-run.js';
 import type { Binding } from './config.js';
+import { KeyLocks } from './key-locks.js';
+import { TokenVerdicts } from './token-verdicts.js';
 
 /** How long it waits before the next look at an app that is up, one that is down, and one that has refused it. */
 const LOOK_MS = { up: 1_000, down: 250, refused: 5_000 };
@@ -24,7 +27,11 @@ export interface WatchParts {
 export class AppWatch {
   /** Whether its routes are offered. */
   isUp = false;
+  readonly keys = new KeyLocks();
+  readonly token = new TokenVerdicts();
   readonly #parts: WatchParts;
+  /** The longest that the app is expected to take over a message. */
+  readonly #longestWorkMs: number;
   #life: Life;
   #hasBegun = false;
   #problem: string | undefined;
@@ -34,10 +41,14 @@ export class AppWatch {
   #checking: Promise<void> | undefined;
   #timer: NodeJS.Timeout | undefined;
   #isClosing = false;
-  readonly #ending = new Set<Promise<void>>();
+  /** The nodes of earlier lives, which wait for answers that the app still owes them. */
+  readonly #ending = new Map<NodeApi, Promise<void>>();
 
   /** Throws if the node cannot have these handlers. */
   constructor(parts: WatchParts) {
+    const { timeoutMs, gracePeriodMs } = parts.caller.settings;
+    const limits = parts.bindings.map(({ options }) => options.timeoutMs ?? 0);
+    this.#longestWorkMs = Math.max(timeoutMs, gracePeriodMs, ...limits);
     this.#parts = parts;
     this.#life = new Life(parts, this);
   }
@@ -60,14 +71,21 @@ export class AppWatch {
     this.#isClosing = true;
     this.isUp = false;
     clearTimeout(this.#timer);
-    await Promise.all([this.#life.node.close(), ...this.#ending]);
+    await Promise.all([this.#life.node.close(), this.#endEarlierLives()]);
+  }
+
+  async #endEarlierLives(): Promise<void> {
+    const { runtime, settings } = this.#parts.caller;
+    await waitFor(runtime.clock, settings.gracePeriodMs, () => this.#ending.size === 0);
+    await Promise.all([...this.#ending].flatMap(([node, ending]) => [node.halt(), ending]));
   }
 
   async #look(): Promise<void> {
     const { app } = this.#parts;
     const health = await app.probe();
-    // An app with one thread cannot answer while it works.
-    const isBusy = !health.isUp && health.isSilent && app.inFlight > 0 && this.#hasBegun;
+    // An app with one thread cannot answer while it works. If that outlasts any message, it is frozen.
+    const mayBeAtWork = app.inFlight > 0 && performance.now() - app.heardAt < this.#longestWorkMs;
+    const isBusy = !health.isUp && health.isSilent && mayBeAtWork && this.#hasBegun;
     if (health.isUp) this.#up();
     else if (!isBusy) this.#down(health.problem);
     clearTimeout(this.#timer);
@@ -97,8 +115,14 @@ export class AppWatch {
     if (!this.#hasBegun) return;
     this.#hasBegun = this.isUp = false;
     this.#life.isOver = true;
-    const ending = this.#life.node.close().finally(() => this.#ending.delete(ending));
-    this.#ending.add(ending);
+    this.token.appWentDown();
+    // An app that stops closes its port first, and may then take its time over what it has read.
+    const { node } = this.#life;
+    const ending = node.drain(this.#longestWorkMs).then(() => node.close());
+    this.#ending.set(
+      node,
+      ending.finally(() => this.#ending.delete(node)),
+    );
     if (!this.#isClosing) this.#life = new Life(this.#parts, this);
   }
 }
@@ -106,6 +130,8 @@ export class AppWatch {
 class Life implements AppLife {
   readonly app: App;
   readonly caller: NodeApi;
+  readonly keys: KeyLocks;
+  readonly token: TokenVerdicts;
   readonly node: NodeApi;
   isOver = false;
 
@@ -115,6 +141,8 @@ class Life implements AppLife {
   ) {
     this.app = app;
     this.caller = caller;
+    this.keys = watch.keys;
+    this.token = watch.token;
     this.node = newNode();
     this.node.addHandlers(bindings.flatMap((binding) => this.#handlersFor(binding)));
   }

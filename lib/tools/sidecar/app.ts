@@ -45,6 +45,8 @@ export function appUrl(text: string): URL {
 export class App {
   /** The requests that it has been sent and has not answered. */
   inFlight = 0;
+  /** When it last answered anything, as `performance.now()` counts. */
+  heardAt = 0;
   readonly #settings: AppSettings;
   readonly #client: typeof http | typeof https;
   readonly #target: http.RequestOptions;
@@ -87,6 +89,7 @@ export class App {
     this.inFlight++;
     watchDelivery(request, end);
     request.on('response', (response) => {
+      this.heardAt = performance.now();
       readBody(response, this.#settings.maxBodyBytes).then(
         (bytes) => end({ status: response.statusCode!, headers: response.headers, body: bytes }),
         () => end('cut'),
@@ -104,6 +107,7 @@ export class App {
       const end = (problem?: string, isSilent = false): void => {
         clearTimeout(timer);
         probe.destroy();
+        if (problem === undefined) this.heardAt = performance.now();
         resolve(problem === undefined ? { isUp: true } : { isUp: false, isSilent, problem });
       };
       const answered = ({ statusCode: status = 0 }: http.IncomingMessage): void =>

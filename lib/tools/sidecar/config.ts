@@ -30,7 +30,7 @@ export interface Binding {
 }
 
 /** They go to the node as they are, which checks them. */
-const NODE_KEYS = [
+export const NODE_KEYS = [
   'service',
   'rendezvous',
   'advertise',

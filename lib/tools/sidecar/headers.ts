@@ -37,7 +37,7 @@ export function percentDecoded(text: string, name: string): string {
 }
 
 /** What the app is told of a message beside its payload. */
-export function headersOf(job: JobControl): OutgoingHttpHeaders {
+export function headersOf(job: JobControl, attempt: number): OutgoingHttpHeaders {
   const { route, key, deadline, metadata, trace } = job.envelope;
   const { id, service } = job.delivery.origin;
   const headers: OutgoingHttpHeaders = {
@@ -49,7 +49,7 @@ export function headersOf(job: JobControl): OutgoingHttpHeaders {
     'kino-sender': toHeader(service),
     'kino-sender-node': toHeader(id),
     'kino-correlation-id': toHeader(job.correlationId),
-    'kino-attempt': job.attempt,
+    'kino-attempt': attempt,
   };
   if (key !== undefined) headers['kino-key'] = toHeader(key);
   if (deadline < Infinity) {

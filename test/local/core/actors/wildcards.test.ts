@@ -1,3 +1,4 @@
+import { setTimeout as delay } from 'node:timers/promises';
 import { RpcException } from '@nestjs/microservices';
 import { KinoMessage } from 'nestjs-kino';
 import { expect, it } from 'vitest';
@@ -53,6 +54,58 @@ onNetworks('a wildcard', (cluster) => {
     for (const id of range(8)) await tell(client, `orders.${id}`, id);
     for (const app of apps) await roundTrip(client, app);
     expect([heard.audit.toSorted(), heard.mail]).toEqual([range(8), range(8)]);
+  });
+
+  it.each([
+    ['orders.placed', 'orders.*'],
+    ['orders.*', 'orders.placed'],
+  ])(
+    'has a service handle each event once while a deploy swaps %s for %s',
+    async (before, after) => {
+      const [heard, audited] = [[] as number[], [] as number[]];
+      const replica = (pattern) =>
+        cluster.serve('mail', [
+          hears(pattern, (id) => void heard.push(id)),
+          hears('>', (id) => void audited.push(id)),
+        ]);
+      const old = await replica(before);
+      const client = await cluster.client();
+      const deadLetters: unknown[] = [];
+      client.on('deadLetter', (letter) => deadLetters.push(letter));
+      let sent = 0;
+      const load = new AbortController();
+      const sending = (async () => {
+        while (!load.signal.aborted)
+          await Promise.all([tell(client, 'orders.placed', sent++), delay(1)]);
+      })();
+      const afterMore = () => ((count) => until(() => sent > count))(sent + 20);
+
+      // A canary comes and goes, and then the deploy goes ahead.
+      const canary = await replica(after);
+      await afterMore();
+      await canary.close();
+      await afterMore();
+      const next = await replica(after);
+      await afterMore();
+      await old.close();
+      await afterMore();
+      load.abort();
+      await sending;
+      await until(() => heard.length >= sent);
+      await roundTrip(client, next);
+      for (const ids of [heard, audited])
+        expect(ids.toSorted((a, b) => a - b)).toEqual(range(sent));
+      expect(deadLetters).toEqual([]);
+    },
+  );
+
+  it('goes on hearing while a newer replica only lacks it', async () => {
+    const heard: string[] = [];
+    const exact = () => hears('orders.placed', () => void heard.push('exact'));
+    await cluster.serve('mail', [exact(), hears('orders.*', () => void heard.push('wildcard'))]);
+    await cluster.serve('mail', [exact()]);
+    await tell((await cluster.client()).with({ receipt: true }), 'orders.placed');
+    expect(heard.toSorted()).toEqual(['exact', 'wildcard']);
   });
 
   it('hears no request and no typed message', async () => {

@@ -15,7 +15,9 @@ export async function startForeign(handle = ({ answer, body }) => answer(200, bo
   const requests: any[] = [];
   const app = { requests, port, url: '', health: 200, stop, crash };
   const server = createServer(async (request, response) => {
-    if (request.url === '/healthz') return void response.writeHead(app.health).end();
+    // A health of 0 is no answer.
+    if (request.url === '/healthz')
+      return void (app.health && response.writeHead(app.health).end());
     const each = {
       path: request.url,
       headers: request.headers,

@@ -91,8 +91,9 @@ describe('a message to the app', () => {
   });
 
   it('goes on as a flow, answers it, or undoes it', async () => {
-    await replica({ handle: { 'pay@1': '/pay' } }, ({ body: { how }, answer }) => {
-      if (how === 'next') answer(200, { by: 'step' }, { 'Kino-Type': 'ship' });
+    await replica({ handle: { 'pay@1': '/pay' } }, ({ body: { how }, answer, drop }) => {
+      if (how === 'drop') drop();
+      else if (how === 'next') answer(200, { by: 'step' }, { 'Kino-Type': 'ship' });
       else if (how === 'fail') answer(402, { message: 'No funds' });
       else
         answer(
@@ -120,6 +121,11 @@ describe('a message to the app', () => {
     await until(() => undone === 1);
     expect((await failureOf(book('fail'))).details.statusCode).toBe(402);
     await until(() => undone === 2);
+
+    // The app may have charged before it dropped the connection, so nothing is undone.
+    expect(await failureOf(book('drop'))).toMatchObject({ code: 'PEER_LOST', mayHaveRun: true });
+    await book('next');
+    expect(undone).toBe(2);
   });
 
   it('fails with a 4xx as an HttpException would, and never with a traceback or a payload', async () => {
@@ -148,7 +154,7 @@ describe('a message to the app', () => {
       { code: 'BAD_MESSAGE', mayHaveRun: true, message: expect.stringContaining('column 7') },
       { code: 'BAD_MESSAGE' },
       { code: 'TOO_LARGE' },
-      { message: 'The app closed the connection without an answer.' },
+      { code: 'PEER_LOST', mayHaveRun: true },
     ]);
     expect(JSON.stringify(failures.map((each) => [each, each.message]))).not.toContain('secret');
     expect(elsewhere.requests).toEqual([]);
@@ -217,6 +223,90 @@ describe('an app that comes and goes', () => {
       new Set(['second']),
     );
     await until(() => sidecar.stderr.some((line) => line.includes('KINO_APP_TOKEN')));
+  });
+
+  it('stays up when it answers one message with 401, and logs the status of a failed event', async () => {
+    const { sidecar } = await replica(
+      { handle: { call: '/' }, hear: { news: '/news' } },
+      ({ answer, body }) => answer(body, body),
+    );
+    const client = await cluster.client();
+    expect(await ask(client, 'call', 200)).toBe(200);
+    expect(await failureOf(ask(client, 'call', 401))).toMatchObject({ statusCode: 401 });
+    expect(await ask(client, 'call', 201)).toBe(201);
+    await tell(client, 'news', 503);
+    await until(() => sidecar.stderr.some((line) => line.includes('answered 503 at /news')));
+    expect(sidecar.stderr.join()).not.toContain('KINO_APP_TOKEN');
+  });
+
+  it('has longer than gracePeriodMs to finish its requests when it stops', async () => {
+    const { app, sidecar } = await replica({ gracePeriodMs: 50, handle: { call: '/' } }, leaveOpen);
+    const calling = ask(await cluster.client(), 'call');
+    const request = await until(() => app.requests[0]);
+    void app.stop();
+    await sidecar.untilApp('down');
+    await delay(300);
+    request.answer(200, 'late');
+    expect(await calling).toBe('late');
+  });
+
+  it('does not hold up a sidecar that stops after it', async () => {
+    const routes = {
+      gracePeriodMs: 50,
+      timeoutMs: 600_000,
+      appHealth: '/healthz',
+      handle: { call: '/' },
+    };
+    const { app, sidecar } = await replica(routes, leaveOpen);
+    const failure = failureOf(ask(await cluster.client(), 'call'));
+    await until(() => app.requests[0]);
+    app.health = 503;
+    await sidecar.untilApp('down');
+    expect(await sidecar.stop()).toMatchObject({ code: 0 });
+    expect(await failure).toMatchObject({ mayHaveRun: true });
+  });
+
+  it('is down once it has been silent for longer than any message may take', async () => {
+    const routes = {
+      timeoutMs: 100,
+      gracePeriodMs: 100,
+      appHealth: '/healthz',
+      hear: { news: '/' },
+    };
+    const { app, sidecar } = await replica(routes, leaveOpen);
+    await tell(await cluster.client(), 'news');
+    await until(() => app.requests[0]);
+    app.health = 0;
+    await sidecar.untilApp('down');
+    await until(() => sidecar.stderr.some((line) => line.includes('it does not answer')));
+  });
+
+  it('gets no second message of a key after a moment of bad health', async () => {
+    const { app, sidecar } = await replica(
+      { appHealth: '/healthz', handle: { call: '/' } },
+      leaveOpen,
+    );
+    const client = await cluster.client();
+    const first = ask(client.with({ key: 'k' }), 'call', 1);
+    await until(() => app.requests[0]);
+    app.health = 503;
+    await sidecar.untilApp('down');
+    app.health = 200;
+    await sidecar.untilApp('up');
+    const rest = [ask(client.with({ key: 'k' }), 'call', 2), ask(client, 'call', 3)];
+    await until(() => app.requests.length > 1);
+    await delay(100);
+    expect(app.requests.map(({ body }) => body)).toEqual([1, 3]);
+    for (const index of range(3)) (await until(() => app.requests[index])).answer(200, index);
+    expect(await Promise.all([first, ...rest])).toEqual([0, 2, 1]);
+  });
+
+  it('gets an idempotent call again when one of its workers dies', async () => {
+    const routes = { handle: { call: { path: '/', idempotent: true } } };
+    await replica(routes, ({ headers, drop, answer }) =>
+      headers['kino-attempt'] === '1' ? drop() : answer(200, headers['kino-attempt']),
+    );
+    expect(await ask(await cluster.client(), 'call')).toBe('2');
   });
 
   it('fails no call and runs none twice while each process restarts, under load', async () => {
