@@ -46,7 +46,7 @@ export function drawEdges(traffic: readonly TrafficView[], drawing: Drawing) {
         svg(
           'title',
           {},
-          `${ends}: ${rate(edge.perSecond)}, ${queueText(edge) || `${failureShare(edge)} failed`}`,
+          `${ends}: ${rate(edge.perSecond)}, ${queueText(edge) || failuresOf(edge)}`,
         ),
         svg('path', { class: 'line', d: line, 'stroke-width': width.toFixed(1) }),
         svg('path', { class: 'arrow', d: arrow }),
@@ -82,4 +82,10 @@ function labelAt({ x, y }: Point, edge: TrafficView, tone: string): Element {
     svg('rect', { x: -width / 2, y: -9, width, height: 18, rx: 9 }),
     svg('text', {}, text),
   );
+}
+
+function failuresOf(edge: TrafficView): string {
+  return edge.hasFailed && edge.failuresPerSecond === 0
+    ? 'failed lately'
+    : `${failureShare(edge)} failed`;
 }

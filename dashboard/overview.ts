@@ -27,8 +27,8 @@ export function showTotals(view: View): void {
     errorsTile(view),
     tile(
       'Waiting',
-      amount(waiting),
-      parked > 0 && `and ${amount(parked)} parked`,
+      amount(waiting + parked),
+      parked > 0 && `${amount(parked)} parked`,
       waiting + parked > 0 && 'failing',
     ),
     tile(
@@ -53,7 +53,7 @@ function errorsTile({ calls, messages }: View): Element {
   const worse = isOfCalls ? calls : messages;
   const earlier = messages.failedLately;
   if (worse.failuresPerSecond === 0 && earlier > 0) {
-    return tile('Errors', amount(earlier), 'in the last minute', 'failing');
+    return tile('Errors', amount(earlier), 'in a minute', 'failing');
   }
   const note = worse.failuresPerSecond > 0 && (isOfCalls ? 'of calls' : 'of messages');
   return tile('Errors', failureShare(worse), note, isFailing(worse) && 'failing');

@@ -127,9 +127,9 @@ function errorsOf(route: RouteView): string {
     (a, b) => Math.floor(a.agoMs / NOW_MS) - Math.floor(b.agoMs / NOW_MS),
   );
   if (!latest) return route.deadLetterCode ?? '–';
-  const extent =
-    route.failuresPerSecond > 0 ? failureShare(route) : `${amount(failureCount(route))} ×`;
-  return `${extent} ${latest.code}`;
+  if (route.failuresPerSecond > 0) return `${failureShare(route)} ${latest.code}`;
+  const isMixed = route.failures.some(({ code }) => code !== latest.code);
+  return `${amount(failureCount(route))} ${isMixed ? 'failed, last' : '×'} ${latest.code}`;
 }
 
 function trendOf(rates: readonly number[]): Element {

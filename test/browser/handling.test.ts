@@ -53,7 +53,7 @@ describe('the dashboard’s page', () => {
     for (const n of range(3)) await durable.emit('placed', n + 1);
 
     const page = await open((await startDashboard(network.address)).url);
-    await textsOf(page, '#totals .failing:has-text("Waiting") dd').toEqual(['3and 1 parked']);
+    await textsOf(page, '#totals .failing:has-text("Waiting") dd').toEqual(['41 parked']);
     await textsOf(page, '.service.failing .name').toEqual(['mail']);
     await textsOf(page, '.edge-label.failing').toEqual(['3 wait']);
     await textsOf(page, '#routes .failing .errors').toEqual(['3 waiting · 1 parked']);

@@ -61,7 +61,11 @@ describe('the dashboard’s routes', () => {
       expect.stringMatching(/^no handler · \d+ waiting$/),
     ]);
     await textsOf(page, '#failures b').toEqual([expect.stringMatching(/^NO_ROUTE ×\d+$/)]);
-    await textsOf(page, '#totals .failing :is(dt, span)').toEqual(['Errors', 'of calls']);
+    await textsOf(page, '#totals .failing :is(dt, span)').toEqual([
+      'Errors',
+      'of calls',
+      'Waiting',
+    ]);
     await photograph(page, 'no-handler');
   });
 

@@ -18,7 +18,7 @@ import type { Finding } from './finding.js';
 import { toolNode } from './join.js';
 import { counted, print, printJson } from './output.js';
 import { remedyForNode, remedyForRendezvous } from './remedies.js';
-import { judgeMissingHandlers, judgeRivals } from './route-findings.js';
+import { judgeMissingHandlers, judgeParked, judgeRivals } from './route-findings.js';
 import { addToolCommand, enter, requireInspect, type ToolFlags } from './session.js';
 
 /** A service that has left within this time is reported. */
@@ -82,6 +82,7 @@ async function examine(tool: NodeApi, timeoutMs: number): Promise<Finding[]> {
     ...(await Promise.all(nodes.map((node) => judgeNode(tool, node, timeoutMs, reports)))).flat(),
     ...judgeRivals(tool),
     ...judgeMissingHandlers(tool, reports),
+    ...judgeParked(reports),
     ...judgeRefusals(tool, reports),
   ];
 }

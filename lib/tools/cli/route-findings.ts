@@ -66,8 +66,21 @@ export function judgeMissingHandlers(tool: NodeApi, reports: readonly NodeReport
       check: 'route',
       status: isWanted ? 'fail' : 'warn',
       message: `${lack}${isWanted ? ', and messages wait for it or have failed' : ''}.`,
-      remedy: 'Start the service that handles it, or stop sending it.',
+      remedy:
+        'Start the service that handles it. If that is gone for good, stop sending it, and clear a durable backlog with `kino durable forget`.',
     });
   }
   return [...findings.values()].toSorted((a, b) => a.message.localeCompare(b.message));
+}
+
+/** Every replica of a producer reports the same backlogs. */
+export function judgeParked(reports: readonly NodeReport[]): Finding[] {
+  const messages = reports
+    .flatMap(({ stats }) => stats.durable ?? [])
+    .filter(({ parked }) => parked > 0)
+    .map(({ producer, route }) => `Durable messages of "${route}" from "${producer}" are parked.`);
+  const remedy = 'List them with `kino durable parked`, and retry or discard them.';
+  return [...new Set(messages)]
+    .toSorted()
+    .map((message) => ({ check: 'route', status: 'warn', message, remedy }));
 }

@@ -40,7 +40,7 @@ export interface Interval {
   readonly gains: readonly Gain[];
 }
 
-/** `share` is how much of it falls into its interval. A node or the tool may have stood still, and missed surveys. */
+/** `share` is how much of it falls into the time that rates are taken over. A node or the tool may have stood still, and missed surveys. */
 type DatedGain = Gain & { readonly at: number; readonly share: number };
 
 /** A rate is not worked out from a shorter time than this. */
@@ -140,12 +140,13 @@ export class Activity {
   }
 
   #gains(): DatedGain[] {
+    const windowStart = this.#now - this.#seconds() * 1000;
     return this.#intervals.flatMap(({ gains, start, end }) =>
-      gains.map((gain) => ({
-        ...gain,
-        at: end,
-        share: (end - start) / Math.max(gain.spanMs, Math.min(MIN_SPAN_MS, end - start)),
-      })),
+      gains.map((gain) => {
+        const spanMs = Math.max(gain.spanMs, Math.min(MIN_SPAN_MS, end - start));
+        const coveredMs = Math.max(end - start, Math.min(spanMs, end - windowStart));
+        return { ...gain, at: end, share: coveredMs / spanMs };
+      }),
     );
   }
 

@@ -97,6 +97,7 @@ export class Survey {
   readonly #activity = new Activity();
   #previous = new Map<string, NodeReport>();
   #previousAt: number | undefined;
+  #areAnswering = false;
 
   constructor(private readonly tool: NodeApi) {
     this.#attendance = new Attendance(tool);
@@ -147,6 +148,10 @@ export class Survey {
   }
 
   #measure(nodes: readonly NodeInfo[], reports: Map<string, NodeReport>, at: number): void {
+    // When all fall silent at once, it is probably this tool that stood still. The next survey covers that time.
+    const wereAnswering = this.#areAnswering;
+    this.#areAnswering = reports.size > 0;
+    if (wereAnswering && !this.#areAnswering && nodes.length > 0) return;
     const measured = nodes.flatMap(({ id, service = '' }) => {
       const [before, after] = [this.#previous.get(id), reports.get(id)];
       return before && after ? gainsOf(service, before, after) : [];
@@ -167,11 +172,16 @@ export class Survey {
   }
 }
 
-/** A step of a flow that has no handler is counted by no node, except as the failure of the flow's caller. */
-function missingStepOf({ step, spanMs, codes: { NO_ROUTE: times } }: Gain): Gain[] {
-  if (step === undefined || times === undefined) return [];
+/** A step of a flow that reaches no handler is counted by no node, except as the failure of the flow's caller. */
+function missingStepOf({ step, spanMs, codes }: Gain): Gain[] {
+  if (step === undefined) return [];
   const names = { route: step, from: undefined, service: undefined, spanMs };
-  return [{ side: 'caller', ...names, messages: times, codes: { NO_ROUTE: times }, durations: {} }];
+  return (['NO_ROUTE', 'UNAVAILABLE'] as const).flatMap((code): Gain[] => {
+    const times = codes[code];
+    return times
+      ? [{ side: 'caller', ...names, messages: times, codes: { [code]: times }, durations: {} }]
+      : [];
+  });
 }
 
 function blockedIn(from: string, { stats }: NodeReport): Picture['blocked'] {

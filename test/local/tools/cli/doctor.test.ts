@@ -1,12 +1,15 @@
 import { once } from 'node:events';
 import { createServer, type AddressInfo, type Socket } from 'node:net';
+import { PGlite } from '@electric-sql/pglite';
+import { RpcException } from '@nestjs/microservices';
+import { DurableHub, DurableModule } from 'nestjs-kino/postgres';
 import { afterEach, beforeEach, describe, expect, it, onTestFinished } from 'vitest';
 import { startApp, startRendezvous } from '../../../support/cluster.js';
 import { startBridges } from '../../features/relay/networks.js';
 import { closeLater } from '../../../support/closing.js';
 import { move, ping } from '../../core/network/fast-path/traffic.js';
 import { freePort, occupyPort } from '../../../support/ports.js';
-import { answers, handles } from '../../../support/scripted.js';
+import { answers, handles, hears } from '../../../support/scripted.js';
 import { Charge, Ship } from '../../../support/traffic.js';
 import { fileWith, printed, run, utf16 } from './kino.js';
 import { freeAddresses, startMember, startMembers } from '../../core/rendezvous/members.js';
@@ -250,4 +253,20 @@ it('reports a route whose handlers have all gone, as a failure once messages wai
   expect(await findings()).toMatchObject([{ status: 'warn', message }]);
   client.emit('mail.send', {});
   expect(await findings()).toMatchObject([{ status: 'fail', message }]);
+});
+
+it('warns of parked durable messages', async () => {
+  const pglite = closeLater(new PGlite());
+  const hopeless = () => Promise.reject(new RpcException({ message: 'no', park: true }));
+  const { app } = closeLater(
+    await startApp({
+      options: { rendezvous: rendezvous.address, secret, service: 'shop' },
+      imports: [DurableModule.forRoot({ pglite })],
+      controllers: [hears('placed', hopeless, { durable: true })],
+    }),
+  );
+  await app.get(DurableHub).emit('placed', {});
+  await expect
+    .poll(async () => (await kino(['doctor'], { KINO_SECRET: secret })).stdout, { timeout: 30_000 })
+    .toContain('WARN  Durable messages of "placed" from "shop" are parked.');
 });

@@ -81,6 +81,12 @@ describe('a tool’s figures', () => {
     expect(after([gain({ messages: 600, spanMs: 60_000 })])).toMatchObject([{ perSecond: 10 }]);
   });
 
+  it('make up for the surveys that a node has missed', () => {
+    expect(after([], [], [gain({ messages: 30, spanMs: 3_000 })])).toMatchObject([
+      { perSecond: 10 },
+    ]);
+  });
+
   it('take percentiles over ten seconds', () => {
     const steady = (seconds: number) => range(seconds).map(() => [gain({}, [1, 1, 1])]);
     const p99After = (seconds: number) =>
