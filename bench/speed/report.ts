@@ -73,7 +73,8 @@ function compare(
         .map(({ perSecond, cpuMicros }) => (by === 'cpu' ? 1 / cpuMicros : perSecond)),
     );
   const [best] = against
-    .filter((entry) => rounds.has(entry))
+    // One that has fallen so far behind that it lost events has no rate to compare with.
+    .filter((entry) => rounds.get(entry)?.every(({ lost }) => lost === 0))
     .toSorted((a, b) => score(b) - score(a));
   return best && rounds.has(of) ? { best, ratio: score(of) / score(best) } : undefined;
 }

@@ -272,7 +272,12 @@ export class LinkSender {
     copy.writtenAt = this.#wire.writingAt;
     writeMessage(out, copy, channel, copy.envelope.key === undefined && this.#mayOvertake(channel));
     if (copy.needsAcknowledgement) this.#awaitAcknowledgement(copy.id);
-    this.#wire.wroteMessage(copy.size, this.load);
+    const { hops, replyTo } = copy.envelope;
+    this.#wire.wroteMessage(
+      copy.size,
+      this.load,
+      hops > 0 || replyTo?.callback.wants === 'message',
+    );
     if (!copy.isOverdrawn) this.#tracker.written(copy);
   }
 

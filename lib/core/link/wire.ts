@@ -9,9 +9,10 @@ const HEADER_BYTES = 13;
 
 /**
  * A frame leaves when it has half of the messages in flight, so that the peer works on it while the
- * next is filled. Fewer than the least are not worth a system call.
+ * next is filled. Fewer than the least are not worth a system call. A flow's messages are in flight
+ * over several links, so one link sees too few of them to judge by.
  */
-const FRAME_PAYLOADS = { least: 4, most: 256 };
+const FRAME_PAYLOADS = { least: 4, leastOfFlows: 32, most: 256 };
 const FRAME_BYTES = 32 * 1024;
 /** An acknowledgement waits for a frame that is going anyway, unless it is for this much. */
 const ACK_BYTES = 16 * 1024;
@@ -88,13 +89,13 @@ export class Wire {
     return this.#out.number(type);
   }
 
-  wroteMessage(bytes: number, inFlight: number): void {
+  wroteMessage(bytes: number, inFlight: number, isOfFlow: boolean): void {
     this.#messagesWritten++;
     this.#frame.messages++;
     this.#frame.messageBytes += bytes;
     this.unreadMessageBytes += bytes;
     this.#noteInFlight(inFlight);
-    this.#wrotePayload(true);
+    this.#wrotePayload(isOfFlow ? FRAME_PAYLOADS.leastOfFlows : FRAME_PAYLOADS.least);
   }
 
   /** The peer's frames have half of its messages in flight each, and so are answered one by one. */
@@ -105,12 +106,13 @@ export class Wire {
   wroteReply(bytes: number, isLast: boolean): void {
     this.#frame.replyBytes += bytes;
     this.unreadReplyBytes += bytes;
-    this.#wrotePayload(isLast);
+    // The last step of a flow answers on a link that brought it no message, and so has no frames to keep pace with.
+    this.#wrotePayload(isLast && this.#peak > 0 ? FRAME_PAYLOADS.least : Infinity);
   }
 
   /** For a record with a payload that is neither a message nor a reply. */
   wroteData(): void {
-    this.#wrotePayload(false);
+    this.#wrotePayload(Infinity);
   }
 
   /**
@@ -220,8 +222,8 @@ export class Wire {
     this.#peak = Math.max(messages, this.#peak - 1 / 16);
   }
 
-  #wrotePayload(isInFlight: boolean): void {
-    const enough = isInFlight ? Math.max(FRAME_PAYLOADS.least, this.#peak / 2) : Infinity;
+  #wrotePayload(least: number): void {
+    const enough = Math.max(least, this.#peak / 2);
     if (
       ++this.#payloads >= Math.min(enough, FRAME_PAYLOADS.most) ||
       this.#out.length >= FRAME_BYTES
