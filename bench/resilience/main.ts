@@ -16,9 +16,9 @@ const ROWS = {
   senders,
   pipeline,
   rings,
-  stream,
-  unread,
-  upload,
+  stream: withFixedYoungGeneration(stream),
+  unread: withFixedYoungGeneration(unread),
+  upload: withFixedYoungGeneration(upload),
   deploy,
   kill,
   freeze,
@@ -31,6 +31,19 @@ type Name = keyof typeof ROWS | 'soak';
 /** A row that takes this much longer than it means to has hung. */
 const PATIENCE_MS = 8 * 60_000;
 const print = rowPrinter([11, 46, 40, 24]);
+
+/** V8 grows its young generation for as long as a process is busy. A row that looks for growth would take that for a leak. */
+function withFixedYoungGeneration(row: Row): Row {
+  return async (stage) => {
+    const given = process.env.NODE_OPTIONS ?? '';
+    process.env.NODE_OPTIONS = `${given} --max-semi-space-size=16`;
+    try {
+      return await row(stage);
+    } finally {
+      process.env.NODE_OPTIONS = given;
+    }
+  };
+}
 
 function parseDuration(text: string): number {
   const [, amount, unit] = /^([1-9]\d{0,3})([sm])$/.exec(text) ?? [];

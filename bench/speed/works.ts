@@ -143,7 +143,8 @@ function withPeers(work: Work, others: readonly Entry[], more: readonly Entry[] 
     ...work,
     entries: [...new Set([...work.entries, ...others, ...more])],
     targets: [{ of: patterns, against: others }],
-    isCharted: true,
+    // Transports without backpressure may fall too far behind in events to have a rate.
+    isCharted: work.load.call !== 'emit',
   };
 }
 
