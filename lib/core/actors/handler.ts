@@ -123,7 +123,7 @@ export interface JobControl {
   threw(details: unknown): void;
   /** Fails the step with an error of this package's. As after `threw`, the job goes on until `complete`. */
   failed(error: KinoError): void;
-  /** As `failed`, where nobody knows what the handler has done. So its flow is not undone. */
+  /** As `failed`, where nobody knows what the handler has done. */
   lost(error: KinoError): void;
 
   /** The handler has ended. `failure` is one that has been reported elsewhere already. */

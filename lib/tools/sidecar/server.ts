@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import type { AddressInfo } from 'node:net';
+import { setImmediate } from 'node:timers/promises';
 import { carried, httpStatusOf } from '../../core/message/carried-errors.js';
 import { KinoError } from '../../core/message/kino-error.js';
 import { formatAddress, type Address } from '../../core/network/address.js';
@@ -41,6 +42,7 @@ export class SidecarServer {
   inFlight = 0;
   readonly #calls: AppCalls;
   readonly #budget: Budget;
+  #turn: Promise<void> | undefined;
   readonly #http = createServer({
     maxHeaderSize: MAX_HEADER_BYTES,
     keepAliveTimeout: KEEP_ALIVE_MS,
@@ -97,6 +99,7 @@ export class SidecarServer {
           .end(JSON.stringify(health));
       }
       const body = await this.#read(request, waitsToContinue ? response : undefined);
+      if (this.inFlight > 1) await this.#endOfTurn();
       await this.#calls[verb]({ name, query, headers: request.headers, body }, response);
     } catch (error) {
       if (response.headersSent)
@@ -106,6 +109,11 @@ export class SidecarServer {
         .writeHead(statusOf(error), { 'content-type': 'application/json', ...headers })
         .end(errorJson(error));
     }
+  }
+
+  /** Each request comes on a socket of its own. Those that wait for this leave in one write, and not one each. */
+  #endOfTurn(): Promise<void> {
+    return (this.#turn ??= setImmediate().then(() => void (this.#turn = undefined)));
   }
 
   #admit({ method, url = '', headers }: IncomingMessage) {
