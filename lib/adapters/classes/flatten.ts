@@ -74,7 +74,9 @@ function level(
     refuseArrayFields(value);
     return slot ? Array.from(value, (item) => inSlot(item, slot)) : value;
   }
-  const prototype = value.constructor === Object ? null : Object.getPrototypeOf(value);
+  // On Node 20, an iterator's constructor is `Object` too.
+  const isLiteral = value.constructor === Object && typeof (value as Fields).next !== 'function';
+  const prototype = isLiteral ? null : Object.getPrototypeOf(value);
   if (prototype === null || prototype === Object.prototype)
     return ofObject(value, undefined, name, slot, calls);
   // Whether it is built in, and whether it can be sent, was settled for an earlier instance with these keys.

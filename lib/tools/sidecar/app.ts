@@ -160,6 +160,8 @@ function watchDelivery(
           socket.write('\r\n', (error) => resolve(isReset(error))),
         );
     };
+    // The pool may hand out a connection that the app has closed already.
+    if (socket.readableEnded || socket.destroyed) wasReset = Promise.resolve(true);
     socket.prependOnceListener('end', test);
     request.once('close', () => socket.off('end', test));
     if (isConnected) return;
