@@ -65,8 +65,10 @@ it('packs both builds with their typings, and nothing stale or private', () => {
     expect(packed).toContain(`dist/${format}/index.d.ts`);
   }
   expect(packed).toContain('LICENSE');
+  expect(packed).toContain('sidecar.openapi.json');
   expect(packed).not.toContain(STALE_FILE);
-  const allowed = /^(dist\/(esm|cjs)\/|(package\.json|LICENSE|README\.md|CHANGELOG\.md)$)/;
+  const allowed =
+    /^(dist\/(esm|cjs)\/|(package\.json|sidecar\.openapi\.json|LICENSE|README\.md|CHANGELOG\.md)$)/;
   expect(packed.filter((file) => !allowed.test(file))).toEqual([]);
 });
 
