@@ -1,4 +1,5 @@
 import { ActorResult, create, KinoBridgeModule, KinoMessage } from 'nestjs-kino';
+import { from } from 'rxjs';
 import { expect, it } from 'vitest';
 import { Arrived, Relay } from '../fixtures/messages.js';
 import { closeLater } from '../support/closing.js';
@@ -7,7 +8,7 @@ import { logs } from '../support/logs.js';
 import { answers, handles } from '../support/scripted.js';
 import { ask, Order, range } from '../support/traffic.js';
 import { failureOf, until } from '../support/waiting.js';
-import { startReleased } from './released.js';
+import { startReleased, startReleasedKino } from './released.js';
 
 /** As JSON these are far larger than packed, so that credit counted at the wrong size would be overrun. */
 const rows: any = range(300).map((id) => ({ id, text: 'é"\n'.repeat(10), share: id / 7 }));
@@ -26,13 +27,13 @@ const closedLinks = (old) =>
 it.each(['directly', 'through a bridge'])('exchanges rows with released nodes, %s', async (way) => {
   const near = await network();
   const far = way === 'directly' ? near : await network();
-  for (const [from, to, route] of far === near
+  for (const [source, to, route] of far === near
     ? []
     : [
         [far, near, 'call'],
         [near, far, 'echo'],
       ]) {
-    const sides = { from: { rendezvous: from }, to: { rendezvous: to }, routes: [route] };
+    const sides = { from: { rendezvous: source }, to: { rendezvous: to }, routes: [route] };
     await closeLater(await compile({ imports: [KinoBridgeModule.forRoot(sides)] })).init();
   }
   const old = startReleased('worker', { rendezvous: far, service: 'old' });
@@ -55,6 +56,23 @@ it.each(['directly', 'through a bridge'])('exchanges rows with released nodes, %
   expect(new Set(await caller.report<string[]>('outcomes'))).toEqual(new Set(['replied']));
   expect([...closedLinks(old), ...closedLinks(caller)]).toEqual([]);
 });
+
+it.each(['directly', 'through a bridge'])(
+  'streams rows one by one to a released reader, %s',
+  async (way) => {
+    const near = await network();
+    const far = way === 'directly' ? near : await network();
+    if (far !== near) {
+      const sides = { from: { rendezvous: near }, to: { rendezvous: far }, routes: ['rows'] };
+      await closeLater(await compile({ imports: [KinoBridgeModule.forRoot(sides)] })).init();
+    }
+    await startNew(near, [answers('rows', () => from(rows))]);
+
+    const reader = startReleasedKino(['send', 'rows', '{}', '--json', '--rendezvous', far]);
+    expect((await reader.exited).code).toBe(0);
+    expect(reader.stdout.map((line) => JSON.parse(line))).toEqual(rows);
+  },
+);
 
 it('passes rows in a flow and in its undo message through a released node', async () => {
   const rendezvous = await network();

@@ -102,6 +102,8 @@ export interface JobControl {
   readonly isUnwanted: boolean;
   /** Whether the handler's bare values are the reply. */
   readonly wantsValues: boolean;
+  /** How many values it is worth gathering for `outputAll`. */
+  readonly batchLength: number;
 
   /** A fresh copy of the payload. Throws a `KinoError`, which is for `reject`. */
   decode(type?: MessageClass): unknown;
@@ -109,6 +111,8 @@ export interface JobControl {
   hold(): () => void;
   /** Gives a value of the handler's to the caller, or sends it on as the next steps of the flow. */
   output(value: unknown, kind: OutputKind): void;
+  /** As `output` of each value with the kind `more`, but as one batch if they can be. */
+  outputAll(values: readonly unknown[]): void;
   /** Resolves when the last output has gone on, and there is room for another. */
   room(): Promise<void> | undefined;
   /** Returns the message's credit although the handler goes on. */

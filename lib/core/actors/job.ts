@@ -113,6 +113,10 @@ export class Job implements JobControl, Task {
     return this.responder.wantsValues;
   }
 
+  get batchLength(): number {
+    return this.responder.batchLength;
+  }
+
   get messageId(): string {
     return messageIdOf(this.delivery.origin);
   }
@@ -204,17 +208,22 @@ export class Job implements JobControl, Task {
 
   output(value: unknown, kind: OutputKind): void {
     if (!this.isAtWork || this.#hasTimedOut) return;
-    const { responder, handler } = this;
     try {
-      const goesOn =
-        handler.kind === 'typed' ? isNextStep(value, this.wantsValues) : value instanceof NextSteps;
-      if (goesOn) (this.#outputs ??= new FlowStep(this.parts, this)).send(value, kind === 'last');
-      else responder.yield(value, kind === 'last', kind === 'paced');
+      if (this.#goesOn(value))
+        (this.#outputs ??= new FlowStep(this.parts, this)).send(value, kind === 'last');
+      else this.responder.yield(value, kind === 'last', kind === 'paced');
     } catch (error) {
       // Even looking at a value runs the app's code, if the value is a proxy.
       this.threw(this.explain(error));
     }
     if (kind !== 'last' && this.isUnwanted) this.#run!.interrupt();
+  }
+
+  outputAll(values: readonly unknown[]): void {
+    if (!this.isAtWork || this.#hasTimedOut) return;
+    if (!this.responder.yieldBatch(values, (value) => !this.#goesOn(value)))
+      for (const value of values) this.output(value, 'more');
+    else if (this.isUnwanted) this.#run!.interrupt();
   }
 
   room(): Promise<void> | undefined {
@@ -391,6 +400,13 @@ export class Job implements JobControl, Task {
         this.#timers?.forEach((timer) => timer.cancel());
     }
     return true;
+  }
+
+  /** Whether an output is the next step of a flow, and not a value for the caller. */
+  #goesOn(value: unknown): boolean {
+    return this.handler.kind === 'typed'
+      ? isNextStep(value, this.wantsValues)
+      : value instanceof NextSteps;
   }
 
   /** The first setback stands, unless the job is given up while its handler may still do anything. */

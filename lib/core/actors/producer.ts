@@ -6,7 +6,6 @@ import type { JobControl } from './handler.js';
 
 /** A producer that never has to wait still lets I/O in after this many values. */
 const VALUES_PER_TURN = 256;
-const NO_VALUE = Symbol('no value');
 const settled = Promise.resolve();
 
 /**
@@ -47,8 +46,8 @@ export class Producer {
   #stopping: Subscription | undefined;
   #hasEmitted = false;
   #isFlushDue = false;
-  /** The latest value of an Observable. It waits to see if it is the last, which saves a reply. */
-  #latest: unknown = NO_VALUE;
+  /** The latest values of an Observable. They wait to see what follows at once, which saves replies. */
+  #held: unknown[] = [];
   /** Resolves to false if an iterable has thrown. An interceptor passes one on as a value. */
   #pulling: Promise<boolean> | undefined;
   #stopPulling: (() => void) | undefined;
@@ -127,7 +126,7 @@ export class Producer {
     if (this.#isFlushDue) return;
     this.#isFlushDue = true;
     void settled.then(() => {
-      this.#isFlushDue = this.#latest !== NO_VALUE;
+      this.#isFlushDue = this.#held.length > 0;
       if (this.#isFlushDue) this.#job.clock.soon(() => ((this.#isFlushDue = false), flush()));
     });
   }
@@ -136,15 +135,19 @@ export class Producer {
     if (isAsyncIterable(value)) {
       this.#pulling = this.#pulling?.then((isOk) => isOk && this.#pull(value)) ?? this.#pull(value);
     } else {
-      this.#flush('more');
-      this.#latest = value;
+      if (this.#held.length >= this.#job.batchLength) this.#flush('more');
+      this.#held.push(value);
     }
   }
 
   #flush(kind: 'more' | 'last'): void {
-    const value = this.#latest;
-    this.#latest = NO_VALUE;
-    if (value !== NO_VALUE) this.#job.output(value, kind);
+    const values = this.#held;
+    if (values.length === 0) return;
+    this.#held = [];
+    if (values.length > 1 && kind === 'more') return this.#job.outputAll(values);
+    const latest = values.pop();
+    if (values.length > 0) this.#job.outputAll(values);
+    this.#job.output(latest, kind);
   }
 
   #end(): void {

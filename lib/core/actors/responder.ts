@@ -1,6 +1,8 @@
 import { refusalToReply } from '../access/rights.js';
 import type { Link } from '../link/link.js';
+import { batchLengthFor, batchOf, valuesOfBatch } from '../message/batch.js';
 import { ANSWERED, UNTRACKED, WHOLE } from '../message/branch.js';
+import { isBuiltIn } from '../message/codecs.js';
 import type { Envelope, Failure, Origin, Reply, ReplyTo } from '../message/envelope.js';
 import { ERROR_CODES, KinoError } from '../message/kino-error.js';
 import { isMessage, routeOfMessage } from '../message/message-class.js';
@@ -45,6 +47,8 @@ export class Responder {
   hasStreamed = false;
   /** Whether the caller has had its last reply, or has gone, or the message is one-way. */
   isOver: boolean;
+  /** How many values its next batch should have. A stream's first value goes alone, and shows their size. */
+  batchLength = 1;
   readonly #replyTo: ReplyTo | undefined;
   #hasReported = false;
   #stream: StreamWriter | undefined;
@@ -78,9 +82,8 @@ export class Responder {
     if (this.isOver) return;
     const { route } = this.job.envelope;
     const { serializer } = this.job;
-    const isTyped = isTypedRoute(route) || !this.wantsValues;
     try {
-      const type = isTyped && isMessage(value) ? routeOfMessage(value) : undefined;
+      const type = this.#typeOf(value);
       const payload = serializer
         ? this.#encode(
             serializer.serialize({ response: value, ...(isLast && { isDisposed: true }) }),
@@ -89,6 +92,7 @@ export class Responder {
           )
         : this.#encode(value, type ?? route, false);
       this.#send({ callId: this.#replyTo!.id, isLast, payload, type }, isPaced);
+      if (!isLast && !isPaced) this.#planBatches(payload.size);
     } catch (error) {
       this.dropBacklog();
       if (hasKnownCode(error)) return this.job.failed(error);
@@ -96,15 +100,44 @@ export class Responder {
     }
   }
 
+  /**
+   * Sends values of a stream as one batch, if each `isBare` and all are of one type. Returns false if it has
+   * not, for whatever reason. Sent one by one, they then get as far as they can, and fail with the right error.
+   */
+  yieldBatch(values: readonly unknown[], isBare: (value: unknown) => boolean): boolean {
+    if (this.isOver) return false;
+    try {
+      const type = this.#typeOf(values[0]);
+      if (!values.every((value) => isBare(value) && this.#typeOf(value) === type)) return false;
+      const payload = this.#encode(batchOf(values), type ?? this.job.envelope.route, false);
+      this.#send({ callId: this.#replyTo!.id, isLast: false, payload, type, isBatch: true }, false);
+      this.#planBatches(payload.size / values.length);
+      return true;
+    } catch {
+      return false;
+    }
+  }
+
   /** Passes on a reply of another node's, as it came. */
   forward(reply: Reply): void {
     try {
       if (this.isOver) return;
+      const { codecs } = this.parts;
+      const { route } = this.job.envelope;
       const { id: callId, callback } = this.#replyTo!;
-      const payload = this.#link()?.readsPacked
-        ? reply.payload
-        : this.parts.codecs.unpack(reply.payload, this.job.envelope.route, callback.maxBytes);
-      this.#send({ ...reply, callId, payload }, true);
+      const link = this.#link();
+      if (reply.isBatch && !link?.readsBatches) {
+        for (const value of valuesOfBatch(codecs, reply.payload, route))
+          this.#send(
+            { ...reply, callId, payload: this.#encode(value, route, false), isBatch: false },
+            true,
+          );
+      } else {
+        const payload = link?.readsPacked
+          ? reply.payload
+          : codecs.unpack(reply.payload, route, callback.maxBytes);
+        this.#send({ ...reply, callId, payload }, true);
+      }
     } catch (refusal) {
       this.dropBacklog();
       this.job.failed(refusal as KinoError);
@@ -218,18 +251,34 @@ export class Responder {
     return isCallers ? link : this.parts.router.peers.linkToCaller(callback);
   }
 
+  #typeOf(value: unknown): string | undefined {
+    const isTyped = isTypedRoute(this.job.envelope.route) || !this.wantsValues;
+    return isTyped && isMessage(value) ? routeOfMessage(value) : undefined;
+  }
+
+  /** The app's own serializer or codec may know only the values that it was written for. */
+  #planBatches(valueBytes: number): void {
+    const mayBatch =
+      this.#link()?.readsBatches &&
+      isBuiltIn(this.#replyTo!.callback.codec) &&
+      !this.job.serializer;
+    this.batchLength = mayBatch ? batchLengthFor(valueBytes, this.#maxBytes) : 1;
+  }
+
+  get #maxBytes(): number {
+    return Math.min(this.parts.limits.maxMessageBytes, this.#replyTo!.callback.maxBytes);
+  }
+
   #closeStream(): void {
     this.#stream?.close();
     this.#stream = undefined;
   }
 
   #encode(value: unknown, route: string, isPacket: boolean): Payload {
-    const { codecs, limits } = this.parts;
-    const { callback } = this.#replyTo!;
-    const codec = codecs.forReply(callback.codec);
-    const maxBytes = Math.min(limits.maxMessageBytes, callback.maxBytes);
+    const { codecs } = this.parts;
+    const codec = codecs.forReply(this.#replyTo!.callback.codec);
     const packs = this.#link()?.readsPacked === true;
-    return codecs.encode(value, { route, codec, maxBytes, isPacket, packs });
+    return codecs.encode(value, { route, codec, maxBytes: this.#maxBytes, isPacket, packs });
   }
 
   #encodeOrNothing(value: unknown): Payload {

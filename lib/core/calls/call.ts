@@ -1,6 +1,7 @@
 import { refusalOfReply } from '../access/rights.js';
 import { CreditWindow, STREAM_WINDOW } from '../link/credit-window.js';
 import type { Link } from '../link/link.js';
+import { valuesOfBatch } from '../message/batch.js';
 import { EndedBranches } from '../message/branch.js';
 import { Envelope, ReplyTo, type Callback, type Message, type Reply } from '../message/envelope.js';
 import { amend, KinoError, type KinoErrorCode } from '../message/kino-error.js';
@@ -136,8 +137,12 @@ export class Call implements CopyOwner {
     }
     let value: unknown;
     if (!this.observer.isRaw) {
+      const { codecs } = this.parts;
+      const [route, ofClass] = [type ?? this.route, this.#classOf(type)];
       try {
-        value = this.parts.codecs.decode(payload, type ?? this.route, this.#classOf(type));
+        if (reply.isBatch)
+          return this.#passBatch(valuesOfBatch(codecs, payload, route, ofClass), reply);
+        value = codecs.decode(payload, route, ofClass);
       } catch (error) {
         return this.#refuseReply(error as KinoError, link);
       }
@@ -151,16 +156,12 @@ export class Call implements CopyOwner {
       this.span?.answered?.();
       if (isLast) this.succeed();
     }
-    try {
-      this.observer.value(value, reply, this);
-    } catch (error) {
-      this.parts.log.contained(`The receiver of a reply to ${quoted(this.route)}`, error);
-      this.cancel();
-    }
+    this.#pass(value, reply);
   }
 
   /** The reader has taken a value of its stream. */
-  took({ payload }: Reply): void {
+  took({ payload, isBatch }: Reply): void {
+    if (isBatch && !this.observer.isRaw) return;
     const credit = this.#stream!.took(payload.size);
     if (credit && !this.isOver) this.streamsOn!.pull(this.copy!.id, credit.values, credit.bytes);
   }
@@ -187,6 +188,22 @@ export class Call implements CopyOwner {
 
   fail(error: KinoError): void {
     this.#fail(this.#setbackOf(error), true);
+  }
+
+  #pass(value: unknown, reply: Reply): void {
+    try {
+      this.observer.value(value, reply, this);
+    } catch (error) {
+      this.parts.log.contained(`The receiver of a reply to ${quoted(this.route)}`, error);
+      this.cancel();
+    }
+  }
+
+  /** The last value comes as if the reply had been its own, so that the credit goes back when that is taken. */
+  #passBatch(values: readonly unknown[], reply: Reply): void {
+    const last = values.length - 1;
+    for (let index = 0; index <= last && !this.isOver; index++)
+      this.#pass(values[index], index < last ? reply : { ...reply, isBatch: false });
   }
 
   #refuseReply(error: KinoError, { peer }: Link): void {

@@ -9,10 +9,18 @@ export interface PeerIdentity {
 }
 
 /** What a node can do beyond the records that every node reads. Unknown names are ignored. */
-export type Feature = 'window' | 'stalled' | 'undo' | 'body' | 'overdraft' | 'access' | 'packed';
+export type Feature =
+  'window' | 'stalled' | 'undo' | 'body' | 'overdraft' | 'access' | 'packed' | 'batch';
 
 /** Those of every link. Each plug-in may add one. */
-export const FEATURES: readonly Feature[] = ['window', 'stalled', 'overdraft', 'access', 'packed'];
+export const FEATURES: readonly Feature[] = [
+  'window',
+  'stalled',
+  'overdraft',
+  'access',
+  'packed',
+  'batch',
+];
 
 /** What each end of a link says first. */
 export interface Hello extends PeerIdentity {

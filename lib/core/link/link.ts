@@ -147,6 +147,10 @@ export class Link implements ConnectionListener {
     return this.#remote.id !== '';
   }
 
+  get readsBatches(): boolean {
+    return this.sender.features.includes('batch');
+  }
+
   get path(): Path | undefined {
     return this.#connection.path;
   }

@@ -45,6 +45,10 @@ export interface ClassMapper {
 
 const AS_JSON: Dialect = { replace: jsonValue, isJson: true };
 
+export function isBuiltIn(codec: string): boolean {
+  return codec === 'json' || codec === 'msgpack';
+}
+
 /** The codecs of one node. Every failure is a `BAD_MESSAGE` or `TOO_LARGE` that names the route. */
 export class Codecs {
   readonly #preferred: string | undefined;
@@ -81,7 +85,7 @@ export class Codecs {
     try {
       const needsCopy = codec !== 'msgpack' && isTypedRoute(route);
       const given = needsCopy ? plainCopy(value, this.classes.flatten) : value;
-      const packs = encoding.packs && (codec === 'json' || codec === 'msgpack');
+      const packs = encoding.packs && isBuiltIn(codec);
       payload = packs ? this.#pack(given, encoding) : this.#plain(given, codec, encoding.isPacket);
     } catch (cause) {
       throw badMessage('encode', route, cause);
@@ -107,9 +111,19 @@ export class Codecs {
 
   /** Decodes a fresh copy, as an instance of `type` if one is given. */
   decode(payload: Payload, route: string, type?: MessageClass): unknown {
+    let value: unknown;
     try {
-      const value = this.#decode(payload);
-      return type ? this.classes.revive(type, value) : value;
+      value = this.#decode(payload);
+    } catch (cause) {
+      throw badMessage('decode', route, cause);
+    }
+    return this.revive(value, route, type);
+  }
+
+  /** Makes decoded data an instance of `type`, if one is given. */
+  revive(data: unknown, route: string, type: MessageClass | undefined): unknown {
+    try {
+      return type ? this.classes.revive(type, data) : data;
     } catch (cause) {
       throw badMessage('decode', route, cause);
     }

@@ -205,4 +205,6 @@ export interface Reply {
   readonly failure?: Failure | undefined;
   /** In place of a value: a branch of the flow that has ended without an answer. */
   readonly ended?: string | undefined;
+  /** Whether the payload is a batch: several values of a stream that goes on, all of `type`. */
+  readonly isBatch?: boolean | undefined;
 }

@@ -165,7 +165,7 @@ describe('a link', () => {
     expectBytes(
       frames[0]!,
       '4b 49 4e 4f <{"versions":[1],"purpose":"node","id":"a","service":"web","address":"127.0.0.1:1",' +
-        '"to":"b","windowBytes":65536,"isFull":false,"now":1000,"features":["window","stalled","overdraft","access","packed","undo","body"]}>',
+        '"to":"b","windowBytes":65536,"isFull":false,"now":1000,"features":["window","stalled","overdraft","access","packed","batch","undo","body"]}>',
     );
     expect(link.state).toBe('open');
   });
@@ -368,6 +368,7 @@ describe('a Reply, from its flags on', () => {
       { failure: { ...failure, about } },
       `04 09 a701 <${FAILURE},${ABOUT}}> 00`,
     ],
+    ['a batch', { isBatch: true }, '10 09 00'],
     ['an ended branch', { ended: '01' }, '08 09 02 <01> 00'],
     [
       'every field, in order',

@@ -90,13 +90,13 @@ onNetworks('streams', (cluster) => {
     const stream = client.stream('count', {});
     const first = stream.next();
     await until(() => values.observed);
-    for (const _ of range(WINDOW + 500)) values.next('x'.repeat(KiB));
+    for (const _ of range(1_600)) values.next('x'.repeat(KiB));
     values.complete();
     await first;
     await roundTrip(client, source);
     expect(source.server.stats().outbox.bytes).toBeGreaterThan(500 * KiB);
 
-    expect((await readAll(stream)).values.length).toBe(WINDOW + 499);
+    expect((await readAll(stream)).values.length).toBe(1_599);
     await expect.poll(() => source.server.stats().outbox.bytes).toBe(0);
   });
 
