@@ -11,10 +11,13 @@ export interface Queue extends Queued {
   readonly isStored: boolean;
 }
 
+/** Whether no replica of a service handles anything. */
+export function isDown(name: string | undefined, nodes: Picture['nodes']): boolean {
+  return !nodes.some(({ service, routes }) => service === name && routes.length > 0);
+}
+
 /** A durable backlog counts as waiting once it is old, or at once if its listener is down. */
 export function queuesOf({ nodes, waiting }: Picture, backlogs: readonly BacklogView[]): Queue[] {
-  const isDown = (name: string | undefined): boolean =>
-    !nodes.some(({ service, routes }) => service === name && routes.length > 0);
   return [
     ...waiting.map(({ from, service, route, messages }) => ({
       from,
@@ -28,7 +31,7 @@ export function queuesOf({ nodes, waiting }: Picture, backlogs: readonly Backlog
       from: producer,
       to: listener,
       route,
-      waiting: isOld || isDown(listener) ? backlog : 0,
+      waiting: isOld || isDown(listener, nodes) ? backlog : 0,
       parked,
       isStored: true,
     })),

@@ -3,7 +3,7 @@ import { linkGroups } from '../inspect/link-groups.js';
 import { SHUTTING_DOWN, type Picture, type SurveyedNode } from '../inspect/survey.js';
 import type { Alarms } from './alarms.js';
 import { seriesId } from './history.js';
-import { sumOfQueues, type Queue } from './queues.js';
+import { isDown, sumOfQueues, type Queue } from './queues.js';
 import type { ReplicaView, ServiceView } from './view.js';
 
 /**
@@ -52,7 +52,7 @@ export class Roster {
         goneReplicas: gone.filter(({ service }) => service === name),
         // Nameless clients come and go as a matter of course.
         isGone: replicas.length === 0 && name !== '',
-        isDown: !nodes.some(({ service, routes }) => service === name && routes.length > 0),
+        isDown: isDown(name, nodes),
         ...rates,
         ...sumOfQueues(queues.filter(({ to }) => to === name)),
         hasFailed: alarms.check([name], rates),

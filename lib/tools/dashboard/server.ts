@@ -1,9 +1,8 @@
-import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { createServer, type IncomingMessage } from 'node:http';
-import type { AddressInfo } from 'node:net';
-import { formatAddress, type Address } from '../../core/network/address.js';
-import { describeError, printable } from '../../core/runtime/log.js';
+import type { Address } from '../../core/network/address.js';
+import { printable } from '../../core/runtime/log.js';
+import { listenOn } from '../http-listen.js';
 import type { Guard } from './guard.js';
 import { seriesId } from './history.js';
 import type { Watch } from './watch.js';
@@ -56,16 +55,8 @@ export class DashboardServer {
   ) {}
 
   /** Resolves to the address that it has bound. */
-  async listen(address: Address): Promise<Address> {
-    try {
-      await once(this.#http.listen(address), 'listening');
-    } catch (cause) {
-      const problem = `The dashboard cannot listen on ${formatAddress(address)}`;
-      throw new Error(`${problem} (${describeError(cause)}). Choose another with --listen.`, {
-        cause,
-      });
-    }
-    return { ...address, port: (this.#http.address() as AddressInfo).port };
+  listen(address: Address): Promise<Address> {
+    return listenOn(this.#http, address, 'dashboard');
   }
 
   close(): void {

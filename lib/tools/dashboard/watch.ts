@@ -5,7 +5,7 @@ import { Survey, type Picture } from '../inspect/survey.js';
 import { Alarms } from './alarms.js';
 import { Backlogs } from './backlogs.js';
 import { History, seriesId } from './history.js';
-import { queuesOf, sumOfQueues } from './queues.js';
+import { queuesOf, sumOfQueues, type Queue } from './queues.js';
 import { routesOf, trafficOf } from './rates.js';
 import { Roster } from './roster.js';
 import { blockedOf, deadLettersOf, excerptOf } from './trouble.js';
@@ -46,7 +46,7 @@ export class Watch {
   /** `tool` must not have started, or the news of its rendezvous is missed. */
   constructor(private readonly tool: NodeApi) {
     this.#survey = new Survey(tool);
-    this.#summary = this.#summarise(NOTHING, []);
+    this.#summary = this.#summarise(NOTHING, [], []);
     tool.listeners.add('rendezvousConnected', ({ address }) => {
       this.#rendezvous = { state: 'connected', leader: address };
     });
@@ -95,14 +95,14 @@ export class Watch {
     const now = this.tool.runtime.clock.now();
     this.#alarms.advanceTo(now);
     this.#backlogs.update(now, picture.nodes);
-    this.#roster.update(now, picture, queuesOf(picture, this.#backlogs.rows()));
-    this.#summary = this.#summarise(picture, this.#summary.traffic);
+    const queues = queuesOf(picture, this.#backlogs.rows());
+    this.#roster.update(now, picture, queues);
+    this.#summary = this.#summarise(picture, queues, this.#summary.traffic);
   }
 
-  #summarise(picture: Picture, earlier: View['traffic']): Summary {
+  #summarise(picture: Picture, queues: readonly Queue[], earlier: View['traffic']): Summary {
     const { policy } = this.tool.router.access;
     const blocked = blockedOf(picture);
-    const queues = queuesOf(picture, this.#backlogs.rows());
     const traffic = trafficOf(
       picture,
       queues,

@@ -1,12 +1,10 @@
-import { once } from 'node:events';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
-import type { AddressInfo } from 'node:net';
 import { setImmediate } from 'node:timers/promises';
 import { carried, httpStatusOf } from '../../core/message/carried-errors.js';
 import { KinoError } from '../../core/message/kino-error.js';
-import { formatAddress, type Address } from '../../core/network/address.js';
-import { describeError } from '../../core/runtime/log.js';
+import type { Address } from '../../core/network/address.js';
 import type { NodeApi } from '../../node/node-api.js';
+import { listenOn } from '../http-listen.js';
 import { errorJson } from '../messages/json-output.js';
 import type { Token } from '../token.js';
 import { AppCalls } from './app-calls.js';
@@ -61,16 +59,8 @@ export class SidecarServer {
   }
 
   /** Resolves to the address that it has bound. */
-  async listen(address: Address): Promise<Address> {
-    try {
-      await once(this.#http.listen(address), 'listening');
-    } catch (cause) {
-      const problem = `The sidecar cannot listen on ${formatAddress(address)}`;
-      throw new Error(`${problem} (${describeError(cause)}). Choose another with --listen.`, {
-        cause,
-      });
-    }
-    return { ...address, port: (this.#http.address() as AddressInfo).port };
+  listen(address: Address): Promise<Address> {
+    return listenOn(this.#http, address, 'sidecar');
   }
 
   /** Takes no more connections. Those that have a request go on. */
