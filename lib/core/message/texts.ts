@@ -30,7 +30,7 @@ export class TextWriter {
   #room = BUNDLE_LENGTH;
 
   add(text: string): void {
-    if (text.length > this.#room) this.end();
+    if (text.length > this.#room) this.#endBundle();
     this.#room -= text.length;
     this.#bundle += text;
   }
@@ -38,17 +38,24 @@ export class TextWriter {
   /** A character for each byte. Many bytes are texts of their own, which saves copying them again. */
   addBytes(bytes: Buffer): void {
     if (bytes.length <= BUNDLE_LENGTH) return this.add(bytes.toString('latin1'));
-    this.end();
+    this.#endBundle();
     for (let at = 0; at < bytes.length; at += PIECE_BYTES)
       this.#texts.push(bytes.toString('latin1', at, at + PIECE_BYTES));
   }
 
-  /** Ends the last text, and returns them all. */
+  /**
+   * Returns all texts, as a copy. If arrays from one line of code outlive a few collections, as those of calls in
+   * flight do, V8 takes to making them in its old space, where they keep their contents alive long after the call.
+   */
   end(): readonly string[] {
+    this.#endBundle();
+    return this.#texts.slice();
+  }
+
+  #endBundle(): void {
     if (this.#room < BUNDLE_LENGTH) this.#texts.push(this.#bundle.slice(1));
     this.#bundle = ' ';
     this.#room = BUNDLE_LENGTH;
-    return this.#texts;
   }
 }
 
