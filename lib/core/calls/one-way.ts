@@ -8,16 +8,22 @@ import type { KinoError } from '../message/kino-error.js';
 import { inPartition, routeName } from '../message/route.js';
 import type { Span } from '../monitoring/telemetry.js';
 import type { Milestone, OneWayObserver } from '../router/fan-out.js';
+import { Pauses } from '../runtime/pauses.js';
 import type { Call, CallParts } from './call.js';
 import type { Calls } from './calls.js';
 
 const ignore = (): void => {};
+/** A producer that awaits each message, and never has to wait, still lets I/O in after this many. */
+const MESSAGES_PER_TURN = 256;
 
 /** What `send` returns when the message left at once, as it mostly does. */
 export const SENT = Promise.resolve();
 
 /** Sends messages that have no reply, with a promise for each. */
 export class OneWaySender {
+  readonly #pauses = new Pauses();
+  #sentAtOnce = 0;
+
   constructor(
     private readonly parts: Omit<CallParts, 'pending' | 'nextId'>,
     private readonly calls: Calls,
@@ -47,7 +53,10 @@ export class OneWaySender {
     }
     const until = milestoneOf(message, distribution);
     publisher.publish({ envelope, distribution, options, until, observer });
-    return observer.promise();
+    const sending = observer.promise();
+    return sending === SENT && ++this.#sentAtOnce % MESSAGES_PER_TURN === 0
+      ? this.#pause()
+      : sending;
   }
 
   /** Reports a message that could not even be encoded. */
@@ -59,6 +68,12 @@ export class OneWaySender {
     const metadata = parent ? { ...parent.getMetadata(), ...options.metadata } : options.metadata;
     const identity = { messageId, correlationId, metadata, service };
     deadLetters.reportFacts(error, inPartition(route, partition), identity, () => value);
+  }
+
+  #pause(): Promise<void> {
+    const { clock } = this.parts;
+    if (!this.#pauses.begin(clock.now())) return SENT;
+    return new Promise((resolve) => clock.nextTurn(() => resolve(this.#pauses.end(clock.now()))));
   }
 
   /** A unicast with a receipt travels as a call, so that a handler's failure comes back in full. */

@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { connect, createServer, type AddressInfo, type Server, type Socket } from 'node:net';
 import * as tls from 'node:tls';
 import { describeError, type Log } from '../../runtime/log.js';
+import { Pauses } from '../../runtime/pauses.js';
 import type { PortRange } from '../address.js';
 import { KEY_BYTES, TICKET_BYTES, type Invitation } from './control.js';
 import type { Abort, Opening } from './switching-connection.js';
@@ -20,7 +21,7 @@ const TLS: tls.SecureContextOptions = {
 /** Sockets that have shown no ticket yet, beyond one for each invitation. The oldest makes room. */
 const MAX_STRANGERS = 32;
 
-const YIELD = { bytes: 64 * 1024, slowTurnMs: 5, restFactor: 20 };
+const YIELD_BYTES = 64 * 1024;
 
 /** An error is always followed by `close`, which is where it is dealt with. */
 const ignore = (): void => {};
@@ -59,24 +60,14 @@ function prepared(socket: Socket): Socket {
   return readToTheEnd(socket);
 }
 
-/**
- * Node makes one TLS write in each turn of the event loop, and ends a turn only when it has read all that has
- * come. The two ends of a busy socket would thus take turns to wait for each other. So this one ends the turn
- * once enough waits to be written, unless turns are slow, as they are in a process that has other work to do.
- */
+/** Node ends a turn only when it has read all that has come. This socket stops reading once enough waits to be written. */
 function yieldToWrites(socket: Socket): void {
-  let pausedAt: number | undefined;
-  let notBefore = 0;
+  const pauses = new Pauses();
   const resume = (): void => void socket.resume();
   socket.on('data', () => {
-    if (socket.isPaused() || (pausedAt === undefined && socket.writableLength < YIELD.bytes))
-      return;
-    const now = performance.now();
-    if (pausedAt !== undefined && now - pausedAt > YIELD.slowTurnMs)
-      notBefore = now + YIELD.restFactor * (now - pausedAt);
-    pausedAt = undefined;
-    if (socket.writableLength < YIELD.bytes || now < notBefore) return;
-    pausedAt = now;
+    if (socket.isPaused()) return;
+    if (pauses.isPaused) pauses.end(performance.now());
+    if (socket.writableLength < YIELD_BYTES || !pauses.begin(performance.now())) return;
     socket.pause();
     setImmediate(resume);
   });
