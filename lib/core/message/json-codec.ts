@@ -25,9 +25,9 @@ export function fromJson(text: string): unknown {
   return value;
 }
 
-/** Walking the value takes a third of the time of reading its text, so that is tried first. */
+/** The quickest checks come first: counting brackets, walking the value, and reading the whole text. */
 function checkDepth(value: unknown, text: string): void {
-  if (text.length <= 2 * MAX_DEPTH || isShallow(value, 0)) return;
+  if (text.length <= 2 * MAX_DEPTH || hasFewBrackets(text) || isShallow(value, 0)) return;
   for (let at = 0, depth = 0; at < text.length; at++) {
     const character = text[at];
     if (character === '"') {
@@ -35,6 +35,13 @@ function checkDepth(value: unknown, text: string): void {
     } else if (character === ']' || character === '}') depth--;
     else if ((character === '[' || character === '{') && ++depth > MAX_DEPTH) throw tooDeep();
   }
+}
+
+function hasFewBrackets(text: string): boolean {
+  let left = MAX_DEPTH;
+  for (const bracket of ['{', '['])
+    for (let at = -1; left >= 0 && (at = text.indexOf(bracket, at + 1)) >= 0;) left--;
+  return left >= 0;
 }
 
 /** False in doubt. What a `toJSON` gave shows only in the text, since it must not run a second time. */
