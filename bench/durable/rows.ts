@@ -133,7 +133,7 @@ async function flow(
   return { committed: rate(endedAt), handled: rate(handledAt) };
 }
 
-/** 32 writers commit one event each time, after a warm-up of a quarter as many. */
+/** 32 writers commit one event each time, after a warm-up of as many, in which V8 compiles their code. */
 export function transactionRates(
   servers: Servers,
   kind: Kind,
@@ -149,7 +149,7 @@ export function transactionRates(
     try {
       const listener = kind === 'outbox' ? undefined : await scene.listener('mail');
       const producer = await scene.producer(1);
-      await flow(producer, listener, oneByOne(Math.ceil(events / 4), keys));
+      await flow(producer, listener, oneByOne(events, keys));
       return await flow(producer, listener, oneByOne(events, keys));
     } finally {
       await scene.sql('alter database postgres reset all');

@@ -108,8 +108,12 @@ export class DurableHub {
   ): Promise<boolean> {
     if (!(context instanceof KinoContext)) refuse('context', "the handler's KinoContext", context);
     const { job } = KinoContext.invocationOf(context);
-    const run = checkTransaction(transaction, 'transaction');
-    return await this.#durable.marks.set(job, name === undefined ? '' : label(name, 'name'), run);
+    const checked = checkTransaction(transaction, 'transaction');
+    return await this.#durable.marks.set(
+      job,
+      name === undefined ? '' : label(name, 'name'),
+      checked,
+    );
   }
 
   /** What waits for each route of this producer's subscriptions. */

@@ -57,7 +57,7 @@ export class DurableNode {
     this.writer = new MessageWriter({
       ...parts,
       prepare: () => this.prepare(),
-      stored: (transactionId) => loop.expect(transactionId),
+      loop,
     });
     const retention = new Retention(node, store, loop.book, settings.retain);
     const watch = new BacklogWatch({

@@ -3,7 +3,7 @@ import { isOtherVersion } from '../../core/message/route.js';
 import type { NodeApi } from '../../node/node-api.js';
 import type { Database } from './database.js';
 import type { Store } from './store.js';
-import type { ValueReader } from './transaction.js';
+import { valueIn, type Transaction } from './transaction.js';
 
 const PRUNE = { leastMs: 1_000, mostMs: 60_000, marks: 5_000 };
 
@@ -28,29 +28,28 @@ export class Marks {
   async set(
     { messageId, handler, attempt }: JobControl,
     name: string,
-    transaction: ValueReader,
+    { run }: Transaction,
   ): Promise<boolean> {
     const { node, schema } = this.parts;
     const own = this.#identify(handler);
-    const mark = [node.settings.service!, messageId, name];
+    const mark = [node.settings.service!, messageId, name, own];
     const service = `${schema}.current_name($1::text)`;
     // Under SERIALIZABLE a read of the marks would make the transactions of other messages conflict.
     const mayRead =
       attempt > 1 ? 'true' : `current_setting('transaction_isolation') <> 'serializable'`;
     const isRenamed = `$3::text <> '' and ${mayRead} and ${schema}.name_mark(${service}, $2::text, $3::text, $4::text)`;
-    const added = await transaction(
+    const ask = async (text: string): Promise<string> => valueIn(await run(text, mark));
+    const added = await ask(
       `with added as (
          insert into ${schema}.marks (service, message_id, name, handler)
          select ${service}, $2::text, $3::text, $4::text where not (${isRenamed})
          on conflict do nothing returning 1)
        select count(*)::text as value from added`,
-      [...mark, own],
     );
     if (added === '1') return true;
     // A mark that has just been pruned was there all the same.
-    const earlier = await transaction(
+    const earlier = await ask(
       `select coalesce(${schema}.marked_by(${service}, $2::text, $3::text), $4::text) as value`,
-      [...mark, own],
     );
     if (earlier === own) return false;
     const [route] = JSON.parse(earlier) as [string];

@@ -9,9 +9,10 @@ import { bytesOf } from '../../core/message/payload.js';
 import { isOtherVersion, quoted, routeName, withoutVersion } from '../../core/message/route.js';
 import type { NodeApi } from '../../node/node-api.js';
 import { describeFailure, type Database } from './database.js';
+import type { PollLoop } from './poll-loop.js';
 import type { Store } from './store.js';
 import { isStorable, type StoredHeaders } from './stored-message.js';
-import type { ValueReader } from './transaction.js';
+import { valueIn, type Transaction } from './transaction.js';
 
 const UNDEFINED_TABLE = '42P01';
 /** The protocol allows a sender's id 1,024 bytes. */
@@ -29,15 +30,12 @@ const COLUMNS = [
   'due_at',
 ] as const;
 type Column = (typeof COLUMNS)[number];
-const FROM_TEXT: Partial<Record<Column, string>> = {
-  payload: `decode(?, 'base64')`,
-  due_at: `clock_timestamp() + ?::text::float8 * interval '1 millisecond'`,
-};
+type Row = Partial<Record<Column, string | Buffer | undefined>> & { message_id: string };
 
 /** How a message is to be stored. */
 export interface Storing {
   readonly distribution: Exclude<Distribution, 'broadcast'>;
-  readonly transaction: ValueReader | undefined;
+  readonly transaction: Transaction | undefined;
   readonly delayMs: number | undefined;
   readonly id: string | undefined;
 }
@@ -50,14 +48,13 @@ export interface MessageWriterParts {
   readonly schema: string;
   /** Resolves when the tables are there. */
   prepare(): Promise<void>;
-  /** Called after each message, with the id of its transaction, which may not be committed yet. */
-  stored(transactionId: string): void;
+  readonly loop: Pick<PollLoop, 'isBusy' | 'expect'>;
 }
 
 /** Writes the app's messages into the table, as a part of its transactions. All that it does there is one insert. */
 export class MessageWriter {
   /** By the columns that they fill. Planning a column costs the database more than storing it does. */
-  readonly #inserts = new Map<string, string>();
+  readonly #inserts = { ofBytes: new Map<string, string>(), ofText: new Map<string, string>() };
 
   constructor(private readonly parts: MessageWriterParts) {}
 
@@ -66,19 +63,26 @@ export class MessageWriter {
    * while the caller's context is current.
    */
   async add(versions: readonly Message[], storing: Storing): Promise<string> {
-    const { node, prepare, stored } = this.parts;
+    const { node, prepare, loop } = this.parts;
     const { route, options } = versions[0]!;
     const span = node.tracer?.sending(routeName(route), storing.distribution, options.parent);
     try {
       const envelopes = versions.map((each) =>
         node.messenger.encode({ ...each, trace: span?.trace, isKept: true }),
       );
-      const row = this.#rowOf(envelopes, options.to, storing);
+      const { run, takesBytes } = storing.transaction ?? this.#alone;
+      const row = this.#rowOf(envelopes, options.to, storing, takesBytes);
       const columns = COLUMNS.filter((column) => row[column] !== undefined);
       const values = columns.map((column) => row[column]!);
       // A transaction must not wait for a second connection, which may come from the pool that it has used up.
       if (!storing.transaction) await prepare();
-      stored(await (storing.transaction ?? this.#alone)(this.#insertInto(columns), values));
+      const insert = this.#insertInto(columns, takesBytes);
+      // Asking for the transaction's id makes an insert a tenth dearer, and a busy loop polls again anyway.
+      if (loop.isBusy) await run(insert, values);
+      else
+        loop.expect(
+          valueIn(await run(`${insert} returning pg_current_xact_id()::text as value`, values)),
+        );
       span?.end(undefined);
       return row.message_id;
     } catch (error) {
@@ -92,14 +96,17 @@ export class MessageWriter {
     }
   }
 
-  readonly #alone: ValueReader = async (text, values) =>
-    (await this.parts.database.query<{ value: string }>(text, values))[0]!.value;
+  readonly #alone: Transaction = {
+    run: (text, values: string[]) => this.parts.database.query(text, values),
+    takesBytes: false,
+  };
 
   #rowOf(
     envelopes: readonly Envelope[],
     to: string | undefined,
     { distribution, delayMs, id }: Storing,
-  ): Partial<Record<Column, string | undefined>> & { message_id: string } {
+    takesBytes: boolean,
+  ): Row {
     const { node, store } = this.parts;
     const service = node.settings.service!;
     const { route, key, payload, serial, metadata, correlationId, trace } = envelopes[0]!;
@@ -125,6 +132,7 @@ export class MessageWriter {
     if (Buffer.byteLength(origin.id) > MAX_ID_BYTES)
       this.#refuse(route, `has an id that makes its messageId longer than ${MAX_ID_BYTES} bytes`);
     const payloads = envelopes.map((each) => bytesOf(each.payload));
+    const bytes = payloads.length > 1 ? Buffer.concat(payloads) : payloads[0]!;
     let end = 0;
     const headers: StoredHeaders = {
       origin,
@@ -145,23 +153,25 @@ export class MessageWriter {
       other_routes: routes.length > 1 ? JSON.stringify(routes.slice(1)) : undefined,
       key,
       headers: JSON.stringify(headers),
-      payload: Buffer.concat(payloads).toString('base64'),
+      payload: takesBytes ? bytes : bytes.toString('base64'),
       // PGlite's clock counts whole milliseconds, so a fraction would put a later message first.
       due_at: delayMs ? String(Math.floor(delayMs)) : undefined,
     };
   }
 
-  /** The parameters are all text, which every driver and ORM passes on alike. */
-  #insertInto(columns: readonly Column[]): string {
+  #insertInto(columns: readonly Column[], takesBytes: boolean): string {
     const names = columns.join(', ');
-    let text = this.#inserts.get(names);
+    const inserts = this.#inserts[takesBytes ? 'ofBytes' : 'ofText'];
+    let text = inserts.get(names);
     if (text !== undefined) return text;
-    const values = columns.map((column, index) =>
-      (FROM_TEXT[column] ?? '?').replace('?', () => `$${index + 1}`),
-    );
-    text = `insert into ${this.parts.schema}.messages (${names}) values (${values.join(', ')})
-      returning pg_current_xact_id()::text as value`;
-    this.#inserts.set(names, text);
+    const values = columns.map((column, index) => {
+      const value = `$${index + 1}`;
+      if (column === 'due_at')
+        return `clock_timestamp() + ${value}::text::float8 * interval '1 millisecond'`;
+      return column === 'payload' && !takesBytes ? `decode(${value}, 'base64')` : value;
+    });
+    text = `insert into ${this.parts.schema}.messages (${names}) values (${values.join(', ')})`;
+    inserts.set(names, text);
     return text;
   }
 

@@ -30,6 +30,7 @@ export class PollLoop {
   #sweptAt = -Infinity;
   #pauseMs = POLL_MS.least;
   #gathersUntil = -Infinity;
+  #isGatheringMost = false;
   #hasMore = true;
   #state: 'new' | 'running' | 'stopped' = 'new';
 
@@ -53,6 +54,11 @@ export class PollLoop {
     this.node.router.onChange.add(this.#networkChanged);
     this.book.look();
     this.#heartbeat.start();
+  }
+
+  /** Whether its last poll found so much that more will follow soon, whatever is written meanwhile. */
+  get isBusy(): boolean {
+    return this.#state === 'running' && this.#isGatheringMost;
   }
 
   /** Something has changed in the tables. */
@@ -142,6 +148,7 @@ export class PollLoop {
     const now = this.node.runtime.clock.now();
     const gatherMs = Math.min(GATHER.mostMs, Math.max(0, upto - after - 1) * GATHER.msForEach);
     this.#gathersUntil = now + gatherMs;
+    this.#isGatheringMost = gatherMs === GATHER.mostMs;
     this.#open.forgetEnded(seen);
     const pauseMs = upto > after ? POLL_MS.least : this.#pauseMs;
     this.#pauseMs = Math.min(POLL_MS.most, 2 * pauseMs);

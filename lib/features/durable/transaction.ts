@@ -9,21 +9,30 @@ export type SqlRunner = (text: string, values: (string | null)[]) => PromiseLike
 /** A `pg` client, a TypeORM `EntityManager` or `QueryRunner`, a PGlite transaction, or a function. */
 export type DurableTransaction = SqlRunner | { query(text: string, values: never): unknown };
 
-/** Runs a statement that gives one row with one text, called `value`, and resolves to that text. */
-export type ValueReader = (text: string, values: (string | null)[]) => Promise<string>;
+/** The app's transaction, as the module uses it. */
+export interface Transaction {
+  run(text: string, values: (string | Buffer | null)[]): PromiseLike<unknown>;
+  /** Whether a parameter may be bytes. The app's own function gets only text, which every driver passes on alike. */
+  readonly takesBytes: boolean;
+}
 
-export function checkTransaction(value: unknown, name: string): ValueReader {
-  const run = typeof value === 'function' ? (value as SqlRunner) : runnerOf(value, name);
-  return async (text, values) => {
-    const result = await run(text, values);
-    const rows: unknown = Array.isArray(result) ? result : Object(result).rows;
-    // Any other shape could be taken for an answer. Sequelize, for one, gives the rows and their count.
-    const answer: unknown = Array.isArray(rows) && rows.length === 1 && Object(rows[0]).value;
-    if (typeof answer === 'string') return answer;
-    throw new TypeError(
-      `"${name}" must run the statement and resolve to its rows, and nothing else.`,
-    );
+export function checkTransaction(value: unknown, name: string): Transaction {
+  const isFunction = typeof value === 'function';
+  return {
+    run: isFunction ? (value as SqlRunner) : runnerOf(value, name),
+    takesBytes: !isFunction,
   };
+}
+
+/** Takes the result of a statement that gives one row with one text, called `value`, and returns that text. */
+export function valueIn(result: unknown): string {
+  const rows: unknown = Array.isArray(result) ? result : Object(result).rows;
+  // Any other shape could be taken for an answer. Sequelize, for one, gives the rows and their count.
+  const answer: unknown = Array.isArray(rows) && rows.length === 1 && Object(rows[0]).value;
+  if (typeof answer === 'string') return answer;
+  throw new TypeError(
+    '"transaction" must run the statement and resolve to its rows, and nothing else.',
+  );
 }
 
 export function runsSql(value: unknown): boolean {

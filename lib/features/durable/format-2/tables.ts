@@ -194,20 +194,21 @@ alter table ${schema}.messages
 -- second, which therefore fires after the app's own deferred constraints, however long those wait.
 -- Setting the search path would slow each commit, so every function and operator is named with its schema.
 create function ${schema}.ask_for_stamp() returns trigger language plpgsql security definer as $$
-declare
-  asker pg_catalog.text := pg_catalog.concat(tg_relid, new.producer);
 begin
-  if pg_catalog.current_setting('kino.stamping', true) operator(pg_catalog.=) asker then return null; end if;
-  asker := pg_catalog.set_config('kino.stamping', asker, true);
-  set constraints ${schema}.stamp deferred;
-  insert into ${schema}.commits (producer, stamp) values (new.producer, operator(pg_catalog.-) new.id);
+  insert into ${schema}.commits (producer, stamp) values (new.producer, '-1') on conflict do nothing;
   return null;
 end $$;
 
+-- After "set constraints all immediate" it fires within the first trigger, and has to defer itself again.
 create function ${schema}.stamp() returns trigger language plpgsql security definer as $$
 begin
-  insert into ${schema}.commits (producer, stamp)
-  values (new.producer, pg_catalog.nextval('${schema}.messages_id_seq'));
+  if pg_catalog.pg_trigger_depth() operator(pg_catalog.>) 1 and new.stamp operator(pg_catalog.=) '-1' then
+    set constraints ${schema}.stamp deferred;
+    insert into ${schema}.commits (producer, stamp) values (new.producer, '-2');
+  else
+    insert into ${schema}.commits (producer, stamp)
+    values (new.producer, pg_catalog.nextval('${schema}.messages_id_seq'));
+  end if;
   return null;
 end $$;
 
