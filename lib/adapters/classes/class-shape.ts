@@ -1,4 +1,5 @@
-import { TransformationType, type TypeMetadata } from 'class-transformer';
+import type { TransformationType as Direction, TypeMetadata } from 'class-transformer';
+import { TransformationType } from './transformer.js';
 import { refuseReservedKey } from '../../core/message/limits.js';
 import { decorationsOf, type Decorations } from './transformer-storage.js';
 
@@ -89,7 +90,7 @@ export class ClassShape {
   #describe(property: string): Field {
     const { type } = this;
     const storage = this.#decorations;
-    const passes = (direction: TransformationType): boolean =>
+    const passes = (direction: Direction): boolean =>
       !storage.getExcludedProperties(type, direction).includes(property) &&
       (storage.getStrategy(type) !== 'excludeAll' ||
         storage.getExposedProperties(type, direction).includes(property));
@@ -107,7 +108,7 @@ export class ClassShape {
     };
   }
 
-  #transform(key: string, direction: TransformationType): Transform | undefined {
+  #transform(key: string, direction: Direction): Transform | undefined {
     const steps = this.#decorations
       .findTransformMetadatas(this.type, key, direction)
       .filter(({ options }) => !options?.groups?.length)

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import { instanceToPlain } from 'class-transformer';
+import { instanceToPlain } from './transformer.js';
 import { isRecord } from './revive.js';
 
 const MAX_WRAPPERS = 3;

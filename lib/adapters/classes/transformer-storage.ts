@@ -1,6 +1,6 @@
-import { Exclude, Expose, Transform, Type } from 'class-transformer';
 import { defaultMetadataStorage as commonJsStorage } from 'class-transformer/cjs/storage.js';
 import type { MetadataStorage as Storage } from 'class-transformer/types/MetadataStorage.js';
+import { Exclude, Expose, Transform, Type } from './transformer.js';
 
 /*
  * class-transformer has no public way to read its decorators, so this module, and no other, reads its

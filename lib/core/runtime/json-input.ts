@@ -48,6 +48,25 @@ export function parseJson(source: JsonSource, { allowsBigint = false } = {}): un
   return valueOf(tree!);
 }
 
+/** As `parseJson`, for a file that people edit and merge. */
+export function parseSettings(source: JsonSource): { value: unknown; tree: Node } {
+  const conflict = source.text.search(/^<{7}/m);
+  if (conflict >= 0) throw problemAt(source, conflict, 'a merge has left a conflict here');
+  const value = parseJson(source);
+  const tree = parseTree(source.text, [], { allowTrailingComma: true })!;
+  // After a careless merge, the second of two entries would silently replace the first.
+  const twin = repeatedName(tree);
+  if (twin) throw problemAt(source, twin.offset, `"${twin.value}" is here twice`);
+  return { value, tree };
+}
+
+function repeatedName({ type, children = [] }: Node): Node | undefined {
+  const names = type === 'object' ? children.map((property) => property.children![0]!) : [];
+  const seen = new Set<string>();
+  const twin = names.find(({ value }) => seen.size === seen.add(value.trim()).size);
+  return twin ?? children.map(repeatedName).find((each) => each !== undefined);
+}
+
 export function problemAt({ name, text }: JsonSource, offset: number, problem: string): Error {
   const lines = text.slice(0, offset).split(/\r\n?|\n/);
   const place = `line ${lines.length}, column ${lines.at(-1)!.length + 1}`;

@@ -1,6 +1,6 @@
 import { hasWildcards, inPartition, listenerRoute, quoted } from '../../core/message/route.js';
 import { options, refuse, satisfying, text, type Check } from '../../core/runtime/checks.js';
-import { parseJson } from '../../core/runtime/json-input.js';
+import { parseSettings } from '../../core/runtime/json-input.js';
 import { readText } from '../../core/runtime/text-input.js';
 import { HANDLER_OPTION_CHECKS, type HandlerOptions } from '../../node/message-options.js';
 import type { NodeOptions } from '../../node/options.js';
@@ -73,7 +73,8 @@ const checkConfig = options({
 });
 
 export async function readConfig(path: string): Promise<Config> {
-  return checkConfig(parseJson({ name: path, text: await readText(path, path) }), path) as Config;
+  const { value } = parseSettings({ name: path, text: await readText(path, path) });
+  return checkConfig(value, path) as Config;
 }
 
 export function bindingsOf(config: Config): Binding[] {

@@ -331,6 +331,14 @@ describe('in a process of its own', () => {
     expect(run(flags, script)).toBe('true');
   });
 
+  it('loads the whole package without code generation', () => {
+    const script = `const { create, KinoMessage } = await import('${dist}index.js');
+      class Order {}
+      KinoMessage('order')(Order);
+      console.log(create(Order, { id: 1 }));`;
+    expect(run(['--disallow-code-generation-from-strings'], script)).toBe('Order { id: 1 }');
+  });
+
   it('keeps neither payloads for the strings that were taken from them, nor every shape', () => {
     const script = `const before = heapMb();
       const kept = times(100, () => roundTrip(times(5000, (n) => 'x'.repeat(200) + n))[2500]);

@@ -469,3 +469,9 @@ it.each([
   });
   expect([code, stderr]).toEqual([1, expect.stringContaining(cause)]);
 });
+
+it('does not start with a configuration in which a merge has left one section twice', async () => {
+  const config = fileWith('{ "hear": { "a": "/a" },\n"hear": { "b": "/b" } }');
+  const { code, stderr } = await run(['sidecar', '--config', config], { env: TOKENS });
+  expect([code, stderr]).toEqual([1, expect.stringMatching(/line 2, .*"hear" is here twice/)]);
+});
