@@ -137,24 +137,28 @@ it("keeps a key's order when a commit waits on the app's deferred foreign key", 
   expect(mail.heard).toEqual(['committed first', 'committed second']);
 });
 
-it.each(['before', 'after'])(
-  "keeps a key's order when the app makes all constraints immediate %s its emit",
-  async (when) => {
-    const mail = ear();
-    await world.listener('mail', [hears('news', mail.script, durably)]);
-    const { durable, server } = await world.producer({ subscriptions: 1 });
-    await server.drain();
-    await world.untilNoProducer();
-    const slow = await begin();
-    if (when === 'before') await slow.query('set constraints all immediate');
-    for (const n of [2, 3]) await durable.emit('news', n, { transaction: slow, key: 'k' });
-    if (when === 'after') await slow.query('set constraints all immediate');
-    await durable.emit('news', 1, { key: 'k' });
-    await slow.query('commit');
-    await drained((await world.producer()).durable);
-    expect(mail.heard).toEqual([1, 2, 3]);
-  },
-);
+it.each([
+  'immediate, emit, emit',
+  'emit, emit, immediate',
+  'immediate, emit, immediate, emit, immediate',
+  'emit, immediate, deferred, emit, immediate, deferred',
+])("keeps a key's order in a transaction that sets its constraints: %s", async (steps) => {
+  const mail = ear();
+  await world.listener('mail', [hears('news', mail.script, durably)]);
+  const { durable, server } = await world.producer({ subscriptions: 1 });
+  await server.drain();
+  await world.untilNoProducer();
+  const slow = await begin();
+  let n = 1;
+  for (const step of steps.split(', ')) {
+    if (step === 'emit') await durable.emit('news', ++n, { transaction: slow, key: 'k' });
+    else await slow.query(`set constraints all ${step}`);
+  }
+  await durable.emit('news', 1, { key: 'k' });
+  await slow.query('set constraints all immediate; commit');
+  await drained((await world.producer()).durable);
+  expect(mail.heard).toEqual([1, 2, 3]);
+});
 
 it('adds no serialization failure to transactions that emit and ask once about different messages', async () => {
   const stall = new Stall();

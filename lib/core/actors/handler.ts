@@ -8,7 +8,7 @@ import type { PreviousStep } from '../router/encoder.js';
 import type { Clock } from '../runtime/clock.js';
 import type { Gate } from './gate.js';
 import type { CoreHandlerOptions } from './handler-options.js';
-import type { ReplyFormat, Responder } from './responder.js';
+import type { OutputKind, ReplyFormat, Responder } from './responder.js';
 
 /*
  * The seam between the inbox and whatever handles messages. For each job, the inbox asks the
@@ -61,12 +61,6 @@ export interface Execution extends ReplyFormat {
 }
 
 /**
- * `last` is the handler's only or final value, and `more` is one that others may follow. `paced` is
- * as `more`, from a producer that awaits `room` before it makes the next.
- */
-export type OutputKind = 'last' | 'more' | 'paced';
-
-/**
  * `lost` is for a message that may have run, in a node that is closing. Its sender is told nothing, and when the
  * link closes, does what it would after a crash.
  */
@@ -102,8 +96,6 @@ export interface JobControl {
   readonly isUnwanted: boolean;
   /** Whether the handler's bare values are the reply. */
   readonly wantsValues: boolean;
-  /** How many values it is worth gathering for `outputAll`. */
-  readonly batchLength: number;
 
   /** A fresh copy of the payload. Throws a `KinoError`, which is for `reject`. */
   decode(type?: MessageClass): unknown;
@@ -111,8 +103,6 @@ export interface JobControl {
   hold(): () => void;
   /** Gives a value of the handler's to the caller, or sends it on as the next steps of the flow. */
   output(value: unknown, kind: OutputKind): void;
-  /** As `output` of each value with the kind `more`, but as one batch if they can be. */
-  outputAll(values: readonly unknown[]): void;
   /** Resolves when the last output has gone on, and there is room for another. */
   room(): Promise<void> | undefined;
   /** Returns the message's credit although the handler goes on. */

@@ -13,11 +13,11 @@ import { heapBytesOf } from '../runtime/heap-bytes.js';
 import { describeError } from '../runtime/log.js';
 import { FlowStep, type FlowStepParts } from './flow-step.js';
 import type { Admitter } from './gate.js';
-import type { Handler, JobControl, OutputKind, Unfinished } from './handler.js';
+import type { Handler, JobControl, Unfinished } from './handler.js';
 import { HandlerRun, type RunObserver } from './handler-run.js';
 import { expired, handlerFailed, stuckWarning, timedOut } from './job-errors.js';
 import { TRANSITIONS, type JobEvent, type JobState } from './job-state.js';
-import { Responder, type ReplyFormat } from './responder.js';
+import { Responder, type OutputKind, type ReplyFormat } from './responder.js';
 import type { Task } from './scheduler.js';
 import type { StreamParts } from './stream-writer.js';
 
@@ -113,10 +113,6 @@ export class Job implements JobControl, Task {
     return this.responder.wantsValues;
   }
 
-  get batchLength(): number {
-    return this.responder.batchLength;
-  }
-
   get messageId(): string {
     return messageIdOf(this.delivery.origin);
   }
@@ -208,22 +204,19 @@ export class Job implements JobControl, Task {
 
   output(value: unknown, kind: OutputKind): void {
     if (!this.isAtWork || this.#hasTimedOut) return;
+    const { responder, handler } = this;
     try {
-      if (this.#goesOn(value))
+      const goesOn =
+        handler.kind === 'typed' ? isNextStep(value, this.wantsValues) : value instanceof NextSteps;
+      if (goesOn) {
+        responder.endBatch();
         (this.#outputs ??= new FlowStep(this.parts, this)).send(value, kind === 'last');
-      else this.responder.yield(value, kind === 'last', kind === 'paced');
+      } else responder.yield(value, kind);
     } catch (error) {
       // Even looking at a value runs the app's code, if the value is a proxy.
       this.threw(this.explain(error));
     }
     if (kind !== 'last' && this.isUnwanted) this.#run!.interrupt();
-  }
-
-  outputAll(values: readonly unknown[]): void {
-    if (!this.isAtWork || this.#hasTimedOut) return;
-    if (!this.responder.yieldBatch(values, (value) => !this.#goesOn(value)))
-      for (const value of values) this.output(value, 'more');
-    else if (this.isUnwanted) this.#run!.interrupt();
   }
 
   room(): Promise<void> | undefined {
@@ -400,13 +393,6 @@ export class Job implements JobControl, Task {
         this.#timers?.forEach((timer) => timer.cancel());
     }
     return true;
-  }
-
-  /** Whether an output is the next step of a flow, and not a value for the caller. */
-  #goesOn(value: unknown): boolean {
-    return this.handler.kind === 'typed'
-      ? isNextStep(value, this.wantsValues)
-      : value instanceof NextSteps;
   }
 
   /** The first setback stands, unless the job is given up while its handler may still do anything. */

@@ -3,9 +3,11 @@ import { ReadableStream } from 'node:stream/web';
 import { isObservable, Observable, of, type Subscriber, type Subscription } from 'rxjs';
 import { currentContext, type AsyncContext } from '../runtime/async-context.js';
 import type { JobControl } from './handler.js';
+import type { OutputKind } from './responder.js';
 
 /** A producer that never has to wait still lets I/O in after this many values. */
 const VALUES_PER_TURN = 256;
+const NO_VALUE = Symbol('no value');
 const settled = Promise.resolve();
 
 /**
@@ -46,8 +48,8 @@ export class Producer {
   #stopping: Subscription | undefined;
   #hasEmitted = false;
   #isFlushDue = false;
-  /** The latest values of an Observable. They wait to see what follows at once, which saves replies. */
-  #held: unknown[] = [];
+  /** The latest value of an Observable. It waits to see if it is the last, which saves a reply. */
+  #latest: unknown = NO_VALUE;
   /** Resolves to false if an iterable has thrown. An interceptor passes one on as a value. */
   #pulling: Promise<boolean> | undefined;
   #stopPulling: (() => void) | undefined;
@@ -126,7 +128,7 @@ export class Producer {
     if (this.#isFlushDue) return;
     this.#isFlushDue = true;
     void settled.then(() => {
-      this.#isFlushDue = this.#held.length > 0;
+      this.#isFlushDue = this.#latest !== NO_VALUE;
       if (this.#isFlushDue) this.#job.clock.soon(() => ((this.#isFlushDue = false), flush()));
     });
   }
@@ -135,19 +137,15 @@ export class Producer {
     if (isAsyncIterable(value)) {
       this.#pulling = this.#pulling?.then((isOk) => isOk && this.#pull(value)) ?? this.#pull(value);
     } else {
-      if (this.#held.length >= this.#job.batchLength) this.#flush('more');
-      this.#held.push(value);
+      this.#flush('followed');
+      this.#latest = value;
     }
   }
 
-  #flush(kind: 'more' | 'last'): void {
-    const values = this.#held;
-    if (values.length === 0) return;
-    this.#held = [];
-    if (values.length > 1 && kind === 'more') return this.#job.outputAll(values);
-    const latest = values.pop();
-    if (values.length > 0) this.#job.outputAll(values);
-    this.#job.output(latest, kind);
+  #flush(kind: OutputKind): void {
+    const value = this.#latest;
+    this.#latest = NO_VALUE;
+    if (value !== NO_VALUE) this.#job.output(value, kind);
   }
 
   #end(): void {

@@ -1,16 +1,23 @@
 import { refusalToReply } from '../access/rights.js';
 import type { Link } from '../link/link.js';
-import { batchLengthFor, batchOf, valuesOfBatch } from '../message/batch.js';
+import type { Batch } from '../message/batch.js';
 import { ANSWERED, UNTRACKED, WHOLE } from '../message/branch.js';
-import { isBuiltIn } from '../message/codecs.js';
+import { canPack } from '../message/codecs.js';
 import type { Envelope, Failure, Origin, Reply, ReplyTo } from '../message/envelope.js';
 import { ERROR_CODES, KinoError } from '../message/kino-error.js';
 import { isMessage, routeOfMessage } from '../message/message-class.js';
 import type { Setback } from '../message/outcome.js';
-import { NOTHING, type Payload } from '../message/payload.js';
+import { NOTHING, surelyFits, type Payload } from '../message/payload.js';
 import { isTypedRoute, quoted } from '../message/route.js';
 import { handlerFailed } from './job-errors.js';
 import { StreamWriter, type StreamParts } from './stream-writer.js';
+
+/**
+ * `last` is the handler's only or final value, and `more` is one that others may follow. `paced` is
+ * as `more`, from a producer that awaits `room` before it makes the next. `followed` is one whose producer has
+ * the next in hand already, and will give that within this turn of the event loop.
+ */
+export type OutputKind = 'last' | 'more' | 'paced' | 'followed';
 
 /** A reply in the terms of Nest's packets, which a custom serializer takes. */
 export interface ReplyPacket {
@@ -47,11 +54,11 @@ export class Responder {
   hasStreamed = false;
   /** Whether the caller has had its last reply, or has gone, or the message is one-way. */
   isOver: boolean;
-  /** How many values its next batch should have. A stream's first value goes alone, and shows their size. */
-  batchLength = 1;
   readonly #replyTo: ReplyTo | undefined;
   #hasReported = false;
   #stream: StreamWriter | undefined;
+  /** The values that wait to share a reply, and their typed route if they have one. */
+  #batch: { readonly values: Batch; readonly type: string | undefined } | undefined;
 
   constructor(
     private readonly parts: StreamParts,
@@ -71,14 +78,19 @@ export class Responder {
   }
 
   /** Takes a bare value of the handler's. A caller that wants only one gets the first. */
-  yield(value: unknown, isLast: boolean, isPaced: boolean): void {
+  yield(value: unknown, kind: OutputKind): void {
     if (!this.wantsValues) return;
     this.hasStreamed = this.#replyTo!.callback.wants === 'stream';
-    this.answer(value, isLast || !this.hasStreamed, isPaced);
+    const joinsBatch = this.#batch
+      ? kind === 'followed' || kind === 'more'
+      : kind === 'followed' && this.#mayBatch;
+    if (joinsBatch) this.#addToBatch(value, kind === 'more');
+    else this.answer(value, kind === 'last' || !this.hasStreamed, kind === 'paced');
   }
 
   /** Sends a value to the caller, unless that has had its last. */
   answer(value: unknown, isLast: boolean, isPaced = false): void {
+    this.endBatch();
     if (this.isOver) return;
     const { route } = this.job.envelope;
     const { serializer } = this.job;
@@ -92,29 +104,25 @@ export class Responder {
           )
         : this.#encode(value, type ?? route, false);
       this.#send({ callId: this.#replyTo!.id, isLast, payload, type }, isPaced);
-      if (!isLast && !isPaced) this.#planBatches(payload.size);
     } catch (error) {
-      this.dropBacklog();
-      if (hasKnownCode(error)) return this.job.failed(error);
-      this.job.failed(handlerFailed(this.parts, this.job.envelope, this.job.explain(error)));
+      this.#cannotSend(error);
     }
   }
 
-  /**
-   * Sends values of a stream as one batch, if each `isBare` and all are of one type. Returns false if it has
-   * not, for whatever reason. Sent one by one, they then get as far as they can, and fail with the right error.
-   */
-  yieldBatch(values: readonly unknown[], isBare: (value: unknown) => boolean): boolean {
-    if (this.isOver) return false;
+  /** Sends the values that have waited to share a reply. */
+  endBatch(): void {
+    if (!this.#batch) return;
+    const { values, type } = this.#batch;
+    this.#batch = undefined;
     try {
-      const type = this.#typeOf(values[0]);
-      if (!values.every((value) => isBare(value) && this.#typeOf(value) === type)) return false;
-      const payload = this.#encode(batchOf(values), type ?? this.job.envelope.route, false);
-      this.#send({ callId: this.#replyTo!.id, isLast: false, payload, type, isBatch: true }, false);
-      this.#planBatches(payload.size / values.length);
-      return true;
-    } catch {
-      return false;
+      const payload = values.end();
+      if (values.length > 0 && !this.isOver)
+        this.#sendBatch(
+          { callId: this.#replyTo!.id, isLast: false, payload, type, isBatch: true },
+          false,
+        );
+    } catch (error) {
+      this.#cannotSend(error);
     }
   }
 
@@ -122,22 +130,12 @@ export class Responder {
   forward(reply: Reply): void {
     try {
       if (this.isOver) return;
-      const { codecs } = this.parts;
-      const { route } = this.job.envelope;
       const { id: callId, callback } = this.#replyTo!;
-      const link = this.#link();
-      if (reply.isBatch && !link?.readsBatches) {
-        for (const value of valuesOfBatch(codecs, reply.payload, route))
-          this.#send(
-            { ...reply, callId, payload: this.#encode(value, route, false), isBatch: false },
-            true,
-          );
-      } else {
-        const payload = link?.readsPacked
-          ? reply.payload
-          : codecs.unpack(reply.payload, route, callback.maxBytes);
-        this.#send({ ...reply, callId, payload }, true);
-      }
+      if (reply.isBatch) return this.#sendBatch({ ...reply, callId }, true);
+      const payload = this.#link()?.readsPacked
+        ? reply.payload
+        : this.parts.codecs.unpack(reply.payload, this.job.envelope.route, callback.maxBytes);
+      this.#send({ ...reply, callId, payload }, true);
     } catch (refusal) {
       this.dropBacklog();
       this.job.failed(refusal as KinoError);
@@ -199,6 +197,51 @@ export class Responder {
     this.#closeStream();
   }
 
+  /** A stream's first value goes alone. The app's own serializer or codec is given each value by itself. */
+  get #mayBatch(): boolean {
+    if (!this.#stream || this.isOver || this.job.serializer) return false;
+    return this.#link()?.readsBatches === true && canPack(this.#codec);
+  }
+
+  #addToBatch(value: unknown, endsIt: boolean): void {
+    try {
+      const type = this.#typeOf(value);
+      if (this.#batch?.type !== type) this.endBatch();
+      this.#batch ??= {
+        type,
+        values: this.parts.codecs.startBatch(type ?? this.job.envelope.route, this.#codec),
+      };
+      const batch = this.#batch;
+      // A `toJSON` may make the Observable emit or end, which must not touch a value that is half written.
+      this.#batch = undefined;
+      try {
+        batch.values.add(value);
+      } finally {
+        this.endBatch();
+        this.#batch = batch;
+      }
+      if (endsIt || batch.values.isFull) this.endBatch();
+    } catch (error) {
+      this.endBatch();
+      this.#cannotSend(error);
+    }
+  }
+
+  /** Its values go one by one if the caller cannot read it, or if one of them may be too large. */
+  #sendBatch(batch: Reply, isPaced: boolean): void {
+    if (this.#link()?.readsBatches && surelyFits(batch.payload, this.#maxBytes))
+      return this.#send(batch, isPaced);
+    const route = batch.type ?? this.job.envelope.route;
+    for (const value of this.parts.codecs.decodeBatch(batch.payload, route))
+      this.#send({ ...batch, payload: this.#encode(value, route, false), isBatch: false }, isPaced);
+  }
+
+  #cannotSend(error: unknown): void {
+    this.dropBacklog();
+    if (hasKnownCode(error)) return this.job.failed(error);
+    this.job.failed(handlerFailed(this.parts, this.job.envelope, this.job.explain(error)));
+  }
+
   #sendFailure(failure: Failure, details: unknown): void {
     const { route } = this.job.envelope;
     const { serializer } = this.job;
@@ -251,34 +294,33 @@ export class Responder {
     return isCallers ? link : this.parts.router.peers.linkToCaller(callback);
   }
 
+  #closeStream(): void {
+    this.#stream?.close();
+    this.#stream = this.#batch = undefined;
+  }
+
   #typeOf(value: unknown): string | undefined {
     const isTyped = isTypedRoute(this.job.envelope.route) || !this.wantsValues;
     return isTyped && isMessage(value) ? routeOfMessage(value) : undefined;
   }
 
-  /** The app's own serializer or codec may know only the values that it was written for. */
-  #planBatches(valueBytes: number): void {
-    const mayBatch =
-      this.#link()?.readsBatches &&
-      isBuiltIn(this.#replyTo!.callback.codec) &&
-      !this.job.serializer;
-    this.batchLength = mayBatch ? batchLengthFor(valueBytes, this.#maxBytes) : 1;
+  get #codec(): string {
+    return this.parts.codecs.forReply(this.#replyTo!.callback.codec);
   }
 
   get #maxBytes(): number {
     return Math.min(this.parts.limits.maxMessageBytes, this.#replyTo!.callback.maxBytes);
   }
 
-  #closeStream(): void {
-    this.#stream?.close();
-    this.#stream = undefined;
-  }
-
   #encode(value: unknown, route: string, isPacket: boolean): Payload {
-    const { codecs } = this.parts;
-    const codec = codecs.forReply(this.#replyTo!.callback.codec);
     const packs = this.#link()?.readsPacked === true;
-    return codecs.encode(value, { route, codec, maxBytes: this.#maxBytes, isPacket, packs });
+    return this.parts.codecs.encode(value, {
+      route,
+      codec: this.#codec,
+      maxBytes: this.#maxBytes,
+      isPacket,
+      packs,
+    });
   }
 
   #encodeOrNothing(value: unknown): Payload {

@@ -1,7 +1,6 @@
 import { refusalOfReply } from '../access/rights.js';
 import { CreditWindow, STREAM_WINDOW } from '../link/credit-window.js';
 import type { Link } from '../link/link.js';
-import { valuesOfBatch } from '../message/batch.js';
 import { EndedBranches } from '../message/branch.js';
 import { Envelope, ReplyTo, type Callback, type Message, type Reply } from '../message/envelope.js';
 import { amend, KinoError, type KinoErrorCode } from '../message/kino-error.js';
@@ -141,7 +140,7 @@ export class Call implements CopyOwner {
       const [route, ofClass] = [type ?? this.route, this.#classOf(type)];
       try {
         if (reply.isBatch)
-          return this.#passBatch(valuesOfBatch(codecs, payload, route, ofClass), reply);
+          return this.#passBatch(codecs.decodeBatch(payload, route, ofClass), reply);
         value = codecs.decode(payload, route, ofClass);
       } catch (error) {
         return this.#refuseReply(error as KinoError, link);

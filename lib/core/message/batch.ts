@@ -1,38 +1,45 @@
-import type { Codecs } from './codecs.js';
-import type { MessageClass } from './message-class.js';
-import { badMessage, type Payload } from './payload.js';
-
-/*
- * An Observable often emits many values at once, and a reply costs more than a small value does. So such
- * values share one reply, as a batch.
- */
+import type { MsgpackWriter } from './msgpack-writer.js';
+import { badMessage, Payload } from './payload.js';
 
 const MOST = { values: 128, bytes: 16 * 1024 };
 
-/** In an object of its own, a value that JSON leaves out stays `undefined`. In an array it would be `null`. */
-interface Item {
-  readonly value?: unknown;
-}
+/**
+ * Values of a stream that share one reply: a packed payload with one value after another. An Observable often
+ * emits many values at once, and a reply costs more than a small value does.
+ */
+export class Batch {
+  length = 0;
 
-/** How many values of this size make a batch that is far below `maxBytes`. */
-export function batchLengthFor(valueBytes: number, maxBytes: number): number {
-  return Math.min(MOST.values, Math.ceil(Math.min(MOST.bytes, maxBytes / 16) / (valueBytes + 1)));
-}
+  /** `prepare` gives what is to be written for a value. */
+  constructor(
+    private readonly writer: MsgpackWriter,
+    private readonly codec: string,
+    readonly route: string,
+    private readonly prepare: (value: unknown) => unknown,
+  ) {}
 
-/** What to encode for these values. */
-export function batchOf(values: readonly unknown[]): Item[] {
-  return values.map((value) => ({ value }));
-}
+  get isFull(): boolean {
+    return this.length >= MOST.values || this.writer.leastSize >= MOST.bytes;
+  }
 
-/** Decodes a batch. Its values are instances of `type`, if one is given. */
-export function valuesOfBatch(
-  codecs: Codecs,
-  payload: Payload,
-  route: string,
-  type?: MessageClass,
-): unknown[] {
-  const items = codecs.decode(payload, route);
-  if (!Array.isArray(items) || items.length === 0)
-    throw badMessage('decode', route, new TypeError('a batch has no values'));
-  return items.map((item: Item | null) => codecs.revive(item?.value, route, type));
+  /** Encodes a value. If it throws, the batch still has the earlier ones. */
+  add(value: unknown): void {
+    try {
+      this.writer.append(this.prepare(value));
+    } catch (cause) {
+      throw badMessage('encode', this.route, cause);
+    }
+    this.length++;
+  }
+
+  end(): Payload {
+    try {
+      const { body, size } = this.writer.packing;
+      return new Payload({ codec: this.codec, body, size, isPacket: false });
+    } catch (cause) {
+      throw badMessage('encode', this.route, cause);
+    } finally {
+      this.writer.release();
+    }
+  }
 }

@@ -1,9 +1,10 @@
+import { Batch } from './batch.js';
 import { fromJson, toJson } from './json-codec.js';
 import { jsonValue } from './json-values.js';
 import type { MessageClass } from './message-class.js';
 import type { Replacer } from './msgpack-format.js';
-import { fromMsgpack, fromPacked } from './msgpack-reader.js';
-import { pack, toMsgpack, type Dialect } from './msgpack-writer.js';
+import { fromMsgpack, packedReader } from './msgpack-reader.js';
+import { MsgpackWriter, pack, toMsgpack, type Dialect } from './msgpack-writer.js';
 import {
   badMessage,
   bytesOf,
@@ -45,7 +46,7 @@ export interface ClassMapper {
 
 const AS_JSON: Dialect = { replace: jsonValue, isJson: true };
 
-export function isBuiltIn(codec: string): boolean {
+export function canPack(codec: string): boolean {
   return codec === 'json' || codec === 'msgpack';
 }
 
@@ -83,9 +84,8 @@ export class Codecs {
     if (value === undefined) return NOTHING;
     let payload: Payload;
     try {
-      const needsCopy = codec !== 'msgpack' && isTypedRoute(route);
-      const given = needsCopy ? plainCopy(value, this.classes.flatten) : value;
-      const packs = encoding.packs && isBuiltIn(codec);
+      const given = this.#prepare(value, route, codec);
+      const packs = encoding.packs && canPack(codec);
       payload = packs ? this.#pack(given, encoding) : this.#plain(given, codec, encoding.isPacket);
     } catch (cause) {
       throw badMessage('encode', route, cause);
@@ -111,22 +111,40 @@ export class Codecs {
 
   /** Decodes a fresh copy, as an instance of `type` if one is given. */
   decode(payload: Payload, route: string, type?: MessageClass): unknown {
-    let value: unknown;
     try {
-      value = this.#decode(payload);
+      const value = this.#decode(payload);
+      return type ? this.classes.revive(type, value) : value;
     } catch (cause) {
       throw badMessage('decode', route, cause);
     }
-    return this.revive(value, route, type);
   }
 
-  /** Makes decoded data an instance of `type`, if one is given. */
-  revive(data: unknown, route: string, type: MessageClass | undefined): unknown {
+  /** The codec must be one that `canPack`. */
+  startBatch(route: string, codec: string): Batch {
+    const writer = new MsgpackWriter(this.#dialectOf(codec), this.#shapes);
+    return new Batch(writer, codec, route, (value) => this.#prepare(value, route, codec));
+  }
+
+  /** As `decode`, for each value of a batch. */
+  decodeBatch(payload: Payload, route: string, type?: MessageClass): unknown[] {
     try {
-      return type ? this.classes.revive(type, data) : data;
+      if (!isPacked(payload)) throw new TypeError('its batch is not packed');
+      const values = packedReader(payload.body, payload.size, payload.codec === 'json').readAll();
+      return type ? values.map((value) => this.classes.revive(type, value)) : values;
     } catch (cause) {
       throw badMessage('decode', route, cause);
     }
+  }
+
+  /** Only MessagePack flattens a typed message as it writes. */
+  #prepare(value: unknown, route: string, codec: string): unknown {
+    return codec !== 'msgpack' && isTypedRoute(route)
+      ? plainCopy(value, this.classes.flatten)
+      : value;
+  }
+
+  #dialectOf(codec: string): Dialect {
+    return codec === 'json' ? AS_JSON : this.#asMsgpack;
   }
 
   /** Packs the value, unless that has not paid on its route. */
@@ -137,7 +155,7 @@ export class Codecs {
       history.note(payload.size, maxPackedBytes(codec, maxBytes));
       return payload;
     }
-    const packing = pack(value, codec === 'json' ? AS_JSON : this.#asMsgpack, this.#shapes);
+    const packing = pack(value, this.#dialectOf(codec), this.#shapes);
     if (!packing) return NOTHING;
     history.note(packing.size, maxPackedBytes(codec, maxBytes), packing.looseKeys);
     return new Payload({ codec, body: packing.body, size: packing.size, isPacket });
@@ -158,7 +176,7 @@ export class Codecs {
 
   #decode(payload: Payload): unknown {
     const { codec, body, size } = payload;
-    if (isPacked(payload)) return fromPacked(payload.body, size, codec === 'json');
+    if (isPacked(payload)) return packedReader(payload.body, size, codec === 'json').read();
     if (codec === 'json') return fromJson(body as string);
     if (codec === 'msgpack') return fromMsgpack(bytesOf(payload));
     if (codec === NOTHING.codec) return undefined;

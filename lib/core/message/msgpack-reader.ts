@@ -42,10 +42,14 @@ class MsgpackReader implements ValueSource {
   }
 
   read(): unknown {
-    const value = this.value(0);
-    if (this.#at !== this.#end || this.#weightLeft < 0 || this.#texts?.isAtEnd === false)
-      throw invalid();
-    return value;
+    return this.#whole(this.value(0));
+  }
+
+  /** The values of a batch, of which there is at least one. */
+  readAll(): unknown[] {
+    const values = [this.value(0)];
+    while (this.#at < this.#end) values.push(this.value(0));
+    return this.#whole(values);
   }
 
   omits(key: string): boolean {
@@ -63,6 +67,12 @@ class MsgpackReader implements ValueSource {
     }
     if (token < 0xc0) return this.#text(token - 0xa0);
     return this.#other(token, depth);
+  }
+
+  #whole<T>(value: T): T {
+    if (this.#at !== this.#end || this.#weightLeft < 0 || this.#texts?.isAtEnd === false)
+      throw invalid();
+    return value;
   }
 
   #other(token: number, depth: number): unknown {
@@ -247,10 +257,14 @@ export function fromMsgpack(bytes: Buffer): unknown {
   return new MsgpackReader(bytes, bytes.length).read();
 }
 
-/** `size` is what the payload has been counted as. */
-export function fromPacked({ structure, texts }: Packed, size: number, isJson: boolean): unknown {
+/** Use it at once. `size` is what the payload has been counted as. */
+export function packedReader(
+  { structure, texts }: Packed,
+  size: number,
+  isJson: boolean,
+): Pick<MsgpackReader, 'read' | 'readAll'> {
   const bytes =
     structure.length > scratch.length ? Buffer.allocUnsafeSlow(structure.length) : scratch;
   const end = bytes.write(structure, 'latin1');
-  return new MsgpackReader(bytes, end, new TextReader(texts), size, isJson).read();
+  return new MsgpackReader(bytes, end, new TextReader(texts), size, isJson);
 }

@@ -64,7 +64,7 @@ class Chunk {
 }
 
 /** Writes one payload: packed if it is given a tree of shapes, and else plain. */
-class MsgpackWriter {
+export class MsgpackWriter {
   #chunk: Chunk;
   #view: DataView;
   #capacity = 0;
@@ -97,8 +97,30 @@ class MsgpackWriter {
       if (value !== undefined) this.#value(value, 0, this.#tree?.top);
       return value !== undefined;
     } finally {
-      if (this.#capacity <= MAX_KEPT_CHUNK_BYTES) spareChunk = this.#chunk;
+      this.release();
     }
+  }
+
+  /** Writes a further value of a packed batch. One that throws leaves nothing behind, and must be the last. */
+  append(given: unknown): void {
+    const [at, weight, forgetTexts] = [this.#at, this.#weight, this.#texts.mark()];
+    try {
+      this.#item(given, '', 0, this.#tree!.top);
+    } catch (error) {
+      [this.#at, this.#weight] = [at, weight];
+      forgetTexts();
+      throw error;
+    }
+  }
+
+  /** Leaves its memory to the next writer. What it has written must be taken before that starts. */
+  release(): void {
+    if (this.#capacity <= MAX_KEPT_CHUNK_BYTES) spareChunk = this.#chunk;
+  }
+
+  /** What `packing.size` would be, at the least. */
+  get leastSize(): number {
+    return this.#at + this.#weight + this.#texts.length;
   }
 
   get bytes(): Buffer {

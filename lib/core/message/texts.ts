@@ -29,6 +29,11 @@ export class TextWriter {
   #bundle = ' ';
   #room = BUNDLE_LENGTH;
 
+  /** How many characters it has. */
+  get length(): number {
+    return this.#texts.reduce((sum, text) => sum + text.length, BUNDLE_LENGTH - this.#room);
+  }
+
   add(text: string): void {
     if (text.length > this.#room) this.#endBundle();
     this.#room -= text.length;
@@ -50,6 +55,12 @@ export class TextWriter {
   end(): readonly string[] {
     this.#endBundle();
     return this.#texts.slice();
+  }
+
+  /** Returns the way to forget all that is added from now on. */
+  mark(): () => void {
+    const [count, bundle, room] = [this.#texts.length, this.#bundle, this.#room];
+    return () => void ([this.#texts.length, this.#bundle, this.#room] = [count, bundle, room]);
   }
 
   #endBundle(): void {

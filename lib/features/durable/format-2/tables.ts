@@ -199,12 +199,15 @@ begin
   return null;
 end $$;
 
--- After "set constraints all immediate" it fires within the first trigger, and has to defer itself again.
+-- "set constraints all immediate" makes it fire early, then or within the first trigger, so it defers itself again.
+-- That needs a bound, since one query may have both that statement and the commit.
 create function ${schema}.stamp() returns trigger language plpgsql security definer as $$
 begin
-  if pg_catalog.pg_trigger_depth() operator(pg_catalog.>) 1 and new.stamp operator(pg_catalog.=) '-1' then
+  if new.stamp operator(pg_catalog.>) '-100' and (pg_catalog.pg_trigger_depth() operator(pg_catalog.>) 1
+    or pg_catalog.current_query() operator(pg_catalog.~*) 'set[[:space:]]+constraints')
+  then
     set constraints ${schema}.stamp deferred;
-    insert into ${schema}.commits (producer, stamp) values (new.producer, '-2');
+    insert into ${schema}.commits (producer, stamp) values (new.producer, new.stamp operator(pg_catalog.-) 1);
   else
     insert into ${schema}.commits (producer, stamp)
     values (new.producer, pg_catalog.nextval('${schema}.messages_id_seq'));

@@ -70,7 +70,7 @@ onNetworks('values that an Observable emits at once', (cluster) => {
   });
 
   it.each([
-    ['BAD_MESSAGE', 1n],
+    ['BAD_MESSAGE', { text: 'x'.repeat(3 * KiB), more: 'y', count: 1n }],
     ['BAD_MESSAGE', nested(257)],
     ['TOO_LARGE', 'x'.repeat(100 * KiB)],
   ])('all arrive up to one that fails with %s', async (code, bad) => {
@@ -81,6 +81,21 @@ onNetworks('values that an Observable emits at once', (cluster) => {
       values: range(70),
       error: { code },
     });
+  });
+
+  it('are each encoded once, and none after the one that the outbox has no room for', async () => {
+    const encoded: unknown[] = [];
+    const text = 'x'.repeat(300 * KiB);
+    const values = range(130).map((n) => ({
+      toJSON: (key) => (encoded.push([n, key]), n < 3 ? n : text),
+    }));
+    const { client } = await serving(values, {
+      maxMessageBytes: 1_024 * KiB,
+      maxOutboxBytes: 1_024 * KiB,
+    });
+    expect((await readAll(client.stream('all', {}))).error).toMatchObject({ code: 'OVERLOADED' });
+    expect(encoded).toEqual(range(encoded.length).map((n) => [n, '']));
+    expect(encoded.length).toBeLessThan(12);
   });
 
   it('keep their classes, and next steps among them go on', async () => {
