@@ -54,10 +54,15 @@ describe('overload, between processes', () => {
     const worker = await cluster.worker(client, { isStalled: true, maxInboxBytes: 8 * MiB });
     const senders = await Promise.all(range(50).map(() => cluster.client()));
     const text = 'x'.repeat(16 * KiB);
+    // One that connects early may get all of its own through before the inbox is full.
+    const finished = new Set();
     const sending = senders.map(async (sender) => {
       for (const index of range(40)) await tell(sender, 'event', { index, text });
+      finished.add(sender);
     });
-    await until(() => senders.every((sender) => sender.stats().outbox.waiting > 0));
+    await until(() =>
+      senders.every((each) => finished.has(each) || each.stats().outbox.waiting > 0),
+    );
     await Promise.all(senders.map((sender) => ask(sender, 'ping')));
 
     // They offer 2,000, and 512 fill the inbox. The five or so that each had on their way still arrive.
