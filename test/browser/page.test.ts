@@ -47,7 +47,9 @@ describe('the dashboard’s page', () => {
     await page.getByRole('button', { name: /^orders: 2 replicas/ }).press('Enter');
     await textsOf(page, '#routes td button').toEqual(['orders.find', 'orders.place']);
     expect(await page.locator('#replicas p').count()).toBe(2);
-    expect(await page.locator('#replicas').innerText()).toMatch(/\d on (the fast path|ZeroMQ)/);
+    expect(await page.locator('#replicas').innerText()).toMatch(
+      /payments-\w+ on (the fast path|ZeroMQ)/,
+    );
     await page.getByRole('button', { name: 'orders.place' }).click();
     await textsOf(page, '#scope h2').toEqual(['orders.place']);
     await textsOf(page, '.readout .flowing').toEqual([expect.stringMatching(/^[34]\d\/s$/)]);
