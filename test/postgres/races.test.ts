@@ -115,26 +115,52 @@ it('takes over from a replica that has lost the database, and runs nothing twice
   expect(stall.started).toEqual([1, 2]);
 });
 
-it("keeps a key's order when a commit waits on the app's deferred foreign key", async () => {
-  const mail = ear();
-  await world.listener('mail', [hears('news', mail.script, durably)]);
-  const { durable, server } = await world.producer({ subscriptions: 1 });
+it.each([0, 1, 2, 9])(
+  "keeps a key's order when a commit waits on the app's deferred foreign key, behind %i deferred triggers",
+  async (triggers) => {
+    const mail = ear();
+    await world.listener('mail', [hears('news', mail.script, durably)]);
+    const { durable, server } = await world.producer({ subscriptions: 1 });
+    await server.drain();
+    await world.untilNoProducer();
+    const { schema } = world;
+    // Each row defers the insert of the next, and only the last has a parent to check.
+    await world.script(`create table ${schema}.parents (id integer primary key); insert into ${schema}.parents values (1);
+    create table ${schema}.children (to_go integer, parent integer references ${schema}.parents deferrable initially deferred);
+    create function ${schema}.go_on() returns trigger language plpgsql as $$ begin
+      insert into ${schema}.children values (new.to_go - 1, case when new.to_go = 1 then 1 end);
+      return null;
+    end $$;
+    create constraint trigger go_on after insert on ${schema}.children deferrable initially deferred
+      for each row when (new.to_go > 0) execute function ${schema}.go_on()`);
+    const [slow, quick] = [await begin(), await begin()];
+    await durable.emit('news', 'committed second', { transaction: slow, key: 'k' });
+    await slow.query(`insert into ${schema}.children values ($1, $2)`, [
+      triggers,
+      triggers ? null : 1,
+    ]);
+    await quick.query(`select from ${schema}.parents for update`);
+    const committing = slow.query('commit');
+    await until(
+      async () => (await world.rows('select from pg_locks where not granted')).length > 0,
+    );
+    await durable.emit('news', 'committed first', { transaction: quick, key: 'k' });
+    await quick.query('commit');
+    await committing;
+    await drained((await world.producer()).durable);
+    expect(mail.heard).toEqual(['committed first', 'committed second']);
+  },
+);
+
+it('stamps a transaction only once if the app has deferred nothing', async () => {
+  const { durable, server } = await world.producer();
   await server.drain();
   await world.untilNoProducer();
-  const { schema } = world;
-  await world.script(`create table ${schema}.parents (id integer primary key); insert into ${schema}.parents values (1);
-    create table ${schema}.children (parent integer references ${schema}.parents deferrable initially deferred)`);
-  const [slow, quick] = [await begin(), await begin()];
-  await durable.emit('news', 'committed second', { transaction: slow, key: 'k' });
-  await slow.query(`insert into ${schema}.children values (1)`);
-  await quick.query(`select from ${schema}.parents for update`);
-  const committing = slow.query('commit');
-  await until(async () => (await world.rows('select from pg_locks where not granted')).length > 0);
-  await durable.emit('news', 'committed first', { transaction: quick, key: 'k' });
-  await quick.query('commit');
-  await committing;
-  await drained((await world.producer()).durable);
-  expect(mail.heard).toEqual(['committed first', 'committed second']);
+  await world.transaction(async (transaction) => {
+    await durable.emit('news', 1, { transaction, key: 'k' });
+    await transaction.query('create temporary table written (n) on commit drop as values (1)');
+  });
+  expect(await world.rows(`select from ${world.schema}.commits where stamp > 0`)).toHaveLength(1);
 });
 
 it.each([

@@ -12,9 +12,9 @@ export interface Admitter {
 
 /** Lets a limited number of tasks run at a time, in the order that they came. */
 export class Gate implements Admitter, Task {
-  /** Bounded by the credit of the channels that feed it. */
-  readonly #waiting = new Backlog<Task>();
-  readonly #queue = new TaskQueue();
+  /** Bounded by the credit of the channels that feed it. Most gates of keys never have a task that waits. */
+  #waiting: Backlog<Task> | undefined;
+  #queue: TaskQueue | undefined;
   #running = 0;
 
   constructor(
@@ -23,29 +23,33 @@ export class Gate implements Admitter, Task {
   ) {}
 
   get isIdle(): boolean {
-    return this.#running === 0 && this.#waiting.size === 0;
+    return this.#running === 0 && !this.#waiting?.size;
   }
 
   enter(task: Task): void {
-    this.#waiting.push(task);
+    if (this.#running < this.limit && !this.#waiting?.size) return this.#admit(task);
+    (this.#waiting ??= new Backlog()).push(task);
     this.start();
   }
 
   leave(): void {
     this.#running--;
     // Through the scheduler, so that a long queue does not become a deep stack.
-    if (this.#waiting.size > 0) this.scheduler.add(this.#queue, this);
+    if (this.#waiting?.size) this.scheduler.add((this.#queue ??= new TaskQueue()), this);
   }
 
   withdraw(task: Task): void {
-    this.#waiting.drop(task);
+    this.#waiting?.drop(task);
   }
 
   /** Starts the task that has waited longest, if there is room. */
   start(): void {
-    if (this.#running >= this.limit || this.#waiting.size === 0) return;
+    if (this.#running < this.limit && this.#waiting?.size) this.#admit(this.#waiting.shift()!);
+  }
+
+  #admit(task: Task): void {
     this.#running++;
-    this.#waiting.shift()!.start();
+    task.start();
   }
 }
 

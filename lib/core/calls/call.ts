@@ -247,7 +247,7 @@ export class Call implements CopyOwner {
     pending.add(this);
     this.#ended = undefined;
     const replyTo = new ReplyTo({ ...envelope.replyTo!, id: this.id });
-    const again = new Envelope({ ...envelope, replyTo });
+    const again = new Envelope(envelope, envelope.serial, replyTo);
     this.#nextTry = clock.after(delayMs, () => {
       const destination = router.routes.get(this.route).unicast(to.service, to.node);
       const copy = new RoutedCopy(again, destination, this, attempt + 1);

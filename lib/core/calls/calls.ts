@@ -115,7 +115,7 @@ export class Calls implements ReplySink {
     else for (const plugin of plugins) plugin.callForwarding?.(call, job);
     if (expiry < this.#timerDue) this.#wakeAt(expiry);
     const replyTo = new ReplyTo({ callback, id, branch, expiry });
-    const own = new Envelope({ ...envelope, serial: encoder.nextSerial(), replyTo });
+    const own = new Envelope(envelope, encoder.nextSerial(), replyTo);
     call.send(own, destination, Infinity, attempt);
     return call;
   }

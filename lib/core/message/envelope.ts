@@ -130,15 +130,16 @@ export class Envelope {
   /** Shows that `origin` has written it, and that it goes by the rights of whoever has signed it. */
   readonly warrant?: Warrant | undefined;
 
-  constructor(fields: Envelope) {
+  /** A message that is passed on gets a `serial` and a `replyTo` of its own. Spreading an envelope is slow. */
+  constructor(fields: Envelope, serial = fields.serial, replyTo = fields.replyTo) {
     this.route = fields.route;
-    this.serial = fields.serial;
+    this.serial = serial;
     this.hops = fields.hops;
     this.payload = fields.payload;
     this.deadline = fields.deadline;
     this.metadata = fields.metadata;
     this.correlationId = fields.correlationId;
-    this.replyTo = fields.replyTo;
+    this.replyTo = replyTo;
     this.key = fields.key;
     this.origin = fields.origin;
     this.trace = fields.trace;

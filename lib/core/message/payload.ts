@@ -65,8 +65,8 @@ export function encodingOf(codec: string): 'latin1' | undefined {
 }
 
 /** Views the same memory as a `Buffer`. */
-export function bufferOf({ buffer, byteOffset, length }: Uint8Array): Buffer {
-  return Buffer.from(buffer, byteOffset, length);
+export function bufferOf(bytes: Uint8Array): Buffer {
+  return Buffer.isBuffer(bytes) ? bytes : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
 }
 
 /** `undefined`, in every codec. */

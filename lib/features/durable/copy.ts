@@ -1,12 +1,7 @@
 import { messageIdOf } from '../../core/message/envelope.js';
-import type { OwedRow, Trail } from './store.js';
-import {
-  addressOf,
-  headersOf,
-  type Address,
-  type StoredHeaders,
-  type StoredMessage,
-} from './stored-message.js';
+import type { Bundle } from './bundle.js';
+import type { Trail } from './store.js';
+import { headersOf, type Address, type StoredMessage } from './stored-message.js';
 
 const NO_TRAIL: Trail = {
   attempts: 0,
@@ -31,8 +26,6 @@ export class Copy {
   readonly position: number;
   readonly routeId: number;
   readonly key: string | null;
-  readonly stored: StoredMessage;
-  readonly headers: StoredHeaders;
   readonly address: Address;
   readonly size: number;
   /** Whether it has an exception, or gets one with the next record. */
@@ -42,23 +35,26 @@ export class Copy {
   sentTo: string | undefined;
 
   constructor(
-    row: OwedRow,
-    /** That of its exception, if it has one. */
-    trail: Trail | undefined,
+    readonly bundle: Bundle,
+    private readonly index: number,
     readonly readAt: number,
   ) {
-    this.position = row.position;
-    this.routeId = row.routeId;
-    this.key = row.key;
-    this.stored = row as StoredMessage;
-    this.headers = headersOf(this.stored);
-    this.address = addressOf(this.stored, this.headers);
-    this.size = row.payload.length + this.stored.headers.length;
-    this.hasRow = trail !== undefined;
-    this.trail = trail ?? NO_TRAIL;
+    const { positions, routeId, keys, trail } = bundle.about;
+    this.position = positions[index]!;
+    this.routeId = routeId;
+    this.key = keys[index] ?? null;
+    this.address = bundle.address;
+    this.size = bundle.sizeAt(index);
+    this.hasRow = trail?.hasRow ?? false;
+    this.trail = trail?.hasRow ? trail : NO_TRAIL;
+  }
+
+  /** It is cut from the bundle only when it is needed, so that a waiting copy gives the garbage collector little to do. */
+  get stored(): StoredMessage {
+    return this.bundle.messageAt(this.index);
   }
 
   get messageId(): string {
-    return messageIdOf(this.headers.origin);
+    return messageIdOf(headersOf(this.stored).origin);
   }
 }

@@ -8,7 +8,9 @@ import { countsAsAttempt } from './attempts.js';
 import type { Copy } from './copy.js';
 import type { Lane } from './lane.js';
 import type { Taker } from './replicas.js';
-import { envelopeOf } from './stored-message.js';
+import { envelopeOf, headersOf } from './stored-message.js';
+
+const NONE: readonly never[] = [];
 
 /** What the flights of one round share. */
 export interface Sender {
@@ -20,10 +22,10 @@ export interface Sender {
 /** One attempt at a copy: a call that waits for a receipt, for each route of one replica that takes it. */
 export class Flight {
   /** The routes that have finished the message. */
-  readonly had: string[] = [];
+  had: readonly string[] = NONE;
   /** Of the calls that did not succeed, the one that says most about the message. */
   setback: Outcome | undefined;
-  readonly #calls: Call[] = [];
+  #calls: readonly Call[] = NONE;
   readonly #crashes: number | null;
   /** Its number among those that its replica was sent, if nothing else was in flight there. */
   readonly #aloneAs: number | undefined;
@@ -57,13 +59,14 @@ export class Flight {
     const { copy, taker } = this;
     const { node, callback } = this.sender;
     const stored = this.#crashes ? { ...callback, crashes: this.#crashes } : callback;
-    const envelope = envelopeOf(copy.stored, copy.headers, taker.version);
+    const message = copy.stored;
+    const envelope = envelopeOf(message, headersOf(message), taker.version);
     const audience = copy.address.isUnicast ? Audience.One : Audience.Service;
     const attempt = copy.trail.attempts + 1;
-    for (const lane of taker.lanes) {
+    this.#calls = taker.lanes.map((lane) => {
       const forwarding = { envelope, destination: lane.destination(audience), attempt, stored };
-      this.#calls.push(node.messenger.forward(forwarding, new Receipt(this, lane)));
-    }
+      return node.messenger.forward(forwarding, new Receipt(this, lane));
+    });
   }
 
   /** Returns the room of a flight that was never started. */
@@ -81,9 +84,12 @@ export class Flight {
   callEnded(lane: Lane, outcome: Outcome): void {
     const how = !outcome.error ? 'succeeded' : countsAsAttempt(outcome) ? 'failed' : 'refused';
     lane.ended(this.copy.size, how, this.sender.node.runtime.clock.now());
-    if (how === 'succeeded') this.had.push(lane.route);
+    if (how === 'succeeded')
+      this.had = this.had.length > 0 ? [...this.had, lane.route] : [lane.route];
     else if (how === 'failed' || !this.setback) this.setback = outcome;
     if (--this.#unended > 0) return;
+    // A flight is kept until it is recorded, and its calls hold the payload.
+    this.#calls = NONE;
     this.taker.replica.ended(this.#crashes);
     this.sender.onEnd(this);
   }

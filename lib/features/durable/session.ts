@@ -1,8 +1,9 @@
 import type { NodeApi } from '../../node/node-api.js';
+import { Bundle } from './bundle.js';
 import { Copy } from './copy.js';
 import type { Dispatcher } from './dispatcher.js';
 import type { Replicas } from './replicas.js';
-import type { Claim, Exchanged, OwedRow, Store, Subscription, Trail, Wants } from './store.js';
+import type { Claim, Exchanged, Store, Subscription, Wants } from './store.js';
 import { READ_AHEAD, Window } from './window.js';
 
 /** Progress that nothing waits for is recorded this rarely, which keeps the writes of many subscriptions few. */
@@ -146,24 +147,21 @@ export class Session {
     if (isPaused || replicas.isEmpty) return void (this.#exceptionsDueAt = -Infinity);
     this.#hasExceptions = hasExceptions;
     if (hasFetched) this.#exceptionsDueAt = now + (dueMs ?? Infinity);
-    for (const row of rows) this.#admit(row, now);
+    const copies: Copy[] = [];
+    for (const bundle of rows.map((row) => new Bundle(row)))
+      for (const index of bundle.about.positions.keys()) copies.push(new Copy(bundle, index, now));
+    for (const copy of copies.toSorted((a, b) => a.position - b.position)) this.#admit(copy);
     this.window.movedTo(upto);
   }
 
-  #admit(row: OwedRow, now: number): void {
+  #admit(copy: Copy): void {
     const { window } = this;
-    const isShelved = row.headers === null;
-    const detail =
-      row.detail === null ? undefined : (JSON.parse(row.detail) as Trail & { hasRow?: true });
-    if (!detail || detail.hasRow)
-      return isShelved ? window.shelve(row) : window.add(new Copy(row, detail, now));
+    const { about, isToShelve } = copy.bundle;
+    if (!about.trail || copy.hasRow) return isToShelve ? window.shelve(copy) : window.add(copy);
     // The subscription has been wound back, and some of its routes have had this entry.
-    const address = {
-      route: row.route,
-      otherRoutes: JSON.parse(row.otherRoutes ?? 'null'),
-      isUnicast: false,
-    };
-    if (this.parts.replicas.isStillOwed(address, detail.had!)) window.shelve(row, detail.had);
+    const { had } = about.trail;
+    if (this.parts.replicas.isStillOwed({ ...copy.address, isUnicast: false }, had!))
+      window.shelve(copy, had);
   }
 
   /** A slow key or a blocked route must not fill the window, and keep the messages behind it waiting. */

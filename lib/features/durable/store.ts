@@ -128,7 +128,8 @@ export interface ProgressRecord {
 export interface OpenPart {
   readonly route: number;
   readonly holder: string | undefined;
-  readonly positions: string;
+  /** Each position, less the one before it. */
+  readonly steps: string;
   readonly count: number;
   readonly oldest: number;
 }
@@ -147,17 +148,15 @@ export interface Wants {
   readonly hasExceptions: boolean;
 }
 
-/** An entry or an exception that a subscription is owed. Without `headers` it is to be shelved. */
-export interface OwedRow extends Omit<StoredMessage, 'headers'> {
-  readonly position: number;
-  readonly routeId: number;
+/** What a `Bundle` is made of. */
+export interface BundleRow {
+  readonly about: string;
   readonly headers: string | null;
-  /** A part of its `Trail` as JSON, with `hasRow` for an exception. */
-  readonly detail: string | null;
+  readonly payloads: Uint8Array | null;
 }
 
 export interface Exchanged {
-  readonly rows: readonly OwedRow[];
+  readonly rows: readonly BundleRow[];
   readonly upto: number;
   readonly head: number;
   /** When the next exception is due, if that was asked. */
@@ -347,14 +346,13 @@ export class Store {
     const [routes, inHand, blocked] = [wants.routes, wants.inHand, wants.blocked].map(arrayOf);
     const asked = JSON.stringify({ ...wants, serial, server, routes, inHand, blocked });
     const rows = await this.#inTurn(() =>
-      this.database.query<OwedRow>(
-        `select pos::float8 as position, under as "routeId", ${CARRIED}, detail::text
-         from ${this.#schema}.exchange($1, $2, $3, $4)`,
+      this.database.query<BundleRow>(
+        `select about::text, headers, payloads from ${this.#schema}.exchange($1, $2, $3, $4)`,
         [subscription, this.own.id, record ? JSON.stringify(record) : null, asked],
       ),
     );
     const summary = rows.pop();
-    return summary && { ...(JSON.parse(summary.detail!) as Exchanged), rows };
+    return summary && { ...(JSON.parse(summary.about) as Exchanged), rows };
   }
 
   #call<T>(name: string, values: readonly Value[], options?: QueryOptions): Promise<T> {

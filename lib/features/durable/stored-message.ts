@@ -50,11 +50,14 @@ export function versionsOf({ route, otherRoutes }: Address): readonly string[] {
   return otherRoutes ? [route, ...otherRoutes] : [route];
 }
 
-export function addressOf({ route, otherRoutes }: StoredMessage, headers: StoredHeaders): Address {
+export function addressOf(
+  { route, otherRoutes }: Pick<StoredMessage, 'route' | 'otherRoutes'>,
+  isUnicast: boolean,
+): Address {
   return {
     route,
-    otherRoutes: otherRoutes === null ? null : (JSON.parse(otherRoutes) as string[]),
-    isUnicast: headers.isUnicast ?? false,
+    otherRoutes: otherRoutes ? (JSON.parse(otherRoutes) as string[]) : null,
+    isUnicast,
   };
 }
 
@@ -69,7 +72,7 @@ export function envelopeOf(stored: StoredMessage, headers: StoredHeaders, versio
   const { origin, codec, isPacket = false, metadata, correlationId, trace, ends } = headers;
   const bytes = bufferOf(stored.payload);
   return new Envelope({
-    route: version === 0 ? stored.route : addressOf(stored, headers).otherRoutes![version - 1]!,
+    route: version === 0 ? stored.route : addressOf(stored, false).otherRoutes![version - 1]!,
     payload: payloadOf(
       codec,
       ends ? bytes.subarray(ends[version - 1], ends[version]) : bytes,

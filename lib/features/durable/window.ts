@@ -1,6 +1,7 @@
 import type { Copy } from './copy.js';
 import { arrayOf } from './database.js';
-import type { Change, OpenPart, ProgressRecord, Trail } from './store.js';
+import { openPartsOf } from './open-parts.js';
+import type { Change, ProgressRecord, Trail } from './store.js';
 
 /** What a courier reads of the log ahead of what it has sent. */
 export const READ_AHEAD = { entries: 2_048, bytes: 1024 * 1024 };
@@ -165,7 +166,7 @@ export class Window {
     this.#journal = new Journal();
     const record = {
       position: this.position,
-      open: this.#open(),
+      open: openPartsOf(this.#copies.values()),
       shelved: Array.from(shelved.values(), (part) => ({
         ...part,
         positions: arrayOf(part.positions),
@@ -182,30 +183,6 @@ export class Window {
     chain.shift();
     if (chain.length > 0) this.#ready.push(chain[0]!);
     else this.#chains.delete(key);
-  }
-
-  #open(): OpenPart[] {
-    const parts = new Map<number, Map<string | undefined, Copy[]>>();
-    for (const copy of this.#copies.values()) {
-      const holder = copy.state === 'sent' ? copy.sentTo : undefined;
-      if (copy.hasRow && holder === undefined) continue;
-      if (!parts.has(copy.routeId)) parts.set(copy.routeId, new Map());
-      const byHolder = parts.get(copy.routeId)!;
-      if (!byHolder.get(holder)?.push(copy)) byHolder.set(holder, [copy]);
-    }
-    return [...parts].flatMap(([route, byHolder]) =>
-      Array.from(byHolder, ([holder, copies]) => {
-        const positions = copies.map(({ position }) => position);
-        const count = copies.filter(({ hasRow }) => !hasRow).length;
-        return {
-          route,
-          holder,
-          count,
-          oldest: Math.min(...positions),
-          positions: arrayOf(positions),
-        };
-      }),
-    );
   }
 
   /** The first of the chain stays if a replica has it, or if it is finished and that is not recorded yet. */

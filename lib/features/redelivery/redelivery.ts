@@ -6,19 +6,10 @@ import type { Outcome } from '../../core/message/outcome.js';
 import { quoted } from '../../core/message/route.js';
 import type { Core, NodePlugin } from '../../core/plugin.js';
 import { aloneMs } from '../suspects.js';
+import { Run, Runs } from './runs.js';
 
 /** A success is remembered until this many others have followed it, or for this long. */
 const MEMORY = { successes: 4_096, ms: 600_000 };
-
-/** The work on one delivery of a durable message. */
-class Run {
-  jobs = 0;
-  error: KinoError | undefined;
-  /** The jobs of later deliveries, which only wait for this outcome. */
-  followers: JobControl[] | undefined;
-
-  constructor(readonly name: string) {}
-}
 
 /**
  * The listener's side of durable messages. A producer that restarts, or misses a receipt, sends a message
@@ -26,9 +17,9 @@ class Run {
  * the outcome of the first, and no handler runs twice.
  */
 export class Redelivery implements NodePlugin {
-  readonly #runs = new Map<string, Run>();
-  #successes = new Set<string>();
-  #olderSuccesses = new Set<string>();
+  readonly #runs = new Runs();
+  #successes = new Runs();
+  #olderSuccesses = new Runs();
   #agesAt = -Infinity;
   /** The run of a message that has crashed a replica before. Only this node sees those of all producers. */
   #suspect: { readonly run: Run; readonly isAloneUntil: number } | undefined;
@@ -37,12 +28,14 @@ export class Redelivery implements NodePlugin {
 
   substituteFor(delivery: Delivery): Handler | undefined {
     if (!isStored(delivery.envelope)) return undefined;
-    const name = nameOf(delivery);
-    const run = this.#runs.get(name);
-    if (run || this.#successes.has(name) || this.#olderSuccesses.has(name)) {
+    const run =
+      this.#runs.find(delivery) ??
+      this.#successes.find(delivery) ??
+      this.#olderSuccesses.find(delivery);
+    if (run) {
       return substitute(delivery, (job) => {
-        if (run?.jobs) (run.followers ??= []).push(job);
-        else end(job, run?.error);
+        if (run.jobs > 0) (run.followers ??= []).push(job);
+        else end(job, run.error);
       });
     }
     const suspect = this.#suspect;
@@ -56,9 +49,7 @@ export class Redelivery implements NodePlugin {
 
   jobQueued(job: JobControl): void {
     if (!isDurable(job)) return;
-    const name = nameOf(job.delivery);
-    let run = this.#runs.get(name);
-    if (!run) this.#runs.set(name, (run = new Run(name)));
+    const run = this.#runs.find(job.delivery) ?? this.#runs.add(new Run(job.delivery));
     run.jobs++;
     const { crashes } = job.envelope.replyTo!.callback;
     if (crashes) this.#suspect = { run, isAloneUntil: this.core.clock.now() + aloneMs(crashes) };
@@ -66,30 +57,30 @@ export class Redelivery implements NodePlugin {
 
   /** A job that is cut short may still end without an error, if it has only passed its message on. */
   jobAborted(job: JobControl, reason: KinoError): void {
-    const run = isDurable(job) && this.#runs.get(nameOf(job.delivery));
+    const run = isDurable(job) && this.#runs.find(job.delivery);
     if (run && job.outcome.kind === 'handedOver') run.error ??= reason;
   }
 
   jobEnded(job: JobControl, { kind, error }: Outcome): void {
     if (!isDurable(job)) return;
     if (kind === 'failed' || error?.code === 'TIMEOUT') this.#logFailure(job, error!);
-    const run = this.#runs.get(nameOf(job.delivery))!;
+    const run = this.#runs.find(job.delivery)!;
     run.error ??= error;
     if (--run.jobs > 0) return;
-    this.#runs.delete(run.name);
+    this.#runs.delete(run);
     if (this.#suspect?.run === run) this.#suspect = undefined;
-    if (!run.error) this.#remember(run.name);
-    for (const follower of run.followers ?? []) end(follower, run.error);
+    if (!run.error) this.#remember(run);
+    for (const follower of run.followers?.splice(0) ?? []) end(follower, run.error);
   }
 
-  #remember(name: string): void {
+  #remember(run: Run): void {
     const now = this.core.clock.now();
     if (this.#successes.size >= MEMORY.successes || now >= this.#agesAt) {
       this.#olderSuccesses = this.#successes;
-      this.#successes = new Set();
+      this.#successes = new Runs();
       this.#agesAt = now + MEMORY.ms;
     }
-    this.#successes.add(name);
+    this.#successes.add(run);
   }
 
   /** Nest has just logged what was thrown. That may quote the payload, so it is not repeated. */
@@ -103,11 +94,6 @@ export class Redelivery implements NodePlugin {
 
 function isDurable({ envelope, handler }: JobControl): boolean {
   return isStored(envelope) && Boolean(handler.options.durable);
-}
-
-/** A later attempt or round is meant to run again, and each route of this node has a run of its own. */
-function nameOf({ envelope, origin, attempt, channel }: Delivery): string {
-  return `${origin.serial} ${attempt} ${envelope.replyTo!.callback.round} ${origin.id}\n${channel.name}`;
 }
 
 function end(follower: JobControl, error: KinoError | undefined): void {

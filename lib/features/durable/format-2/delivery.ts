@@ -1,8 +1,25 @@
-import { atEach, BY_INDEX, END, hears, HOLDS_KEY, RANK, routeOfRank, SERVER } from './fragments.js';
+import {
+  atEach,
+  BY_INDEX,
+  END,
+  hears,
+  HOLDS_KEY,
+  inSpan,
+  RANK,
+  routeOfRank,
+  SERVER,
+} from './fragments.js';
 
 /** How many exceptions one statement fetches for a route, and how many it restates. */
 const FETCH_BATCH = 512;
 const RESTATE_BATCH = 10_000;
+/** An unfinished entry keeps its whole bundle in its owner's memory, so bundles are small and a large entry has its own. */
+const BUNDLE = { bytes: 32 * 1024, entryBytes: 8 * 1024 };
+
+/** The description of a bundle, where the columns of its topic are in scope, and its route as `under`. */
+const about = (trail: string, positions: string, keys: string, sizes: string): string =>
+  `json_build_object('routeId', under, 'route', route, 'otherRoutes', other_routes, 'isUnicast', is_unicast,
+      'trail', ${trail}, 'positions', ${positions}, 'keys', ${keys}, 'sizes', ${sizes})`;
 
 /** What the replica that owns a subscription runs. */
 export const deliveryFunctions = (schema: string): string => `
@@ -26,26 +43,30 @@ create function ${schema}.revise(of_producer text) returns void language sql as 
   insert into ${schema}.producers (name) values (of_producer) on conflict (name) do update set revision = default
 $$;
 
--- The entries in a range that a subscription is owed, the route that each is counted under, and the routes
--- that have had it already. There are such routes only while the subscription has been wound back.
+-- What a subscription is owed of a range of the log, as spans: the entries of a topic after low, up to high.
+-- Each span has the route that it is counted under, and the routes that have had it already. There are such
+-- routes only while the subscription has been wound back.
 create function ${schema}.owed(s ${schema}.subscriptions, after bigint, upto bigint)
-returns table (pos bigint, route integer, had text[])
+returns table (topic bigint, low bigint, high bigint, route integer, had text[])
 language plpgsql stable ${BY_INDEX} set enable_nestloop = off as $$
 #variable_conflict use_column
 begin
   return query
-  with batch as materialized (
-    select pos, topic from ${schema}.log where producer = s.producer and pos > after and pos <= upto
-  ), hearing as materialized (
+  with hearing as materialized (
     select topic, r.route, origin, since, coalesce(until, ${END}) as until, ${RANK} as rank
     from (
-      select topic, route, ${schema}.family(route) as family, recipient, is_unicast
-      from ${atEach('array(select min(pos) from batch group by topic)', `${schema}.log`, 'producer = s.producer')} l offset 0) t
+      select topic, route, ${schema}.family(route) as family, recipient, is_unicast from (
+        select topic, route, recipient, is_unicast from ${schema}.log
+        where producer = s.producer and pos > after and pos <= upto group by 1, 2, 3, 4 offset 0) l offset 0) t
     join ${schema}.routes r on r.subscription = s.id and ${hears('s.service')}
+  ), spans as (
+    select topic, lag(high, 1, after) over (partition by topic order by high) as low, high from (
+      select distinct topic, least(unnest(array[origin, since, until]), upto) as high from hearing) ends
+    where high > after
   )
-  select pos, ${routeOfRank('min(rank) filter (where pos > since and pos <= until)')},
-    array_agg(route) filter (where pos > origin and pos <= since)
-  from batch join hearing using (topic) group by pos having bool_or(pos > since and pos <= until);
+  select topic, low, high, ${routeOfRank('min(rank) filter (where high > since and high <= until)')},
+    array_agg(route) filter (where high > origin and high <= since)
+  from spans join hearing using (topic) group by topic, low, high having bool_or(high > since and high <= until);
 end $$;
 
 -- Lets the oldest exception of each of these keys go.
@@ -128,7 +149,7 @@ begin
   select * into latest from ${schema}.latest_progress(s.id);
   for part in select json_array_elements(latest.open) loop
     keys := keys || ${schema}.add_exceptions(
-      s, (part ->> 'positions')::bigint[], (part ->> 'route')::integer, null, part ->> 'holder');
+      s, ${schema}.positions_in(part), (part ->> 'route')::integer, null, part ->> 'holder');
   end loop;
   perform ${schema}.free_keys(s.id, keys);
   perform ${schema}.set_progress(latest, latest.pos, '[]');
@@ -256,10 +277,10 @@ begin
 end $$;
 
 -- One round trip of a subscription's owner: it records progress, fetches exceptions that are due, and reads
--- on in the log. The last row has no position, and says in detail where things stand. There are no rows at
--- all if the owner has been fenced. An entry that is to be shelved comes without its payload.
+-- on in the log. Each row is a bundle of entries, as bundle.ts reads it, but the last says where things stand.
+-- There are no rows at all if the owner has been fenced.
 create function ${schema}.exchange(of_subscription integer, by_replica text, given json, wants json)
-returns table (pos bigint, under integer, route text, other_routes text, key text, headers text, payload bytea, detail json)
+returns table (about json, headers text, payloads bytea)
 language plpgsql ${BY_INDEX} as $$
 #variable_conflict use_column
 declare
@@ -284,20 +305,20 @@ begin
 
   if has_exceptions and not s.is_paused and wants ->> 'routes' <> '{}' then
     return query
-    select pos, under, route, other_routes, key, headers, payload, detail from (
+    select ${about('trail', 'array[pos]', 'array[key]', 'array[octet_length(payload)]')}, headers, payload from (
       select *, sum(size) over (order by turn, pos rows unbounded preceding) - size as bytes_before from (
-        select e.pos, e.route as under, l.route, other_routes, l.key, headers, payload,
+        select e.pos, e.route as under, l.route, other_routes, is_unicast, l.key, headers, payload,
           octet_length(headers) + octet_length(payload) as size,
           row_number() over (partition by e.route order by e.due_at, e.pos) as turn,
           json_build_object('hasRow', true, 'attempts', attempts, 'forgiven', forgiven, 'crashes', crashes,
-            'had', had, 'holder', holder, 'failedOn', failed_on, 'error', error) as detail
+            'had', had, 'holder', holder, 'failedOn', failed_on, 'error', error) as trail
         from unnest((wants ->> 'routes')::integer[]) wanted, lateral (
           select * from ${schema}.exceptions
           where route = wanted and state = 'ready' and not is_held and due_at <= now()
             and pos + 0 <= after and pos not in (select unnest(in_hand))
           order by due_at, pos limit ${FETCH_BATCH}) e,
           lateral (select * from ${schema}.log where producer = s.producer and pos = e.pos offset 0) l) due
-    ) sized where bytes_before < max_bytes order by pos;
+    ) sized where bytes_before < max_bytes;
     if found then due_ms := 0; else
       select extract(epoch from min(due_at) - clock_timestamp()) * 1000 into due_ms
       from ${schema}.routes r, lateral (
@@ -315,30 +336,43 @@ begin
   upto := after;
   if head > after and not s.is_paused and (wants ->> 'entries')::integer > 0 then
     select max(pos) into upto from (
-      select pos, total_bytes - first_value(total_bytes) over (order by pos) as bytes_before from ${schema}.log
+      select pos, total_bytes from ${schema}.log
       where producer = s.producer and pos > after order by pos limit (wants ->> 'entries')::integer) l
-    where bytes_before < 2 * max_bytes;
+    where total_bytes < 2 * max_bytes + (
+      select total_bytes from ${schema}.log where producer = s.producer and pos > after order by pos limit 1);
     -- An entry ahead of the position may have an exception, as after a replay. That is not fetched before the
     -- log has been read this far. It is then shelved again, which puts it behind the older ones of its key.
     select jsonb_object_agg(pos, coalesce(to_jsonb(had), '[]')) filter (where state = 'finished'),
       array_agg(pos) filter (where state <> 'finished')
     into finished, unfinished from ${schema}.exceptions where subscription = s.id and pos > after and pos <= upto;
     return query
-    select o.pos, o.route, l.route, other_routes, key,
-      case when not is_shelved then headers end, case when not is_shelved then payload end,
-      case when had is not null or finished -> o.pos::text <> '[]' then
-        json_build_object('had', coalesce(to_jsonb(had), '[]') || coalesce(finished -> o.pos::text, '[]')) end
-    from (select * from ${schema}.owed(s, after, upto) order by 1) o, lateral (
-      select *, o.route = any(blocked) or (has_exceptions and key is not null and exists (
-        select from ${schema}.exceptions e where e.key = log.key and subscription = s.id and ${HOLDS_KEY} offset 0)) as is_shelved
-      from ${schema}.log where producer = s.producer and pos = o.pos offset 0) l
-    where unfinished is null or o.pos not in (select unnest(unfinished))
+    select ${about(
+      `case when had is not null or had_too <> '[]' then
+        json_build_object('had', coalesce(to_jsonb(had), '[]') || coalesce(had_too, '[]')) end`,
+      'positions',
+      'keys',
+      'sizes',
+    )},
+      headers, payloads
+    from (select topic, low, high, route as under, had from ${schema}.owed(s, after, upto)) o,
+      lateral (select route, other_routes, is_unicast from ${inSpan(schema)} order by pos limit 1) l,
+      lateral (
+        select finished -> pos::text as had_too, array_agg(pos) as positions, array_agg(key) as keys,
+          array_agg(octet_length(payload)) as sizes,
+          string_agg(headers, chr(3)) filter (where not is_shelved) as headers,
+          string_agg(payload, '') filter (where not is_shelved) as payloads
+        from (
+          select *, under = any(blocked) or (has_exceptions and key is not null and exists (
+            select from ${schema}.exceptions e where e.key = log.key and subscription = s.id and ${HOLDS_KEY} offset 0)) as is_shelved
+          from ${inSpan(schema)} and (unfinished is null or pos not in (select unnest(unfinished))) offset 0) entries
+        group by had_too, is_shelved,
+          case when octet_length(headers) + octet_length(payload) > ${BUNDLE.entryBytes} then -pos else total_bytes / ${BUNDLE.bytes} end) b
     union all
-    select pos, route, null, null, key, null, null, null
-    from ${atEach('unfinished', `${schema}.exceptions`, 'subscription = s.id')} e where ${HOLDS_KEY}
-    order by 1;
+    select json_build_object('routeId', route, 'positions', array_agg(pos), 'keys', array_agg(key)), null, null
+    from ${atEach('unfinished', `${schema}.exceptions`, 'subscription = s.id')} e where ${HOLDS_KEY} group by route;
   end if;
-  return query select null::bigint, null::integer, null, null, null, null, null::bytea, json_build_object(
-    'upto', upto, 'head', greatest(head, upto), 'dueMs', due_ms, 'hasExceptions', has_exceptions, 'isPaused', s.is_paused);
+  return query select json_build_object(
+    'upto', upto, 'head', greatest(head, upto), 'dueMs', due_ms, 'hasExceptions', has_exceptions, 'isPaused', s.is_paused),
+    null, null::bytea;
 end $$;
 `;

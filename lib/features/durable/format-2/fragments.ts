@@ -46,6 +46,10 @@ export const atEach = (positions: string, table: string, owner: string): string 
   `(select found.* from unnest(${positions}) wanted_pos, lateral (
     select ctid as tid, * from ${table} where ${owner} and pos = wanted_pos offset 0) found)`;
 
+/** The entries of the span `o` that the function `owed` has returned, as a `from` item and its `where`. */
+export const inSpan = (schema: string): string =>
+  `${schema}.log where topic = o.topic and pos > o.low and pos <= o.high`;
+
 /** The time that is this many milliseconds after now. */
 export const inMs = (ms: string): string => `clock_timestamp() + ${ms} * interval '1 millisecond'`;
 

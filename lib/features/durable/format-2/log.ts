@@ -319,7 +319,7 @@ begin
         select e.pos from subscribers s, lateral (
           select pos from ${schema}.exceptions where subscription = s.id and pos > after and pos <= upto and ${UNFINISHED} offset 0) e
         union all
-        select unnest((part ->> 'positions')::bigint[]) from subscribers, json_array_elements(open) part
+        select unnest(${schema}.positions_in(part)) from subscribers, json_array_elements(open) part
         where (part ->> 'oldest')::bigint <= upto
         union all
         select pos from ${schema}.untaken where producer = of_producer and pos > after and pos <= upto and adopters = '{}')))

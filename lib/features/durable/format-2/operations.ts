@@ -1,4 +1,4 @@
-import { BY_INDEX, hears, HOLDS_KEY, UNFINISHED } from './fragments.js';
+import { BY_INDEX, hears, HOLDS_KEY, UNFINISHED, inSpan } from './fragments.js';
 
 const SHELVE_BATCH = 50_000;
 
@@ -16,7 +16,7 @@ begin
     select coalesce(max(pos), upto) into step from (
       select pos from ${schema}.log where producer = s.producer and pos > after and pos <= upto order by pos limit ${SHELVE_BATCH}) l;
     keys := null;
-    for part in select route, had, array_agg(pos) as positions from ${schema}.owed(s, after, step) group by route, had loop
+    for part in select route, had, array(select pos from ${inSpan(schema)}) as positions from ${schema}.owed(s, after, step) o loop
       keys := keys || ${schema}.add_exceptions(s, part.positions, part.route, part.had, null);
     end loop;
     perform ${schema}.free_keys(s.id, keys);
@@ -228,7 +228,15 @@ begin
   end loop;
   perform ${schema}.fence(s) from ${schema}.subscriptions s where service = old_service;
   update ${schema}.subscriptions set service = new_service where service = old_service;
-  update ${schema}.log set recipient = new_service where recipient = old_service;
+  -- Their topics change too, since another service may later take the old name, and with it the old topics.
+  with readdressed as (
+    update ${schema}.log set recipient = new_service, topic = hashint8extended(topic, pg_current_xact_id()::text::bigint)
+    where recipient = old_service returning producer, pos, topic
+  ), parked as (
+    update ${schema}.untaken u set topic = r.topic from readdressed r where (u.producer, u.pos) = (r.producer, r.pos)
+  )
+  update ${schema}.exceptions e set topic = r.topic from readdressed r join ${schema}.subscriptions s using (producer)
+  where (e.subscription, e.pos) = (s.id, r.pos);
 
   with moved as (delete from ${schema}.marks where service = old_service returning *)
   insert into ${schema}.marks select new_service, message_id, name, handler, created_at from moved on conflict do nothing;

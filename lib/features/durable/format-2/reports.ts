@@ -68,7 +68,7 @@ begin
             when e.state = 'retired' then 'parked'
             when e.state is not null then e.state
             when h.is_owed or exists (
-              select from json_array_elements(p.open) part where entry.pos = any((part ->> 'positions')::bigint[])
+              select from json_array_elements(p.open) part where entry.pos = any(${schema}.positions_in(part))
             ) then 'pending'
             when h.has_had or s.id = any(u.adopters) then 'finished'
           end as state

@@ -152,6 +152,12 @@ create index on ${schema}.exceptions (route, due_at, pos) where route is not nul
 create index on ${schema}.exceptions (key, subscription, pos) where key is not null and ${HOLDS_KEY};
 create index on ${schema}.exceptions (route, state, pos) include (attempts) where route is not null and ${UNFINISHED};
 
+-- The positions in one part of progress.open. It has each as the step from the one before, which is shorter.
+create function ${schema}.positions_in(part json) returns bigint[] language sql immutable as $$
+  select array(
+    select sum(step) over (order by place)::bigint from unnest((part ->> 'steps')::bigint[]) with ordinality steps (step, place))
+$$;
+
 -- A typed route without its version, and any other route as it is.
 create function ${schema}.family(route text) returns text language sql immutable as $$
   select regexp_replace(route, E'^(\\x01[^\\x02]*)@[^@\\x02]*', E'\\1')
@@ -199,18 +205,23 @@ begin
   return null;
 end $$;
 
--- "set constraints all immediate" makes it fire early, then or within the first trigger, so it defers itself again.
+-- The last stamp counts, so this queues itself again unless it is sure to be the last trigger of the commit:
+-- * Another statement that has written since it was queued may have deferred a further check. cmin counts those.
+-- * "set constraints all immediate" makes it fire early, then or within the first trigger.
 -- That needs a bound, since one query may have both that statement and the commit.
 create function ${schema}.stamp() returns trigger language plpgsql security definer as $$
+declare
+  this_write pg_catalog.int8;
 begin
-  if new.stamp operator(pg_catalog.>) '-100' and (pg_catalog.pg_trigger_depth() operator(pg_catalog.>) 1
+  insert into ${schema}.commits (producer, stamp) values (new.producer, pg_catalog.nextval('${schema}.messages_id_seq'))
+  returning cmin::pg_catalog.text::pg_catalog.int8 into this_write;
+  if new.stamp operator(pg_catalog.>) '-100' and (
+    (this_write operator(pg_catalog.-) new.cmin::pg_catalog.text::pg_catalog.int8) operator(pg_catalog.>) 1
+    or pg_catalog.pg_trigger_depth() operator(pg_catalog.>) 1
     or pg_catalog.current_query() operator(pg_catalog.~*) 'set[[:space:]]+constraints')
   then
     set constraints ${schema}.stamp deferred;
     insert into ${schema}.commits (producer, stamp) values (new.producer, new.stamp operator(pg_catalog.-) 1);
-  else
-    insert into ${schema}.commits (producer, stamp)
-    values (new.producer, pg_catalog.nextval('${schema}.messages_id_seq'));
   end if;
   return null;
 end $$;

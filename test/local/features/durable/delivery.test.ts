@@ -240,3 +240,22 @@ it("gives a durable event its parent's metadata and correlationId", async () => 
   await durable.emit('news', 1, { parent });
   expect(await until(() => seen[0])).toEqual([{ tenant: 'acme' }, 'flow-1']);
 });
+
+it('keeps apart, and in order, the messages of a backlog of several routes and sizes', async () => {
+  const mail = ear();
+  const controllers = ['a', 'b'].map((route) => hears(route, mail.script, durably));
+  const first = await world.listener('mail', controllers);
+  const { durable } = await world.producer({ subscriptions: 2 });
+  await first.close();
+  const sizes = [0, 1, 700, 3_000, 7_000, 9_000, 40_000];
+  const texts = range(90).map((n) => (n % 11 ? `${n}${'é\x03"'.repeat(sizes[n % 7] / 8)}` : null));
+  await world.transaction(async (transaction) => {
+    for (const [n, text] of texts.entries()) {
+      const options = { transaction, key: '"\x03k', metadata: { note: '\x03'.repeat(n % 4) } };
+      await durable.emit(n % 3 ? 'a' : 'b', text, options);
+    }
+  });
+  await world.listener('mail', controllers);
+  await drained(durable);
+  expect(mail.heard).toEqual(texts);
+});

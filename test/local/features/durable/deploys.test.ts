@@ -401,6 +401,28 @@ describe('rename', () => {
     expect(mail.heard).toEqual([3, 0, 1, 2, 4, 5]);
   });
 
+  it("keeps a renamed listener's messages apart from those of another service that takes its old name", async () => {
+    const [mail, post] = [ear(), ear()];
+    const old = [
+      await world.listener('mail', [hears('news', mail.script, durably)]),
+      await world.listener('post', [hears('news', post.script, durably)]),
+    ];
+    const { durable } = await world.producer({ subscriptions: 2 });
+    for (const listener of old) await listener.close();
+    const backlogs = async () =>
+      (await durable.backlogs()).map(({ service, backlog }) => `${service} ${backlog}`).join();
+    await durable.emit('news', 'for the first', { to: 'mail' });
+    await until(async () => (await backlogs()) === 'mail 1,post 0');
+    await durable.rename('mail', 'mailer');
+    await durable.rename('post', 'mail');
+    await durable.emit('news', 'for the second', { to: 'mail' });
+    await until(async () => (await backlogs()) === 'mail 1,mailer 1');
+    await world.listener('mailer', [hears('news', mail.script, durably)]);
+    await world.listener('mail', [hears('news', post.script, durably)]);
+    await drained(durable);
+    expect([mail.heard, post.heard]).toEqual([['for the first'], ['for the second']]);
+  });
+
   it('sends nothing again that the old name has finished since the new one was tried and rolled back', async () => {
     const mail = ear();
     await world.listener('mail', [hears('news', mail.script, durably)]);

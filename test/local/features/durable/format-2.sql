@@ -238,13 +238,8 @@ end $$;
 CREATE FUNCTION format_2.ask_for_stamp() RETURNS trigger
     LANGUAGE plpgsql SECURITY DEFINER
     AS $$
-declare
-  asker pg_catalog.text := pg_catalog.concat(tg_relid, new.producer);
 begin
-  if pg_catalog.current_setting('kino.stamping', true) operator(pg_catalog.=) asker then return null; end if;
-  asker := pg_catalog.set_config('kino.stamping', asker, true);
-  set constraints "format_2".stamp deferred;
-  insert into "format_2".commits (producer, stamp) values (new.producer, operator(pg_catalog.-) new.id);
+  insert into "format_2".commits (producer, stamp) values (new.producer, '-1') on conflict do nothing;
   return null;
 end $$;
 
@@ -477,7 +472,7 @@ begin
             when e.state = 'retired' then 'parked'
             when e.state is not null then e.state
             when h.is_owed or exists (
-              select from json_array_elements(p.open) part where entry.pos = any((part ->> 'positions')::bigint[])
+              select from json_array_elements(p.open) part where entry.pos = any("format_2".positions_in(part))
             ) then 'pending'
             when h.has_had or s.id = any(u.adopters) then 'finished'
           end as state
@@ -521,7 +516,7 @@ begin
   delete from "format_2".subscriptions where id = of_subscription;
 end $$;
 
-CREATE FUNCTION format_2.exchange(of_subscription integer, by_replica text, given json, wants json) RETURNS TABLE(pos bigint, under integer, route text, other_routes text, key text, headers text, payload bytea, detail json)
+CREATE FUNCTION format_2.exchange(of_subscription integer, by_replica text, given json, wants json) RETURNS TABLE(about json, headers text, payloads bytea)
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
@@ -552,20 +547,21 @@ begin
 
   if has_exceptions and not s.is_paused and wants ->> 'routes' <> '{}' then
     return query
-    select pos, under, route, other_routes, key, headers, payload, detail from (
+    select json_build_object('routeId', under, 'route', route, 'otherRoutes', other_routes, 'isUnicast', is_unicast,
+      'trail', trail, 'positions', array[pos], 'keys', array[key], 'sizes', array[octet_length(payload)]), headers, payload from (
       select *, sum(size) over (order by turn, pos rows unbounded preceding) - size as bytes_before from (
-        select e.pos, e.route as under, l.route, other_routes, l.key, headers, payload,
+        select e.pos, e.route as under, l.route, other_routes, is_unicast, l.key, headers, payload,
           octet_length(headers) + octet_length(payload) as size,
           row_number() over (partition by e.route order by e.due_at, e.pos) as turn,
           json_build_object('hasRow', true, 'attempts', attempts, 'forgiven', forgiven, 'crashes', crashes,
-            'had', had, 'holder', holder, 'failedOn', failed_on, 'error', error) as detail
+            'had', had, 'holder', holder, 'failedOn', failed_on, 'error', error) as trail
         from unnest((wants ->> 'routes')::integer[]) wanted, lateral (
           select * from "format_2".exceptions
           where route = wanted and state = 'ready' and not is_held and due_at <= now()
             and pos + 0 <= after and pos not in (select unnest(in_hand))
           order by due_at, pos limit 512) e,
           lateral (select * from "format_2".log where producer = s.producer and pos = e.pos offset 0) l) due
-    ) sized where bytes_before < max_bytes order by pos;
+    ) sized where bytes_before < max_bytes;
     if found then due_ms := 0; else
       select extract(epoch from min(due_at) - clock_timestamp()) * 1000 into due_ms
       from "format_2".routes r, lateral (
@@ -583,32 +579,41 @@ begin
   upto := after;
   if head > after and not s.is_paused and (wants ->> 'entries')::integer > 0 then
     select max(pos) into upto from (
-      select pos, total_bytes - first_value(total_bytes) over (order by pos) as bytes_before from "format_2".log
+      select pos, total_bytes from "format_2".log
       where producer = s.producer and pos > after order by pos limit (wants ->> 'entries')::integer) l
-    where bytes_before < 2 * max_bytes;
+    where total_bytes < 2 * max_bytes + (
+      select total_bytes from "format_2".log where producer = s.producer and pos > after order by pos limit 1);
     -- An entry ahead of the position may have an exception, as after a replay. That is not fetched before the
     -- log has been read this far. It is then shelved again, which puts it behind the older ones of its key.
     select jsonb_object_agg(pos, coalesce(to_jsonb(had), '[]')) filter (where state = 'finished'),
       array_agg(pos) filter (where state <> 'finished')
     into finished, unfinished from "format_2".exceptions where subscription = s.id and pos > after and pos <= upto;
     return query
-    select o.pos, o.route, l.route, other_routes, key,
-      case when not is_shelved then headers end, case when not is_shelved then payload end,
-      case when had is not null or finished -> o.pos::text <> '[]' then
-        json_build_object('had', coalesce(to_jsonb(had), '[]') || coalesce(finished -> o.pos::text, '[]')) end
-    from (select * from "format_2".owed(s, after, upto) order by 1) o, lateral (
-      select *, o.route = any(blocked) or (has_exceptions and key is not null and exists (
-        select from "format_2".exceptions e where e.key = log.key and subscription = s.id and state in ('ready', 'waiting', 'parked') offset 0)) as is_shelved
-      from "format_2".log where producer = s.producer and pos = o.pos offset 0) l
-    where unfinished is null or o.pos not in (select unnest(unfinished))
+    select json_build_object('routeId', under, 'route', route, 'otherRoutes', other_routes, 'isUnicast', is_unicast,
+      'trail', case when had is not null or had_too <> '[]' then
+        json_build_object('had', coalesce(to_jsonb(had), '[]') || coalesce(had_too, '[]')) end, 'positions', positions, 'keys', keys, 'sizes', sizes),
+      headers, payloads
+    from (select topic, low, high, route as under, had from "format_2".owed(s, after, upto)) o,
+      lateral (select route, other_routes, is_unicast from "format_2".log where topic = o.topic and pos > o.low and pos <= o.high order by pos limit 1) l,
+      lateral (
+        select finished -> pos::text as had_too, array_agg(pos) as positions, array_agg(key) as keys,
+          array_agg(octet_length(payload)) as sizes,
+          string_agg(headers, chr(3)) filter (where not is_shelved) as headers,
+          string_agg(payload, '') filter (where not is_shelved) as payloads
+        from (
+          select *, under = any(blocked) or (has_exceptions and key is not null and exists (
+            select from "format_2".exceptions e where e.key = log.key and subscription = s.id and state in ('ready', 'waiting', 'parked') offset 0)) as is_shelved
+          from "format_2".log where topic = o.topic and pos > o.low and pos <= o.high and (unfinished is null or pos not in (select unnest(unfinished))) offset 0) entries
+        group by had_too, is_shelved,
+          case when octet_length(headers) + octet_length(payload) > 8192 then -pos else total_bytes / 32768 end) b
     union all
-    select pos, route, null, null, key, null, null, null
+    select json_build_object('routeId', route, 'positions', array_agg(pos), 'keys', array_agg(key)), null, null
     from (select found.* from unnest(unfinished) wanted_pos, lateral (
-    select ctid as tid, * from "format_2".exceptions where subscription = s.id and pos = wanted_pos offset 0) found) e where state in ('ready', 'waiting', 'parked')
-    order by 1;
+    select ctid as tid, * from "format_2".exceptions where subscription = s.id and pos = wanted_pos offset 0) found) e where state in ('ready', 'waiting', 'parked') group by route;
   end if;
-  return query select null::bigint, null::integer, null, null, null, null, null::bytea, json_build_object(
-    'upto', upto, 'head', greatest(head, upto), 'dueMs', due_ms, 'hasExceptions', has_exceptions, 'isPaused', s.is_paused);
+  return query select json_build_object(
+    'upto', upto, 'head', greatest(head, upto), 'dueMs', due_ms, 'hasExceptions', has_exceptions, 'isPaused', s.is_paused),
+    null, null::bytea;
 end $$;
 
 CREATE FUNCTION format_2.family(route text) RETURNS text
@@ -635,7 +640,7 @@ begin
   select * into latest from "format_2".latest_progress(s.id);
   for part in select json_array_elements(latest.open) loop
     keys := keys || "format_2".add_exceptions(
-      s, (part ->> 'positions')::bigint[], (part ->> 'route')::integer, null, part ->> 'holder');
+      s, "format_2".positions_in(part), (part ->> 'route')::integer, null, part ->> 'holder');
   end loop;
   perform "format_2".free_keys(s.id, keys);
   perform "format_2".set_progress(latest, latest.pos, '[]');
@@ -880,7 +885,7 @@ begin
   return found;
 end $$;
 
-CREATE FUNCTION format_2.owed(s format_2.subscriptions, after bigint, upto bigint) RETURNS TABLE(pos bigint, route integer, had text[])
+CREATE FUNCTION format_2.owed(s format_2.subscriptions, after bigint, upto bigint) RETURNS TABLE(topic bigint, low bigint, high bigint, route integer, had text[])
     LANGUAGE plpgsql STABLE
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
@@ -892,20 +897,22 @@ CREATE FUNCTION format_2.owed(s format_2.subscriptions, after bigint, upto bigin
 #variable_conflict use_column
 begin
   return query
-  with batch as materialized (
-    select pos, topic from "format_2".log where producer = s.producer and pos > after and pos <= upto
-  ), hearing as materialized (
+  with hearing as materialized (
     select topic, r.route, origin, since, coalesce(until, 9223372036854775807) as until, (2 * (r.until is not null)::integer + (r.route <> t.route)::integer)::bigint * 4294967296 + r.id as rank
     from (
-      select topic, route, "format_2".family(route) as family, recipient, is_unicast
-      from (select found.* from unnest(array(select min(pos) from batch group by topic)) wanted_pos, lateral (
-    select ctid as tid, * from "format_2".log where producer = s.producer and pos = wanted_pos offset 0) found) l offset 0) t
+      select topic, route, "format_2".family(route) as family, recipient, is_unicast from (
+        select topic, route, recipient, is_unicast from "format_2".log
+        where producer = s.producer and pos > after and pos <= upto group by 1, 2, 3, 4 offset 0) l offset 0) t
     join "format_2".routes r on r.subscription = s.id and ((r.family = t.family or (r.pattern is not null and not t.is_unicast and t.route ~ r.pattern))
     and coalesce(t.recipient, s.service) = s.service)
+  ), spans as (
+    select topic, lag(high, 1, after) over (partition by topic order by high) as low, high from (
+      select distinct topic, least(unnest(array[origin, since, until]), upto) as high from hearing) ends
+    where high > after
   )
-  select pos, (min(rank) filter (where pos > since and pos <= until) & 4294967295)::integer,
-    array_agg(route) filter (where pos > origin and pos <= since)
-  from batch join hearing using (topic) group by pos having bool_or(pos > since and pos <= until);
+  select topic, low, high, (min(rank) filter (where high > since and high <= until) & 4294967295)::integer,
+    array_agg(route) filter (where high > origin and high <= since)
+  from spans join hearing using (topic) group by topic, low, high having bool_or(high > since and high <= until);
 end $$;
 
 CREATE FUNCTION format_2.pattern(route text) RETURNS text
@@ -1006,6 +1013,13 @@ begin
   return low;
 end $$;
 
+CREATE FUNCTION format_2.positions_in(part json) RETURNS bigint[]
+    LANGUAGE sql IMMUTABLE
+    AS $$
+  select array(
+    select sum(step) over (order by place)::bigint from unnest((part ->> 'steps')::bigint[]) with ordinality steps (step, place))
+$$;
+
 CREATE FUNCTION format_2.prune(of_producer text, after bigint, keep_ms double precision, keep_bytes bigint) RETURNS bigint
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
@@ -1050,7 +1064,7 @@ begin
         select e.pos from subscribers s, lateral (
           select pos from "format_2".exceptions where subscription = s.id and pos > after and pos <= upto and state in ('ready', 'waiting', 'parked', 'retired') offset 0) e
         union all
-        select unnest((part ->> 'positions')::bigint[]) from subscribers, json_array_elements(open) part
+        select unnest("format_2".positions_in(part)) from subscribers, json_array_elements(open) part
         where (part ->> 'oldest')::bigint <= upto
         union all
         select pos from "format_2".untaken where producer = of_producer and pos > after and pos <= upto and adopters = '{}')))
@@ -1164,7 +1178,15 @@ begin
   end loop;
   perform "format_2".fence(s) from "format_2".subscriptions s where service = old_service;
   update "format_2".subscriptions set service = new_service where service = old_service;
-  update "format_2".log set recipient = new_service where recipient = old_service;
+  -- Their topics change too, since another service may later take the old name, and with it the old topics.
+  with readdressed as (
+    update "format_2".log set recipient = new_service, topic = hashint8extended(topic, pg_current_xact_id()::text::bigint)
+    where recipient = old_service returning producer, pos, topic
+  ), parked as (
+    update "format_2".untaken u set topic = r.topic from readdressed r where (u.producer, u.pos) = (r.producer, r.pos)
+  )
+  update "format_2".exceptions e set topic = r.topic from readdressed r join "format_2".subscriptions s using (producer)
+  where (e.subscription, e.pos) = (s.id, r.pos);
 
   with moved as (delete from "format_2".marks where service = old_service returning *)
   insert into "format_2".marks select new_service, message_id, name, handler, created_at from moved on conflict do nothing;
@@ -1304,7 +1326,7 @@ begin
     select coalesce(max(pos), upto) into step from (
       select pos from "format_2".log where producer = s.producer and pos > after and pos <= upto order by pos limit 50000) l;
     keys := null;
-    for part in select route, had, array_agg(pos) as positions from "format_2".owed(s, after, step) group by route, had loop
+    for part in select route, had, array(select pos from "format_2".log where topic = o.topic and pos > o.low and pos <= o.high) as positions from "format_2".owed(s, after, step) o loop
       keys := keys || "format_2".add_exceptions(s, part.positions, part.route, part.had, null);
     end loop;
     perform "format_2".free_keys(s.id, keys);
@@ -1316,9 +1338,19 @@ end $$;
 CREATE FUNCTION format_2.stamp() RETURNS trigger
     LANGUAGE plpgsql SECURITY DEFINER
     AS $$
+declare
+  this_write pg_catalog.int8;
 begin
-  insert into "format_2".commits (producer, stamp)
-  values (new.producer, pg_catalog.nextval('"format_2".messages_id_seq'));
+  insert into "format_2".commits (producer, stamp) values (new.producer, pg_catalog.nextval('"format_2".messages_id_seq'))
+  returning cmin::pg_catalog.text::pg_catalog.int8 into this_write;
+  if new.stamp operator(pg_catalog.>) '-100' and (
+    (this_write operator(pg_catalog.-) new.cmin::pg_catalog.text::pg_catalog.int8) operator(pg_catalog.>) 1
+    or pg_catalog.pg_trigger_depth() operator(pg_catalog.>) 1
+    or pg_catalog.current_query() operator(pg_catalog.~*) 'set[[:space:]]+constraints')
+  then
+    set constraints "format_2".stamp deferred;
+    insert into "format_2".commits (producer, stamp) values (new.producer, new.stamp operator(pg_catalog.-) 1);
+  end if;
   return null;
 end $$;
 
@@ -1634,7 +1666,7 @@ INSERT INTO format_2.producers VALUES ('mail', '8f275203-b394-4b1f-934c-30d59c41
 INSERT INTO format_2.producers VALUES ('post', '634572e5-4205-449e-8070-194c556d32af');
 INSERT INTO format_2.producers VALUES ('orders', '75000338-7e11-45bd-b48c-ea1eb198e33e');
 
-INSERT INTO format_2.progress VALUES (4, 9, 8, '[]');
+INSERT INTO format_2.progress VALUES (4, 9, 9, '[{"route":4,"holder":"audit-ec2610fc69c3","count":1,"oldest":9,"steps":"{9}"}]');
 INSERT INTO format_2.progress VALUES (2, 6, 0, '[]');
 INSERT INTO format_2.progress VALUES (3, 10, 9, '[]');
 INSERT INTO format_2.progress VALUES (1, 8, 0, '[]');

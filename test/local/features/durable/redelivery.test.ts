@@ -30,6 +30,22 @@ it.each([
   expect(stall.started.toSorted()).toEqual(range(6));
 });
 
+it('does not take a message for another that has the same number, from another producer or with an id', async () => {
+  const stall = new Stall();
+  await world.listener('mail', [hears('job', stall.script, durably)]);
+  const sent = [];
+  for (const service of ['orders', 'billing']) {
+    const { durable } = await world.producer({ service, subscriptions: 1 });
+    for (const id of [undefined, 'a', 'b']) {
+      sent.push(`${service} ${id}`);
+      await durable.emit('job', sent.at(-1), { id });
+    }
+  }
+  await stall.run(6);
+  stall.open();
+  expect(stall.started.toSorted()).toEqual(sent.toSorted());
+});
+
 it("gives up a key at its handler's timeoutMs, and retries on the other replica", async () => {
   const [stall, done] = [new Stall(), ear()];
   const attemptsAt: number[] = [];

@@ -17,6 +17,14 @@ class Placed {
   at!: Date;
 }
 
+function functionsOf(schema: string) {
+  return world.rows(
+    `select replace(pg_get_functiondef(oid), $1, '') as text from pg_proc
+     where pronamespace = $1::text::regnamespace order by proname`,
+    [schema],
+  );
+}
+
 it('opens a dump of format 1 whole', async () => {
   await world.script(readFileSync(new URL('format-1.sql', import.meta.url), 'utf8'));
   const { durable } = await world.producer({ durable: { schema: 'format_1' } });
@@ -48,6 +56,9 @@ it('opens a dump of format 1 whole', async () => {
 
 it('opens a dump of format 2 whole', async () => {
   await world.script(readFileSync(new URL('format-2.sql', import.meta.url), 'utf8'));
+  // A database keeps the functions that it was given, so a change to one needs a migration.
+  await (await world.producer()).close();
+  expect(await functionsOf(world.schema)).toEqual(await functionsOf('format_2'));
   const { durable } = await world.producer({ durable: { schema: 'format_2' } });
   expect(await durable.parked()).toMatchObject([
     { service: 'mail', route: 'orders.placed@2', key: 'a', attempts: 1 },
