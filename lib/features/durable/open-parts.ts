@@ -35,13 +35,11 @@ export function openPartsOf(copies: Iterable<Copy>): OpenPart[] {
     if (!tally) tallies.push((tally = new Tally(routeId, holder)));
     tally.add(copy);
   }
-  return [...byRoute.values()]
-    .flat()
-    .map(({ route, holder, count, oldest, steps }) => ({
-      route,
-      holder,
-      count,
-      oldest,
-      steps: arrayOf(steps),
-    }));
+  return [...byRoute.values()].flat().map(({ route, holder, count, oldest, steps }) => ({
+    route,
+    holder,
+    count,
+    oldest,
+    steps: arrayOf(steps),
+  }));
 }

@@ -248,7 +248,7 @@ it('keeps apart, and in order, the messages of a backlog of several routes and s
   const { durable } = await world.producer({ subscriptions: 2 });
   await first.close();
   const sizes = [0, 1, 700, 3_000, 7_000, 9_000, 40_000];
-  const texts = range(90).map((n) => (n % 11 ? `${n}${'é\x03"'.repeat(sizes[n % 7] / 8)}` : null));
+  const texts = range(90).map((n) => (n % 11 ? `${n}${'é\x03"'.repeat(sizes[n % 7] / 8)}` : ''));
   await world.transaction(async (transaction) => {
     for (const [n, text] of texts.entries()) {
       const options = { transaction, key: '"\x03k', metadata: { note: '\x03'.repeat(n % 4) } };

@@ -267,7 +267,7 @@ it('keeps an event in a version that its service lacks, with its key, until the 
   await durable.emit(create(PaidV2, { n: 0, cents: 5 }), { key: 'k' });
   await durable.emit(create(PaidV1, { n: 1 }), { key: 'k' });
   await logged('"billing" listens to "paid@1", but this message has only "paid@2"');
-  expect(await durable.backlogs()).toMatchObject([{ backlog: 2, parked: 0 }]);
+  await expect.poll(() => durable.backlogs()).toMatchObject([{ backlog: 2, parked: 0 }]);
 
   await old.close();
   const next = await world.listener('billing', [handles(PaidV2, billing.script, durably)]);
