@@ -89,9 +89,9 @@ export function showNotice(notice: Notice | undefined): void {
   );
 }
 
-export function noticeOf({ rendezvous, problem, services }: View): Notice | undefined {
+export function noticeOf({ rendezvous, problem, uncountedMs, services }: View): Notice | undefined {
   if (problem) return { tone: 'failing', title: 'The latest survey failed.', detail: problem };
-  if (rendezvous.state !== 'lost') return undefined;
+  if (rendezvous.state !== 'lost') return uncountedMs ? gapNotice(uncountedMs) : undefined;
   const isAnyLeft = services.some(({ replicas }) => replicas.length > 0);
   return {
     tone: isAnyLeft ? 'blocked' : 'failing',
@@ -99,5 +99,13 @@ export function noticeOf({ rendezvous, problem, services }: View): Notice | unde
     detail: isAnyLeft
       ? 'The nodes that still run are measured as before. New ones cannot join.'
       : 'No node is known to run, and new ones cannot join.',
+  };
+}
+
+function gapNotice(ms: number): Notice {
+  return {
+    tone: 'blocked',
+    title: `Nothing was counted for ${age(ms)}.`,
+    detail: 'The dashboard was paused or cut off, so it does not show the failures of that time.',
   };
 }

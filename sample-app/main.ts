@@ -17,7 +17,8 @@ async function visit(): Promise<void> {
   await placeOrders(url);
   await showOutage(shop, url);
   if (!keepsRunning) return;
-  const lines = [...curlLines(url), `npx kino doctor ${shop.toolFlags}`];
+  const tools = ['doctor', 'dashboard'].map((tool) => `npx kino ${tool} ${shop.toolFlags}`);
+  const lines = [...curlLines(url), ...tools];
   console.log(`The shop is open until you press Ctrl-C. Try:\n\n  ${lines.join('\n  ')}\n`);
   await interrupted;
 }

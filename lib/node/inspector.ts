@@ -8,7 +8,7 @@ import { DEFAULT_THRESHOLD } from '../core/message/threshold.js';
 import type { CallMeter } from '../core/monitoring/call-meter.js';
 import type { KinoStats } from '../core/monitoring/events.js';
 import { count } from '../core/monitoring/histogram.js';
-import { countCode, readTrace, traceFor } from '../core/monitoring/reports.js';
+import { countCode, INTEREST_MS, readTrace, traceFor } from '../core/monitoring/reports.js';
 import type { Inquiry, NodeReport, RouteTally, StepReport } from '../core/monitoring/reports.js';
 import type { HandlingSpan, Tracer } from '../core/monitoring/telemetry.js';
 import { Trait, type Offer } from '../core/rendezvous/offer.js';
@@ -19,8 +19,6 @@ export const INSPECTION_OFFERS: ReadonlyMap<string, Offer> = new Map([
   [INSPECTION, { traits: Trait.Answers, threshold: DEFAULT_THRESHOLD }],
 ]);
 
-/** Counting jobs and calls has a cost, so the node stops when no tool has asked for this long. */
-const INTEREST_MS = 30_000;
 const MAX_TALLIES = 5_000;
 /** A node whose tallies are full starts anew this often, so that routes which are in use get a place. */
 const RENEWAL_MS = 60_000;

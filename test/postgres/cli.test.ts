@@ -91,6 +91,7 @@ it('tells the history of a key, pauses, replays, parks, cancels and renames', as
   expect((await kino('rename', 'nobody', 'shop')).code).toBe(1);
   expect((await kino('rename', 'orders', 'shop')).code).toBe(0);
   expect((await kino()).text).toMatch(/shop +mail +news/);
+  expect((await kino('forget', 'orders')).text).toContain('"orders" no longer stands for "shop".');
 }, 120_000);
 
 it('says so when the schema has no tables', async () => {

@@ -49,7 +49,8 @@ it('does not wait for a second connection inside a transaction, after it started
   const transaction = await pool.connect();
   pool.query = query;
   await transaction.query('begin');
-  await orders.app.get(DurableHub).emit('news', 1, { transaction });
+  const id = await orders.app.get(DurableHub).emit('news', 1, { transaction, id: 'a' });
+  expect(id).toBe('orders/news/a.0');
   await transaction.query('commit');
   transaction.release();
   expect(await world.rows(`select route from ${world.schema}.messages`)).toEqual([

@@ -2,6 +2,9 @@ import type { KinoErrorCode } from '../message/kino-error.js';
 import type { KinoStats, RecentDeadLetter, RefusalEvent } from './events.js';
 import type { Histogram } from './histogram.js';
 
+/** Counting jobs and calls has a cost, so a node stops when no tool has asked for this long. */
+export const INTEREST_MS = 30_000;
+
 export type CodeCounts = Partial<Record<KinoErrorCode, number>>;
 
 export function countCode(codes: CodeCounts, code: KinoErrorCode): void {

@@ -59,10 +59,13 @@ export class Administration {
   }
 
   /**
-   * Deletes routes of a subscription, and resolves to how many there were. Without `force` it throws if any
-   * message waits for them.
+   * Deletes routes of a subscription, or frees a name that a rename has left. It resolves to how many routes
+   * there were, and to what the name stood for. Without `force` it throws if any message waits for them.
    */
-  async forget(filter: SubscriptionFilter & { service: string }, force: boolean): Promise<number> {
+  async forget(
+    filter: SubscriptionFilter & { service: string },
+    force: boolean,
+  ): Promise<{ count: number; newName: string | undefined }> {
     const { service, route } = filter;
     const backlogs = force ? [] : await this.reports.backlogs(filter);
     const waiting = backlogs.reduce((sum, { backlog, parked }) => sum + backlog + parked, 0);
@@ -74,11 +77,11 @@ export class Administration {
     }
     const picked = await this.#pick(filter);
     for (const each of picked) await this.#call('forget', each, [each.routes]);
-    const [oldName] = await this.database.query(
-      `delete from ${this.#schema}.renames where old_name = $1 and $2 returning 1`,
+    const [rename] = await this.database.query<{ new_name: string }>(
+      `delete from ${this.#schema}.renames where old_name = $1 and $2 returning new_name`,
       [service, route === undefined],
     );
-    return picked.reduce((sum, { routes }) => sum + routes.length, oldName ? 1 : 0);
+    return { count: picked.flatMap(({ routes }) => routes).length, newName: rename?.new_name };
   }
 
   /** Has a service get all that is retained from this time on again. Resolves to from how many producers. */

@@ -195,10 +195,11 @@ export class DurableHub {
    */
   async forget(filter: OneService & { force?: boolean }): Promise<number> {
     const { force = false, ...rest } = Object(filter) as typeof filter;
-    return await this.#durable.administration.forget(
+    const { count } = await this.#durable.administration.forget(
       await this.#oneService(rest),
       flag(force, 'filter.force'),
     );
+    return count;
   }
 
   async #add(distribution: Storing['distribution'], [what, ...rest]: unknown[]): Promise<string> {

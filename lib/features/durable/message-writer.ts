@@ -14,7 +14,8 @@ import type { Store } from './store.js';
 import { isStorable, type StoredHeaders } from './stored-message.js';
 import { valueIn, type Transaction } from './transaction.js';
 
-const UNDEFINED_TABLE = '42P01';
+/** The errors for a table, a function and a schema that do not exist. */
+const UNDEFINED = new Set(['42P01', '42883', '3F000']);
 /** The protocol allows a sender's id 1,024 bytes. */
 const MAX_ID_BYTES = 1_000;
 
@@ -63,7 +64,7 @@ export class MessageWriter {
    * while the caller's context is current.
    */
   async add(versions: readonly Message[], storing: Storing): Promise<string> {
-    const { node, prepare, loop } = this.parts;
+    const { node, store, prepare, loop } = this.parts;
     const { route, options } = versions[0]!;
     const span = node.tracer?.sending(routeName(route), storing.distribution, options.parent);
     try {
@@ -71,11 +72,12 @@ export class MessageWriter {
         node.messenger.encode({ ...each, trace: span?.trace, isKept: true }),
       );
       const { run, takesBytes } = storing.transaction ?? this.#alone;
+      // A transaction must not wait for a second connection, which may come from the pool that it has used up.
+      if (!storing.transaction) await prepare();
+      if (storing.id !== undefined) store.idPrefix ??= await this.#askForIdPrefix(run);
       const row = this.#rowOf(envelopes, options.to, storing, takesBytes);
       const columns = COLUMNS.filter((column) => row[column] !== undefined);
       const values = columns.map((column) => row[column]!);
-      // A transaction must not wait for a second connection, which may come from the pool that it has used up.
-      if (!storing.transaction) await prepare();
       const insert = this.#insertInto(columns, takesBytes);
       // Asking for the transaction's id makes an insert a tenth dearer, and a busy loop polls again anyway.
       if (loop.isBusy) await run(insert, values);
@@ -89,7 +91,7 @@ export class MessageWriter {
       span?.end(
         error instanceof KinoError ? error : new KinoError('UNAVAILABLE', describeFailure(error)),
       );
-      if (Object(error).code !== UNDEFINED_TABLE) throw error;
+      if (!UNDEFINED.has(Object(error).code)) throw error;
       const reason =
         'its database has only just come up, or the transaction is on another database';
       throw new Error(`The tables of DurableModule are not there: ${reason}.`, { cause: error });
@@ -100,6 +102,14 @@ export class MessageWriter {
     run: (text, values: string[]) => this.parts.database.query(text, values),
     takesBytes: false,
   };
+
+  /** The database was down at start-up, and the app's transaction has reached it first. */
+  async #askForIdPrefix(run: Transaction['run']): Promise<string> {
+    const { schema, node } = this.parts;
+    return String(
+      valueIn(await run(`select ${schema}.id_prefix($1) as value`, [node.settings.service!])),
+    );
+  }
 
   #rowOf(
     envelopes: readonly Envelope[],
@@ -128,7 +138,7 @@ export class MessageWriter {
     const origin =
       emitId === undefined
         ? { id: node.id, service, serial }
-        : { id: `${escaped(store.producer)}/${emitId}`, service, serial: 0 };
+        : { id: `${store.idPrefix!}/${emitId}`, service, serial: 0 };
     if (Buffer.byteLength(origin.id) > MAX_ID_BYTES)
       this.#refuse(route, `has an id that makes its messageId longer than ${MAX_ID_BYTES} bytes`);
     const payloads = envelopes.map((each) => bytesOf(each.payload));

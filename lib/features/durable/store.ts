@@ -27,6 +27,7 @@ export interface Subscription {
 /** All that the tables say of a producer's subscriptions. */
 export interface Ledger {
   readonly revision: string | null;
+  readonly idPrefix: string;
   /** The ids of the producer's replicas. */
   readonly members: readonly string[];
   /** Each old name of a service, with its name now. */
@@ -171,6 +172,8 @@ const CARRIED = 'route, other_routes as "otherRoutes", key, headers, payload';
 export class Store {
   /** The service's name in the tables, which a rename changes. */
   producer: string;
+  /** How the `messageId` of a message with an `id` starts. Undefined until the database has answered. */
+  idPrefix: string | undefined;
   /** Whether the database can store any character. */
   isUnicode = true;
   readonly #schema: string;
@@ -192,13 +195,16 @@ export class Store {
 
   /** Learns what it must know of the database. Resolves to whether its role may do more than emit. */
   async open(): Promise<boolean> {
-    const [producer, encoding, mayDeliver] = await valueOf<[string, string, boolean]>(
+    const [producer, idPrefix, encoding, mayDeliver] = await valueOf<
+      [string, string, string, boolean]
+    >(
       this.database,
-      `json_build_array(${this.#schema}.current_name($1), current_setting('server_encoding'),
-         has_table_privilege('${this.#schema}.log', 'select'))`,
+      `json_build_array(${this.#schema}.current_name($1), ${this.#schema}.id_prefix($1),
+         current_setting('server_encoding'), has_table_privilege('${this.#schema}.log', 'select'))`,
       [this.own.service],
     );
     this.producer = producer;
+    this.idPrefix = idPrefix;
     this.isUnicode = encoding === 'UTF8';
     return mayDeliver;
   }
@@ -259,13 +265,14 @@ export class Store {
     );
   }
 
-  ledger(): Promise<Ledger> {
+  async ledger(): Promise<Ledger> {
     const schema = this.#schema;
     const name = `${schema}.current_name($1)`;
-    return valueOf(
+    const ledger = await valueOf<Ledger>(
       this.database,
       `json_build_object(
          'revision', (select revision from ${schema}.producers where name = ${name}),
+         'idPrefix', ${schema}.id_prefix($1),
          'members', array(select id from ${schema}.members where producer = ${name} order by id),
          'renames', array(select json_build_array(old_name, new_name) from ${schema}.renames),
          'subscriptions', array(
@@ -275,6 +282,8 @@ export class Store {
            from ${schema}.subscriptions s where producer = ${name} order by id))`,
       [this.own.service],
     );
+    this.idPrefix = ledger.idPrefix;
+    return ledger;
   }
 
   subscribe(

@@ -209,10 +209,12 @@ export function addDurableCommand(program: Command): void {
     'delete the subscription of a service that has gone for good',
     ['producer', 'route', 'force'],
     async ({ administration }, flags, service) => {
-      const count = await administration.forget(
+      const { count, newName } = await administration.forget(
         { ...filterOf(flags), service },
         flags.force ?? false,
       );
+      if (newName)
+        return await report(flags, count, `"${service}" no longer stands for "${newName}".`);
       const again = 'If its durable handler still runs, it is recorded again.';
       await reportOn(
         service,

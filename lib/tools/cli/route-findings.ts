@@ -54,11 +54,14 @@ export function judgeMissingHandlers(tool: NodeApi, reports: readonly NodeReport
   ];
   const findings = new Map<string, Finding>();
   for (const { route, service } of [
-    ...left.filter((each) => !owners.isOffered(each.route, undefined)),
+    ...left.filter((each) => !owners.isOffered(each.route, each.service)),
     ...wanted,
   ]) {
     const former = service ?? left.find((each) => each.route === route)?.service;
-    const isWanted = wanted.some((each) => each.route === route);
+    const isWanted = wanted.some(
+      (each) => each.route === route && (each.service ?? former) === former,
+    );
+    const isStored = stored.some((each) => each.route === route && each.service === former);
     const lack = former
       ? `The handlers of "${route}" in "${former}" have all gone`
       : `"${route}" has no handler`;
@@ -66,8 +69,9 @@ export function judgeMissingHandlers(tool: NodeApi, reports: readonly NodeReport
       check: 'route',
       status: isWanted ? 'fail' : 'warn',
       message: `${lack}${isWanted ? ', and messages wait for it or have failed' : ''}.`,
-      remedy:
-        'Start the service that handles it. If that is gone for good, stop sending it, and clear a durable backlog with `kino durable forget`.',
+      remedy: isStored
+        ? 'Start that service. If it has a new name, run `kino durable rename`, and if it is gone for good, `kino durable forget`.'
+        : 'Start the service that handles it. If you have renamed or removed that, this passes once nothing waits for it.',
     });
   }
   return [...findings.values()].toSorted((a, b) => a.message.localeCompare(b.message));

@@ -58,6 +58,14 @@ export class History {
     }
   }
 
+  /** Adds a sample without values, which breaks each plot's line. */
+  recordGap(at: number): void {
+    const slot = this.#count++ % this.samples;
+    this.#at[slot] = at;
+    for (const series of this.#series.values())
+      for (const measure of MEASURES) series[measure][slot] = NaN;
+  }
+
   timeline(id: string): Timeline {
     return {
       series: id,

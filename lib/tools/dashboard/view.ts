@@ -5,6 +5,8 @@ export interface View extends Queued {
   readonly rendezvous: RendezvousView;
   /** Why the latest survey failed, if it did. */
   readonly problem?: string;
+  /** The length of a time, within the last minute, of which there are no figures. */
+  readonly uncountedMs?: number;
   /** All messages, and all requests as their callers saw them end. */
   readonly messages: Rates & { readonly failedLately: number };
   readonly calls: Rates;

@@ -1,6 +1,7 @@
 import type { Timer } from '../../core/runtime/clock.js';
 import { describeError } from '../../core/runtime/log.js';
 import type { NodeApi } from '../../node/node-api.js';
+import { WINDOW_MS } from '../inspect/activity.js';
 import { Survey, type Picture } from '../inspect/survey.js';
 import { Alarms } from './alarms.js';
 import { Backlogs } from './backlogs.js';
@@ -40,6 +41,7 @@ export class Watch {
   #summary: Summary;
   #rendezvous: RendezvousView = { state: 'connecting' };
   #problem: string | undefined;
+  #gap: { readonly at: number; readonly ms: number } | undefined;
   #next: Timer | undefined;
   #isStopped = false;
 
@@ -69,6 +71,7 @@ export class Watch {
       at: Date.now(),
       rendezvous: this.#rendezvous,
       problem: this.#problem,
+      uncountedMs: this.#gap?.ms,
       ...this.#summary,
       history: this.#history.timeline(series),
     };
@@ -91,8 +94,14 @@ export class Watch {
     const totals = new Map<string, Rates>(
       picture.services.map((rates) => [seriesId(rates.service), rates]),
     );
-    this.#history.record(Date.now(), picture.routes, totals.set(seriesId(), picture.messages));
     const now = this.tool.runtime.clock.now();
+    if (picture.uncountedMs) {
+      this.#gap = { at: now, ms: picture.uncountedMs };
+      this.#history.recordGap(Date.now());
+    } else {
+      if (this.#gap && now - this.#gap.at > WINDOW_MS.failures) this.#gap = undefined;
+      this.#history.record(Date.now(), picture.routes, totals.set(seriesId(), picture.messages));
+    }
     this.#alarms.advanceTo(now);
     this.#backlogs.update(now, picture.nodes);
     const queues = queuesOf(picture, this.#backlogs.rows());

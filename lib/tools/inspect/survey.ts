@@ -1,7 +1,7 @@
 import { KinoError } from '../../core/message/kino-error.js';
 import { INSPECTION } from '../../core/message/route.js';
 import type { RecentDeadLetter } from '../../core/monitoring/events.js';
-import type { Inquiry, NodeReport } from '../../core/monitoring/reports.js';
+import { INTEREST_MS, type Inquiry, type NodeReport } from '../../core/monitoring/reports.js';
 import { describeError } from '../../core/runtime/log.js';
 import type { NodeApi } from '../../node/node-api.js';
 import type { NodeInfo } from '../../node/stats.js';
@@ -27,6 +27,8 @@ export interface SurveyedNode extends NodeInfo {
 export interface Picture {
   readonly nodes: readonly SurveyedNode[];
   readonly gone: readonly GoneReplica[];
+  /** How long ago the nodes were last asked, if that is so long that they have dropped their counts. */
+  readonly uncountedMs?: number | undefined;
   /** All requests, as their callers saw them end. */
   readonly calls: Throughput;
   /** All messages, and those of each service. A flow that fails counts once, though two routes show it. */
@@ -109,6 +111,8 @@ export class Survey {
     const present = this.#attendance.present(listedNodes(this.tool));
     const nodes = await Promise.all(present.map((node) => this.#ask(node, reports)));
     this.#owners.update(nodes);
+    const uncountedMs = this.#uncountedMs(reports);
+    if (uncountedMs) this.#previousAt = undefined;
     this.#measure(nodes, reports, at);
     const routes = this.#activity.routes();
     const deadLetters = [...reports]
@@ -117,6 +121,7 @@ export class Survey {
     return {
       nodes,
       gone: this.#attendance.gone(),
+      uncountedMs,
       calls: this.#activity.calls(),
       messages: this.#activity.messages(),
       services: this.#activity.services(),
@@ -147,6 +152,13 @@ export class Survey {
     }
   }
 
+  #uncountedMs(reports: Map<string, NodeReport>): number | undefined {
+    const [shortestMs = 0] = [...reports]
+      .flatMap(([id, { now }]) => (this.#previous.has(id) ? now - this.#previous.get(id)!.now : []))
+      .toSorted((a, b) => a - b);
+    return shortestMs > INTEREST_MS ? shortestMs : undefined;
+  }
+
   #measure(nodes: readonly NodeInfo[], reports: Map<string, NodeReport>, at: number): void {
     // When all fall silent at once, it is probably this tool that stood still. The next survey covers that time.
     const wereAnswering = this.#areAnswering;
@@ -172,11 +184,11 @@ export class Survey {
   }
 }
 
-/** A step of a flow that reaches no handler is counted by no node, except as the failure of the flow's caller. */
+/** A step of a flow that reaches no handler, or whose node is lost, is counted by no node, except as the failure of the flow's caller. */
 function missingStepOf({ step, spanMs, codes }: Gain): Gain[] {
   if (step === undefined) return [];
   const names = { route: step, from: undefined, service: undefined, spanMs };
-  return (['NO_ROUTE', 'UNAVAILABLE'] as const).flatMap((code): Gain[] => {
+  return (['NO_ROUTE', 'UNAVAILABLE', 'PEER_LOST'] as const).flatMap((code): Gain[] => {
     const times = codes[code];
     return times
       ? [{ side: 'caller', ...names, messages: times, codes: { [code]: times }, durations: {} }]

@@ -1,6 +1,8 @@
 import { BY_INDEX, hears, HOLDS_KEY, UNFINISHED, inSpan } from './fragments.js';
 
 const SHELVE_BATCH = 50_000;
+/** A topic is a hash of names, which another service may take later. So entries that are renamed get a topic that nothing else has. */
+const RANDOM_SALT = 'hashtextextended(gen_random_uuid()::text, 0)';
 
 /** What operators do. Each function fences the subscriptions that it changes. */
 export const operationFunctions = (schema: string): string => `
@@ -167,6 +169,7 @@ declare
   bytes_shift bigint := coalesce(
     (select total_bytes from ${schema}.log where producer = new_producer order by pos limit 1)
     - (select total_bytes from ${schema}.log where producer = old_producer and pos = old_head), 0);
+  salt bigint := ${RANDOM_SALT};
   s ${schema}.subscriptions;
 begin
   for s in select * from ${schema}.subscriptions where producer = old_producer loop
@@ -180,17 +183,17 @@ begin
     update ${schema}.routes set origin = origin + shift, since = since + shift, until = until + shift where subscription = s.id;
     perform ${schema}.set_progress(p, p.pos + shift, '[]') from ${schema}.latest_progress(s.id) p;
   end loop;
-  -- A topic starts its numbers again in the other log, and may be there already after an earlier rename.
   update ${schema}.log set producer = new_producer, pos = pos + shift, total_bytes = total_bytes + bytes_shift,
-    topic = hashint8extended(topic, seam)
+    topic = hashint8extended(topic, salt)
   where producer = old_producer;
-  update ${schema}.untaken set producer = new_producer, pos = pos + shift, topic = hashint8extended(topic, seam)
+  update ${schema}.untaken set producer = new_producer, pos = pos + shift, topic = hashint8extended(topic, salt)
   where producer = old_producer;
-  update ${schema}.exceptions set topic = hashint8extended(topic, seam)
+  update ${schema}.exceptions set topic = hashint8extended(topic, salt)
   where subscription in (select id from ${schema}.subscriptions where producer = old_producer);
   update ${schema}.subscriptions set producer = new_producer where producer = old_producer;
   update ${schema}.timers set producer = new_producer where producer = old_producer;
-  delete from ${schema}.forgotten where producer = old_producer;
+  with moved as (delete from ${schema}.forgotten where producer = old_producer returning *)
+  insert into ${schema}.forgotten select new_producer, service, pos + shift from moved on conflict do nothing;
   update ${schema}.members set producer = new_producer where producer = old_producer;
   delete from ${schema}.producers where name = old_producer;
   perform ${schema}.revise(new_producer);
@@ -204,6 +207,7 @@ declare
     or exists (select from ${schema}.producers where name = old_service)
     or exists (select from ${schema}.messages where producer = old_service)
     or exists (select from ${schema}.marks where service = old_service);
+  salt bigint := ${RANDOM_SALT};
   pair record;
 begin
   if not is_known then return false; end if;
@@ -213,6 +217,7 @@ begin
   update ${schema}.renames set new_name = new_service where new_name = old_service;
   insert into ${schema}.renames values (old_service, new_service)
   on conflict (old_name) do update set new_name = new_service;
+  insert into ${schema}.vacated values (old_service, 1) on conflict (name) do update set times = vacated.times + 1;
   if exists (select from ${schema}.producers where name = old_service) then
     perform ${schema}.move_log(old_service, new_service);
   end if;
@@ -228,9 +233,10 @@ begin
   end loop;
   perform ${schema}.fence(s) from ${schema}.subscriptions s where service = old_service;
   update ${schema}.subscriptions set service = new_service where service = old_service;
-  -- Their topics change too, since another service may later take the old name, and with it the old topics.
+  with moved as (delete from ${schema}.forgotten where service = old_service returning *)
+  insert into ${schema}.forgotten select producer, new_service, pos from moved on conflict do nothing;
   with readdressed as (
-    update ${schema}.log set recipient = new_service, topic = hashint8extended(topic, pg_current_xact_id()::text::bigint)
+    update ${schema}.log set recipient = new_service, topic = hashint8extended(topic, salt)
     where recipient = old_service returning producer, pos, topic
   ), parked as (
     update ${schema}.untaken u set topic = r.topic from readdressed r where (u.producer, u.pos) = (r.producer, r.pos)

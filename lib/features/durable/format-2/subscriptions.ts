@@ -77,8 +77,10 @@ begin
   of_service := ${schema}.current_name(of_service);
   select * into s from ${schema}.subscriptions where producer = of_producer and service = of_service;
   if not found then
-    if offers -> 0 ->> 'isGone' = 'true'
-      and exists (select from ${schema}.forgotten where producer = of_producer and service = of_service)
+    -- A service that has only just left may be restarting, unless this producer, or all others, have forgotten it.
+    if offers -> 0 ->> 'isGone' = 'true' and exists (
+      select from ${schema}.forgotten where service = of_service
+        and (producer = of_producer or not exists (select from ${schema}.subscriptions where service = of_service)))
     then return; end if;
     insert into ${schema}.subscriptions (producer, service) values (of_producer, of_service) returning * into s;
     insert into ${schema}.progress (subscription, serial, pos) values (s.id, 1, ${schema}.head(of_producer));

@@ -29,6 +29,12 @@ create table ${schema}.renames (
   new_name text not null
 );
 
+-- How often a name has been given up by a rename.
+create table ${schema}.vacated (
+  name text primary key,
+  times integer not null
+);
+
 -- A service that was forgotten is owed nothing up to pos, even if a process of it has been running since.
 create table ${schema}.forgotten (
   producer text,
@@ -237,6 +243,13 @@ create function ${schema}.current_name(name text) returns text language plpgsql 
 begin
   return coalesce((select new_name from ${schema}.renames where old_name = name), name);
 end $$;
+
+-- How the messageId of a message with an id starts. A producer that takes over a name must not repeat the
+-- messageIds of the one before it, for which listeners have marks. So it is "orders#2".
+create function ${schema}.id_prefix(own_name text) returns text language sql stable ${AS_OWNER} as $$
+  select replace(replace(replace(name, '%', '%25'), '/', '%2F'), '#', '%23') || coalesce('#' || times + 1, '')
+  from ${schema}.current_name(own_name) name left join ${schema}.vacated using (name)
+$$;
 
 create function ${schema}.marked_by(of_service text, of_message text, of_name text) returns text
 language sql ${AS_OWNER} as $$

@@ -423,6 +423,49 @@ describe('rename', () => {
     expect([mail.heard, post.heard]).toEqual([['for the first'], ['for the second']]);
   });
 
+  it('keeps apart the logs, and the ids, of producers that have had one name in turn', async () => {
+    const seen: [string, string][] = [];
+    const note = (text: string, context: any) => void seen.push([text, context.messageId]);
+    const listen = () => world.listener('mail', [hears('news', note, durably)]);
+    const names = ['sales', 'shop', 'store'];
+    const ids = [];
+    for (const name of names) {
+      const mail = await listen();
+      const orders = await world.producer({ subscriptions: 1 });
+      await mail.close();
+      ids.push(await orders.durable.emit('news', name, { id: '1' }));
+      await until(async () => (await orders.durable.backlogs())[0].backlog === 1);
+      await orders.close();
+      const renamed = await world.producer({ service: name });
+      await renamed.durable.rename('orders', name);
+      await renamed.durable.forget({ service: 'orders' });
+      expect(await renamed.durable.backlogs()).toMatchObject([{ producer: name, backlog: 1 }]);
+      await renamed.close();
+    }
+    expect(ids).toEqual(['orders/news/1.0', 'orders#2/news/1.0', 'orders#3/news/1.0']);
+    await listen();
+    for (const service of names) await drained((await world.producer({ service })).durable);
+    expect(seen).toEqual(names.map((name, index) => [name, ids[index]]));
+  });
+
+  it.each(['renamed', 'new'])(
+    'brings back no service that has just been forgotten, for a %s producer',
+    async (how) => {
+      const [service, route] = [`legacy-${how}`, `job-${how}`];
+      const legacy = await world.listener(service, [hears(route, () => {}, durably)]);
+      const orders = await world.producer({ subscriptions: 1, kino: patient });
+      await legacy.close();
+      await orders.durable.forget({ service });
+      if (how === 'renamed') await orders.durable.rename('orders', 'sales');
+      const { durable } = await world.producer({ service: 'sales', kino: patient });
+      const billing = ear();
+      await world.listener('billing', [hears(route, billing.script, durably)]);
+      await durable.sendOneWay(route, 1);
+      await until(() => billing.heard.length === 1);
+      expect(await durable.backlogs({ service })).toEqual([]);
+    },
+  );
+
   it('sends nothing again that the old name has finished since the new one was tried and rolled back', async () => {
     const mail = ear();
     await world.listener('mail', [hears('news', mail.script, durably)]);

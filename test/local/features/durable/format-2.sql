@@ -725,6 +725,14 @@ begin
   return coalesce((select pos from "format_2".log where producer = of_producer order by pos desc limit 1), 0);
 end $$;
 
+CREATE FUNCTION format_2.id_prefix(own_name text) RETURNS text
+    LANGUAGE sql STABLE SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $$
+  select replace(replace(replace(name, '%', '%25'), '/', '%2F'), '#', '%23') || coalesce('#' || times + 1, '')
+  from "format_2".current_name(own_name) name left join "format_2".vacated using (name)
+$$;
+
 CREATE FUNCTION format_2.is_unicast(headers text) RETURNS boolean
     LANGUAGE sql IMMUTABLE
     AS $$
@@ -845,6 +853,7 @@ declare
   bytes_shift bigint := coalesce(
     (select total_bytes from "format_2".log where producer = new_producer order by pos limit 1)
     - (select total_bytes from "format_2".log where producer = old_producer and pos = old_head), 0);
+  salt bigint := hashtextextended(gen_random_uuid()::text, 0);
   s "format_2".subscriptions;
 begin
   for s in select * from "format_2".subscriptions where producer = old_producer loop
@@ -858,17 +867,17 @@ begin
     update "format_2".routes set origin = origin + shift, since = since + shift, until = until + shift where subscription = s.id;
     perform "format_2".set_progress(p, p.pos + shift, '[]') from "format_2".latest_progress(s.id) p;
   end loop;
-  -- A topic starts its numbers again in the other log, and may be there already after an earlier rename.
   update "format_2".log set producer = new_producer, pos = pos + shift, total_bytes = total_bytes + bytes_shift,
-    topic = hashint8extended(topic, seam)
+    topic = hashint8extended(topic, salt)
   where producer = old_producer;
-  update "format_2".untaken set producer = new_producer, pos = pos + shift, topic = hashint8extended(topic, seam)
+  update "format_2".untaken set producer = new_producer, pos = pos + shift, topic = hashint8extended(topic, salt)
   where producer = old_producer;
-  update "format_2".exceptions set topic = hashint8extended(topic, seam)
+  update "format_2".exceptions set topic = hashint8extended(topic, salt)
   where subscription in (select id from "format_2".subscriptions where producer = old_producer);
   update "format_2".subscriptions set producer = new_producer where producer = old_producer;
   update "format_2".timers set producer = new_producer where producer = old_producer;
-  delete from "format_2".forgotten where producer = old_producer;
+  with moved as (delete from "format_2".forgotten where producer = old_producer returning *)
+  insert into "format_2".forgotten select new_producer, service, pos + shift from moved on conflict do nothing;
   update "format_2".members set producer = new_producer where producer = old_producer;
   delete from "format_2".producers where name = old_producer;
   perform "format_2".revise(new_producer);
@@ -1154,6 +1163,7 @@ declare
     or exists (select from "format_2".producers where name = old_service)
     or exists (select from "format_2".messages where producer = old_service)
     or exists (select from "format_2".marks where service = old_service);
+  salt bigint := hashtextextended(gen_random_uuid()::text, 0);
   pair record;
 begin
   if not is_known then return false; end if;
@@ -1163,6 +1173,7 @@ begin
   update "format_2".renames set new_name = new_service where new_name = old_service;
   insert into "format_2".renames values (old_service, new_service)
   on conflict (old_name) do update set new_name = new_service;
+  insert into "format_2".vacated values (old_service, 1) on conflict (name) do update set times = vacated.times + 1;
   if exists (select from "format_2".producers where name = old_service) then
     perform "format_2".move_log(old_service, new_service);
   end if;
@@ -1178,9 +1189,10 @@ begin
   end loop;
   perform "format_2".fence(s) from "format_2".subscriptions s where service = old_service;
   update "format_2".subscriptions set service = new_service where service = old_service;
-  -- Their topics change too, since another service may later take the old name, and with it the old topics.
+  with moved as (delete from "format_2".forgotten where service = old_service returning *)
+  insert into "format_2".forgotten select producer, new_service, pos from moved on conflict do nothing;
   with readdressed as (
-    update "format_2".log set recipient = new_service, topic = hashint8extended(topic, pg_current_xact_id()::text::bigint)
+    update "format_2".log set recipient = new_service, topic = hashint8extended(topic, salt)
     where recipient = old_service returning producer, pos, topic
   ), parked as (
     update "format_2".untaken u set topic = r.topic from readdressed r where (u.producer, u.pos) = (r.producer, r.pos)
@@ -1376,8 +1388,10 @@ begin
   of_service := "format_2".current_name(of_service);
   select * into s from "format_2".subscriptions where producer = of_producer and service = of_service;
   if not found then
-    if offers -> 0 ->> 'isGone' = 'true'
-      and exists (select from "format_2".forgotten where producer = of_producer and service = of_service)
+    -- A service that has only just left may be restarting, unless this producer, or all others, have forgotten it.
+    if offers -> 0 ->> 'isGone' = 'true' and exists (
+      select from "format_2".forgotten where service = of_service
+        and (producer = of_producer or not exists (select from "format_2".subscriptions where service = of_service)))
     then return; end if;
     insert into "format_2".subscriptions (producer, service) values (of_producer, of_service) returning * into s;
     insert into "format_2".progress (subscription, serial, pos) values (s.id, 1, "format_2".head(of_producer));
@@ -1633,6 +1647,11 @@ CREATE TABLE format_2.untaken (
     parked_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL
 );
 
+CREATE TABLE format_2.vacated (
+    name text NOT NULL,
+    times integer NOT NULL
+);
+
 ALTER TABLE ONLY format_2.messages ALTER COLUMN id SET DEFAULT nextval('format_2.messages_id_seq'::regclass);
 
 INSERT INTO format_2.commits VALUES ('orders', '775', -15, '2027-01-01 07:39:35.927351+00');
@@ -1745,6 +1764,9 @@ ALTER TABLE ONLY format_2.timers
 
 ALTER TABLE ONLY format_2.untaken
     ADD CONSTRAINT untaken_pkey PRIMARY KEY (producer, pos);
+
+ALTER TABLE ONLY format_2.vacated
+    ADD CONSTRAINT vacated_pkey PRIMARY KEY (name);
 
 CREATE INDEX exceptions_key_subscription_pos_idx ON format_2.exceptions USING btree (key, subscription, pos) WHERE ((key IS NOT NULL) AND (state = ANY (ARRAY['ready'::text, 'waiting'::text, 'parked'::text])));
 

@@ -255,6 +255,20 @@ it('reports a route whose handlers have all gone, as a failure once messages wai
   expect(await findings()).toMatchObject([{ status: 'fail', message }]);
 });
 
+it('warns of a listener that has gone, though another service still hears its event', async () => {
+  const { address } = closeLater(await startRendezvous());
+  const start = async (service) => {
+    const options = { rendezvous: address, service, gracePeriodMs: 0 };
+    return closeLater(await startApp({ options, controllers: [hears('news', () => {})] }));
+  };
+  await start('audit');
+  await (await start('mail')).close();
+  const { checks } = JSON.parse((await run(['doctor', '--json', '-r', address])).stdout);
+  expect(checks.filter(({ check }) => check === 'route')).toMatchObject([
+    { status: 'warn', message: 'The handlers of "news" in "mail" have all gone.' },
+  ]);
+});
+
 it('warns of parked durable messages', async () => {
   const pglite = closeLater(new PGlite());
   const hopeless = () => Promise.reject(new RpcException({ message: 'no', park: true }));

@@ -2,6 +2,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { create } from 'nestjs-kino';
 import { expect, it } from 'vitest';
 import { answering, handling } from '../../../support/handlers.js';
+import { Arrived, Relay } from '../../../fixtures/messages.js';
+import { startFixture } from '../../../support/processes.js';
 import { ask, Charge, Order, range, Receipt } from '../../../support/traffic.js';
 import { startDashboard } from './dashboard.js';
 import { keepSending, startNetwork } from './network.js';
@@ -45,6 +47,34 @@ it('says how many orders wait for a service that has gone, on its box, its arrow
   expect(view.routes).toContainEqual(expect.objectContaining({ route: 'charge@1', waiting: 7 }));
 });
 
+it('counts a flow whose step was lost with its process in the row of that step, and once in the total', async () => {
+  const network = await startNetwork();
+  const last = startFixture('worker', {
+    rendezvous: network.address,
+    service: 'last',
+    isStalled: true,
+  });
+  await last.report('ready');
+  await network.serve('orders', [handling(Order, () => create(Relay, { index: 0, path: [] }))]);
+  const { client } = await network.serve('gateway');
+  const { viewWhen } = await startDashboard(network.address);
+  await viewWhen(({ history }) => history.at.length >= 2);
+  const order = client
+    .request(create(Order, { id: 1 }), { expect: Arrived })
+    .catch(({ code }) => code);
+  await viewWhen(({ services }) => services.some(({ replicas }) => replicas[0]?.unfinished === 1));
+  await last.stop('SIGKILL');
+  expect(await order).toBe('PEER_LOST');
+  const { messages, routes } = await viewWhen((view) => view.messages.failedLately > 0);
+  expect(messages.failedLately).toBe(1);
+  expect(
+    routes
+      .filter(({ failures }) => failures.length > 0)
+      .map(({ service }) => service)
+      .toSorted(),
+  ).toEqual(['last', 'orders']);
+});
+
 it('plots no spike after a node has missed some surveys', async () => {
   const network = await startNetwork();
   const work = await network.serve('work', [answering('job', () => 1)]);
@@ -61,4 +91,23 @@ it('plots no spike after a node has missed some surveys', async () => {
   const { history } = await dashboard.viewWhen((view) => view.history.at.at(-2)! > since);
   expect(history.perSecond.at(-1)).toBeGreaterThan(0);
   expect(Math.max(...history.perSecond.map(Number))).toBeLessThan(65);
+});
+
+it('leaves a gap in the plots, and says so, when the nodes have stopped counting for want of a survey', async () => {
+  const network = await startNetwork();
+  const work = await network.serve('work', [answering('job', () => 1)]);
+  keepSending(50, () => ask(work.client, 'job'));
+  const dashboard = await startDashboard(network.address);
+  const before = await dashboard.viewWhen(({ history }) => history.perSecond.some(Boolean));
+  expect(before.uncountedMs).toBeUndefined();
+  // To the node, the next survey comes 40 s late.
+  const { inspector } = work.server.unwrap<any>();
+  const { parts } = inspector;
+  inspector.parts = { ...parts, clock: { now: () => parts.clock.now() + 40_000 } };
+  const { history, uncountedMs } = await dashboard.viewWhen(
+    (view) => view.uncountedMs !== undefined && view.history.perSecond.at(-1) !== null,
+  );
+  expect(uncountedMs).toBeGreaterThan(40_000);
+  const rates = history.perSecond.slice(history.perSecond.findIndex(Boolean));
+  expect(rates.filter((rate) => !rate)).toEqual([null]);
 });
