@@ -23,8 +23,10 @@ export const senders: Row = async (stage) => {
   await service.run('resume');
   await flooding;
   await allFinished(stage, service, count * events);
+  // What may be on its way when the inbox fills, by "How memory is counted" in docs/reference.md.
+  const onItsWay = count * (maxInboxBytes / 512 + 32 * KiB) + maxInboxBytes / 4;
   return [
-    atMost('unfinished input, of 800 MiB offered', inbox, 1.25 * maxInboxBytes, mib),
+    atMost('unfinished input, of 800 MiB offered', inbox, maxInboxBytes + onItsWay, mib),
     note("receiver's memory", `${mib(before.rss)} to ${mib(later.rss)}`),
     // A handler that holds its decoded payload holds it beside the bytes that it came in.
     atMost('its growth', later.rss - before.rss, 2 * maxInboxBytes, mib),
