@@ -26,7 +26,7 @@ describe("in Nest's preview mode", () => {
       useFactory: (strategy: ServerKino) => ({ strategy }),
     });
     await app.init();
-    await expect(app.listen()).rejects.toThrow('in the preview mode is not supported');
+    await expect(app.listen()).rejects.toThrow(/preview mode is not supported/);
     expect(() => app.unwrap()).toThrow('Not initialized');
     await app.close();
     expect(useFactory).not.toHaveBeenCalled();
