@@ -83,7 +83,7 @@ export class Messenger {
   /** Sends an encoded message one way. It takes its place in this node's order, whoever encoded it. */
   publish(publication: Publication): void {
     const { encoder, publisher } = this.core;
-    const envelope = new Envelope({ ...publication.envelope, serial: encoder.nextSerial() });
+    const envelope = new Envelope(publication.envelope, encoder.nextSerial());
     publisher.publish({ ...publication, envelope });
   }
 

@@ -1,6 +1,6 @@
 import { bufferOf } from '../../core/message/payload.js';
 import type { BundleRow, Trail } from './store.js';
-import { addressOf, type Address, type StoredMessage } from './stored-message.js';
+import { otherRoutesOf, type Address, type StoredMessage } from './stored-message.js';
 
 /** The JSON in the column `about`. The lists have an item for each entry. */
 interface About extends Pick<StoredMessage, 'route' | 'otherRoutes'> {
@@ -32,7 +32,8 @@ export class Bundle {
 
   constructor({ about, headers, payloads }: BundleRow) {
     this.about = JSON.parse(about) as About;
-    this.address = addressOf(this.about, this.about.isUnicast);
+    const { route, isUnicast } = this.about;
+    this.address = { route, otherRoutes: otherRoutesOf(this.about), isUnicast };
     this.isToShelve = headers === null;
     this.#headers = headers?.split(BETWEEN_HEADERS) ?? [];
     this.#payloads = payloads && bufferOf(payloads);

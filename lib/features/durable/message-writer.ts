@@ -106,9 +106,7 @@ export class MessageWriter {
   /** The database was down at start-up, and the app's transaction has reached it first. */
   async #askForIdPrefix(run: Transaction['run']): Promise<string> {
     const { schema, node } = this.parts;
-    return String(
-      valueIn(await run(`select ${schema}.id_prefix($1) as value`, [node.settings.service!])),
-    );
+    return valueIn(await run(`select ${schema}.id_prefix($1) as value`, [node.settings.service!]));
   }
 
   #rowOf(

@@ -50,15 +50,10 @@ export function versionsOf({ route, otherRoutes }: Address): readonly string[] {
   return otherRoutes ? [route, ...otherRoutes] : [route];
 }
 
-export function addressOf(
-  { route, otherRoutes }: Pick<StoredMessage, 'route' | 'otherRoutes'>,
-  isUnicast: boolean,
-): Address {
-  return {
-    route,
-    otherRoutes: otherRoutes ? (JSON.parse(otherRoutes) as string[]) : null,
-    isUnicast,
-  };
+export function otherRoutesOf({
+  otherRoutes,
+}: Pick<StoredMessage, 'otherRoutes'>): string[] | null {
+  return otherRoutes ? (JSON.parse(otherRoutes) as string[]) : null;
 }
 
 /** The value of a message's first version, as plain data. */
@@ -72,7 +67,7 @@ export function envelopeOf(stored: StoredMessage, headers: StoredHeaders, versio
   const { origin, codec, isPacket = false, metadata, correlationId, trace, ends } = headers;
   const bytes = bufferOf(stored.payload);
   return new Envelope({
-    route: version === 0 ? stored.route : addressOf(stored, false).otherRoutes![version - 1]!,
+    route: version === 0 ? stored.route : otherRoutesOf(stored)![version - 1]!,
     payload: payloadOf(
       codec,
       ends ? bytes.subarray(ends[version - 1], ends[version]) : bytes,
