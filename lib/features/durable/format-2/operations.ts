@@ -254,13 +254,19 @@ end $$;
 -- Deletes a timer, and with it the claim on its id. Returns whether there was one.
 create function ${schema}.cancel(of_producer text, of_message text) returns boolean language plpgsql as $$
 declare
+  -- After a rename, the same id gives another messageId than the timer has.
+  prefix text := ${schema}.id_prefix(of_producer) || '/';
+  of_emit text := case when starts_with(of_message, prefix) and right(of_message, 2) = '.0'
+    then left(substr(of_message, length(prefix) + 1), -2) end;
   was_scheduled boolean;
 begin
   perform ${schema}.lock_producer(of_producer);
-  delete from ${schema}.timers where message_id = of_message and producer = of_producer;
+  delete from ${schema}.timers where (message_id = of_message or emit_id = of_emit) and producer = of_producer;
   was_scheduled := found;
   delete from ${schema}.messages
-  where message_id = of_message and ${schema}.current_name(producer) = of_producer and (due_at is not null or was_scheduled);
-  return was_scheduled or (found and not exists (select from ${schema}.log where message_id = of_message));
+  where (message_id = of_message or emit_id = of_emit) and ${schema}.current_name(producer) = of_producer
+    and (due_at is not null or was_scheduled);
+  return was_scheduled or (found and not exists (
+    select from ${schema}.log where message_id = of_message or (emit_id = of_emit and producer = of_producer)));
 end $$;
 `;

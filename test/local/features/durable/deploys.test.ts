@@ -448,6 +448,22 @@ describe('rename', () => {
     expect(seen).toEqual(names.map((name, index) => [name, ids[index]]));
   });
 
+  it('leaves a timer to be cancelled by the messageId of its duplicate, but not by that of another producer', async () => {
+    const remind = ({ durable }: any) => durable.emit('remind', 1, { id: 'a', delayMs: 3_600_000 });
+    const count = async (table: string) =>
+      (await world.rows(`select from ${world.schema}.${table}`)).length;
+    const orders = await world.producer();
+    await remind(orders);
+    await until(async () => (await count('timers')) === 1);
+    await orders.durable.rename('orders', 'sales');
+    await orders.close();
+    const sales = await world.producer({ service: 'sales' });
+    const duplicate = await remind(sales);
+    await until(async () => (await count('messages')) === 0);
+    expect(await sales.durable.cancel('stock/remind/a.0')).toBe(false);
+    expect([await sales.durable.cancel(duplicate), await count('timers')]).toEqual([true, 0]);
+  });
+
   it.each(['renamed', 'new'])(
     'brings back no service that has just been forgotten, for a %s producer',
     async (how) => {

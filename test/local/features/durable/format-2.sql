@@ -329,14 +329,20 @@ CREATE FUNCTION format_2.cancel(of_producer text, of_message text) RETURNS boole
     LANGUAGE plpgsql
     AS $$
 declare
+  -- After a rename, the same id gives another messageId than the timer has.
+  prefix text := "format_2".id_prefix(of_producer) || '/';
+  of_emit text := case when starts_with(of_message, prefix) and right(of_message, 2) = '.0'
+    then left(substr(of_message, length(prefix) + 1), -2) end;
   was_scheduled boolean;
 begin
   perform "format_2".lock_producer(of_producer);
-  delete from "format_2".timers where message_id = of_message and producer = of_producer;
+  delete from "format_2".timers where (message_id = of_message or emit_id = of_emit) and producer = of_producer;
   was_scheduled := found;
   delete from "format_2".messages
-  where message_id = of_message and "format_2".current_name(producer) = of_producer and (due_at is not null or was_scheduled);
-  return was_scheduled or (found and not exists (select from "format_2".log where message_id = of_message));
+  where (message_id = of_message or emit_id = of_emit) and "format_2".current_name(producer) = of_producer
+    and (due_at is not null or was_scheduled);
+  return was_scheduled or (found and not exists (
+    select from "format_2".log where message_id = of_message or (emit_id = of_emit and producer = of_producer)));
 end $$;
 
 CREATE FUNCTION format_2.claim(of_subscription integer, by_replica text, of_round bigint, successes json) RETURNS json
