@@ -13,7 +13,9 @@ const SUITES = Object.entries({
     'hosts interceptors keys mailboxes partitions receipts subscriptions timers wildcards',
   features: 'threads',
 }).flatMap(([folder, names]) => names.split(' ').map((name) => `test/local/${folder}/${name}`));
-const PACKAGES = ['common', 'core', 'microservices', 'platform-express', 'testing'];
+const PACKAGES = ['common', 'core', 'microservices', 'platform-express', 'testing'].map(
+  (name) => `@nestjs/${name}`,
+);
 const COPIED = [
   'lib',
   'test',
@@ -24,7 +26,7 @@ const COPIED = [
   'vitest.config.ts',
 ];
 
-const { peerDependencies } = JSON.parse(fs.readFileSync(join(root, 'package.json'), 'utf8'));
+const { peerDependencies } = manifestOf(root);
 const wanted = process.argv.slice(2);
 const folder = fs.realpathSync(fs.mkdtempSync(join(tmpdir(), 'nestjs-kino-')));
 process.on('exit', () => fs.rmSync(folder, { recursive: true, force: true }));
@@ -37,9 +39,9 @@ const [projects] = await Promise.all([
   import('./build-fixtures.mjs'),
 ]);
 if (projects.flat().length === 0) throw new Error(`No project is named ${wanted.join(' or ')}.`);
-for (const { name, path, packages } of projects.flat()) {
+for (const { name, path, installed } of projects.flat()) {
   for (const part of COPIED) fs.cpSync(join(root, part), join(path, part), { recursive: true });
-  console.error(`Nest ${name}: ${packages.join(' ')}`);
+  console.error(`Nest ${name}:`, installed);
 }
 
 // One run takes all the projects, so that one's tests use the time in which another's wait.
@@ -61,31 +63,35 @@ await vitest('run', '--root', folder, '--maxWorkers=300%', ...SUITES);
 /** Installs the two ends of a range, each in a project of its own. */
 async function installEndsOf(range) {
   const [major] = /\d+/.exec(range);
-  // Nest does not publish every package at every version, so each has its own lowest and highest.
-  const lists = await Promise.all(PACKAGES.map((name) => versionsOf(`@nestjs/${name}`, range)));
-  const ends = Object.entries({ [`${major}-lowest`]: 0, [`${major}-highest`]: -1 });
+  // `npm install` picks the highest itself: `npm view` can list a release that it cannot see yet.
+  const ends = { [`${major}-lowest`]: lowestOf, [`${major}-highest`]: () => range };
   return Promise.all(
-    ends
+    Object.entries(ends)
       .filter(([name]) => wanted.length === 0 || wanted.includes(name))
-      .map(async ([name, index]) => {
+      .map(async ([name, versionOf]) => {
         const path = join(folder, name);
-        const packages = lists.map((list) => list.at(index));
+        const specs = await Promise.all(
+          PACKAGES.map(async (each) => `"${each}@${await versionOf(each, range)}"`),
+        );
         fs.mkdirSync(path);
         fs.writeFileSync(join(path, 'package.json'), '{}');
-        const flags = '--legacy-peer-deps --ignore-scripts --no-audit --no-fund';
-        await npm(`install --prefix . ${flags} ${packages.join(' ')}`, path);
-        return { name, path, packages };
+        const flags = '--save-exact --legacy-peer-deps --ignore-scripts --no-audit --no-fund';
+        await npm(`install --prefix . ${flags} ${specs.join(' ')}`, path);
+        return { name, path, installed: manifestOf(path).dependencies };
       }),
   );
 }
 
-/** The published versions within a range, as `name@version`, lowest first. */
-async function versionsOf(name, range) {
+/** Nest does not publish every package at every version, so each has its own lowest in a range. */
+async function lowestOf(name, range) {
   const { stdout } = await npm(`view "${name}@${range}" version --json`, folder);
   return [JSON.parse(stdout)]
     .flat()
-    .toSorted(new Intl.Collator('en', { numeric: true }).compare)
-    .map((version) => `${name}@${version}`);
+    .toSorted(new Intl.Collator('en', { numeric: true }).compare)[0];
+}
+
+function manifestOf(path) {
+  return JSON.parse(fs.readFileSync(join(path, 'package.json'), 'utf8'));
 }
 
 function npm(command, cwd) {
