@@ -16,6 +16,27 @@ async function begin(isolation = 'read committed') {
   return client;
 }
 
+/** The hubs of producers that have stopped polling, so that what they emit stays where it was put. */
+async function idleProducers(...services: string[]) {
+  const producers = [];
+  for (const service of services) producers.push(await world.producer({ service }));
+  for (const { server } of producers) await server.drain();
+  await world.untilNoProducer();
+  return producers.map(({ durable }) => durable);
+}
+
+/** Has a trigger write a row for each row of `commits`, as a tool that copies a table does. */
+function recordStamps(create: string, timing: string) {
+  const { schema } = world;
+  return world.script(`create table ${schema}.recorded (stamp bigint);
+    create function ${schema}.record_it() returns trigger language plpgsql as $$ begin
+      insert into ${schema}.recorded values (new.stamp);
+      return null;
+    end $$;
+    ${create} record after insert on ${schema}.commits ${timing}
+      for each row execute function ${schema}.record_it()`);
+}
+
 it.each(['read committed', 'serializable'])(
   'orders a key by commit, and lets %s transactions overlap without waiting or failing',
   async (isolation) => {
@@ -115,7 +136,7 @@ it('takes over from a replica that has lost the database, and runs nothing twice
   expect(stall.started).toEqual([1, 2]);
 });
 
-it.each([0, 1, 2, 9])(
+it.each([0, 1, 2, 9, 500])(
   "keeps a key's order when a commit waits on the app's deferred foreign key, behind %i deferred triggers",
   async (triggers) => {
     const mail = ear();
@@ -161,6 +182,29 @@ it('stamps a transaction only once if the app has deferred nothing', async () =>
     await transaction.query('create temporary table written (n) on commit drop as values (1)');
   });
   expect(await world.rows(`select from ${world.schema}.commits where stamp > 0`)).toHaveLength(1);
+});
+
+it.each([
+  ['two producers share it', ''],
+  ['a trigger also records each stamp', 'create trigger'],
+])('stamps a transaction only a few times if %s', async (_, trigger) => {
+  const producers = await idleProducers('orders', 'refunds');
+  if (trigger) await recordStamps(trigger, '');
+  await world.transaction(async (transaction) => {
+    for (const durable of producers) await durable.emit('news', 1, { transaction, key: 'k' });
+  });
+  const stamps = await world.rows(`select from ${world.schema}.commits where stamp > 0`);
+  expect(stamps.length).toBeGreaterThanOrEqual(2);
+  expect(stamps.length).toBeLessThanOrEqual(6);
+});
+
+it('refuses a commit whose deferred triggers never stop writing', async () => {
+  const [durable] = await idleProducers('orders');
+  await recordStamps('create constraint trigger', 'deferrable initially deferred');
+  await expect(durable.emit('news', 1, { key: 'k' })).rejects.toThrow(
+    'Deferred triggers are still writing after 10000 rounds',
+  );
+  expect(await world.rows(`select from ${world.schema}.messages`)).toEqual([]);
 });
 
 it.each([
@@ -246,10 +290,16 @@ it('loses and repeats nothing, for plain listeners either, when the answers to i
     subscriptions: 1,
     durable: { pool, connectionString: undefined },
   });
-  for (const n of [1, 2]) await orders.durable.emit('news', n, { key: 'k' });
+  // One statement may do two of those things, so the key goes on until each has been lost.
+  const sent: number[] = [];
+  while (sent.length < 2 || toLose.length > 0) {
+    sent.push(sent.length);
+    await orders.durable.emit('news', sent.at(-1), { key: 'k' });
+    if (sent.length > 1) await drained(orders.durable);
+  }
   await drained(orders.durable);
-  await until(() => plain.heard.length >= 2);
-  expect([toLose, mail.heard, plain.heard, orders.deadLetters]).toEqual([[], [1, 2], [1, 2], []]);
+  await until(() => plain.heard.length >= sent.length);
+  expect([mail.heard, plain.heard, orders.deadLetters]).toEqual([sent, sent, []]);
   await orders.close();
 });
 

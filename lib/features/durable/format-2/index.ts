@@ -3,6 +3,7 @@ import { hears } from './fragments.js';
 import { logFunctions } from './log.js';
 import { operationFunctions } from './operations.js';
 import { reportFunctions } from './reports.js';
+import { stampTriggers } from './stamps.js';
 import { subscriptionFunctions } from './subscriptions.js';
 import { appTables, newTables } from './tables.js';
 
@@ -13,6 +14,7 @@ export const format2 = (schema: string): string =>
     moveDeliveries,
     dropFormat1,
     appTables,
+    stampTriggers,
     logFunctions,
     deliveryFunctions,
     subscriptionFunctions,

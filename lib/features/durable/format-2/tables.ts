@@ -202,43 +202,6 @@ alter table ${schema}.messages
   add xid xid8 not null default pg_current_xact_id(), add emit_id text, add other_routes text,
   drop constraint messages_pkey, add primary key (producer, xid, id);
 
--- A keyed message takes its place in line when its transaction commits. The first trigger only queues the
--- second, which therefore fires after the app's own deferred constraints, however long those wait.
--- Setting the search path would slow each commit, so every function and operator is named with its schema.
-create function ${schema}.ask_for_stamp() returns trigger language plpgsql security definer as $$
-begin
-  insert into ${schema}.commits (producer, stamp) values (new.producer, '-1') on conflict do nothing;
-  return null;
-end $$;
-
--- The last stamp counts, so this queues itself again unless it is sure to be the last trigger of the commit:
--- * Another statement that has written since it was queued may have deferred a further check. cmin counts those.
--- * "set constraints all immediate" makes it fire early, then or within the first trigger.
--- That needs a bound, since one query may have both that statement and the commit.
-create function ${schema}.stamp() returns trigger language plpgsql security definer as $$
-declare
-  this_write pg_catalog.int8;
-begin
-  insert into ${schema}.commits (producer, stamp) values (new.producer, pg_catalog.nextval('${schema}.messages_id_seq'))
-  returning cmin::pg_catalog.text::pg_catalog.int8 into this_write;
-  if new.stamp operator(pg_catalog.>) '-100' and (
-    (this_write operator(pg_catalog.-) new.cmin::pg_catalog.text::pg_catalog.int8) operator(pg_catalog.>) 1
-    or pg_catalog.pg_trigger_depth() operator(pg_catalog.>) 1
-    or pg_catalog.current_query() operator(pg_catalog.~*) 'set[[:space:]]+constraints')
-  then
-    set constraints ${schema}.stamp deferred;
-    insert into ${schema}.commits (producer, stamp) values (new.producer, new.stamp operator(pg_catalog.-) 1);
-  end if;
-  return null;
-end $$;
-
-create constraint trigger ask_for_stamp after insert on ${schema}.messages
-  deferrable initially deferred for each row when (new.key is not null)
-  execute function ${schema}.ask_for_stamp();
-create constraint trigger stamp after insert on ${schema}.commits
-  deferrable initially deferred for each row when (new.stamp < 0)
-  execute function ${schema}.stamp();
-
 create function ${schema}.current_name(name text) returns text language plpgsql stable ${AS_OWNER} as $$
 begin
   return coalesce((select new_name from ${schema}.renames where old_name = name), name);

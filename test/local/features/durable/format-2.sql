@@ -1357,19 +1357,48 @@ CREATE FUNCTION format_2.stamp() RETURNS trigger
     LANGUAGE plpgsql SECURITY DEFINER
     AS $$
 declare
-  this_write pg_catalog.int8;
+  asked_at pg_catalog.int8 := new.cmin::pg_catalog.text;
+  stamped_at pg_catalog.int8;
+  may_be_early boolean := pg_catalog.pg_trigger_depth() operator(pg_catalog.>) 1
+    or pg_catalog.current_query() operator(pg_catalog.~*) 'set[[:space:]]+constraints';
 begin
   insert into "format_2".commits (producer, stamp) values (new.producer, pg_catalog.nextval('"format_2".messages_id_seq'))
-  returning cmin::pg_catalog.text::pg_catalog.int8 into this_write;
-  if new.stamp operator(pg_catalog.>) '-100' and (
-    (this_write operator(pg_catalog.-) new.cmin::pg_catalog.text::pg_catalog.int8) operator(pg_catalog.>) 1
-    or pg_catalog.pg_trigger_depth() operator(pg_catalog.>) 1
-    or pg_catalog.current_query() operator(pg_catalog.~*) 'set[[:space:]]+constraints')
-  then
-    set constraints "format_2".stamp deferred;
-    insert into "format_2".commits (producer, stamp) values (new.producer, new.stamp operator(pg_catalog.-) 1);
+  returning cmin::pg_catalog.text::pg_catalog.int8 into stamped_at;
+  if may_be_early or (stamped_at operator(pg_catalog.-) asked_at) operator(pg_catalog.>) 1 then
+    perform "format_2".stamp_again(new, asked_at, stamped_at, may_be_early);
   end if;
   return null;
+end $$;
+
+CREATE TABLE format_2.commits (
+    producer text NOT NULL,
+    xid xid8 DEFAULT pg_current_xact_id() NOT NULL,
+    stamp bigint NOT NULL,
+    committed_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL
+);
+
+CREATE FUNCTION format_2.stamp_again(request format_2.commits, asked_at bigint, stamped_at bigint, may_be_early boolean) RETURNS void
+    LANGUAGE plpgsql
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $$
+declare
+  this_statement text := extract(epoch from statement_timestamp());
+  notes jsonb := nullif(current_setting('kino.stamps', true), '')::jsonb -> this_statement;
+  rounds integer := coalesce(notes['rounds']::integer, 0) + 1;
+  app_wrote_by bigint := case when notes['next_write']::bigint = stamped_at then notes['app_wrote_by']::bigint else stamped_at end;
+  is_last boolean := app_wrote_by <= asked_at and not (may_be_early and rounds < 100);
+  inserted_at bigint;
+begin
+  if rounds > 10000 then
+    raise program_limit_exceeded using message =
+      'Deferred triggers are still writing after 10000 rounds, so a durable message cannot take its place in the order of its key.';
+  end if;
+  set constraints "format_2".stamp deferred;
+  insert into "format_2".commits (producer, stamp)
+  values (request.producer, case when is_last then nextval('"format_2".messages_id_seq') else request.stamp - 1 end)
+  returning cmin::text::bigint into inserted_at;
+  perform set_config('kino.stamps', jsonb_build_object(this_statement, jsonb_build_object(
+    'rounds', rounds, 'app_wrote_by', app_wrote_by, 'next_write', inserted_at + (inserted_at - stamped_at)))::text, true);
 end $$;
 
 CREATE FUNCTION format_2.subscribe(of_producer text, of_service text, offers json, absent text[]) RETURNS void
@@ -1501,13 +1530,6 @@ begin
   update "format_2".routes set since = greatest(since, least(old_pos, until)) where subscription = s.id;
   perform "format_2".set_progress(p, least(old_pos, new_pos), '[]') from "format_2".latest_progress(s.id) p;
 end $$;
-
-CREATE TABLE format_2.commits (
-    producer text NOT NULL,
-    xid xid8 DEFAULT pg_current_xact_id() NOT NULL,
-    stamp bigint NOT NULL,
-    committed_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL
-);
 
 CREATE TABLE format_2.exceptions (
     pos bigint NOT NULL,
