@@ -1,6 +1,5 @@
 import { refusalToReply } from '../access/rights.js';
 import type { Link } from '../link/link.js';
-import type { Batch } from '../message/batch.js';
 import { ANSWERED, UNTRACKED, WHOLE } from '../message/branch.js';
 import { canPack } from '../message/codecs.js';
 import type { Envelope, Failure, Origin, Reply, ReplyTo } from '../message/envelope.js';
@@ -9,6 +8,7 @@ import { isMessage, routeOfMessage } from '../message/message-class.js';
 import type { Setback } from '../message/outcome.js';
 import { NOTHING, surelyFits, type Payload } from '../message/payload.js';
 import { isTypedRoute, quoted } from '../message/route.js';
+import { Batcher } from './batcher.js';
 import { handlerFailed } from './job-errors.js';
 import { StreamWriter, type StreamParts } from './stream-writer.js';
 
@@ -57,8 +57,7 @@ export class Responder {
   readonly #replyTo: ReplyTo | undefined;
   #hasReported = false;
   #stream: StreamWriter | undefined;
-  /** The values that wait to share a reply, and their typed route if they have one. */
-  #batch: { readonly values: Batch; readonly type: string | undefined } | undefined;
+  #batcher: Batcher | undefined;
 
   constructor(
     private readonly parts: StreamParts,
@@ -81,7 +80,7 @@ export class Responder {
   yield(value: unknown, kind: OutputKind): void {
     if (!this.wantsValues) return;
     this.hasStreamed = this.#replyTo!.callback.wants === 'stream';
-    const joinsBatch = this.#batch
+    const joinsBatch = this.#batcher?.isGathering
       ? kind === 'followed' || kind === 'more'
       : kind === 'followed' && this.#mayBatch;
     if (joinsBatch) this.#addToBatch(value, kind === 'more');
@@ -111,16 +110,8 @@ export class Responder {
 
   /** Sends the values that have waited to share a reply. */
   endBatch(): void {
-    if (!this.#batch) return;
-    const { values, type } = this.#batch;
-    this.#batch = undefined;
     try {
-      const payload = values.end();
-      if (values.length > 0 && !this.isOver)
-        this.#sendBatch(
-          { callId: this.#replyTo!.id, isLast: false, payload, type, isBatch: true },
-          false,
-        );
+      this.#batcher?.flush();
     } catch (error) {
       this.#cannotSend(error);
     }
@@ -204,23 +195,17 @@ export class Responder {
   }
 
   #addToBatch(value: unknown, endsIt: boolean): void {
+    const batcher = (this.#batcher ??= new Batcher({
+      start: (type) => this.parts.codecs.startBatch(type ?? this.job.envelope.route, this.#codec),
+      send: (payload, type) => {
+        const callId = this.#replyTo!.id;
+        if (!this.isOver)
+          this.#sendBatch({ callId, isLast: false, payload, type, isBatch: true }, false);
+      },
+    }));
     try {
-      const type = this.#typeOf(value);
-      if (this.#batch?.type !== type) this.endBatch();
-      this.#batch ??= {
-        type,
-        values: this.parts.codecs.startBatch(type ?? this.job.envelope.route, this.#codec),
-      };
-      const batch = this.#batch;
-      // A `toJSON` may make the Observable emit or end, which must not touch a value that is half written.
-      this.#batch = undefined;
-      try {
-        batch.values.add(value);
-      } finally {
-        this.endBatch();
-        this.#batch = batch;
-      }
-      if (endsIt || batch.values.isFull) this.endBatch();
+      batcher.add(value, this.#typeOf(value));
+      if (endsIt) batcher.flush();
     } catch (error) {
       this.endBatch();
       this.#cannotSend(error);
@@ -296,7 +281,7 @@ export class Responder {
 
   #closeStream(): void {
     this.#stream?.close();
-    this.#stream = this.#batch = undefined;
+    this.#stream = this.#batcher = undefined;
   }
 
   #typeOf(value: unknown): string | undefined {

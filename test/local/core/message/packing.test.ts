@@ -266,6 +266,29 @@ describe.each(['json', 'msgpack'])('packed %s', (codec) => {
       { ...SEEDED, numRuns: 2_500 },
     );
   });
+
+  it('is decoded or refused as a batch too', () => {
+    const sound = richValue.map((value) => {
+      const batch = shared.startBatch('r', codec);
+      for (const each of [...rows(3), codec === 'json' ? undefined : value, 'text'])
+        batch.add(each);
+      return written(batch.end());
+    });
+    const outcomes = new Set();
+    fc.assert(
+      fc.property(mutated(sound), (bytes) => {
+        try {
+          shared.decodeBatch(readPayload(new Reader(bytes), 2 ** 20), 'r');
+          outcomes.add('decoded');
+        } catch (error) {
+          if (!(error instanceof ProtocolError)) outcomes.add(error.code);
+        }
+        expect(Object.keys(Object.prototype)).toEqual([]);
+      }),
+      { ...SEEDED, numRuns: 1_000 },
+    );
+    expect(outcomes).toEqual(new Set(['decoded', 'BAD_MESSAGE']));
+  });
 });
 
 describe('a packed payload that no node would write', () => {
