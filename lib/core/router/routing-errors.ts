@@ -32,6 +32,7 @@ export function unroutable(
 
 function hintFor(route: string, directory: Directory): string {
   if (!directory.hasNews) return ' This node has no "rendezvous", so it knows no other.';
+  if (directory.outage) return ` One may have started unseen. ${directory.outage}`;
   const related = directory
     .relativesOf(route)
     .filter((other) => directory.offering(other).length > 0)

@@ -13,12 +13,12 @@ function closing<T extends { close(): Promise<unknown> }>(thing: T) {
 }
 
 describe.each(NETWORKS)('an outage of the rendezvous, on %s', (kind) => {
-  async function setUp() {
+  async function setUp(clientOptions = {}) {
     const network = kind === 'memory' ? new MemoryNetwork() : undefined;
     const rendezvous = closing(await startRendezvous({ network }));
     const { address } = rendezvous;
     const options = { rendezvous: address, network };
-    const client = closing(new ClientKino(options));
+    const client = closing(new ClientKino({ ...options, ...clientOptions }));
     return {
       address,
       client,
@@ -61,6 +61,19 @@ describe.each(NETWORKS)('an outage of the rendezvous, on %s', (kind) => {
     expect(news.started).toEqual(['before', 'during', 'after']);
     expect(connections).toEqual([{ address }, { address }]);
     expect(losses).toEqual([{ address, reason: expect.stringContaining('closed') }]);
+  });
+
+  it('is named in the error of a call that finds no handler', async () => {
+    const { address, client, losses, stop, serve } = await setUp({ routeTimeoutMs: 200 });
+    await serve('known');
+    await client.connect();
+    await until(() => client.nodes().some(({ service }) => service === 'known'));
+    await stop();
+    await until(() => losses.length > 0);
+    await expect(ask(client, 'unknown')).rejects.toMatchObject({
+      code: 'NO_ROUTE',
+      message: expect.stringContaining(`Cannot reach the rendezvous at ${address}`),
+    });
   });
 
   it('lets an app start, say so, and join later', async () => {
