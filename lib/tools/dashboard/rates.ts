@@ -31,7 +31,13 @@ export function routesOf(
     ...unhandled,
     ...queues.map(({ route, to }) => ({ route, service: to })),
   ].map((names) => ({ ...names, ...IDLE, failures: [] }));
-  const missed = new Set(unhandled.map(keyOf));
+  const offeredKeys = new Set(offered.map(keyOf));
+  // A durable event waits for one service's handler, even if other services hear it.
+  const storedFor = queues
+    .filter(({ isStored, to, waiting }) => isStored && to !== undefined && waiting > 0)
+    .map(({ route, to }) => keyOf({ route, service: to }))
+    .filter((key) => !offeredKeys.has(key));
+  const missed = new Set([...unhandled.map(keyOf), ...storedFor]);
   const byKey = new Map([...idle, ...routes].map((route) => [keyOf(route), route]));
   const views = Array.from(byKey, ([key, route]): RouteView => {
     const series = seriesId(route.service, route.route);

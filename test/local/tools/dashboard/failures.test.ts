@@ -1,5 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { PGlite } from '@electric-sql/pglite';
 import { create } from 'nestjs-kino';
+import { DurableHub, DurableModule } from 'nestjs-kino/postgres';
 import { firstValueFrom, interval, lastValueFrom, timeout } from 'rxjs';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import type { View } from '../../../../lib/tools/dashboard/view.js';
@@ -7,8 +9,10 @@ import { press } from '../../features/threads/press.js';
 import { run } from '../cli/kino.js';
 import { closeLater } from '../../../support/closing.js';
 import { startApp } from '../../../support/cluster.js';
+import { recorded } from '../../../support/durable.js';
 import { answering, handling } from '../../../support/handlers.js';
 import { startFixture } from '../../../support/processes.js';
+import { hears } from '../../../support/scripted.js';
 import { ask, Charge, Order, Receipt } from '../../../support/traffic.js';
 import { latch } from '../../../support/waiting.js';
 import { startDashboard } from './dashboard.js';
@@ -51,6 +55,30 @@ describe('the dashboard’s view of what callers feel', () => {
     await viewWhen(
       ({ calls }) => calls.perSecond > 0 && calls.failuresPerSecond === calls.perSecond,
     );
+  });
+
+  it('names a durable route whose service has gone, though another service hears the event', async () => {
+    const network = await startNetwork();
+    const pglite = closeLater(await PGlite.create());
+    const listen = (service: string) =>
+      network.serve(service, [hears('placed', () => {}, { durable: true })]);
+    const [mail] = [await listen('mail'), await listen('audit')];
+    const { app } = closeLater(
+      await startApp({
+        imports: [DurableModule.forRoot({ pglite })],
+        options: { rendezvous: network.address, service: 'orders', gracePeriodMs: 0 },
+      }),
+    );
+    await recorded(app.get(DurableHub), 2);
+    await mail.close();
+    await app.get(DurableHub).emit('placed', {});
+
+    const { viewWhen } = await startDashboard(network.address);
+    const { routes } = await viewWhen((view) => view.routes.some(({ waiting }) => waiting > 0));
+    expect(routes.filter(({ route }) => route === 'placed')).toMatchObject([
+      { service: 'mail', waiting: 1, isUnhandled: true },
+      { service: 'audit', waiting: 0, isUnhandled: false },
+    ]);
   });
 
   it('names a route that a message waits for, until a handler comes', async () => {
