@@ -66,9 +66,10 @@ it('packs both builds with their typings, and nothing stale or private', () => {
   }
   expect(packed).toContain('LICENSE');
   expect(packed).toContain('sidecar.openapi.json');
+  expect(packed).toContain('docs/guide.md');
   expect(packed).not.toContain(STALE_FILE);
   const allowed =
-    /^(dist\/(esm|cjs)\/|(package\.json|sidecar\.openapi\.json|LICENSE|README\.md|CHANGELOG\.md)$)/;
+    /^(dist\/(esm|cjs)\/|docs\/|(package\.json|sidecar\.openapi\.json|LICENSE|README\.md|CHANGELOG\.md)$)/;
   expect(packed.filter((file) => !allowed.test(file))).toEqual([]);
 });
 
