@@ -2,7 +2,7 @@ import { RpcException } from '@nestjs/microservices';
 import { expect, it } from 'vitest';
 import { drained, ear, POSTGRES_URL, useDurable } from '../support/durable.js';
 import { startKino } from '../support/processes.js';
-import { hears } from '../support/scripted.js';
+import { hears, Stall } from '../support/scripted.js';
 import { until } from '../support/waiting.js';
 
 const world = useDurable();
@@ -92,6 +92,22 @@ it('tells the history of a key, pauses, replays, parks, cancels and renames', as
   expect((await kino('rename', 'orders', 'shop')).code).toBe(0);
   expect((await kino()).text).toMatch(/shop +mail +news/);
   expect((await kino('forget', 'orders')).text).toContain('"orders" no longer stands for "shop".');
+}, 120_000);
+
+it('says that a service is paused only when its handlers have finished', async () => {
+  const stall = new Stall();
+  await world.listener('search', [hears('news', stall.script, { durable: true })]);
+  const { durable } = await world.producer({ subscriptions: 1 });
+  for (const n of [1, 2]) await durable.emit('news', n, { key: 'k' });
+  await stall.run(1);
+  let hasReturned = false;
+  const pausing = kino('pause', 'search').finally(() => (hasReturned = true));
+  await until(async () => (await kino()).text.includes('pausing'));
+  expect(hasReturned).toBe(false);
+  stall.open();
+  expect(await pausing).toEqual({ code: 0, text: '"search" is paused.' });
+  expect(await durable.backlogs()).toMatchObject([{ state: 'paused', backlog: 1 }]);
+  expect(stall.started).toEqual([1]);
 }, 120_000);
 
 it('says so when the schema has no tables', async () => {

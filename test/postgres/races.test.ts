@@ -212,6 +212,10 @@ it.each([
   'emit, emit, immediate',
   'immediate, emit, immediate, emit, immediate',
   'emit, immediate, deferred, emit, immediate, deferred',
+  'emit, emit, function, function',
+  'emit, emit, immediate, function',
+  'emit, emit, immediate, comment',
+  'emit, emit, batch',
 ])("keeps a key's order in a transaction that sets its constraints: %s", async (steps) => {
   const mail = ear();
   await world.listener('mail', [hears('news', mail.script, durably)]);
@@ -219,13 +223,26 @@ it.each([
   await server.drain();
   await world.untilNoProducer();
   const slow = await begin();
+  await slow.query(`create temporary table written (n integer);
+    create function pg_temp.check_now() returns void language plpgsql as $$ begin
+      set constraints all immediate; set constraints all deferred;
+    end $$`);
+  const statements = {
+    immediate: 'set constraints all immediate',
+    deferred: 'set constraints all deferred',
+    function: 'select pg_temp.check_now()',
+    comment: 'SET /* at once */\nCONSTRAINTS ALL IMMEDIATE',
+    batch: `do $$ begin for n in 1..10500 loop
+      insert into written values (n); perform pg_temp.check_now();
+    end loop; end $$`,
+  };
   let n = 1;
   for (const step of steps.split(', ')) {
     if (step === 'emit') await durable.emit('news', ++n, { transaction: slow, key: 'k' });
-    else await slow.query(`set constraints all ${step}`);
+    else await slow.query(statements[step]);
   }
   await durable.emit('news', 1, { key: 'k' });
-  await slow.query('set constraints all immediate; commit');
+  await slow.query(steps.startsWith('immediate') ? `${statements.immediate}; commit` : 'commit');
   await drained((await world.producer()).durable);
   expect(mail.heard).toEqual([1, 2, 3]);
 });

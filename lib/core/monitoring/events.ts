@@ -171,10 +171,10 @@ export interface DurableBacklog {
   readonly timers: number;
   /**
    * - `orphaned`: no replica of the producer runs, so nothing is delivered.
-   * - `paused`: an operator has paused the service.
+   * - `paused`: an operator has paused the service. It is `pausing` while messages are still in flight.
    * - `retired`: the service runs without a handler of this route.
    */
-  readonly state: 'active' | 'orphaned' | 'paused' | 'retired';
+  readonly state: 'active' | 'orphaned' | 'pausing' | 'paused' | 'retired';
 }
 
 /** A dead letter as tools show it: without its payload. */

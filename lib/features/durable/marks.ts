@@ -26,7 +26,7 @@ export class Marks {
    * so that throws.
    */
   async set(
-    { messageId, handler, attempt }: JobControl,
+    { messageId, handler }: JobControl,
     name: string,
     { run }: Transaction,
   ): Promise<boolean> {
@@ -34,15 +34,11 @@ export class Marks {
     const own = this.#identify(handler);
     const mark = [node.settings.service!, messageId, name, own];
     const service = `${schema}.current_name($1::text)`;
-    // Under SERIALIZABLE a read of the marks would make the transactions of other messages conflict.
-    const mayRead =
-      attempt > 1 ? 'true' : `current_setting('transaction_isolation') <> 'serializable'`;
-    const isRenamed = `$3::text <> '' and ${mayRead} and ${schema}.name_mark(${service}, $2::text, $3::text, $4::text)`;
     const ask = async (text: string): Promise<string> => valueIn(await run(text, mark));
     const added = await ask(
       `with added as (
          insert into ${schema}.marks (service, message_id, name, handler)
-         select ${service}, $2::text, $3::text, $4::text where not (${isRenamed})
+         values (${service}, $2::text, $3::text, $4::text)
          on conflict do nothing returning 1)
        select count(*)::text as value from added`,
     );

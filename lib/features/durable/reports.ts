@@ -211,7 +211,8 @@ export class Reports {
          from (
            select producer, service, r.route, coalesce(backlog, 0) as backlog, oldest, coalesce(parked, 0) as parked,
              coalesce(retrying, 0) as retrying, 0 as timers,
-             case when until is not null then 'retired' when is_paused then 'paused' else 'active' end as state
+             case when until is not null then 'retired' when not is_paused then 'active'
+               when owner is null then 'paused' else 'pausing' end as state
            from ${schema}.subscriptions s join ${schema}.routes r on r.subscription = s.id left join figures f on f.route = r.id
            where ${condition}
            union all

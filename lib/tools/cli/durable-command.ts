@@ -1,3 +1,4 @@
+import { setTimeout as delay } from 'node:timers/promises';
 import { Option, type Command } from 'commander';
 import { label, wholeNumber } from '../../core/runtime/checks.js';
 import { Administration } from '../../features/durable/administration.js';
@@ -35,6 +36,8 @@ const FLAGS = {
 } satisfies Record<string, [string, string, string?]>;
 
 const UNITS_MS = { s: 1_000, m: 60_000, min: 60_000, h: 3_600_000, d: 86_400_000 };
+
+const PAUSING = { everyMs: 200, limitMs: 30_000 };
 
 const FOR_TIMERS = 'If it is a timer that is not due, only "cancel" takes it.';
 
@@ -171,23 +174,27 @@ export function addDurableCommand(program: Command): void {
     'a time such as 2027-01-31T08:00Z, or an age such as 90m, 2h or 3d',
   );
 
-  for (const [verb, description, outcome] of [
-    ['pause', 'send a service nothing more, until it is resumed', 'is paused'],
-    ['resume', 'undo "pause"', 'goes on'],
-  ] as const) {
-    add(
-      `${verb} <service>`,
-      description,
-      ['producer'],
-      async ({ administration }, flags, service) => {
-        const count = await administration.setPaused(
-          { ...filterOf(flags), service },
-          verb === 'pause',
-        );
-        await reportOn(service, flags, count, `"${service}" ${outcome}.`);
-      },
-    );
-  }
+  add(
+    'pause <service>',
+    'send a service nothing more until it is resumed, and wait for what it has',
+    ['producer'],
+    async ({ administration, reports }, flags, service) => {
+      const filter = { ...filterOf(flags), service };
+      const count = await administration.setPaused(filter, true);
+      await untilPaused(reports, filter);
+      await reportOn(service, flags, count, `"${service}" is paused.`);
+    },
+  );
+
+  add(
+    'resume <service>',
+    'undo "pause"',
+    ['producer'],
+    async ({ administration }, flags, service) => {
+      const count = await administration.setPaused({ ...filterOf(flags), service }, false);
+      await reportOn(service, flags, count, `"${service}" goes on.`);
+    },
+  );
 
   add(
     'rename <old> <new>',
@@ -264,6 +271,18 @@ function timeOf(given: string): Date {
   throw new Error(
     `--since must be a time with its zone, such as 2027-01-31T08:00Z, or an age such as 90m, 2h or 3d. It is "${text}".`,
   );
+}
+
+/** What comes after `pause`, such as emptying a read model, must not meet a handler that is still at work. */
+async function untilPaused(reports: Reports, filter: SubscriptionFilter): Promise<void> {
+  const deadline = performance.now() + PAUSING.limitMs;
+  while ((await reports.backlogs(filter)).some(({ state }) => state === 'pausing')) {
+    if (performance.now() > deadline)
+      throw new Error(
+        `"${filter.service}" is sent nothing more, but has not finished what it has within ${PAUSING.limitMs / 1_000} s. To wait longer, run "pause" again.`,
+      );
+    await delay(PAUSING.everyMs);
+  }
 }
 
 async function withTables(flags: Flags, use: (tables: Tables) => Promise<void>): Promise<void> {

@@ -154,6 +154,7 @@ begin
   update ${schema}.untaken set adopters = array_replace(adopters, other.id, heir.id) where other.id = any(adopters);
   perform ${schema}.reorder_keys(heir.id, array(
     select distinct key from ${schema}.exceptions where subscription = heir.id and ${HOLDS_KEY}));
+  update ${schema}.subscriptions set is_paused = true where id = heir.id and other.is_paused;
   perform ${schema}.drop_if_empty(other.id);
 end $$;
 

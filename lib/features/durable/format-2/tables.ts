@@ -218,14 +218,4 @@ create function ${schema}.marked_by(of_service text, of_message text, of_name te
 language sql ${AS_OWNER} as $$
   select handler from ${schema}.marks where service = of_service and message_id = of_message and name = of_name
 $$;
-
--- A handler that has been given a name keeps the mark that it set without one. Returns whether it had one.
-create function ${schema}.name_mark(of_service text, of_message text, of_name text, of_handler text)
-returns boolean language plpgsql ${AS_OWNER} as $$
-begin
-  update ${schema}.marks set name = of_name
-  where service = of_service and message_id = of_message and name = '' and handler = of_handler
-    and ${schema}.marked_by(of_service, of_message, of_name) is null;
-  return found;
-end $$;
 `;

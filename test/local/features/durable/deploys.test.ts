@@ -482,6 +482,17 @@ describe('rename', () => {
     },
   );
 
+  it('keeps the pause of the old name when the new one has run first', async () => {
+    for (const service of ['mail', 'mailer'])
+      await world.listener(service, [hears('news', () => {}, durably)]);
+    const { durable } = await world.producer({ subscriptions: 2 });
+    await durable.pause({ service: 'mail' });
+    await durable.rename('mail', 'mailer');
+    await expect
+      .poll(() => durable.backlogs())
+      .toMatchObject([{ service: 'mailer', state: 'paused' }]);
+  });
+
   it('sends nothing again that the old name has finished since the new one was tried and rolled back', async () => {
     const mail = ear();
     await world.listener('mail', [hears('news', mail.script, durably)]);

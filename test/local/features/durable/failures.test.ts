@@ -208,7 +208,7 @@ describe('once', () => {
     await until(async () => (await world.rows(`select from ${world.schema}.marks`)).length === 0);
   });
 
-  it('still knows a mark when its handler has been given a name', async () => {
+  it('keeps a mark for each name that one handler asks under', async () => {
     const results: boolean[] = [];
     const script = async (_: unknown, context: any) => {
       for (const name of [undefined, 'points', 'points', undefined])
@@ -220,8 +220,7 @@ describe('once', () => {
     const { durable } = await world.producer({ controllers, subscriptions: 1 });
     await durable.emit('news', 1);
     await drained(durable);
-    // The last stands for the other handler, which the unnamed mark had kept out.
-    expect(results).toEqual([true, false, false, true]);
+    expect(results).toEqual([true, true, false, false]);
   });
 
   it('keeps its answers when a deploy adds a handler before its own', async () => {

@@ -843,6 +843,7 @@ begin
   update "format_2".untaken set adopters = array_replace(adopters, other.id, heir.id) where other.id = any(adopters);
   perform "format_2".reorder_keys(heir.id, array(
     select distinct key from "format_2".exceptions where subscription = heir.id and state in ('ready', 'waiting', 'parked')));
+  update "format_2".subscriptions set is_paused = true where id = heir.id and other.is_paused;
   perform "format_2".drop_if_empty(other.id);
 end $$;
 
@@ -887,17 +888,6 @@ begin
   update "format_2".members set producer = new_producer where producer = old_producer;
   delete from "format_2".producers where name = old_producer;
   perform "format_2".revise(new_producer);
-end $$;
-
-CREATE FUNCTION format_2.name_mark(of_service text, of_message text, of_name text, of_handler text) RETURNS boolean
-    LANGUAGE plpgsql SECURITY DEFINER
-    SET search_path TO 'pg_catalog', 'pg_temp'
-    AS $$
-begin
-  update "format_2".marks set name = of_name
-  where service = of_service and message_id = of_message and name = '' and handler = of_handler
-    and "format_2".marked_by(of_service, of_message, of_name) is null;
-  return found;
 end $$;
 
 CREATE FUNCTION format_2.owed(s format_2.subscriptions, after bigint, upto bigint) RETURNS TABLE(topic bigint, low bigint, high bigint, route integer, had text[])
@@ -1359,13 +1349,16 @@ CREATE FUNCTION format_2.stamp() RETURNS trigger
 declare
   asked_at pg_catalog.int8 := new.cmin::pg_catalog.text;
   stamped_at pg_catalog.int8;
-  may_be_early boolean := pg_catalog.pg_trigger_depth() operator(pg_catalog.>) 1
-    or pg_catalog.current_query() operator(pg_catalog.~*) 'set[[:space:]]+constraints';
+  stack pg_catalog.text;
+  may_be_early boolean;
 begin
+  get diagnostics stack = pg_context;
+  may_be_early := pg_catalog.strpos(stack, pg_catalog.chr(10)) operator(pg_catalog.>) 0
+    or pg_catalog.current_query() operator(pg_catalog.~*) '[[:<:]]set[[:>:]].*constraints';
   insert into "format_2".commits (producer, stamp) values (new.producer, pg_catalog.nextval('"format_2".messages_id_seq'))
   returning cmin::pg_catalog.text::pg_catalog.int8 into stamped_at;
   if may_be_early or (stamped_at operator(pg_catalog.-) asked_at) operator(pg_catalog.>) 1 then
-    perform "format_2".stamp_again(new, asked_at, stamped_at, may_be_early);
+    perform "format_2".stamp_again(new, asked_at, stamped_at, may_be_early, stack);
   end if;
   return null;
 end $$;
@@ -1377,21 +1370,23 @@ CREATE TABLE format_2.commits (
     committed_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL
 );
 
-CREATE FUNCTION format_2.stamp_again(request format_2.commits, asked_at bigint, stamped_at bigint, may_be_early boolean) RETURNS void
+CREATE FUNCTION format_2.stamp_again(request format_2.commits, asked_at bigint, stamped_at bigint, may_be_early boolean, stack text) RETURNS void
     LANGUAGE plpgsql
     SET search_path TO 'pg_catalog', 'pg_temp'
     AS $$
 declare
   this_statement text := extract(epoch from statement_timestamp());
   notes jsonb := nullif(current_setting('kino.stamps', true), '')::jsonb -> this_statement;
-  rounds integer := coalesce(notes['rounds']::integer, 0) + 1;
+  -- A round that a function of the app's has caused is certain not to be the last, and does not count.
+  rounds integer := coalesce(notes['rounds']::integer, 0) + (stack !~* '[[:<:]]set[[:>:]].*constraints')::integer;
   app_wrote_by bigint := case when notes['next_write']::bigint = stamped_at then notes['app_wrote_by']::bigint else stamped_at end;
   is_last boolean := app_wrote_by <= asked_at and not (may_be_early and rounds < 100);
   inserted_at bigint;
 begin
   if rounds > 10000 then
     raise program_limit_exceeded using message =
-      'Deferred triggers are still writing after 10000 rounds, so a durable message cannot take its place in the order of its key.';
+      'Deferred triggers are still writing after 10000 rounds, so a durable message cannot take its place in the order of its key. '
+      'If you have put one on the table "format_2".commits, drop it.';
   end if;
   set constraints "format_2".stamp deferred;
   insert into "format_2".commits (producer, stamp)

@@ -167,9 +167,9 @@ it('replays from a time on to one service, which can be paused meanwhile', async
   await durable.replay({ service: 'search', since: new Date(Date.now() - 1_800_000) });
   await durable.emit('news', 3, { key: 'k' });
   await drained(durable, 'mail');
-  expect(await durable.backlogs({ service: 'search' })).toMatchObject([
-    { state: 'paused', backlog: 3 },
-  ]);
+  await expect
+    .poll(() => durable.backlogs({ service: 'search' }))
+    .toMatchObject([{ state: 'paused', backlog: 3 }]);
   await durable.resume({ service: 'search' });
   await drained(durable);
   expect([mail.heard, search.heard]).toEqual([range(4), [0, 1, 2, 1, 2, 3]]);
