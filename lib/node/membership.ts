@@ -123,6 +123,7 @@ export class Membership implements Presence {
         host.prepareForExit?.();
         this.parts.monitor.isExiting = true;
         reportUnsent(this.parts, 'The process', takeUnsent(this.parts));
+        this.parts.log.close();
         return router.peers.flush();
       });
     }

@@ -148,6 +148,7 @@ export class RendezvousServer {
     this.#review();
     await this.#campaign?.close();
     await this.#listener?.close();
+    this.#runtime.log.close();
   }
 
   #review(): void {

@@ -1,4 +1,4 @@
-import type { Clock } from './clock.js';
+import type { Clock, Timer } from './clock.js';
 
 /** Where log lines go. Nest's `Logger` and `console` both fit. */
 export interface LogSink {
@@ -9,6 +9,14 @@ export interface LogSink {
 
 const QUIET_MS = 5_000;
 const MAX_TOPICS = 64;
+
+/** The warnings of one kind. `timer` is set while some are held back. */
+interface Topic {
+  quietUntil: number;
+  heldBack: number;
+  latest: string;
+  timer?: Timer | undefined;
+}
 
 /** Escapes control characters, so that a name from the network cannot forge or recolour a line. */
 export function printable(text: string): string {
@@ -31,7 +39,8 @@ export function describeError(error: unknown): string {
 export class Log {
   readonly #sink: LogSink;
   readonly #clock: Clock;
-  readonly #topics = new Map<string, { quietUntil: number; skipped: number }>();
+  readonly #topics = new Map<string, Topic>();
+  #isClosed = false;
 
   constructor(sink: LogSink, clock: Clock) {
     this.#sink = sink;
@@ -50,22 +59,24 @@ export class Log {
     this.#write('error', line);
   }
 
-  /** Warns at most once in five seconds about `topic`, and says how many lines that skipped. */
+  /**
+   * Warns at most once in five seconds about `topic`. When that time is up it writes the latest of the
+   * lines that it has held back, with the number of the others.
+   */
   warnSparingly(topic: string, line: string): void {
     const now = this.#clock.now();
-    if (this.#topics.size >= MAX_TOPICS && !this.#topics.has(topic)) {
-      for (const [old, { quietUntil }] of this.#topics) {
-        if (quietUntil <= now) this.#topics.delete(old);
-      }
-      if (this.#topics.size >= MAX_TOPICS) topic = '';
-    }
-    const last = this.#topics.get(topic);
-    if (last && now < last.quietUntil) {
-      last.skipped++;
-      return;
-    }
-    this.#topics.set(topic, { quietUntil: now + QUIET_MS, skipped: 0 });
-    this.warn(last?.skipped ? `${line} (${last.skipped} more like it since the last line)` : line);
+    const state = this.#topicNamed(topic, now);
+    state.latest = line;
+    state.heldBack++;
+    if (now >= state.quietUntil) this.#release(state);
+    else if (!this.#isClosed)
+      state.timer ??= this.#clock.after(state.quietUntil - now, () => this.#release(state));
+  }
+
+  /** Writes what it has held back. It sets no timer from now on, so that the process can end. */
+  close(): void {
+    this.#isClosed = true;
+    for (const state of this.#topics.values()) if (state.heldBack > 0) this.#release(state);
   }
 
   /** Reports an error of the app's code that no caller can be given. `what` starts the sentence. */
@@ -82,6 +93,29 @@ export class Log {
     } catch (error) {
       return void this.contained(what, error);
     }
+  }
+
+  /** Beyond `MAX_TOPICS`, new topics share one. */
+  #topicNamed(name: string, now: number): Topic {
+    const topics = this.#topics;
+    if (topics.size >= MAX_TOPICS && !topics.has(name)) {
+      for (const [old, { quietUntil, timer }] of topics)
+        if (quietUntil <= now && !timer) topics.delete(old);
+      if (topics.size >= MAX_TOPICS) name = '';
+    }
+    if (!topics.has(name)) topics.set(name, { quietUntil: now, heldBack: 0, latest: '' });
+    return topics.get(name)!;
+  }
+
+  #release(topic: Topic): void {
+    const { latest, heldBack, timer } = topic;
+    timer?.cancel();
+    topic.timer = undefined;
+    topic.heldBack = 0;
+    topic.quietUntil = this.#clock.now() + QUIET_MS;
+    this.warn(
+      heldBack > 1 ? `${latest} (${heldBack - 1} more like it since the last line)` : latest,
+    );
   }
 
   #write(level: keyof LogSink, line: string): void {

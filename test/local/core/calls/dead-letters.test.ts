@@ -57,6 +57,16 @@ onNetworks('dead letters', (cluster) => {
     expect(logs.join()).not.toContain('hunter2');
   });
 
+  it('logs how many more a burst had, when the node closes', async () => {
+    const sender = await cluster.serve('sender');
+    await Promise.all(range(50).map(() => tell(sender.client, 'news')));
+    await sender.close();
+    expect(deadLetterLines()).toEqual([
+      expect.not.stringContaining('more like it'),
+      expect.stringContaining('(48 more like it since the last line)'),
+    ]);
+  });
+
   it('reports a step of a one-way flow that finds no handler', async () => {
     const charging = handles(Order, ({ id }) => create(Charge, { id }));
     const orders = await cluster.serve('orders', [charging], { routeTimeoutMs: 20 });
