@@ -1,7 +1,9 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
+import { types } from 'node:util';
 import { defer, isObservable, of, ReplaySubject } from 'rxjs';
 import type { JobControl } from '../../core/actors/handler.js';
 import type { HiddenMethod } from '../../core/actors/producer.js';
+import { madeHere } from '../../core/actors/stream-context.js';
 import { KinoError } from '../../core/message/kino-error.js';
 import { currentContext, type AsyncContext } from '../../core/runtime/async-context.js';
 import { inheritMetadata, type Method } from './inherit-metadata.js';
@@ -26,12 +28,17 @@ const byContext = new WeakMap<object, MethodWatch>();
 
 /** Wraps a handler's method so that a `MethodWatch` can follow it. A direct call is unchanged. */
 export function watchable(method: Method): Method {
+  // Only an async function's promise is sure to be nobody else's, so that it can be replaced.
+  const noteStream =
+    types.isAsyncFunction(method) && !types.isGeneratorFunction(method)
+      ? (result: unknown) => (result as Promise<unknown>).then(madeHere)
+      : madeHere;
   const wrapper: Method = inheritMetadata(method, function (...args) {
     const inScope = current.getStore();
     let named: MethodWatch | undefined;
     for (const arg of args) named ??= byContext.get(arg as object);
     const watch = named ?? inScope;
-    if (watch?.wrapper !== wrapper) return method.apply(this, args);
+    if (watch?.wrapper !== wrapper) return noteStream(method.apply(this, args));
     // What the method itself calls is part of its run, and must not be taken for another.
     const call = (): unknown => current.run(undefined, () => method.apply(this, args));
     return watch === inScope ? watch.inTurn(call) : watch.atOnce(call);

@@ -4,6 +4,7 @@ import { isObservable, Observable, of, type Subscriber, type Subscription } from
 import { currentContext, type AsyncContext } from '../runtime/async-context.js';
 import type { JobControl } from './handler.js';
 import type { OutputKind } from './responder.js';
+import { contextOf } from './stream-context.js';
 
 /** A producer that never has to wait still lets I/O in after this many values. */
 const VALUES_PER_TURN = 256;
@@ -135,7 +136,9 @@ export class Producer {
 
   #take(value: unknown): void {
     if (isAsyncIterable(value)) {
-      this.#pulling = this.#pulling?.then((isOk) => isOk && this.#pull(value)) ?? this.#pull(value);
+      const context = contextOf(value) ?? currentContext();
+      const pull = (): Promise<boolean> => context.runInAsyncScope(this.#pull, this, value);
+      this.#pulling = this.#pulling?.then((isOk) => isOk && pull()) ?? pull();
     } else {
       this.#flush('followed');
       this.#latest = value;

@@ -1,6 +1,9 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { RpcException } from '@nestjs/microservices';
-import { create } from 'nestjs-kino';
+import { Readable } from 'node:stream';
+import { setImmediate } from 'node:timers/promises';
+import { Controller, UseInterceptors } from '@nestjs/common';
+import { MessagePattern, RpcException } from '@nestjs/microservices';
+import { create, MessageHandler } from 'nestjs-kino';
 import { catchError, lastValueFrom, Observable, of, retry, tap } from 'rxjs';
 import { expect, it } from 'vitest';
 import { answers, handles, hears, onNetworks, Stall } from '../../../support/scripted.js';
@@ -80,6 +83,57 @@ onNetworks('the async context of user code', (cluster) => {
     );
     const strangers = streams.map(({ values }, index) => values.includes(['bob', 'alice'][index]));
     expect([strangers, await ask(client, 'who')]).toEqual([[false, false], 'nobody']);
+  });
+
+  it("is the interceptor's in a generator, however the handler returns that", async () => {
+    async function* names() {
+      yield who();
+      await setImmediate();
+      yield who();
+    }
+    const tenancy = {
+      intercept: (host, next) =>
+        new Observable((subscriber) =>
+          user.run(host.switchToRpc().getData().id, () => next.handle().subscribe(subscriber)),
+        ),
+    };
+    @Controller()
+    @UseInterceptors(tenancy)
+    class Exports {
+      @MessagePattern('generator')
+      async *generator() {
+        yield* names();
+      }
+      @MessagePattern('returned')
+      returned() {
+        return names();
+      }
+      @MessagePattern('awaited')
+      async awaited() {
+        await setImmediate();
+        return Readable.from(names());
+      }
+      @MessagePattern('exclusive', { concurrency: 1 })
+      exclusive() {
+        return names();
+      }
+      @MessageHandler(Order)
+      async typed() {
+        return names();
+      }
+    }
+    await cluster.serve('api', [Exports]);
+    const client = await cluster.client();
+    const tenants = [1, 2, 3];
+    for (const open of [
+      ...['generator', 'returned', 'awaited', 'exclusive'].map(
+        (pattern) => (id) => client.stream(pattern, { id }),
+      ),
+      (id) => client.stream(create(Order, { id })),
+    ]) {
+      const streams = await Promise.all(tenants.map((id) => readAll(open(id))));
+      expect(streams.map(({ values }) => values)).toEqual(tenants.map((id) => [id, id]));
+    }
   });
 
   it("is a message's own when its signal aborts or its Observable is unsubscribed", async () => {
