@@ -11,6 +11,8 @@ import type { Target } from './target.js';
 export interface CopyOwner {
   /** Whether it wants to hear of `read`. */
   readonly needsAcknowledgement: boolean;
+  /** Whether it has named the service or node that is to get the copy, and waits until that has. */
+  readonly awaitsTarget?: boolean;
   /** The copy is `kept` for a service that is away, `written` to a link, or `read` by its target. */
   progressed?(copy: RoutedCopy, stage: 'kept' | 'written' | 'read'): void;
   /** The service that the copy waits for is back, but does not take it under the old declaration. */

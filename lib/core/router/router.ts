@@ -27,6 +27,7 @@ import {
   dropped,
   failedThere,
   leftUnstarted,
+  notBackByShutdown,
   peerLost,
   tooOld,
 } from './routing-errors.js';
@@ -65,6 +66,7 @@ export class Router implements CopyTracker {
   /** While it is set, new copies must queue, or they would pass older ones that are being retried. */
   #isRetrying = false;
   #isReviewDue = false;
+  #awaitsAbsent = true;
 
   constructor(parts: RouterParts) {
     const { clock, monitor, self, limits, plugins, access } = (this.#parts = parts);
@@ -116,6 +118,7 @@ export class Router implements CopyTracker {
     if (!isFirstInLine || !this.#place(copy)) this.#enqueue(copy);
     this.#retryWaiting();
     if (copy.id > 0) return;
+    if (!this.#awaitsAbsent) this.#giveUpIfAbsent(copy);
     const now = this.#parts.clock.now();
     for (const { peer } of destination.remote) peer.link?.wire.nudge(now);
   }
@@ -135,6 +138,12 @@ export class Router implements CopyTracker {
   /** Fails a copy that is waiting. */
   giveUp(copy: RoutedCopy, error: KinoError): void {
     if (copy.state === 'waiting') this.#fail(copy, error);
+  }
+
+  /** This node is shutting down, and from now on no sender waits for a service that is away. */
+  stopAwaitingAbsent(): void {
+    this.#awaitsAbsent = false;
+    for (const copy of this.waiting.copies(0)) this.#giveUpIfAbsent(copy);
   }
 
   /** Credit may have come back, so waiting copies get another try. */
@@ -235,6 +244,12 @@ export class Router implements CopyTracker {
     this.#enqueue(copy);
   }
 
+  #giveUpIfAbsent(copy: RoutedCopy): void {
+    const { owner, destination } = copy;
+    if (owner.awaitsTarget && destination.absence)
+      this.giveUp(copy, notBackByShutdown(destination, this.#parts.nodeId));
+  }
+
   #retryWaiting(): void {
     const { waiting } = this;
     if (this.#isRetrying || waiting.changed.size === 0) return;
@@ -253,7 +268,11 @@ export class Router implements CopyTracker {
   /** Gives the copy to a channel or ends it. Returns false if it has to wait. */
   #place(copy: RoutedCopy): boolean {
     const { destination } = copy;
-    const refusal = this.closure ?? (destination.rivals && ambiguous(destination));
+    const closure =
+      this.closure && destination.absence
+        ? notBackByShutdown(destination, this.#parts.nodeId)
+        : this.closure;
+    const refusal = closure ?? (destination.rivals && ambiguous(destination));
     const target = refusal ? undefined : this.balancer.choose(copy);
     if (refusal) this.#fail(copy, refusal);
     else if (target) return this.#offer(copy, target);

@@ -65,6 +65,11 @@ export function notBack({ route }: Destination, service: string, graceMs: number
   return new KinoError('UNAVAILABLE', message);
 }
 
+export function notBackByShutdown({ route, absence }: Destination, nodeId: string): KinoError {
+  const message = `"${absence!.service}" left, and was not back for ${quoted(route)} before ${nodeId} shut down.`;
+  return new KinoError('CLOSED', message);
+}
+
 export function departed({ route, node }: Destination): KinoError {
   const message = `Node ${node} left before it took its copy of ${quoted(route)}.`;
   return new KinoError('UNAVAILABLE', message, { node });

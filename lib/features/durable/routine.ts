@@ -70,10 +70,12 @@ export class Routine {
       this.#failures = 0;
       this.#dueAt = Math.min(this.#dueAt, clock.now() + waitMs);
     } catch (error) {
-      log.warnSparingly(
-        'durable',
-        `Durable messages wait for their database: ${describeFailure(error)}`,
-      );
+      // A statement that is under way at shutdown may lose its connection, and nothing waits for it.
+      if (!this.#isStopped)
+        log.warnSparingly(
+          'durable',
+          `Durable messages wait for their database: ${describeFailure(error)}`,
+        );
       this.#dueAt = clock.now() + backoffMs(this.#failures++, AFTER_FAILURE, random);
     }
     this.#running = undefined;

@@ -71,7 +71,7 @@ export function judgeMissingHandlers(tool: NodeApi, reports: readonly NodeReport
       message: `${lack}${isWanted ? ', and messages wait for it or have failed' : ''}.`,
       remedy: isStored
         ? 'Start that service. If it has a new name, run `kino durable rename`, and if it is gone for good, `kino durable forget`.'
-        : 'Start the service that handles it. If you have renamed or removed that, this passes once nothing waits for it.',
+        : 'Start the service that handles it. If you have renamed or removed that, this passes a minute after the last message for it.',
     });
   }
   return [...findings.values()].toSorted((a, b) => a.message.localeCompare(b.message));

@@ -145,6 +145,7 @@ export class AppRun implements Execution {
     if (handler.options.idempotent && isRepeatable(envelope) && ++this.#drops < MAX_ATTEMPTS)
       return this.#send();
     const message = `The app closed the connection without an answer to ${quoted(envelope.route)}.`;
+    this.life.caller.runtime.log.warnSparingly(`dropped ${this.path}`, message);
     // A one-way message may have a `retry`, which is for a handler's failures.
     if (!envelope.replyTo && !envelope.undo) return job.fail({ status: 'error', message });
     job.lost(new KinoError('PEER_LOST', message));

@@ -177,6 +177,28 @@ onNetworks('shutting down', (cluster) => {
     },
   );
 
+  it('lets no emit in a hook wait for an absent service beyond gracePeriodMs', async () => {
+    const reader = await cluster.serve('reader', [hears('news', () => {})]);
+    const failures: unknown[] = [];
+    const lastWords = (client: ClientKino) => async () =>
+      void failures.push(await failureOf(tell(client.with({ to: 'reader' }), 'news')));
+    const leaving = await cluster.app('leaving', {
+      providers: [
+        hooks((client) => ({
+          onModuleDestroy: lastWords(client),
+          beforeApplicationShutdown: lastWords(client),
+        })),
+      ],
+      options: { gracePeriodMs: 50, restartGraceMs: 600_000 },
+    });
+    await tell(leaving.client.with({ to: 'reader' }), 'news');
+    await reader.close();
+    await withdrawn(leaving.client, reader.id);
+    await leaving.close();
+    const message = expect.stringContaining('"reader" left, and was not back for "news" before');
+    expect(failures).toMatchObject(range(2).map(() => ({ code: 'CLOSED', message })));
+  });
+
   it('waits for a hold', async () => {
     const holds: (() => void)[] = [];
     const steps: string[] = [];
