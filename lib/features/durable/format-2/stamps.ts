@@ -13,6 +13,9 @@ const MAX_ROUNDS = 10_000;
 const EARLY_ROUNDS = 100;
 /** It finds that statement in a query or a call stack, whatever comments it has. */
 const SETS_CONSTRAINTS = `'[[:<:]]set[[:>:]].*constraints'`;
+/** Whether the trigger may have fired before the commit, at which its call stack has only one line. */
+const MAY_BE_EARLY = `(pg_catalog.strpos(stack, pg_catalog.chr(10)) operator(pg_catalog.>) 0
+  or pg_catalog.current_query() operator(pg_catalog.~*) ${SETS_CONSTRAINTS})`;
 
 export const stampTriggers = (schema: string): string => `
 -- The first trigger only queues the second, which therefore fires after the checks that the app has deferred so far.
@@ -25,21 +28,17 @@ end $$;
 
 -- This is the last trigger of the commit, unless something has been written since it was queued, or
 -- "set constraints all immediate" has made it fire early: at that statement, which a function may
--- have run, or within the first trigger. At the commit its call stack has only one line.
+-- have run, or within the first trigger.
 create function ${schema}.stamp() returns trigger language plpgsql security definer as $$
 declare
-  asked_at pg_catalog.int8 := new.cmin::pg_catalog.text;
   stamped_at pg_catalog.int8;
   stack pg_catalog.text;
-  may_be_early boolean;
 begin
   get diagnostics stack = pg_context;
-  may_be_early := pg_catalog.strpos(stack, pg_catalog.chr(10)) operator(pg_catalog.>) 0
-    or pg_catalog.current_query() operator(pg_catalog.~*) ${SETS_CONSTRAINTS};
   insert into ${schema}.commits (producer, stamp) values (new.producer, pg_catalog.nextval('${schema}.messages_id_seq'))
   returning cmin::pg_catalog.text::pg_catalog.int8 into stamped_at;
-  if may_be_early or (stamped_at operator(pg_catalog.-) asked_at) operator(pg_catalog.>) 1 then
-    perform ${schema}.stamp_again(new, asked_at, stamped_at, may_be_early, stack);
+  if (stamped_at operator(pg_catalog.-) new.cmin::pg_catalog.text::pg_catalog.int8) operator(pg_catalog.>) 1 or ${MAY_BE_EARLY} then
+    perform ${schema}.stamp_again(new, new.cmin::pg_catalog.text::pg_catalog.int8, stamped_at, stack);
   end if;
   return null;
 end $$;
@@ -48,16 +47,15 @@ end $$;
 -- when two producers share a transaction. To tell, it notes which number the next write should have.
 -- It always inserts, to see how many numbers an insert takes: a tool like pg_repack adds a write to each.
 -- The notes are in a setting of the transaction, because reading a table would add serialization failures.
-create function ${schema}.stamp_again(
-  request ${schema}.commits, asked_at bigint, stamped_at bigint, may_be_early boolean, stack text
-) returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+create function ${schema}.stamp_again(request ${schema}.commits, asked_at bigint, stamped_at bigint, stack text)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
   this_statement text := extract(epoch from statement_timestamp());
   notes jsonb := nullif(current_setting('kino.stamps', true), '')::jsonb -> this_statement;
   -- A round that a function of the app's has caused is certain not to be the last, and does not count.
   rounds integer := coalesce(notes['rounds']::integer, 0) + (stack !~* ${SETS_CONSTRAINTS})::integer;
   app_wrote_by bigint := case when notes['next_write']::bigint = stamped_at then notes['app_wrote_by']::bigint else stamped_at end;
-  is_last boolean := app_wrote_by <= asked_at and not (may_be_early and rounds < ${EARLY_ROUNDS});
+  is_last boolean := app_wrote_by <= asked_at and not (${MAY_BE_EARLY} and rounds < ${EARLY_ROUNDS});
   inserted_at bigint;
 begin
   if rounds > ${MAX_ROUNDS} then

@@ -1347,18 +1347,15 @@ CREATE FUNCTION format_2.stamp() RETURNS trigger
     LANGUAGE plpgsql SECURITY DEFINER
     AS $$
 declare
-  asked_at pg_catalog.int8 := new.cmin::pg_catalog.text;
   stamped_at pg_catalog.int8;
   stack pg_catalog.text;
-  may_be_early boolean;
 begin
   get diagnostics stack = pg_context;
-  may_be_early := pg_catalog.strpos(stack, pg_catalog.chr(10)) operator(pg_catalog.>) 0
-    or pg_catalog.current_query() operator(pg_catalog.~*) '[[:<:]]set[[:>:]].*constraints';
   insert into "format_2".commits (producer, stamp) values (new.producer, pg_catalog.nextval('"format_2".messages_id_seq'))
   returning cmin::pg_catalog.text::pg_catalog.int8 into stamped_at;
-  if may_be_early or (stamped_at operator(pg_catalog.-) asked_at) operator(pg_catalog.>) 1 then
-    perform "format_2".stamp_again(new, asked_at, stamped_at, may_be_early, stack);
+  if (stamped_at operator(pg_catalog.-) new.cmin::pg_catalog.text::pg_catalog.int8) operator(pg_catalog.>) 1 or (pg_catalog.strpos(stack, pg_catalog.chr(10)) operator(pg_catalog.>) 0
+  or pg_catalog.current_query() operator(pg_catalog.~*) '[[:<:]]set[[:>:]].*constraints') then
+    perform "format_2".stamp_again(new, new.cmin::pg_catalog.text::pg_catalog.int8, stamped_at, stack);
   end if;
   return null;
 end $$;
@@ -1370,7 +1367,7 @@ CREATE TABLE format_2.commits (
     committed_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL
 );
 
-CREATE FUNCTION format_2.stamp_again(request format_2.commits, asked_at bigint, stamped_at bigint, may_be_early boolean, stack text) RETURNS void
+CREATE FUNCTION format_2.stamp_again(request format_2.commits, asked_at bigint, stamped_at bigint, stack text) RETURNS void
     LANGUAGE plpgsql
     SET search_path TO 'pg_catalog', 'pg_temp'
     AS $$
@@ -1380,7 +1377,8 @@ declare
   -- A round that a function of the app's has caused is certain not to be the last, and does not count.
   rounds integer := coalesce(notes['rounds']::integer, 0) + (stack !~* '[[:<:]]set[[:>:]].*constraints')::integer;
   app_wrote_by bigint := case when notes['next_write']::bigint = stamped_at then notes['app_wrote_by']::bigint else stamped_at end;
-  is_last boolean := app_wrote_by <= asked_at and not (may_be_early and rounds < 100);
+  is_last boolean := app_wrote_by <= asked_at and not ((pg_catalog.strpos(stack, pg_catalog.chr(10)) operator(pg_catalog.>) 0
+  or pg_catalog.current_query() operator(pg_catalog.~*) '[[:<:]]set[[:>:]].*constraints') and rounds < 100);
   inserted_at bigint;
 begin
   if rounds > 10000 then
