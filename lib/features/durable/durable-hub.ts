@@ -97,9 +97,9 @@ export class DurableHub {
   }
 
   /**
-   * True only the first time for a message and a service, counting the transactions that commit. Do the
-   * handler's work in the same transaction, and it happens once. A second handler of the same message
-   * needs a `name` of its own.
+   * True only the first time for a message and a handler, counting the transactions that commit. Do the
+   * handler's work in the same transaction, and it happens once. Each handler of the message has an
+   * answer of its own, and so has each `name`.
    */
   async once(
     context: KinoContext,

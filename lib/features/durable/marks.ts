@@ -1,11 +1,14 @@
 import type { HandlerDescription, JobControl } from '../../core/actors/handler.js';
-import { isOtherVersion } from '../../core/message/route.js';
+import { hears, isOtherVersion } from '../../core/message/route.js';
 import type { NodeApi } from '../../node/node-api.js';
 import type { Database } from './database.js';
 import type { Store } from './store.js';
 import { valueIn, type Transaction } from './transaction.js';
 
 const PRUNE = { leastMs: 1_000, mostMs: 60_000, marks: 5_000 };
+
+/** The handler that set a mark, and the other handlers that its service had for the message then. */
+type Author = [route: string, method: string | null, namesake: number, others?: string[]];
 
 export interface MarksParts {
   readonly node: NodeApi;
@@ -21,41 +24,25 @@ export class Marks {
   constructor(private readonly parts: MarksParts) {}
 
   /**
-   * Resolves to whether the job's message had no mark of this name yet. It waits for another transaction
-   * that has set the same. Two handlers that shared a mark would each take the other's work for their own,
-   * so that throws.
+   * Resolves to whether the job's handler had no mark of this name for its message yet. It waits for another
+   * transaction that has set the same. Handlers that ask under one name take places in the order in which they come.
    */
-  async set(
-    { messageId, handler }: JobControl,
-    name: string,
-    { run }: Transaction,
-  ): Promise<boolean> {
-    const { node, schema } = this.parts;
+  async set(job: JobControl, name: string, transaction: Transaction): Promise<boolean> {
+    const { messageId, handler, envelope } = job;
     const own = this.#identify(handler);
-    const mark = [node.settings.service!, messageId, name, own];
-    const service = `${schema}.current_name($1::text)`;
-    const ask = async (text: string): Promise<string> => valueIn(await run(text, mark));
-    const added = await ask(
-      `with added as (
-         insert into ${schema}.marks (service, message_id, name, handler)
-         values (${service}, $2::text, $3::text, $4::text)
-         on conflict do nothing returning 1)
-       select count(*)::text as value from added`,
-    );
-    if (added === '1') return true;
-    // A mark that has just been pruned was there all the same.
-    const earlier = await ask(
-      `select coalesce(${schema}.marked_by(${service}, $2::text, $3::text), $4::text) as value`,
-    );
-    if (earlier === own) return false;
-    const [route] = JSON.parse(earlier) as [string];
-    const rival = node.handlersOf(route).find((each) => this.#identify(each) === earlier);
-    // A handler that no longer exists was this one, before a deploy renamed it. One of another
-    // version of the message has done the same work.
-    if (!rival || isOtherVersion(route, handler.route)) return false;
-    throw new Error(
-      `${rival.method?.name} and ${handler.method?.name} both ask once() about one message. Give the newer of them a name of its own: once(ctx, transaction, 'name').`,
-    );
+    const offered = [...this.parts.node.router.directory.self.offers.keys()];
+    const routes = offered.filter((route) => hears(route, envelope.route));
+    const others = [...new Set([handler.route, envelope.route, ...routes])]
+      .flatMap((route) => this.parts.node.handlersOf(route))
+      .filter((each) => !isSameMethod(each, handler))
+      .map((each) => this.#identify(each));
+    const author = others.length > 0 ? JSON.stringify([...JSON.parse(own), others]) : own;
+    for (let place = 0; ; place++) {
+      const markName = place === 0 ? name : `${name}\x01${place}`;
+      const earlier = await this.#insert([messageId, markName, author], transaction);
+      if (earlier === undefined) return true;
+      if (this.#isOwn(JSON.parse(earlier), handler)) return false;
+    }
   }
 
   /** Resolves to how long to wait before pruning again. */
@@ -76,6 +63,42 @@ export class Marks {
       : Math.min(PRUNE.mostMs, Math.max(PRUNE.leastMs, keepMs));
   }
 
+  /** Resolves to the author of the mark that was there already, if one was. */
+  async #insert(
+    mark: [messageId: string, name: string, author: string],
+    { run }: Transaction,
+  ): Promise<string | undefined> {
+    const { node, schema } = this.parts;
+    const service = `${schema}.current_name($1::text)`;
+    const ask = async (text: string): Promise<string> =>
+      valueIn(await run(text, [node.settings.service!, ...mark]));
+    const added = await ask(
+      `with added as (
+         insert into ${schema}.marks (service, message_id, name, handler)
+         values (${service}, $2::text, $3::text, $4::text)
+         on conflict do nothing returning 1)
+       select count(*)::text as value from added`,
+    );
+    if (added === '1') return undefined;
+    // A mark that has just been pruned was there all the same.
+    return await ask(
+      `select coalesce(${schema}.marked_by(${service}, $2::text, $3::text), $4::text) as value`,
+    );
+  }
+
+  /**
+   * Whether a mark stands for this handler's work. The same method on another route has done that work, and
+   * so has a handler of another version of the message. One that no longer exists was this one before a deploy renamed it, unless the two ran side by side.
+   */
+  #isOwn([route, method, index, others = []]: Author, handler: HandlerDescription): boolean {
+    if (isOtherVersion(route, handler.route)) return true;
+    const author = JSON.stringify([route, method, index]);
+    const present = this.parts.node
+      .handlersOf(route)
+      .find((each) => this.#identify(each) === author);
+    return present ? isSameMethod(present, handler) : !others.includes(this.#identify(handler));
+  }
+
   #identify(handler: HandlerDescription): string {
     const { route, method } = handler;
     const namesakes = this.parts.node
@@ -83,4 +106,11 @@ export class Marks {
       .filter((each) => each.method?.name === method?.name);
     return JSON.stringify([route, method?.name, namesakes.findIndex((each) => each === handler)]);
   }
+}
+
+function isSameMethod(
+  { method: one }: HandlerDescription,
+  { method: other }: HandlerDescription,
+): boolean {
+  return one?.type === other?.type && one?.name === other?.name;
 }

@@ -190,11 +190,11 @@ describe('once', () => {
     );
   });
 
-  it('refuses to let two handlers share a mark, and forgets old marks', async () => {
+  it('gives two handlers a mark each, and forgets old marks', async () => {
     const results: unknown[] = [];
     const script = async (_: unknown, context: any) => {
-      const asking = world.transaction((transaction) => durable.once(context, transaction));
-      results.push(await asking.catch(({ message }) => message));
+      const ask = () => world.transaction((transaction) => durable.once(context, transaction));
+      results.push(await ask(), await ask());
     };
     const controllers = [hears('news', script, durably), hears('news', script, durably)];
     const { durable } = await world.producer({
@@ -204,8 +204,23 @@ describe('once', () => {
     });
     await durable.emit('news', 1);
     await drained(durable);
-    expect(results.toSorted()).toEqual([expect.stringContaining('a name of its own'), true]);
+    expect(results.toSorted()).toEqual([false, false, true, true]);
     await until(async () => (await world.rows(`select from ${world.schema}.marks`)).length === 0);
+  });
+
+  it('is true one time for a method that hears a message on two routes', async () => {
+    const results: boolean[] = [];
+    @Controller()
+    class Billing {
+      @EventPattern<string[]>(['order.placed', 'order.*'], durably)
+      async bill(@Ctx() context: any) {
+        results.push(await world.transaction((transaction) => durable.once(context, transaction)));
+      }
+    }
+    const { durable } = await world.producer({ controllers: [Billing], subscriptions: 2 });
+    await durable.emit('order.placed', 1);
+    await drained(durable);
+    expect(results.toSorted()).toEqual([false, true]);
   });
 
   it('keeps a mark for each name that one handler asks under', async () => {
@@ -222,6 +237,45 @@ describe('once', () => {
     await drained(durable);
     expect(results).toEqual([true, true, false, false]);
   });
+
+  it.each([
+    ['is rolled back', ['invoice'], ['invoice true', 'points true']],
+    ['is rolled back, beside a wildcard', ['invoice'], ['invoice true', 'points true'], '*'],
+    ['stays', ['points', 'invoice'], ['invoice true', 'points false', 'points true']],
+    ['is renamed', ['bonus', 'invoice'], ['bonus false', 'invoice true', 'points true']],
+  ])(
+    'does the work of a failed handler when a new one that came first %s',
+    async (_, next, wanted, invoiceRoute = 'news') => {
+      const results: string[] = [];
+      let mail: Awaited<ReturnType<typeof world.producer>>;
+      let isBroken = true;
+      const deploy = async (names: string[]) => {
+        const controllers = names.map((name) => {
+          const ask = async (_data: unknown, context: any) => {
+            if (name === 'invoice' && isBroken) throw new Error('not yet');
+            const isFirst = await world.transaction((each) => mail.durable.once(context, each));
+            results.push(`${name} ${isFirst}`);
+          };
+          const route = name === 'invoice' ? invoiceRoute : 'news';
+          return Object.defineProperty(hears(route, ask, durably), 'name', { value: name });
+        });
+        mail = await world.producer({ service: 'mail', controllers });
+      };
+      await deploy(['points', 'invoice']);
+      const { durable } = await world.producer({
+        subscriptions: 1,
+        durable: { retry: { attempts: 1 } },
+      });
+      await durable.emit('news', 1);
+      await parkedOne(durable);
+      await mail!.close();
+      isBroken = false;
+      await deploy(next);
+      await durable.retry();
+      await drained(durable);
+      expect(results.toSorted()).toEqual(wanted);
+    },
+  );
 
   it('keeps its answers when a deploy adds a handler before its own', async () => {
     const results: string[] = [];
