@@ -1,7 +1,6 @@
 import { KinoError } from '../core/message/kino-error.js';
 import type { Tracer } from '../core/monitoring/telemetry.js';
 import type { Core } from '../core/plugin.js';
-import type { Timer } from '../core/runtime/clock.js';
 import { waitFor } from '../core/runtime/wait.js';
 import type { Presence } from './membership.js';
 import type { Subscriptions } from './subscriptions.js';
@@ -23,7 +22,6 @@ export interface ClosingNode {
 export class Shutdown {
   #draining: Promise<void> | undefined;
   #closing: Promise<void> | undefined;
-  #patience: Timer | undefined;
 
   constructor(
     private readonly core: Core,
@@ -59,9 +57,6 @@ export class Shutdown {
     router.reconsider();
     this.node.reannounce();
     inbox.stopAccepting();
-    // An `emit` that a shutdown hook awaits would otherwise hold up the app for all of `restartGraceMs`.
-    if (!router.closure)
-      this.#patience = clock.after(gracePeriodMs, () => router.stopAwaitingAbsent());
     // A service that is away gets half of the time to return, and plug-ins get the other half.
     const isDone = (): boolean => {
       if (clock.now() >= deadline - gracePeriodMs / 2) this.#hurry(clock.now() >= deadline);
@@ -93,7 +88,6 @@ export class Shutdown {
 
   async #stop(error: KinoError): Promise<void> {
     const { router, publisher, calls, inbox, schedules } = this.core;
-    this.#patience?.cancel();
     schedules.abandon();
     this.node.subscriptions.completeAll();
     inbox.abandon(error.message);

@@ -16,6 +16,7 @@ import { Balancer, type BalancerPlugin } from './balancer.js';
 import { Blockages } from './blockages.js';
 import type { Destination } from './destination.js';
 import { Directory } from './directory.js';
+import { LastWaits } from './last-waits.js';
 import { verdictOn } from './patience.js';
 import { Peers } from './peers.js';
 import { Permits } from './permits.js';
@@ -61,12 +62,12 @@ export class Router implements CopyTracker {
 
   readonly #parts: RouterParts;
   readonly #restartBuffer: RestartBuffer;
+  readonly #lastWaits: LastWaits;
   /** What the copies that links have take up in the outbox. */
   #linkedBytes = 0;
   /** While it is set, new copies must queue, or they would pass older ones that are being retried. */
   #isRetrying = false;
   #isReviewDue = false;
-  #awaitsAbsent = true;
 
   constructor(parts: RouterParts) {
     const { clock, monitor, self, limits, plugins, access } = (this.#parts = parts);
@@ -86,6 +87,7 @@ export class Router implements CopyTracker {
     this.routes = new RouteTable({ ...parts, directory, peers: this.peers });
     this.#restartBuffer = new RestartBuffer(this.outbox);
     this.waiting = new WaitingRoom(clock, this.#restartBuffer, () => this.resume());
+    this.#lastWaits = new LastWaits(parts, this.waiting, (copy, error) => this.giveUp(copy, error));
     this.blockages = new Blockages(parts);
     this.balancer = new Balancer(this.peers, this.blockages, plugins);
     this.access = access;
@@ -118,7 +120,7 @@ export class Router implements CopyTracker {
     if (!isFirstInLine || !this.#place(copy)) this.#enqueue(copy);
     this.#retryWaiting();
     if (copy.id > 0) return;
-    if (!this.#awaitsAbsent) this.#giveUpIfAbsent(copy);
+    if (this.balancer.isLeaving) this.#lastWaits.limit(copy);
     const now = this.#parts.clock.now();
     for (const { peer } of destination.remote) peer.link?.wire.nudge(now);
   }
@@ -138,12 +140,6 @@ export class Router implements CopyTracker {
   /** Fails a copy that is waiting. */
   giveUp(copy: RoutedCopy, error: KinoError): void {
     if (copy.state === 'waiting') this.#fail(copy, error);
-  }
-
-  /** This node is shutting down, and from now on no sender waits for a service that is away. */
-  stopAwaitingAbsent(): void {
-    this.#awaitsAbsent = false;
-    for (const copy of this.waiting.copies(0)) this.#giveUpIfAbsent(copy);
   }
 
   /** Credit may have come back, so waiting copies get another try. */
@@ -168,6 +164,7 @@ export class Router implements CopyTracker {
       waiting.changed.add(route);
     }
     this.#retryWaiting();
+    if (this.balancer.isLeaving) this.#lastWaits.limitAll();
   }
 
   /** Fails what is waiting, what its peers never read, and all that is sent from now on. */
@@ -175,6 +172,7 @@ export class Router implements CopyTracker {
     this.closure = error;
     for (const link of this.peers.links()) link.sender.recall();
     this.reconsider();
+    this.#lastWaits.close();
     await this.peers.close();
     this.blockages.close();
   }
@@ -242,12 +240,6 @@ export class Router implements CopyTracker {
     copy.wasLost = true;
     copy.id = 0;
     this.#enqueue(copy);
-  }
-
-  #giveUpIfAbsent(copy: RoutedCopy): void {
-    const { owner, destination } = copy;
-    if (owner.awaitsTarget && destination.absence)
-      this.giveUp(copy, notBackByShutdown(destination, this.#parts.nodeId));
   }
 
   #retryWaiting(): void {

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { ClientKino, create, ServerKino } from 'nestjs-kino';
 import { firstValueFrom } from 'rxjs';
 import { expect, it } from 'vitest';
@@ -197,6 +198,25 @@ onNetworks('shutting down', (cluster) => {
     await leaving.close();
     const message = expect.stringContaining('"reader" left, and was not back for "news" before');
     expect(failures).toMatchObject(range(2).map(() => ({ code: 'CLOSED', message })));
+  });
+
+  it('gives an absent service all of gracePeriodMs, however late a hook emits to it', async () => {
+    const heard: unknown[] = [];
+    const listen = () => cluster.serve('reader', [hears('news', (data) => heard.push(data))]);
+    const reader = await listen();
+    const gracePeriodMs = 2_000;
+    const lastWords = (client: ClientKino) => async () => {
+      await sleep(gracePeriodMs + 50);
+      await Promise.all([tell(client.with({ to: 'reader' }), 'news', 'last'), listen()]);
+    };
+    const leaving = await cluster.app('leaving', {
+      providers: [hooks((client) => ({ onModuleDestroy: lastWords(client) }))],
+      options: { gracePeriodMs },
+    });
+    await tell(leaving.client.with({ to: 'reader' }), 'news', 'first');
+    await reader.close();
+    await leaving.close();
+    await expect.poll(() => heard.at(-1)).toBe('last');
   });
 
   it('waits for a hold', async () => {
