@@ -1,5 +1,4 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { types } from 'node:util';
 import { defer, isObservable, of, ReplaySubject } from 'rxjs';
 import type { JobControl } from '../../core/actors/handler.js';
 import type { HiddenMethod } from '../../core/actors/producer.js';
@@ -28,11 +27,6 @@ const byContext = new WeakMap<object, MethodWatch>();
 
 /** Wraps a handler's method so that a `MethodWatch` can follow it. A direct call is unchanged. */
 export function watchable(method: Method): Method {
-  // Only an async function's promise is sure to be nobody else's, so that it can be replaced.
-  const noteStream =
-    types.isAsyncFunction(method) && !types.isGeneratorFunction(method)
-      ? (result: unknown) => (result as Promise<unknown>).then(madeHere)
-      : madeHere;
   const wrapper: Method = inheritMetadata(method, function (...args) {
     const inScope = current.getStore();
     let named: MethodWatch | undefined;
@@ -124,6 +118,13 @@ export class MethodWatch implements HiddenMethod {
     if (isObservable(result)) this.#returnedObservable.next();
     return result;
   }
+}
+
+/** A promise of another class, or one with properties of its own, cannot be replaced by another. */
+function noteStream(result: unknown): unknown {
+  const isPlainPromise =
+    result instanceof Promise && result.constructor === Promise && Object.keys(result).length === 0;
+  return isPlainPromise ? result.then(madeHere) : madeHere(result);
 }
 
 function isThenable(value: unknown): value is PromiseLike<unknown> {

@@ -113,6 +113,10 @@ onNetworks('the async context of user code', (cluster) => {
         await setImmediate();
         return Readable.from(names());
       }
+      @MessagePattern('promised')
+      promised() {
+        return setImmediate().then(names);
+      }
       @MessagePattern('exclusive', { concurrency: 1 })
       exclusive() {
         return names();
@@ -126,7 +130,7 @@ onNetworks('the async context of user code', (cluster) => {
     const client = await cluster.client();
     const tenants = [1, 2, 3];
     for (const open of [
-      ...['generator', 'returned', 'awaited', 'exclusive'].map(
+      ...['generator', 'returned', 'awaited', 'promised', 'exclusive'].map(
         (pattern) => (id) => client.stream(pattern, { id }),
       ),
       (id) => client.stream(create(Order, { id })),
