@@ -110,6 +110,20 @@ it('says that a service is paused only when its handlers have finished', async (
   expect(stall.started).toEqual([1]);
 }, 120_000);
 
+it('says that a handler may still be at work if its producer has gone', async () => {
+  const stall = new Stall();
+  await world.listener('search', [hears('news', stall.script, { durable: true })]);
+  const orders = await world.producer({ subscriptions: 1, kino: { gracePeriodMs: 0 } });
+  await orders.durable.emit('news', 1);
+  await stall.run(1);
+  await orders.close();
+  expect(await kino('pause', 'search')).toMatchObject({
+    code: 1,
+    text: expect.stringContaining('a handler may still be at work'),
+  });
+  stall.open();
+}, 120_000);
+
 it('says so when the schema has no tables', async () => {
   expect(await kino()).toMatchObject({
     code: 1,

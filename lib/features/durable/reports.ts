@@ -194,6 +194,23 @@ export class Reports {
     return `select producer, topic, min(pos) as pos, count(*) from ${this.#schema}.untaken where adopters = '{}' group by 1, 2`;
   }
 
+  /** Whether a replica of the service has been given a message, and no producer has heard how that ended. */
+  isAnyWithReplica({
+    producer,
+    service,
+  }: SubscriptionFilter & { service: string }): Promise<boolean> {
+    const schema = this.#schema;
+    return valueOf(
+      this.database,
+      `exists (
+         select from ${schema}.subscriptions s, ${schema}.latest_progress(s.id) p
+         where service = $1 and producer = coalesce($2, producer) and (
+           exists (select from json_array_elements(p.open) part where part ->> 'holder' is not null)
+           or exists (select from ${schema}.exceptions where subscription = s.id and state = 'ready' and holder is not null)))`,
+      [service, producer ?? null],
+    );
+  }
+
   get #isRunning(): string {
     return `producer in (select producer from ${this.#schema}.members where seen_at > now() - ${SILENCE})`;
   }

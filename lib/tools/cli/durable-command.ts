@@ -274,7 +274,10 @@ function timeOf(given: string): Date {
 }
 
 /** What comes after `pause`, such as emptying a read model, must not meet a handler that is still at work. */
-async function untilPaused(reports: Reports, filter: SubscriptionFilter): Promise<void> {
+async function untilPaused(
+  reports: Reports,
+  filter: SubscriptionFilter & { service: string },
+): Promise<void> {
   const deadline = performance.now() + PAUSING.limitMs;
   while ((await reports.backlogs(filter)).some(({ state }) => state === 'pausing')) {
     if (performance.now() > deadline)
@@ -283,6 +286,10 @@ async function untilPaused(reports: Reports, filter: SubscriptionFilter): Promis
       );
     await delay(PAUSING.everyMs);
   }
+  if (await reports.isAnyWithReplica(filter))
+    throw new Error(
+      `"${filter.service}" is sent nothing more, but a handler may still be at work: a producer stopped while it had messages there. To be sure that none runs, restart "${filter.service}".`,
+    );
 }
 
 async function withTables(flags: Flags, use: (tables: Tables) => Promise<void>): Promise<void> {
