@@ -56,7 +56,7 @@ describe('the dashboard’s page', () => {
     await textsOf(page, '#totals .failing:has-text("Waiting") dd').toEqual(['41 parked']);
     await textsOf(page, '.service.failing .name').toEqual(['mail']);
     await textsOf(page, '.edge-label.failing').toEqual(['3 wait']);
-    await textsOf(page, '#routes .failing .errors').toEqual(['3 waiting · 1 parked']);
+    await textsOf(page, '#routes .failing .errors').toEqual(['no handler · 3 waiting · 1 parked']);
     await photograph(page, 'waiting');
   });
 
