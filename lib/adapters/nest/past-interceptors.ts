@@ -1,6 +1,5 @@
 import { isObservable, map, tap, type Observable } from 'rxjs';
-import { isAsyncIterable } from '../../core/actors/producer.js';
-import { madeHere } from '../../core/actors/stream-context.js';
+import { isAsyncIterable } from '../../core/actors/stream-context.js';
 import { KinoError } from '../../core/message/kino-error.js';
 import { isNextStep } from '../../core/message/next-steps.js';
 import { quoted } from '../../core/message/route.js';
@@ -19,7 +18,7 @@ export function noted(invocation: Invocation, result: unknown): unknown {
   if (result instanceof Promise) return result.then((value) => noted(invocation, value));
   if (isObservable(result)) return result.pipe(tap((value) => note(invocation, value)));
   note(invocation, result);
-  return madeHere(result);
+  return result;
 }
 
 function note(invocation: Invocation, value: unknown): void {

@@ -4,7 +4,7 @@ import { isObservable, Observable, of, type Subscriber, type Subscription } from
 import { currentContext, type AsyncContext } from '../runtime/async-context.js';
 import type { JobControl } from './handler.js';
 import type { OutputKind } from './responder.js';
-import { contextOf } from './stream-context.js';
+import { contextOf, isAsyncIterable } from './stream-context.js';
 
 /** A producer that never has to wait still lets I/O in after this many values. */
 const VALUES_PER_TURN = 256;
@@ -32,10 +32,6 @@ export interface IterationErrors {
   recover(error: unknown): void;
   /** It has thrown while it was being stopped, when nobody waits for it any more. */
   explain(error: unknown): unknown;
-}
-
-export function isAsyncIterable(value: unknown): value is AsyncIterable<unknown> {
-  return typeof value === 'object' && value !== null && Symbol.asyncIterator in value;
 }
 
 /** Feeds what a handler returned into its job: one value, an Observable, or an `AsyncIterable`. */

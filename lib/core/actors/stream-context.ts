@@ -10,10 +10,13 @@ import { currentContext, type AsyncContext } from '../runtime/async-context.js';
 
 const contexts = new WeakMap<object, AsyncContext>();
 
+export function isAsyncIterable(value: unknown): value is AsyncIterable<unknown> {
+  return typeof value === 'object' && value !== null && Symbol.asyncIterator in value;
+}
+
 /** Notes the current context for a handler's result, if that is a stream, and returns the result. */
 export function madeHere<T>(result: T): T {
-  if (typeof result === 'object' && result !== null && isReadOnce(result))
-    contexts.set(result, currentContext());
+  if (isAsyncIterable(result) && isReadOnce(result)) contexts.set(result, currentContext());
   return result;
 }
 
@@ -22,7 +25,6 @@ export function contextOf(stream: object): AsyncContext | undefined {
 }
 
 /** Any other iterable may be given to several callers, and one must not get the context of another. */
-function isReadOnce(value: object): boolean {
-  if (!(Symbol.asyncIterator in value)) return false;
+function isReadOnce(value: AsyncIterable<unknown>): boolean {
   return 'next' in value || value instanceof Readable || value instanceof ReadableStream;
 }
