@@ -7,8 +7,9 @@ import { valueIn, type Transaction } from './transaction.js';
 
 const PRUNE = { leastMs: 1_000, mostMs: 60_000, marks: 5_000 };
 
+type Identity = [route: string, method: string | null, namesake: number];
 /** The handler that set a mark, and the other handlers that its service had for the message then. */
-type Author = [route: string, method: string | null, namesake: number, others?: string[]];
+type Author = [...Identity, others?: string[]];
 
 export interface MarksParts {
   readonly node: NodeApi;
@@ -28,15 +29,8 @@ export class Marks {
    * transaction that has set the same. Handlers that ask under one name take places in the order in which they come.
    */
   async set(job: JobControl, name: string, transaction: Transaction): Promise<boolean> {
-    const { messageId, handler, envelope } = job;
-    const own = this.#identify(handler);
-    const offered = [...this.parts.node.router.directory.self.offers.keys()];
-    const routes = offered.filter((route) => hears(route, envelope.route));
-    const others = [...new Set([handler.route, envelope.route, ...routes])]
-      .flatMap((route) => this.parts.node.handlersOf(route))
-      .filter((each) => !isSameMethod(each, handler))
-      .map((each) => this.#identify(each));
-    const author = others.length > 0 ? JSON.stringify([...JSON.parse(own), others]) : own;
+    const { messageId, handler } = job;
+    const author = JSON.stringify(this.#authorOf(job));
     for (let place = 0; ; place++) {
       const markName = place === 0 ? name : `${name}\x01${place}`;
       const earlier = await this.#insert([messageId, markName, author], transaction);
@@ -86,9 +80,22 @@ export class Marks {
     );
   }
 
+  #authorOf({ handler, envelope }: JobControl): Author {
+    const { node } = this.parts;
+    const offered = [...node.router.directory.self.offers.keys()];
+    const routes = offered.filter((route) => hears(route, envelope.route));
+    const others = [...new Set([handler.route, envelope.route, ...routes])]
+      .flatMap((route) => node.handlersOf(route))
+      .filter((each) => !isSameMethod(each, handler))
+      .map((each) => this.#identify(each));
+    const identity = this.#identityOf(handler);
+    return others.length > 0 ? [...identity, others] : identity;
+  }
+
   /**
-   * Whether a mark stands for this handler's work. The same method on another route has done that work, and
-   * so has a handler of another version of the message. One that no longer exists was this one before a deploy renamed it, unless the two ran side by side.
+   * Whether a mark stands for this handler's work. The same method on another route has done that work,
+   * and so has a handler of another version of the message. One that no longer exists was this one
+   * before a deploy renamed it, unless the two ran side by side.
    */
   #isOwn([route, method, index, others = []]: Author, handler: HandlerDescription): boolean {
     if (isOtherVersion(route, handler.route)) return true;
@@ -100,11 +107,15 @@ export class Marks {
   }
 
   #identify(handler: HandlerDescription): string {
+    return JSON.stringify(this.#identityOf(handler));
+  }
+
+  #identityOf(handler: HandlerDescription): Identity {
     const { route, method } = handler;
     const namesakes = this.parts.node
       .handlersOf(route)
       .filter((each) => each.method?.name === method?.name);
-    return JSON.stringify([route, method?.name, namesakes.findIndex((each) => each === handler)]);
+    return [route, method?.name ?? null, namesakes.findIndex((each) => each === handler)];
   }
 }
 
